@@ -1,0 +1,1 @@
+"""Stochastic bilevel optimization, its stability and its generalization."""

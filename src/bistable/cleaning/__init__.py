@@ -1,0 +1,1 @@
+"""From learned weights to suspects, a final model and its baselines."""

@@ -1,0 +1,15 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and the cure."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the near matches of `word`, with a leading space; or nothing."""
+    by_folded = {name.casefold(): name for name in known}
+    near = [repr(by_folded[name]) for name in get_close_matches(word.casefold(), by_folded)]
+    return f" Did you mean {' or '.join(near)}?" if near else ""

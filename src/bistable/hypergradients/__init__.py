@@ -1,0 +1,1 @@
+"""Estimators of the outer gradient, one per file."""

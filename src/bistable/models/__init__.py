@@ -1,0 +1,1 @@
+"""Networks, and their functional view over replicas."""

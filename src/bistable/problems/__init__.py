@@ -1,0 +1,1 @@
+"""Problems: the losses and the starting point."""

@@ -1,0 +1,1 @@
+"""Bounds and rates, one function per statement."""
