@@ -1,0 +1,23 @@
+train: null  # the NPZ file whose labels may be wrong
+val: null  # the NPZ file whose labels are trusted
+test: null  # the NPZ file for the final scores (optional)
+inputs: null  # the array of inputs; null finds X, inputs, embeddings or features
+label: null  # the array of classes; null finds y, labels or targets
+id: null  # the array that names the rows; without one they go by their place
+trusted: null  # an array of `train` that marks trusted rows, in place of `val`
+holdout: 0.2  # with no trusted samples, the random share of `train` that stands in for them
+n_train: null  # how many training samples to use; null is all of them
+n_val: null  # the same for trusted samples
+n_test: null  # the same for test samples
+noise: 0.0  # users' labels stay as they are
+source:  # reads the files as docs/data-files.md describes
+  _target_: bistable.data.sources.arrays.read_arrays
+  train: ${data.train}
+  val: ${data.val}
+  test: ${data.test}
+  inputs: ${data.inputs}
+  label: ${data.label}
+  id: ${data.id}
+  trusted: ${data.trusted}
+  holdout: ${data.holdout}
+  seed: ${seed}

@@ -1,0 +1,19 @@
+train: null  # the folder of class folders whose labels may be wrong
+val: null  # the folder of class folders whose labels are trusted
+test: null  # the folder of class folders for the final scores (optional)
+size: 32  # images are scaled and cropped to size x size pixels
+channels: 3  # 3 for colour, 1 for grey
+holdout: 0.2  # with no trusted samples, the random share of `train` that stands in for them
+n_train: null  # how many training samples to use; null is all of them
+n_val: null  # the same for trusted samples
+n_test: null  # the same for test samples
+noise: 0.0  # users' labels stay as they are
+source:  # reads the files as docs/data-files.md describes
+  _target_: bistable.data.sources.folder.read_folder
+  train: ${data.train}
+  val: ${data.val}
+  test: ${data.test}
+  size: ${data.size}
+  channels: ${data.channels}
+  holdout: ${data.holdout}
+  seed: ${seed}

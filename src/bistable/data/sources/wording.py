@@ -1,0 +1,22 @@
+"""Pieces of the sentences that say how files were read."""
+
+from collections.abc import Iterable
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The first few items, and how many more there are."""
+    shown = [str(item) for item in items]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def quote(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def quoted(items: Iterable[str], most: int = 12) -> str:
+    return listing(map(quote, items), most)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
