@@ -1,0 +1,68 @@
+"""Randomness as a function of (seed, repeat, purpose, counter), never of global state.
+
+So a repeat is the same whatever the number of repeats, every solver sees the same data, a
+resumed run is exact, and a short run is a prefix of a long one.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from bistable.settings import Sampling
+
+# Positions drawn from one generator. Changing it changes every result.
+CHUNK = 2048
+
+
+def generator(seed: int, repeat: int, purpose: str, *counters: int) -> np.random.Generator:
+    return np.random.default_rng([seed, repeat, zlib.crc32(purpose.encode()), *counters])
+
+
+@contextmanager
+def torch_seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed PyTorch's global generator, which layers draw from, and restore it afterwards."""
+    on_gpu = device is not None and device.type == "cuda"
+    source = torch.default_generator
+    if device is not None and on_gpu:
+        source = torch.cuda.default_generators[device.index or 0]
+    before = source.get_state()
+    source.manual_seed(int(seed))
+    try:
+        yield
+    finally:
+        source.set_state(before)
+
+
+class Positions:
+    """For each (repeat, order), an endless sequence of positions in a set of `size` samples."""
+
+    def __init__(
+        self, seed: int, groups: Sequence[tuple[int, int]], name: str, size: int, sampling: Sampling
+    ) -> None:
+        self.seed, self.groups, self.name = seed, groups, name
+        self.size, self.sampling = size, sampling
+        self.length = CHUNK if sampling == "uniform" else size * -(-CHUNK // size)
+        self._last: tuple[int, np.ndarray] | None = None
+
+    def take(self, start: int, stop: int) -> np.ndarray:
+        """Entries start to stop of every sequence, shaped (groups, stop - start)."""
+        pieces = []
+        for number in range(start // self.length, -(-stop // self.length)):
+            offset = number * self.length
+            pieces.append(self._chunk(number)[:, max(start - offset, 0) : stop - offset])
+        return np.concatenate(pieces, axis=1)
+
+    def _chunk(self, number: int) -> np.ndarray:
+        if self._last is None or self._last[0] != number:
+            rngs = (generator(self.seed, r, self.name, order, number) for r, order in self.groups)
+            self._last = number, np.stack([self._draw(rng) for rng in rngs])
+        return self._last[1]
+
+    def _draw(self, rng: np.random.Generator) -> np.ndarray:
+        if self.sampling == "uniform":
+            return rng.integers(self.size, size=self.length)
+        epochs = np.arange(self.length).reshape(-1, self.size) % self.size
+        return rng.permuted(epochs, axis=1).ravel()

@@ -1,0 +1,159 @@
+"""The data of a job: repeats, each with its twin and neighbours, along one leading axis."""
+
+import hashlib
+from itertools import product
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveInt, validate_call
+from torch import Tensor
+
+from bistable.data.batch import Batch
+from bistable.data.pool import Pool
+from bistable.data.randomness import Positions, generator
+from bistable.data.samples import Source
+from bistable.data.splits import Perturbation, deal
+from bistable.errors import InputError
+from bistable.settings import AS_IS, STRICT, Sampling, Split
+
+
+class Replicas:
+    """Draws the sets and the batches of every replica.
+
+    Replicas are ordered by repeat, then by order, then by copy. A *repeat* has its own split and
+    label noise. Each of its *orders* has its own initialisation and batches; most jobs have one.
+    The *copies* share all of that: the original, then the twin if `swap`, then the neighbours.
+    They differ in the validation set alone, or in the training set if `single_level`.
+    """
+
+    @validate_call(config=STRICT)
+    def __init__(
+        self,
+        source: Annotated[Source, AS_IS],
+        split: Split,
+        *,
+        repeats: PositiveInt = 1,
+        seed: NonNegativeInt = 0,
+        swap: bool = False,
+        neighbours: NonNegativeInt = 0,
+        orders: PositiveInt = 1,
+        sampling: Sampling = "uniform",
+        single_level: bool = False,
+        dtype: torch.dtype = torch.float32,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        self.repeats, self.orders, self.seed, self.split = repeats, orders, seed, split
+        self.swap, self.neighbours, self.sampling = swap, neighbours, sampling
+        self.perturbed = "train" if single_level else "val"
+        self.copies = 1 + swap + neighbours
+        perturbation = Perturbation(self.perturbed, swap, neighbours)
+        self.samples, self.sets = deal(source, split, perturbation, seed, repeats)
+        self.pool = Pool(self.samples.inputs, dtype, torch.device(device), split.max_norm)
+
+        size = self.size(self.perturbed)
+        if neighbours > size:
+            raise InputError(
+                f"stability.neighbours={neighbours}, but each replaces another one of the "
+                f"{size} samples of data.n_{self.perturbed}. Ask for at most {size}."
+            )
+        self.groups = list(product(range(repeats), range(orders)))
+        self._repeat = np.repeat(np.arange(repeats), orders)[:, None]
+        edited = [generator(seed, r, "edit").permutation(size)[:neighbours] for r in range(repeats)]
+        #: The position that each neighbour replaces, (groups, neighbours).
+        self.edited = np.repeat(edited, orders, axis=0)
+        self._positions = {
+            name: Positions(seed, self.groups, name, self.size(name), sampling)
+            for name in ("train", "val")
+        }
+        self._seeds = self.seeds("layers")
+
+    def __len__(self) -> int:
+        return len(self.groups) * self.copies
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.samples.inputs.shape[1:])
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.samples.classes)
+
+    def size(self, name: str) -> int:
+        """The number of samples in the set `train`, `val` or `test`."""
+        return int(self.sets[name].rows.shape[1])
+
+    def seeds(self, purpose: str) -> np.ndarray:
+        """A seed for PyTorch's generator for each group of copies."""
+        rngs = (generator(self.seed, repeat, purpose, order) for repeat, order in self.groups)
+        return np.array([rng.integers(2**31) for rng in rngs])
+
+    def positions(self, name: str, batch_size: int | None, steps: range) -> np.ndarray:
+        """The positions that these steps draw from a set, (groups, steps · batch_size)."""
+        if batch_size is None:
+            return np.tile(np.arange(self.size(name)), (len(self.groups), len(steps)))
+        return self._positions[name].take(steps.start * batch_size, steps.stop * batch_size)
+
+    def draw(self, name: str, batch_size: int | None, steps: range) -> Batch:
+        """The batches of consecutive steps, end to end, each replica's from its own set."""
+        positions = self.positions(name, batch_size, steps)
+        at, given = (self._repeat, positions), self.sets[name]
+        rows, targets = given.rows[at], given.targets[at]
+        if name == self.perturbed and self.copies > 1:
+            ghost, spare = self.sets["ghost"], self.sets["spare"]
+            rows = self._vary(rows, ghost.rows, spare.rows, positions)
+            targets = self._vary(targets, ghost.targets, spare.targets, positions)
+        first = steps.start * (batch_size or self.size(name))
+        return self._batch(rows, targets, positions, len(self), first)
+
+    def _vary(
+        self, original: np.ndarray, ghost: np.ndarray, spare: np.ndarray, positions: np.ndarray
+    ) -> np.ndarray:
+        copies = np.repeat(original[:, None], self.copies, axis=1)
+        if self.swap:
+            copies[:, 1] = ghost[self._repeat, positions]
+        group, neighbour, column = np.nonzero(positions[:, None] == self.edited[:, :, None])
+        copies[group, 1 + self.swap + neighbour, column] = spare[group // self.orders, neighbour]
+        return copies.reshape(-1, *original.shape[1:])
+
+    def look_up(self, name: str, positions: np.ndarray | None = None, copies: int = 1) -> Batch:
+        """Samples of a set as it was dealt, all of them by default, for `copies` of each group.
+
+        `positions` has one row for each group, or one for each of its copies.
+        """
+        if positions is None:
+            positions = self.positions(name, None, range(1))
+        repeat = self._repeat.repeat(len(positions) // len(self.groups), axis=0)
+        at, given = (repeat, positions), self.sets[name]
+        return self._batch(given.rows[at], given.targets[at], positions, len(self.groups) * copies)
+
+    def _batch(
+        self, rows: np.ndarray, targets: np.ndarray, positions: np.ndarray, count: int, at: int = 0
+    ) -> Batch:
+        def spread(array: np.ndarray) -> np.ndarray:
+            return array.repeat(count // len(array), axis=0)
+
+        device, dtype = self.pool.device, torch.int64 if self.num_classes else self.pool.dtype
+        return Batch(
+            self.pool,
+            rows,
+            torch.from_numpy(spread(targets)).to(device, dtype),
+            torch.from_numpy(spread(positions)).to(device),
+            spread(self._seeds) + at,
+        )
+
+    def by_copy(self, values: Tensor) -> Tensor:
+        """A view of (replicas, ...) as (groups, copies, ...)."""
+        return values.unflatten(0, (len(self.groups), self.copies))
+
+    def wrong_labels(self) -> np.ndarray:
+        """Which training labels were planted wrong, (repeats, samples)."""
+        train = self.sets["train"]
+        return np.asarray(train.targets != self.samples.targets[train.rows])
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for array in (self.samples.inputs, self.samples.targets, self.samples.roles):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]

@@ -1,0 +1,108 @@
+"""MNIST and Fashion-MNIST. Every split comes from the training file."""
+
+import gzip
+import io
+import math
+import zlib
+from contextlib import redirect_stderr, redirect_stdout
+from importlib.resources import as_file, files
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from filelock import FileLock
+from pydantic import PositiveInt, validate_call
+
+from bistable.data.samples import Samples
+from bistable.errors import InputError
+
+DIGITS = tuple("0123456789")
+CLOTHES = "top trousers pullover dress coat sandal shirt sneaker bag boot"
+IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
+# Twenty times the official file of images.
+MAX_BYTES = 2**30
+
+
+@validate_call
+def mnist10k(channels: PositiveInt = 1) -> Samples:
+    """The first 10,000 training images of MNIST, which ship with the package."""
+    try:
+        with as_file(files(__package__) / "mnist10k.npz") as path, np.load(path) as archive:
+            return _samples(archive["images"], archive["labels"], DIGITS, channels)
+    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
+        raise InputError(f"The bundled digits are damaged ({error}). Reinstall bistable.") from None
+
+
+@validate_call
+def mnist(root: Path, channels: PositiveInt = 1) -> Samples:
+    return _samples(*read_official(root, "MNIST"), DIGITS, channels)
+
+
+@validate_call
+def fashion_mnist(root: Path, channels: PositiveInt = 1) -> Samples:
+    return _samples(*read_official(root, "FashionMNIST"), tuple(CLOTHES.split()), channels)
+
+
+def _samples(
+    images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...], channels: int
+) -> Samples:
+    return Samples(images[:, None].repeat(channels, axis=1), labels.astype(np.int64), classes)
+
+
+def read_official(root: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The images and labels in `root/name/raw` or in `root` itself, downloaded if absent."""
+    root = root.expanduser()
+    paths = _find(root / name / "raw") or _find(root) or _download(root, name)
+    images, labels = _read_idx(paths[0], axes=3), _read_idx(paths[1], axes=1)
+    if len(images) != len(labels) or labels.max(initial=0) > 9:
+        raise _damaged(paths[1], f"it does not hold a label from 0 to 9 for {len(images)} images")
+    return images, labels
+
+
+def _find(folder: Path) -> list[Path]:
+    # The archive first: another job may be unpacking it.
+    forms = [[folder / f"{stem}.gz", folder / stem] for stem in (IMAGES, LABELS)]
+    present = [[path for path in paths if path.is_file()] for paths in forms]
+    return [paths[0] for paths in present] if all(present) else []
+
+
+def _download(root: Path, name: str) -> list[Path]:
+    import torchvision
+
+    folder = root / name / "raw"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"), redirect_stdout(io.StringIO()) as sink:
+            if not _find(folder):
+                with redirect_stderr(sink):
+                    getattr(torchvision.datasets, name)(root, download=True)
+    except (OSError, RuntimeError, EOFError) as error:
+        raise InputError(
+            f"{name} is not in {folder}, and the download failed "
+            f"({str(error).splitlines()[0].rstrip(':')}). Put {IMAGES}.gz and {LABELS}.gz there, "
+            "point data.root at them, or use data=mnist10k."
+        ) from None
+    return _find(folder)
+
+
+def _read_idx(path: Path, axes: int) -> np.ndarray:
+    try:
+        with path.open("rb") as file:
+            packed = file.read(2) == b"\x1f\x8b"  # browsers unpack a download and keep its name
+        with gzip.open(path) if packed else path.open("rb") as file:
+            header = file.read(4 + 4 * axes)
+            if header[:4] != bytes([0, 0, 8, axes]) or len(header) < 4 + 4 * axes:
+                raise _damaged(path, "it is not in the IDX format")
+            shape = np.frombuffer(header, ">u4", offset=4).tolist()
+            if math.prod(shape) > MAX_BYTES:
+                raise _damaged(path, "its header announces more than the limit of 1 GiB")
+            body = file.read(math.prod(shape) + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise _damaged(path, str(error)) from None
+    if len(body) != math.prod(shape):
+        raise _damaged(path, "its length does not match its header")
+    return np.frombuffer(body, np.uint8).reshape(shape)
+
+
+def _damaged(path: Path, reason: str) -> InputError:
+    return InputError(f"{path} is damaged: {reason}. Delete it, and it will be downloaded again.")

@@ -1,0 +1,154 @@
+"""Deal a source's samples into the sets of each repeat.
+
+Beside `train`, `val` and `test` there is `ghost`, on which a twin trains, and `spare`, from
+which neighbours take their fresh samples.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bistable.data.noise import corrupt, thin
+from bistable.data.randomness import generator
+from bistable.data.samples import Population, Role, Samples, Source
+from bistable.errors import InputError
+from bistable.settings import Split
+
+# The part of a user's trusted samples that stands in for a missing test set.
+HELD_OUT = 0.25
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """One set of every repeat: rows of the pool and their targets as given, (repeats, size)."""
+
+    rows: np.ndarray
+    targets: np.ndarray
+
+
+@dataclass(frozen=True)
+class Perturbation:
+    """Which set twins and neighbours change, and how many of them need samples."""
+
+    name: str
+    swap: bool
+    neighbours: int
+
+    def sizes(self, train: int, val: int, test: int) -> dict[str, int]:
+        sizes = {"train": train, "val": val, "test": test}
+        return sizes | {"ghost": sizes[self.name] * self.swap, "spare": self.neighbours}
+
+
+def deal(
+    source: Source, split: Split, perturbation: Perturbation, seed: int, repeats: int
+) -> tuple[Samples, dict[str, Labelled]]:
+    """The pool that all repeats share, and each set's place in it."""
+    iid = perturbation.name == "train"
+    _check(source, split, iid)
+    if isinstance(source, Population):
+        samples, dealt = _draw_fresh(source, _sizes(split, perturbation), seed, repeats)
+    else:
+        draw = _shuffle if source.roles is None else _follow_roles
+        rngs = (generator(seed, repeat, "split") for repeat in range(repeats))
+        samples, dealt = source, [draw(source, split, perturbation, rng) for rng in rngs]
+
+    if split.imbalance > 1:
+        for repeat, rows in enumerate(dealt):
+            labels, rng = samples.targets[rows["train"]], generator(seed, repeat, "imbalance")
+            rows["train"] = rows["train"][thin(labels, len(samples.classes), split.imbalance, rng)]
+
+    sets = {}
+    for name in dealt[0]:
+        targets = [samples.targets[rows[name]] for rows in dealt]
+        if name == "train" or (iid and name != "val"):
+            targets = [
+                corrupt(labels, samples.classes, split, generator(seed, r, f"noise {name}"), iid)
+                for r, labels in enumerate(targets)
+            ]
+        sets[name] = Labelled(np.stack([rows[name] for rows in dealt]), np.stack(targets))
+    return samples, sets
+
+
+def _check(source: Source, split: Split, iid: bool) -> None:
+    if not source.classes and (split.noise > 0 or split.imbalance > 1):
+        raise InputError("These data have no classes. Set data.noise=0 and data.imbalance=1.")
+    if split.pairs is not None and split.noise_kind != "pairs":
+        raise InputError("data.pairs has no effect unless you add data.noise_kind=pairs.")
+    if iid and split.imbalance > 1:
+        raise InputError(
+            "A single-level gap needs training and test samples from one distribution. "
+            "Set data.imbalance=1, or choose a bilevel solver."
+        )
+
+
+def _sizes(split: Split, perturbation: Perturbation) -> dict[str, int]:
+    if split.n_train is None or split.n_val is None or split.n_test is None:
+        raise InputError(
+            "This source does not say which samples are for what. "
+            "Give numbers for data.n_train, data.n_val and data.n_test."
+        )
+    return perturbation.sizes(split.n_train, split.n_val, split.n_test)
+
+
+def _draw_fresh(
+    population: Population, sizes: dict[str, int], seed: int, repeats: int
+) -> tuple[Samples, list[dict[str, np.ndarray]]]:
+    drawn, dealt, used = [], [], 0
+    for repeat in range(repeats):
+        rows = {}
+        for name, size in sizes.items():
+            drawn.append(population.draw(size, generator(seed, repeat, f"draw {name}")))
+            rows[name], used = np.arange(used, used + size), used + size
+        dealt.append(rows)
+    inputs, targets = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
+    return Samples(inputs, targets, population.classes), dealt
+
+
+def _shuffle(
+    samples: Samples, split: Split, perturbation: Perturbation, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    sizes = _sizes(split, perturbation)
+    names = ("train", "test", "val", "spare", "ghost")
+    order = rng.permutation(len(samples.targets))
+    return _cut(order, {name: sizes[name] for name in names}, "The data set has")
+
+
+def _follow_roles(
+    samples: Samples, split: Split, perturbation: Perturbation, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    train, trusted, test = (rng.permutation(np.flatnonzero(samples.roles == role)) for role in Role)
+    if len(test):
+        rows = _cut(test, {"test": split.n_test or len(test)}, "The test file has")
+    else:
+        split = replace(split, n_test=split.n_test or max(1, round(HELD_OUT * len(trusted))))
+        rows, trusted = {"test": trusted[: split.n_test]}, trusted[split.n_test :]
+    for name, size, order, owner in (
+        ("train", split.n_train, train, "The training file has"),
+        ("val", split.n_val, trusted, "Apart from the test samples, the trusted set has"),
+    ):
+        sizes = {name: size or max(1, len(order))}
+        if name == perturbation.name:
+            size = size or max(1, (len(order) - perturbation.neighbours) // (1 + perturbation.swap))
+            sizes = {
+                name: size,
+                "spare": perturbation.neighbours,
+                "ghost": size * perturbation.swap,
+            }
+        rows |= _cut(order, sizes, owner)
+    return rows
+
+
+def _cut(order: np.ndarray, sizes: dict[str, int], owner: str) -> dict[str, np.ndarray]:
+    """Consecutive pieces of `order`; the ghost set from its end, so that sets of two sizes nest."""
+    if sum(sizes.values()) > len(order):
+        reasons = {"ghost": "the twin (swap=true)", "spare": "stability.neighbours"}
+        needs = [f"{n} for {reasons.get(name, f'data.n_{name}')}" for name, n in sizes.items() if n]
+        raise InputError(
+            f"{owner} {len(order)} samples, but the split needs {sum(sizes.values())}: "
+            f"{', '.join(needs)}. Lower these, or use more data."
+        )
+    rows, used = {}, 0
+    for name, size in sizes.items():
+        rows[name] = order[::-1][:size] if name == "ghost" else order[used : used + size]
+        used += size
+    return rows

@@ -1,0 +1,13 @@
+"""The default estimator."""
+
+from bistable.hypergradients.base import Hypergradient
+from bistable.hypergradients.lowrank import LowRank
+from bistable.hypergradients.unrolled import Unrolled
+from bistable.problems.base import Problem
+
+
+class Auto(Unrolled):
+    """`LowRank` where it applies, and otherwise `Unrolled`. Both give the same value."""
+
+    def suited_to(self, problem: Problem) -> Hypergradient:
+        return LowRank() if LowRank.applies_to(problem) else self

@@ -1,0 +1,95 @@
+"""The interface of an estimator, and the inner steps that it owns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from bistable.data.batch import Batch
+from bistable.models.params import Params, added, detached, gradient, leaves, scaled, trainable
+from bistable.problems.base import Problem
+
+
+@dataclass(frozen=True)
+class InnerSteps:
+    """Consecutive SGD steps on y: their batches end to end, and a step size for each."""
+
+    batch: Batch
+    lrs: Sequence[float]
+    batch_size: int
+    weight_decay: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.lrs)
+
+    def __getitem__(self, steps: slice) -> "InnerSteps":
+        start, stop, _ = steps.indices(len(self))
+        batch = self.batch[start * self.batch_size : stop * self.batch_size]
+        return InnerSteps(batch, self.lrs[steps], self.batch_size, self.weight_decay)
+
+    def __iter__(self) -> Iterator[tuple[Batch, float]]:
+        return zip(self.batch.split(self.batch_size), self.lrs, strict=True)
+
+    def split(self, size: int) -> list["InnerSteps"]:
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+
+def total(losses: Tensor) -> Tensor:
+    """The mean over samples, summed over replicas: each then gets the gradient of its own mean."""
+    return losses.mean(dim=1).sum()
+
+
+def descend(
+    problem: Problem, x: Params, y: Params, steps: InnerSteps, differentiable: bool = False
+) -> Params:
+    """y ← y − η (∇_y g(x, y) + decay · y), for each step.
+
+    If `differentiable`, y must come from `leaves`, and the result keeps the graph of all steps.
+    """
+    for batch, lr in steps:
+        y = dict(y) if differentiable else leaves(y)
+        loss = total(problem.inner_loss(x, y, batch))
+        params = trainable(y)
+        [slope] = gradient(loss, params, create_graph=differentiable)
+        if steps.weight_decay:
+            params = scaled(params, 1 - lr * steps.weight_decay)
+        y |= added(params, slope, -lr)
+    return y if differentiable else detached(y)
+
+
+class Hypergradient(ABC):
+    """Takes the inner steps of one outer step, and estimates the gradient of f for x.
+
+    In the costs that the estimators state, *a step* is the time of one plain inner step and
+    *a graph* the memory of its autograd graph.
+    """
+
+    #: As the config group calls it.
+    name: str
+    #: Whether it follows the dependence of y on x at all.
+    through_y = True
+
+    def suited_to(self, problem: Problem) -> "Hypergradient":
+        """The estimator to use for a prepared problem. Raises `InputError` if there is none."""
+        return self
+
+    @abstractmethod
+    def __call__(
+        self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
+    ) -> tuple[Params, Params]:
+        """The last inner iterate and the gradient for x. It may overwrite y."""
+
+
+class AtPoint(Hypergradient):
+    """An estimator that needs only a point (x, y), and not the path that led there."""
+
+    def __call__(
+        self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
+    ) -> tuple[Params, Params]:
+        y = descend(problem, detached(x), y, inner)
+        return y, self.at(problem, x, y, inner, outer)
+
+    @abstractmethod
+    def at(self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch) -> Params:
+        """The gradient for x. `inner` only lends its batches."""

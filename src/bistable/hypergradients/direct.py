@@ -1,0 +1,20 @@
+"""The partial derivative, as Algorithms 1 to 3 of the paper are printed."""
+
+from bistable.data.batch import Batch
+from bistable.hypergradients.base import AtPoint, InnerSteps, total
+from bistable.models.params import Params, gradient, leaves
+from bistable.problems.base import Problem
+
+
+class Direct(AtPoint):
+    """∂f/∂x, as if y did not depend on x.
+
+    Time: T + 1 steps. Memory: one graph, whatever T.
+    """
+
+    name = "direct"
+    through_y = False
+
+    def at(self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch) -> Params:
+        x = leaves(x)
+        return gradient(total(problem.outer_loss(x, y, outer)), x)[0]

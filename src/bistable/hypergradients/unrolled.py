@@ -1,0 +1,47 @@
+"""Reverse mode through the inner steps: the reference for all other estimators."""
+
+from pydantic import PositiveInt, validate_call
+
+from bistable.data.batch import Batch
+from bistable.hypergradients.base import Hypergradient, InnerSteps, descend, total
+from bistable.models.params import Params, added, detached, dot, gradient, leaves
+from bistable.problems.base import Problem
+
+
+class Unrolled(Hypergradient):
+    """d/dx f(x, y_T(x)) by autograd, with y_0 held constant (Franceschi et al., 2017).
+
+    Time: about 3T steps. Memory: T graphs.
+
+    With `segment` = s, only every s-th iterate is kept, and the steps between them are computed
+    again on the way back. The value is the same. Time: about 4T steps. Memory: s graphs and T/s
+    iterates, which is least near s = √T.
+    """
+
+    name = "unrolled"
+
+    @validate_call
+    def __init__(self, segment: PositiveInt | None = None) -> None:
+        self.segment = segment
+
+    def __call__(
+        self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
+    ) -> tuple[Params, Params]:
+        segments = inner.split(self.segment or len(inner))
+        starts = [y]
+        for steps in segments[:-1]:
+            starts.append(descend(problem, detached(x), starts[-1], steps))
+
+        x, start = leaves(x), leaves(starts.pop())
+        end = descend(problem, x, start, segments.pop(), differentiable=True)
+        last, objective = detached(end), total(problem.outer_loss(x, end, outer))
+        result = None
+        while True:
+            carried = {name: v for name, v in start.items() if segments and v.requires_grad}
+            for_x, adjoint = gradient(objective, x, carried)
+            result = for_x if result is None else added(result, for_x)
+            if not segments:
+                return last, result
+            start = leaves(starts.pop())
+            end = descend(problem, x, start, segments.pop(), differentiable=True)
+            objective = dot(adjoint, end).sum()

@@ -1,0 +1,69 @@
+"""The multilayer perceptron, and the linear model as its shallowest case."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
+from torch import Tensor, nn
+
+from bistable.settings import STRICT
+
+ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
+
+
+class MLP(nn.Sequential):
+    """Linear layers of the widths `hidden`, with PyTorch's initialisation times `init_scale`."""
+
+    @validate_call(config=STRICT)
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        hidden: Sequence[PositiveInt] | PositiveInt = (256,),
+        activation: Literal["elu", "relu", "tanh"] = "elu",
+        init_scale: NonNegativeFloat = 1.0,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        batch_norm: bool = False,
+        shift: NonNegativeInt = 0,
+    ) -> None:
+        super().__init__()
+        if shift and len(input_shape) < 2:
+            raise ValueError("model.shift moves images, and these samples are not images")
+        self.activation = activation
+        #: Whether it is nothing but linear layers and activations.
+        self.plain = not (dropout or batch_norm or shift)
+        widths = [math.prod(input_shape), *([hidden] if isinstance(hidden, int) else hidden)]
+        self.add_module("shift", RandomShift(shift) if shift else nn.Identity())
+        self.add_module("flatten", nn.Flatten())
+        for i, width in enumerate(widths[1:]):
+            self.add_module(f"linear{i}", nn.Linear(widths[i], width))
+            if batch_norm:
+                self.add_module(f"norm{i}", nn.BatchNorm1d(width))
+            self.add_module(f"activation{i}", ACTIVATIONS[activation]())
+            if dropout:
+                self.add_module(f"dropout{i}", nn.Dropout(dropout))
+        self.add_module("head", nn.Linear(widths[-1], num_classes))
+        self.linears = [name for name, m in self.named_children() if isinstance(m, nn.Linear)]
+        with torch.no_grad():
+            for name in self.linears:
+                for parameter in self.get_submodule(name).parameters():
+                    parameter.mul_(init_scale)
+
+
+class RandomShift(nn.Module):
+    """Data augmentation: in training, move each image by up to `pixels` along both axes."""
+
+    def __init__(self, pixels: int) -> None:
+        super().__init__()
+        self.pixels = pixels
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.training:
+            return images
+        height, width = images.shape[-2:]
+        padded = nn.functional.pad(images, [self.pixels] * 4)
+        windows = padded.unfold(-2, height, 1).unfold(-2, width, 1)
+        down, right = torch.randint(2 * self.pixels + 1, (2, len(images)), device=images.device)
+        return windows[torch.arange(len(images)), ..., down, right, :, :]

@@ -1,0 +1,32 @@
+"""From stored tensors back to an ordinary module."""
+
+from collections.abc import Mapping
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from bistable.errors import InputError
+from bistable.models.params import BUFFER
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    """Every parameter and buffer, tied ones once."""
+    return {
+        name: v.detach() for name, v in chain(module.named_parameters(), module.named_buffers())
+    }
+
+
+def restore(module: nn.Module, params: Mapping[str, Tensor]) -> nn.Module:
+    """Fill `module` with one replica's tensors, and put it in evaluation mode."""
+    given = {name.removeprefix(BUFFER): value for name, value in params.items()}
+    module.to(next(value.dtype for value in given.values() if value.is_floating_point()))
+    for name, value in tensors_of(module).items():
+        if name not in given or given[name].shape != value.shape:
+            raise InputError(
+                f"The run holds no {name} of shape {tuple(value.shape)}. "
+                "Build the module as it was built for training."
+            )
+        with torch.no_grad():
+            value.copy_(given[name])
+    return module.eval()

@@ -1,0 +1,82 @@
+"""A classifier under the cross-entropy: the single-level problem, and a part of others."""
+
+import math
+from abc import abstractmethod
+from collections.abc import MutableMapping
+
+from torch import Tensor
+
+from bistable.data.batch import Batch
+from bistable.data.replicas import Replicas
+from bistable.models.mlp import MLP
+from bistable.models.network import Model, StackedMLP, network_for
+from bistable.models.params import Params
+from bistable.problems.base import Constants, Problem
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return -logits.log_softmax(dim=-1).gather(-1, labels[..., None])[..., 0]
+
+
+class Classification:
+    """Minimise the cross-entropy over the parameters w of a model.
+
+    Args:
+        model: What builds the module, called anew for each repeat. It is passed `input_shape`
+            and `num_classes` if it names them. A module itself starts every repeat alike.
+    """
+
+    def __init__(self, model: Model = MLP) -> None:
+        self.model = model
+
+    def prepare(self, data: Replicas) -> None:
+        self.network = network_for(self.model, data)
+
+    def start(self) -> Params:
+        return self.network.start()
+
+    def loss(self, w: MutableMapping[str, Tensor], batch: Batch, train: bool = False) -> Tensor:
+        return cross_entropy(self.network(w, batch, train), batch.targets)
+
+    def score(self, w: Params, batch: Batch) -> dict[str, Tensor]:
+        logits = self.network(w, batch)
+        return {
+            "loss": cross_entropy(logits, batch.targets),
+            "error": logits.argmax(dim=-1) != batch.targets,
+        }
+
+    def constants(self, data: Replicas) -> Constants | None:
+        """Softmax regression on u = (input, 1) has L = √2 · max‖u‖ and ℓ = max‖u‖²/2."""
+        if not (isinstance(self.network, StackedMLP) and len(self.network.layers) == 1):
+            return None
+        square = data.pool.largest_norm**2 + 1
+        return Constants(
+            lipschitz=math.sqrt(2 * square),
+            smooth=square / 2,
+            holder=(1.0, square / 2),
+            convex=True,
+            non_negative=True,
+        )
+
+
+class ClassifierProblem(Problem):
+    """A bilevel problem whose f is the cross-entropy of a `model`, as in `Classification`."""
+
+    def __init__(self, model: Model = MLP) -> None:
+        self.classifier = Classification(model)
+
+    def prepare(self, data: Replicas) -> None:
+        self.classifier.prepare(data)
+
+    @abstractmethod
+    def parameters(self, x: Params, y: Params) -> Params:
+        """The model's share of x and y."""
+
+    def outer_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
+        return self.classifier.loss(self.parameters(x, y), batch)
+
+    def score(self, x: Params, y: Params, batch: Batch) -> dict[str, Tensor]:
+        return self.classifier.score(self.parameters(x, y), batch)
+
+    def constants(self, data: Replicas) -> Constants | None:
+        return self.classifier.constants(data)

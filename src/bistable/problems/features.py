@@ -1,0 +1,37 @@
+"""Feature learning (Bao et al., 2021)."""
+
+from collections import ChainMap
+
+from torch import Tensor, nn
+
+from bistable.data.batch import Batch
+from bistable.data.replicas import Replicas
+from bistable.errors import InputError
+from bistable.models.params import Params, trainable
+from bistable.problems.classification import ClassifierProblem
+
+
+class Features(ClassifierProblem):
+    """y is the model's last linear layer, and x the feature extractor below it.
+
+    f and g are both the cross-entropy, so f depends on x directly.
+    """
+
+    def start(self, data: Replicas) -> tuple[Params, Params]:
+        modules = self.classifier.network.module.named_modules()
+        heads = [f"{name}." for name, module in modules if isinstance(module, nn.Linear)][-1:]
+        params = self.classifier.start()
+        x = {name: v for name, v in trainable(params).items() if not name.startswith(tuple(heads))}
+        y = {name: v for name, v in params.items() if name not in x}
+        if not x or not trainable(y):
+            raise InputError(
+                "problem=features needs a model with a last linear layer to train, and layers to "
+                "train below it. Try model=mlp or model=cnn."
+            )
+        return x, y
+
+    def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
+        return self.classifier.loss(ChainMap(y, x), batch, train=True)
+
+    def parameters(self, x: Params, y: Params) -> Params:
+        return x | y

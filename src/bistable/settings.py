@@ -1,0 +1,53 @@
+"""Groups of settings that check themselves, for the command line and for Python alike."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+)
+from pydantic.dataclasses import dataclass
+
+STRICT = ConfigDict(
+    extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, arbitrary_types_allowed=True
+)
+# Annotates an argument that is not checked.
+AS_IS = GetPydanticSchema(lambda _, handler: handler(Any))
+Share = Annotated[float, Field(ge=0, le=1)]
+Sampling = Literal["uniform", "epochs"]
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class Level:
+    """The steps of one level. A `batch_size` of None takes the whole set at every step."""
+
+    lr: NonNegativeFloat
+    batch_size: PositiveInt | None = 8
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: Literal["constant", "inverse", "inverse_sqrt"] = "constant"
+
+    def step_size(self, n: int) -> float:
+        """The size of step n, counted from 1: c, c/n or c/√n."""
+        return self.lr / {"constant": 1, "inverse": n, "inverse_sqrt": math.sqrt(n)}[self.schedule]
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class Split:
+    """How a repeat draws its sets from a source; `conf/config.yaml` describes each field.
+
+    A size of None takes all that the user's files offer.
+    """
+
+    n_train: PositiveInt | None = None
+    n_val: PositiveInt | None = None
+    n_test: PositiveInt | None = None
+    noise: Share = 0.0
+    noise_kind: Literal["uniform", "other", "pairs"] = "uniform"
+    pairs: list[tuple[str, str]] | None = None
+    imbalance: Annotated[float, Field(ge=1)] = 1.0
+    max_norm: PositiveFloat | None = None
