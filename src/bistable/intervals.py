@@ -1,0 +1,85 @@
+"""Means with 95% Student-t intervals over repeats, and the verdicts drawn from them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`mean` ± `interval` over `n` repeats. With one repeat the interval is NaN."""
+
+    mean: float
+    interval: float
+    n: int
+
+    @property
+    def excludes_zero(self) -> bool:
+        return abs(self.mean) > self.interval
+
+    def __str__(self) -> str:
+        """To the second digit of the interval."""
+        if math.isnan(self.mean):
+            return "–"
+        if not 0 < self.interval < math.inf:
+            return f"{self.mean:.4g}"
+        digits = max(0, 1 - math.floor(math.log10(self.interval)))
+        if digits > 5 or abs(self.mean) > 1e5:
+            return f"{self.mean:.2e} ± {self.interval:.1e}"
+        return f"{self.mean:.{digits}f} ± {self.interval:.{digits}f}"
+
+
+def t_quantile(n: int) -> float:
+    return float(stdtrit(n - 1, 0.975))
+
+
+def estimate(values: ArrayLike) -> Estimate:
+    """From one value for each repeat. NaN stands for a repeat that has none."""
+    known = np.asarray(values, dtype=float)
+    known = known[~np.isnan(known)]
+    n = len(known)
+    if n < 2:
+        return Estimate(float(known[0]) if n else math.nan, math.nan, n)
+    return Estimate(float(known.mean()), t_quantile(n) * float(known.std(ddof=1)) / n**0.5, n)
+
+
+def trend(rise: Estimate) -> str:
+    """The verdict on a claim that a paired difference is positive."""
+    if not rise.excludes_zero:
+        return "inconclusive"
+    return "supported" if rise.mean > 0 else "contradicted"
+
+
+def holds(measured: Estimate, bound: float) -> bool:
+    """A bound fails only when the whole interval lies above it, which takes two repeats."""
+    return not measured.mean - measured.interval > bound
+
+
+def agreement(difference: Estimate, swap_gap: Estimate) -> str:
+    """Whether two estimates of the gap agree. That counts only where there is a gap to see."""
+    if not swap_gap.excludes_zero:
+        return "inconclusive"
+    return "disagree" if difference.excludes_zero else "agree"
+
+
+def log_slope(x: ArrayLike, values: ArrayLike) -> Estimate:
+    """The slope of log(mean) against log(x), for values shaped (repeats, points).
+
+    The interval is the jackknife's over repeats, since one repeat's points are not independent.
+    """
+    table = np.asarray(values, dtype=float)
+    n = len(table)
+
+    def fit(means: np.ndarray) -> float:
+        return float(np.polyfit(np.log(x), np.log(means), 1)[0]) if (means > 0).all() else math.nan
+
+    if n == 0 or table.shape[1] < 2:
+        return Estimate(math.nan, math.nan, n)
+    if n == 1:
+        return Estimate(fit(table[0]), math.nan, n)
+    without = [fit(np.delete(table, i, axis=0).mean(axis=0)) for i in range(n)]
+    error = math.sqrt((n - 1) * np.var(without))
+    return Estimate(fit(table.mean(axis=0)), t_quantile(n) * error, n)

@@ -1,0 +1,33 @@
+"""Regularized loss minimisation, which the Tikhonov bound is about."""
+
+from pydantic import NonNegativeFloat, PositiveFloat, validate_call
+
+from bistable.data.replicas import Replicas
+from bistable.problems.classification import Classification
+from bistable.settings import STRICT
+from bistable.solvers.single_level import SingleLevelSolver
+
+
+class Exact(SingleLevelSolver):
+    """A(S) = argmin L_S(w) + λ‖w‖², found within the first step."""
+
+    @validate_call(config=STRICT)
+    def __init__(
+        self,
+        problem: Classification,
+        data: Replicas,
+        *,
+        tikhonov: NonNegativeFloat = 0.01,
+        radius: PositiveFloat | None = None,
+    ) -> None:
+        super().__init__(problem, data, tikhonov, radius)
+        self.smoothness_of_risk("solver=exact")
+
+    def training_step(self, k: int) -> None:
+        if k == 0:
+            self.w = self.minimise(self.w, self.data.draw("train", None, range(1)))
+        self.k += 1
+
+    @property
+    def perturbed_batch_size(self) -> None:
+        return None
