@@ -1,1 +1,87 @@
-K: 1
+# The paper's setting. A choice further down the list may set keys of those above it.
+defaults:
+  - _self_
+  - data: mnist10k
+  - model: mlp
+  - optimizer: sgd
+  - hypergradient: auto
+  - problem: reweighting
+  - solver: tsgd
+  - logger: wandb
+  - experiment: null
+  - regularizer: null
+  - override hydra/sweeper: grid
+  - override hydra/job_logging: disabled
+  - override hydra/hydra_logging: disabled
+
+K: 200  # outer steps; null takes `epochs` passes over the training set, in 200 to 4000 steps
+T: 32  # inner steps in each outer step
+epochs: 60  # for K=null
+seed: 0  # with the repeat's number, it decides all randomness
+repeats: 5  # independent draws of split, label noise, initialisation and batches
+eval_every: 100  # outer steps between two evaluations
+swap: true  # train each repeat's twin, for swap_gap
+sampling: uniform  # uniform (with replacement) or epochs (through random permutations)
+dtype: float32  # or float64
+device: cpu  # or cuda, cuda:1, ...
+threads: null  # of one job; null shares out the cores
+checkpoint_every: 60  # most seconds between checkpoints; each evaluation writes one too
+report: true  # end with the figure, results.csv and report.html
+figure: figure1  # what the report draws: curves, or the figure of an experiment
+
+inner:  # the steps on y, or on w for solver=sgd
+  lr: 0.01  # the constant c of the schedule
+  batch_size: 8  # null is the whole training set
+  weight_decay: 0.0  # adds this times y to the gradient
+  schedule: constant  # c, inverse (c/n) or inverse_sqrt (c/√n)
+
+outer:  # the steps on x, by the `optimizer`
+  lr: 5.0  # the constant c of the schedule
+  batch_size: 8  # null is the whole validation set
+  weight_decay: 0.0  # adds this times x to the gradient
+  schedule: constant  # c, inverse (c/n) or inverse_sqrt (c/√n)
+
+data:
+  n_train: 2000  # m2
+  n_val: 2000  # m1
+  n_test: 1000  # for the test loss and error
+  noise: 0.5  # the share of training labels that is redrawn
+  noise_kind: uniform  # from all classes; `other` from the other classes; or by `pairs`
+  pairs: null  # flips as [[from,to],...]; null sends each class to the next
+  imbalance: 1.0  # thins the training set, the last class to 1/imbalance of the first
+  max_norm: null  # shrinks longer inputs to this norm
+  root: ~/.cache/bistable  # where mnist and fashion_mnist lie, or are downloaded to
+
+stability:
+  neighbours: 0  # of each repeat, each with one sample replaced
+  orders: 1  # initialisations and batch orders in each repeat, which are averaged
+
+bounds:
+  check: false  # hold the theory against the final measurements, in bounds.csv
+  gamma: null  # γ in Theorem 1; null takes the best
+
+hydra:
+  output_subdir: null  # summary.json has the config, and a second launch must not overwrite it
+  job:
+    name: bistable
+  run:
+    dir: outputs/${now:%Y-%m-%d/%H-%M-%S-%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d/%H-%M-%S-%f}
+  help:
+    template: |
+      Stochastic bilevel optimization, its stability and its generalization.
+
+        bistable solver=tsgd T=32 K=1000          one run
+        bistable -m solver=tsgd,ud T=1,4,16       a sweep
+        bistable -m experiment=figure1            the paper's Figure 1
+        bistable ... hydra.run.dir=DIR            choose or continue a folder; hydra.sweep.dir with -m
+        bistable-report DIR                       draw a folder's results again
+
+      Groups, chosen by group=option:
+
+      $APP_CONFIG_GROUPS
+      Keys, set by key=value:
+
+      $CONFIG
+      --hydra-help shows Hydra's own flags.

@@ -1,1 +1,7 @@
+"""Hydra takes sweepers from this namespace only."""
 
+from bistable.cli import sweeper
+
+
+class GridSweeper(sweeper.GridSweeper):
+    pass

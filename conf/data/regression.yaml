@@ -1,0 +1,10 @@
+# Fresh samples (a, b, c) with ‖(a, b)‖ = 1, for the problems of the three regimes.
+dim: 4  # of x, and of y
+correlation: 0.8  # between a and b, which couples the two levels
+spread: 0.5  # the standard deviation of the noise on c
+noise: 0.0  # there are no labels to redraw
+source:
+  _target_: bistable.data.sources.synthetic.regression
+  dim: ${data.dim}
+  correlation: ${data.correlation}
+  spread: ${data.spread}

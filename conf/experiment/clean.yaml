@@ -1,0 +1,23 @@
+# @package _global_
+# Find wrong labels, train a final model without them, and compare it with the baselines.
+defaults:
+  - override /optimizer: adam
+
+figure: clean
+K: null
+T: 8
+repeats: 3
+swap: false
+sampling: epochs
+inner:
+  lr: 0.1
+  batch_size: 64
+outer:
+  lr: 0.05
+  batch_size: 1024
+clean:
+  threshold: 0.5  # a label with a lower weight is flagged, if a model trained without it disputes it
+  refit:  # how the final model and the baselines are trained, with Adam
+    lr: 0.003  # falls linearly to zero
+    batch_size: 128  # samples in a step
+    epochs: 15  # passes over the samples, in 300 to 6000 steps

@@ -1,0 +1,30 @@
+# @package _global_
+# SGD's stability against the number of steps, under (2ρ²/m)Σα and beside the gap.
+defaults:
+  - override /model: linear
+  - override /solver: sgd
+  - override /hydra/launcher: joblib
+
+figure: sgd_stability
+repeats: 20
+eval_every: 1000
+inner:
+  lr: 0.5
+  batch_size: 1
+data:
+  n_train: 50
+  n_val: 50
+  n_test: 200
+  noise: 0.0
+  max_norm: 1.0
+stability:
+  neighbours: 5
+  orders: 4
+bounds:
+  check: true
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      data: logistic,mnist10k
+      K: 30,100,300,1000

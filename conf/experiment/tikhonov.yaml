@@ -1,0 +1,19 @@
+# @package _global_
+# The exact minimiser's replace-one stability against λ and m, under 2ρ²/(λm).
+defaults:
+  - override /data: logistic
+  - override /solver: exact
+  - override /hydra/launcher: joblib
+
+figure: tikhonov
+repeats: 30
+stability:
+  neighbours: 16
+bounds:
+  check: true
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      solver.tikhonov: 0.001,0.01,0.1,1.0
+      data.n_train: 25,100,400

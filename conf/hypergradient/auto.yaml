@@ -1,0 +1,2 @@
+# lowrank where it applies, and otherwise unrolled.
+_target_: bistable.hypergradients.auto.Auto

@@ -1,0 +1,3 @@
+_target_: bistable.models.cnn.CNN
+channels: [8, 16]  # of each strided convolution
+dropout: 0.1  # before the linear head

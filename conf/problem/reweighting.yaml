@@ -1,0 +1,2 @@
+# x weights the training samples, and y is the model.
+_target_: bistable.problems.reweighting.Reweighting

@@ -1,0 +1,4 @@
+# @package _global_
+# Batch normalization of the hidden layer.
+model:
+  batch_norm: true

@@ -1,0 +1,3 @@
+# @package _global_
+# A sixth of the steps.
+K: 250

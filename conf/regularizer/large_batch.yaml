@@ -1,0 +1,4 @@
+# @package _global_
+# Four times the batch size, for as many steps.
+inner:
+  batch_size: 128

@@ -1,0 +1,2 @@
+# T inner steps from where the last ones ended, then one outer step.
+_target_: bistable.solvers.tsgd.TSGD

@@ -1,0 +1,93 @@
+"""Flag labels by their learned weights, and set that beside the simpler things one could do."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from torch import nn
+
+from bistable.callbacks.weights import auroc
+from bistable.cleaning.refit import Refit, log_probabilities
+from bistable.errors import InputError
+from bistable.models.restore import restore
+from bistable.problems.reweighting import Reweighting
+from bistable.solvers.base import Solver
+from bistable.solvers.bilevel import BilevelSolver
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """One repeat's outcome. The arrays follow its training set."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    suggested: np.ndarray
+    logits: np.ndarray
+    flagged: np.ndarray
+    model: nn.Module
+    comparison: pd.DataFrame
+
+
+def require_reweighting(solver: Solver) -> Reweighting:
+    if not (isinstance(solver, BilevelSolver) and isinstance(solver.problem, Reweighting)):
+        raise InputError("Cleaning needs sample weights. Use problem=reweighting and solver=tsgd.")
+    return solver.problem
+
+
+def clean(
+    solver: Solver, repeat: int, threshold: float, refit: Refit, between_steps: Callable[[], None]
+) -> Cleaned:
+    """A label is flagged if its weight is below `threshold` and a fresh model disputes it.
+
+    The second condition spares right labels that merely do not help. That model is trained
+    on the trusted samples and those of high weight, so it has never seen the label that it judges.
+    """
+    data, build = solver.data, require_reweighting(solver).classifier.network.build
+    group = repeat * data.orders
+    output = {part: {n: v[group] for n, v in p.items()} for part, p in solver.original().items()}
+    train, val, test = (data.sets[name] for name in ("train", "val", "test"))
+    rows, labels, wrong = train.rows[repeat], train.targets[repeat], data.wrong_labels()[repeat]
+    seed, everything = int(data.seeds("refit")[group]), np.ones(len(rows), dtype=bool)
+
+    def trained_on(kept: np.ndarray, trusted: bool = True) -> nn.Module:
+        extra = slice(None if trusted else 0)
+        chosen = np.concatenate([rows[kept], val.rows[repeat, extra]])
+        given = np.concatenate([labels[kept], val.targets[repeat, extra]])
+        return refit.train(build, data.pool, chosen, given, seed, between_steps)
+
+    def result(model: nn.Module, *detection: np.ndarray) -> dict[str, float]:
+        guesses = log_probabilities(model, data.pool, test.rows[repeat]).argmax(axis=1)
+        scores = {"accuracy": float((guesses == test.targets[repeat]).mean())}
+        if detection and wrong.any():
+            scores |= {"auroc": auroc(detection[0], wrong), "f1": f1(detection[1], wrong)}
+        return scores
+
+    logits = output["x"]["logits"].cpu().double().numpy()
+    low = expit(logits) < threshold
+    suggested = log_probabilities(trained_on(~low), data.pool, rows).argmax(axis=1)
+    flagged = low & (suggested != labels)
+    final = trained_on(~flagged)
+
+    trusted = trained_on(~everything)
+    beliefs = log_probabilities(trusted, data.pool, rows)
+    disputed, losses = beliefs.argmax(axis=1) != labels, -beliefs[np.arange(len(rows)), labels]
+    results = {
+        "reweighting": result(final, -logits, flagged),
+        "weighted_model": result(restore(build(), output["y"]).to(data.pool.device)),
+        "unweighted": result(trained_on(everything, trusted=False)),
+        "trusted_only": result(trusted),
+        "pooled": result(trained_on(everything)),
+        "trusted_loss": result(trained_on(~disputed), losses, disputed),
+    }
+    if wrong.any():
+        results["oracle"] = result(trained_on(~wrong))
+    table = pd.DataFrame([{"method": m, "repeat": repeat} | r for m, r in results.items()])
+    return Cleaned(rows, labels, suggested, logits, flagged, final, table)
+
+
+def f1(flagged: np.ndarray, wrong: np.ndarray) -> float:
+    total = flagged.sum() + wrong.sum()
+    return float(2 * (flagged & wrong).sum() / total) if total else math.nan

@@ -1,0 +1,59 @@
+"""Train an ordinary module afresh on chosen samples."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from pydantic.dataclasses import dataclass
+from torch import Tensor, nn
+
+from bistable.data.pool import Pool
+from bistable.data.randomness import torch_seeded
+from bistable.settings import STRICT
+
+MIN_STEPS, MAX_STEPS = 300, 6000
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class Refit:
+    """Adam with a step size that falls linearly to zero. It stops by its budget, not by any data."""
+
+    lr: PositiveFloat = 0.003
+    batch_size: PositiveInt = 128
+    epochs: PositiveInt = 15
+
+    def train(
+        self,
+        build: Callable[[], nn.Module],
+        pool: Pool,
+        rows: np.ndarray,
+        labels: np.ndarray,
+        seed: int,
+        between_steps: Callable[[], None],
+    ) -> nn.Module:
+        size = min(self.batch_size, len(rows))
+        steps = min(max(self.epochs * len(rows) // size, MIN_STEPS), MAX_STEPS)
+        rng, epochs = np.random.default_rng(seed), math.ceil(steps * size / len(rows))
+        order = np.concatenate([rng.permutation(len(rows)) for _ in range(epochs)])
+        targets = torch.from_numpy(labels).to(pool.device, torch.int64)
+        with torch_seeded(seed), torch_seeded(seed, pool.device):
+            module = build().to(pool.device, pool.dtype).train()
+            optimizer = torch.optim.Adam(module.parameters(), fused=True)
+            for step, batch in enumerate(order[: steps * size].reshape(steps, size)):
+                optimizer.param_groups[0]["lr"] = self.lr * (1 - step / steps)
+                optimizer.zero_grad()
+                logits = module(pool.gather(rows[batch]))
+                nn.functional.cross_entropy(logits, targets[batch]).backward()
+                optimizer.step()
+                between_steps()
+        return module.eval()
+
+
+@torch.no_grad()
+def log_probabilities(module: nn.Module, pool: Pool, rows: np.ndarray) -> np.ndarray:
+    pieces: list[Tensor] = [
+        module(pool.gather(rows[start : start + 1024])) for start in range(0, len(rows), 1024)
+    ]
+    return torch.cat(pieces).log_softmax(dim=1).cpu().numpy()

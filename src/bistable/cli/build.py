@@ -1,0 +1,165 @@
+"""From a checked config to a solver."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+
+from bistable.callbacks.memory import PeakMemory, available_bytes
+from bistable.cli.config import Config, Node, explained
+from bistable.data.replicas import Replicas
+from bistable.data.samples import Population, Source
+from bistable.errors import InputError, did_you_mean
+from bistable.runs.training import fit
+from bistable.solvers.base import Solver
+from bistable.solvers.bilevel import BilevelSolver
+
+# K=null takes `epochs` passes over the training set, within these numbers of steps.
+FEWEST_STEPS, MOST_STEPS = 200, 4000
+
+
+def factory(node: Node, section: str) -> "partial[Any]":
+    """The node's `_target_`, with the node's other keys as its arguments."""
+    if "_target_" not in node:
+        raise InputError(f"{section} has no _target_. Choose one of the options of {section}=...")
+    try:
+        made: partial[Any] = instantiate(node, _partial_=True, _convert_="all")
+    except InstantiationException as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise InputError(
+            f"{section}._target_={node['_target_']} cannot be loaded: {cause}. "
+            "Name a class or function that Python can import from this folder."
+        ) from None
+    parameters = inspect.signature(made.func).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for key in made.keywords.keys() - parameters.keys():
+            hint = did_you_mean(key, parameters) or " Remove it."
+            raise InputError(f"{section}.{key} is not an argument of {node['_target_']}.{hint}")
+    return made
+
+
+def make(node: Node, section: str, **offered: Any) -> Any:
+    """Call the node's `_target_`, with those of the `offered` arguments that it names."""
+    function = factory(node, section)
+    with explained(section):
+        return function(**_named_by(function.func, offered))
+
+
+def _named_by(target: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
+    """Follows a constructor's `**kwargs` up to its base classes."""
+    names: set[str] = set()
+    for function in [c.__init__ for c in target.__mro__] if isinstance(target, type) else [target]:  # type: ignore[misc]
+        parameters = inspect.signature(function).parameters
+        names |= parameters.keys()
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            break
+    return {name: value for name, value in offered.items() if name in names}
+
+
+def device_of(config: Config) -> torch.device:
+    try:
+        device = torch.device(config.device)
+        if device.type not in ("cpu", "cuda", "mps"):
+            raise ValueError
+        torch.zeros(1, device=device, dtype=getattr(torch, config.dtype))
+    except (RuntimeError, AssertionError, ValueError, TypeError):
+        raise InputError(
+            f"device={config.device} is not available here for dtype={config.dtype}. "
+            "Use device=cpu, or a GPU that this build of PyTorch can see."
+        ) from None
+    return device
+
+
+class Builder:
+    """Reads the data once, and builds solvers on it."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.device = config, device_of(config)
+        self.source: Source = make(config.data.get("source", {}), "data")
+        self.single_level = getattr(factory(config.solver, "solver").func, "single_level", False)
+
+    def data(self, **changes: Any) -> Replicas:
+        config = self.config
+        options = {
+            "repeats": config.repeats,
+            "swap": config.swap,
+            "neighbours": config.stability.neighbours,
+            "orders": config.stability.orders,
+        }
+        return Replicas(
+            self.source,
+            config.split,
+            seed=config.seed,
+            sampling=config.sampling,
+            single_level=self.single_level,
+            dtype=getattr(torch, config.dtype),
+            device=self.device,
+            **options | changes,
+        )
+
+    def steps(self, data: Replicas) -> int:
+        """K."""
+        config, size = self.config, data.size("train")
+        per_step = (config.inner.batch_size or size) * (1 if self.single_level else config.T)
+        passes = math.ceil(config.epochs * size / per_step)
+        return config.K or min(max(passes, FEWEST_STEPS), MOST_STEPS)
+
+    def solver(self, data: Replicas) -> Solver:
+        config = self.config
+        model = {"model": factory(config.model, "model")} if config.model else {}
+        problem = make(config.problem, "problem", **model)
+        optimizer = factory(config.optimizer, "optimizer")
+        try:
+            optimizer([torch.zeros(1)], lr=1.0)
+        except (ValueError, TypeError, IndexError) as error:
+            raise InputError(
+                f"The optimizer refuses its settings: {error}. Correct them."
+            ) from None
+        solver = factory(config.solver, "solver")
+        if issubclass(solver.func, BilevelSolver) != hasattr(problem, "outer_loss"):  # type: ignore[arg-type]
+            raise InputError(
+                "This solver and this problem do not go together: solver=sgd and solver=exact take "
+                "problem=classification, and the bilevel solvers take the other problems."
+            )
+        offered = {
+            "T": config.T,
+            "K": self.steps(data),
+            "inner": config.inner,
+            "outer": config.outer,
+            "optimizer": optimizer,
+            "hypergradient": make(config.hypergradient, "hypergradient"),
+        }
+        with explained("model"):
+            problem.prepare(data)
+        with explained("solver"):
+            built: Solver = solver(problem, data, **_named_by(solver.func, offered))
+        return built
+
+    def rehearse(self, workers: int) -> int:
+        """Take one step with one replica. Returns its bytes, and refuses if all would not fit."""
+        config = self.config
+        groups = config.repeats * config.stability.orders
+        replicas = groups * (1 + config.swap + config.stability.neighbours)
+        self.data(repeats=1, orders=1)
+        one = self.data(repeats=1, swap=False, neighbours=0, orders=1)
+        dealt = sum(s.rows.nbytes + s.targets.nbytes for s in one.sets.values())
+        dealt += 2 * one.samples.inputs.nbytes * isinstance(self.source, Population)
+        free = available_bytes(self.device) / workers
+        _ = one.pool.sparse  # shared by all replicas, so made before the count
+        try:
+            with PeakMemory(limit=(free - 4 * dealt * groups) / replicas) as memory:
+                fit(self.solver(one), steps=1)
+        except MemoryError:
+            raise InputError(
+                f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
+                "job has. Lower repeats or stability.neighbours and sweep over seed instead, or "
+                "save memory with hypergradient=unrolled hypergradient.segment=8."
+            ) from None
+        return memory.peak

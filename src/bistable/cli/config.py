@@ -1,0 +1,144 @@
+"""A composed Hydra config, checked. `conf/config.yaml` describes each key."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any, Literal
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import (
+    BaseModel,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from bistable.errors import InputError, did_you_mean
+from bistable.settings import STRICT, Level, Sampling, Share, Split
+
+Node = dict[str, Any]
+DEFAULT_MODEL = "bistable.models.mlp.MLP"
+MLP_KEYS = ("hidden", "activation", "init_scale", "dropout", "batch_norm", "shift")
+
+
+class Section(BaseModel):
+    model_config = STRICT
+
+
+class Stability(Section):
+    neighbours: NonNegativeInt
+    orders: PositiveInt
+
+
+class Bounds(Section):
+    check: bool
+    gamma: PositiveFloat | None
+
+
+class Cleaning(Section):
+    threshold: Share
+    refit: Node
+
+
+class Config(Section):
+    K: PositiveInt | None
+    T: PositiveInt
+    epochs: PositiveFloat
+    seed: NonNegativeInt
+    repeats: PositiveInt
+    eval_every: PositiveInt
+    swap: bool
+    sampling: Sampling
+    dtype: Literal["float32", "float64"]
+    device: str
+    threads: PositiveInt | None
+    checkpoint_every: NonNegativeFloat
+    report: bool
+    figure: Literal[
+        "curves",
+        "figure1",
+        "figure2",
+        "stability",
+        "regimes",
+        "theorem1",
+        "hypergradients",
+        "tikhonov",
+        "sgd_stability",
+        "sgd_convergence",
+        "regularizers",
+        "clean",
+    ]
+    inner: Level
+    outer: Level
+    stability: Stability
+    bounds: Bounds
+    data: Node
+    problem: Node
+    solver: Node
+    optimizer: Node
+    hypergradient: Node
+    logger: Node
+    model: Node | None = None
+    clean: Cleaning | None = None
+
+    @property
+    def split(self) -> Split:
+        names = {field.name for field in fields(Split)}
+        known = {*names, "root", "source", *self.data.get("source", {})}
+        for key in self.data.keys() - known:
+            raise InputError(
+                f"data.{key} is not a key of this data source.{did_you_mean(key, known)}"
+            )
+        with explained("data"):
+            return Split(**{key: value for key, value in self.data.items() if key in names})
+
+
+@contextmanager
+def explained(section: str = "") -> Iterator[None]:
+    """Turn pydantic's complaint into one sentence about a config key."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        path = [part for part in first["loc"] if isinstance(part, str) and part.isidentifier()]
+        key = ".".join([section, *path] if section else path)
+        if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            raise InputError(f"{key} is not a key. `bistable --help` lists them.") from None
+        if first["type"].startswith("missing"):
+            raise InputError(f"{key} is missing. Give it a value, as in +{key}=...") from None
+        wanted = first["msg"].replace("Input should", "it should")
+        raise InputError(f"{key}={first['input']} is not allowed: {wanted}.") from None
+
+
+def overridden_keys(overrides: list[str]) -> list[str]:
+    return [override.lstrip("+~").split("=")[0] for override in overrides]
+
+
+def describe(composed: DictConfig, hydra: Any) -> dict[str, Any]:
+    """What a summary says of a job's config: its values, group choices and overrides."""
+    try:
+        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
+    overrides = list(OmegaConf.to_container(hydra.overrides.task))  # type: ignore[arg-type]
+    choices = {g: c for g, c in hydra.runtime.choices.items() if c and not g.startswith("hydra/")}
+    model = config.setdefault("model", None)
+    if model and choices.get("model") == "mlp" and model.get("_target_") != DEFAULT_MODEL:
+        # model._target_=... replaces the default model, and so its arguments too.
+        given = {
+            key.split(".")[1] for key in overridden_keys(overrides) if key.startswith("model.")
+        }
+        for key in set(MLP_KEYS) - given:
+            model.pop(key, None)
+        choices["model"] = model.get("_target_")
+    return {"config": config, "choices": choices, "overrides": overrides}
+
+
+def checked(config: Node) -> Config:
+    with explained():
+        result = Config(**config)
+    _ = result.split
+    return result

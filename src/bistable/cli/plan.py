@@ -1,0 +1,105 @@
+"""Which jobs a sweep has, what their folders are called, and in which order they start."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from bistable.errors import InputError
+from bistable.runs.identity import identity
+
+# Each key as it is written (`+model.depth`), with its values.
+Grid = dict[str, list[str]]
+
+
+@dataclass
+class Job:
+    name: str
+    described: dict[str, Any]
+
+
+def parse(parser: OverridesParser, overrides: list[str]) -> Grid:
+    grid = {}
+    for override in parser.parse_overrides(overrides):
+        key = override.get_key_element()
+        if override.is_discrete_sweep():
+            grid[key] = list(dict.fromkeys(override.sweep_string_iterator()))
+        elif override.is_sweep_override():
+            raise InputError(
+                f"{override.input_line} has no list of values. Write one, as in 1,2,4."
+            )
+        else:
+            grid[key] = [override.get_value_element_as_str()]
+    return grid
+
+
+def expand(params: Grid, cases: list[Grid], given: Grid, groups: set[str]) -> list[dict[str, str]]:
+    """Every combination of `params`, for each case, under the command line `given`.
+
+    The command line replaces an axis. It leaves a case's single values alone, which make it that
+    case, and it chooses among the options of a config group that a case lists.
+    """
+    jobs = []
+    for case in cases or [{}]:
+        grid = params | case
+        for key, values in given.items():
+            if key in case and key in groups:
+                grid[key] = [value for value in values if value in case[key]]
+            elif len(case.get(key, ())) != 1:
+                grid[key] = values
+        jobs += [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    if not jobs:
+        chosen = " ".join(f"{key}={','.join(given[key])}" for key in given if key in groups)
+        raise InputError(f"No case of this experiment has {chosen}. Leave that choice out.")
+    return list({tuple(sorted(job.items())): job for job in jobs}.values())
+
+
+def folder_names(jobs: list[dict[str, str]]) -> list[str]:
+    """The values that vary, as in `T=4,K=500`. A name that had to be cut or changed gets a hash."""
+    names = []
+    for job in jobs:
+        varying = [key for key in job if len({other.get(key, job[key]) for other in jobs}) > 1]
+        full = ",".join(f"{key.lstrip('+')}={job[key]}" for key in varying) or "job"
+        name = re.sub(r"[^\w.=,+-]", "_", full, flags=re.ASCII)[:120]
+        if name != full or name.lower() in map(str.lower, names):
+            name += "-" + hashlib.sha256(repr(job).encode()).hexdigest()[:6]
+        names.append(name)
+    return names
+
+
+def family(job: Job) -> str:
+    """What jobs have in common if they differ in K alone."""
+    return json.dumps(identity(job.described["config"], without="K"), sort_keys=True, default=str)
+
+
+def cost(job: Job) -> float:
+    """The rough cost of a step, for ordering jobs and for the time left."""
+    config = job.described["config"]
+    try:
+        copies = 1 + config["swap"] + config["stability"]["neighbours"]
+        return float((config["T"] + 2) * config["repeats"] * copies)
+    except (TypeError, KeyError):
+        return 1.0  # the job will say what is wrong
+
+
+def steps(job: Job) -> int:
+    K = job.described["config"].get("K")
+    return int(K) if isinstance(K, int | float) and 0 < K < 1e18 else 1
+
+
+def waves(jobs: list[Job]) -> list[list[Job]]:
+    """Wave n has the n-th shortest job of each family, which continues the one before it.
+
+    Within a wave the most expensive jobs come first, so that workers finish together.
+    """
+    families = defaultdict(list)
+    for job in sorted(jobs, key=steps):
+        families[family(job)].append(job)
+    depth = max(map(len, families.values()))
+    ranks = ([chain[n] for chain in families.values() if n < len(chain)] for n in range(depth))
+    return [sorted(wave, key=lambda job: -cost(job) * steps(job)) for wave in ranks]

@@ -1,0 +1,31 @@
+"""The `bistable-report` command."""
+
+import argparse
+from pathlib import Path
+
+from bistable.cli.ending import fail
+from bistable.errors import InputError
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="bistable-report",
+        description="Write the figure, results.csv and report.html of a run or sweep, finished or not.",
+    )
+    parser.add_argument("folder", metavar="DIR", type=Path, help="the folder of a run or a sweep")
+    parser.add_argument("--wandb", action="store_true", help="also save a W&B workspace for it")
+    arguments = parser.parse_args()
+
+    from bistable.cli.results import show
+    from bistable.report.dashboard import save_workspace
+    from bistable.report.sweep import Sweep
+    from bistable.report.writing import write_report
+    from bistable.runs.reading import find_runs
+
+    try:
+        sweep = Sweep(find_runs(arguments.folder))
+        show(sweep, write_report(sweep, arguments.folder))
+        if arguments.wandb:
+            print(f"  {save_workspace(sweep, arguments.folder)}")
+    except InputError as error:
+        fail(str(error))

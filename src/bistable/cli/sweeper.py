@@ -1,0 +1,152 @@
+"""A Hydra sweeper that can be launched again, orders jobs along K, and outlives failed ones."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from bistable.cli import plan
+from bistable.cli.command import quoted, reproducing_command
+from bistable.cli.config import checked, describe
+from bistable.cli.ending import conclude
+from bistable.cli.progress import Track, watching
+from bistable.errors import InputError
+from bistable.runs.files import FORMAT, exclusive, read_json, write_json
+from bistable.runs.identity import MANIFEST, SUMMARY, earlier_summary
+from bistable.runs.stopping import STOP, STOP_FILE
+
+
+class GridSweeper(Sweeper):
+    """Sweeps the grid `params` like Hydra's basic sweeper, once for each of the `cases`."""
+
+    def __init__(
+        self, params: dict[str, Any] | None = None, cases: list[str] | None = None
+    ) -> None:
+        self.params = [f"{key}={values}" for key, values in (params or {}).items()]
+        self.cases = [case.split() for case in cases or []]
+
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        self.context, self.task, self.root = hydra_context, task_function, config
+        self.folder = Path(config.hydra.sweep.dir)
+
+    def sweep(self, arguments: list[str]) -> None:
+        jobs = self._plan(arguments)
+        invalid = {job.name: error for job in jobs if (error := _error_in(job))}
+        if len(invalid) == len(jobs):
+            raise InputError(next(iter(invalid.values())))
+        if (self.folder / SUMMARY).exists():
+            raise InputError(f"{self.folder} holds a single run. Choose another folder.")
+        waves = plan.waves([job for job in jobs if job.name not in invalid])
+        with exclusive(self.folder):
+            for job in jobs:
+                earlier_summary(self.folder / job.name, job.described["config"])
+            (self.folder / STOP_FILE).unlink(missing_ok=True)
+            self._write_manifest(jobs, self._share_cores(max(map(len, waves))))
+            for name, error in invalid.items():
+                self._fail(name, error)
+            self.launcher = Plugins.instance().instantiate_launcher(
+                hydra_context=self.context, task_function=self.task, config=self.root
+            )
+            STOP.listen(self.folder)
+            with watching([self._track(job) for wave in waves for job in wave]):
+                for wave in waves:
+                    self._launch(wave)
+            conclude(self.folder, self.errors, sweep=True)
+
+    def _plan(self, arguments: list[str]) -> list[plan.Job]:
+        loader = self.context.config_loader
+        parser = OverridesParser.create(config_loader=loader)
+        params, given, *cases = (
+            plan.parse(parser, o) for o in (self.params, arguments, *self.cases)
+        )
+        grid = plan.expand(params, cases, given, set(loader.list_groups("")))
+        subdir = OmegaConf.to_container(self.root.hydra.sweep)["subdir"]  # type: ignore[index,call-overload]
+        jobs = []
+        for number, (values, name) in enumerate(zip(grid, plan.folder_names(grid), strict=True)):
+            overrides = [k if k[0] == "~" else f"{k}={v}" for k, v in values.items()]
+            composed = loader.load_sweep_config(self.root, overrides)
+            with open_dict(composed):
+                composed.hydra.job.num = composed.hydra.job.id = number
+                HydraConfig.instance().set_config(composed)
+                if subdir != "${hydra.job.num}":  # the user's own naming
+                    name = str(composed.hydra.sweep.subdir)
+                del composed["hydra"]
+            jobs.append(plan.Job(name, describe(composed, HydraConfig.get())))
+        if len({job.name for job in jobs}) < len(jobs):
+            raise InputError("hydra.sweep.subdir gives two jobs the same folder. Leave it out.")
+        return jobs
+
+    def _share_cores(self, widest: int) -> int:
+        """joblib's workers. It shares out the cores among them, so there should be no idle ones."""
+        launcher = self.root.hydra.launcher
+        if "n_jobs" not in launcher:
+            return 1
+        if launcher.n_jobs < 0:
+            from joblib import effective_n_jobs
+
+            launcher.n_jobs = min(effective_n_jobs(launcher.n_jobs), widest)
+        return int(launcher.n_jobs)
+
+    def _write_manifest(self, jobs: list[plan.Job], workers: int) -> None:
+        earlier = read_json(self.folder / MANIFEST)
+        token = earlier.get("id") or secrets.token_hex(6)
+        title = jobs[0].described["choices"].get("experiment", "sweep")
+        self.errors: dict[str, str] = {}
+        self.manifest = {
+            "format": FORMAT,
+            "id": token,
+            "group": earlier.get("group") or f"{title}-{token[:6]}",
+            "command": reproducing_command(),
+            "workers": workers,
+            "owner": os.getpid() if workers > 1 else None,
+            "jobs": {job.name: {"status": "pending"} | job.described for job in jobs},
+        }
+        write_json(self.folder / MANIFEST, self.manifest)
+
+    def _track(self, job: plan.Job) -> Track:
+        return Track(self.folder / job.name, plan.steps(job), plan.cost(job), plan.family(job))
+
+    def _launch(self, jobs: list[plan.Job]) -> None:
+        assert self.launcher is not None
+        if STOP.requested:
+            return
+        overrides = [
+            [*job.described["overrides"], f"hydra.sweep.subdir={quoted(job.name)}"] for job in jobs
+        ]
+        try:
+            errors = [result.return_value for result in self.launcher.launch(overrides, 0)]
+        except Exception as error:
+            # A worker died, and took the others with it. One by one, only the guilty job fails.
+            errors = []
+            for job in jobs if len(jobs) > 1 else ():
+                self._launch([job])
+            if len(jobs) == 1 and not STOP.requested:
+                reason = (str(error).strip().splitlines() or [""])[0]
+                errors = [f"The launcher lost this job ({type(error).__name__}: {reason})."]
+        for job, message in zip(jobs, errors, strict=False):
+            if message:
+                self._fail(job.name, message)
+
+    def _fail(self, name: str, error: str) -> None:
+        self.errors[name] = error
+        self.manifest["jobs"][name] |= {"status": "failed", "error": error}
+        with suppress(InputError):
+            write_json(self.folder / MANIFEST, self.manifest)
+
+
+def _error_in(job: plan.Job) -> str | None:
+    try:
+        checked(job.described["config"])
+    except InputError as error:
+        return str(error)
+    return None

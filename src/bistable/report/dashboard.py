@@ -1,0 +1,86 @@
+"""A sweep in W&B as a whole: its summary run, and a workspace with the gap panels."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bistable.errors import InputError
+from bistable.report import tables
+from bistable.report.sweep import Sweep
+from bistable.runs.files import read_json
+from bistable.runs.identity import MANIFEST
+from bistable.runs.mirror import Logger, Mirror, mode_for
+
+SECTIONS = {
+    "Gaps": ("swap_gap", "gap", "train_val_gap"),
+    "Losses": ("val_loss", "test_loss", "test_error", "auroc"),
+    "Stability": ("beta_l1", "beta_l2_sq", "replace_one_gap"),
+}
+
+
+def _logger(sweep: Sweep) -> Logger:
+    return Logger(**sweep.longest().summary["config"]["logger"])
+
+
+def log_summary(
+    sweep: Sweep, folder: Path, pictures: list[Path], warn: Callable[[str], None]
+) -> None:
+    manifest, mirror = read_json(folder / MANIFEST), Mirror(_logger(sweep), warn)
+    config = {"command": manifest["command"], "keys": sweep.keys}
+    mirror.start(
+        folder,
+        id=manifest["id"],
+        name="summary",
+        group=manifest["group"],
+        job_type="summary",
+        config=config,
+    )
+    mirror.log_files(pictures, {"results": tables.results(sweep)})
+    mirror.finish("finished")
+
+
+def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
+    """Panels against k, with the jobs grouped by T and by whatever else varies, except K."""
+    try:
+        import wandb_workspaces.reports.v2 as reports
+        import wandb_workspaces.workspaces as ws
+    except ImportError:
+        raise InputError("--wandb needs an extra. Install bistable with [workspace].") from None
+
+    sections = []
+    for name, metrics in SECTIONS.items():
+        measured = [metric for metric in metrics if sweep.having(metric).runs]
+        if plots := [reports.LinePlot(title=metric, x="k", y=[metric]) for metric in measured]:
+            sections.append(ws.Section(name=name, panels=plots, is_open=True))
+    choices = sweep.runs[0].summary["choices"]
+    keys = ["T", *(f"choices.{key}" if key in choices else key for key in sweep.others("K", "T"))]
+    filters = [ws.Metric("JobType") == "train"] + ([ws.Metric("Group") == group] if group else [])
+    return ws.Workspace(
+        entity=entity,
+        project=_logger(sweep).project,
+        name=group or "bistable",
+        sections=sections,
+        settings=ws.WorkspaceSettings(x_axis="k"),
+        runset_settings=ws.RunsetSettings(
+            filters=filters, groupby=[ws.Config(key) for key in keys]
+        ),
+    )
+
+
+def save_workspace(sweep: Sweep, folder: Path) -> str:
+    """Returns its address."""
+    logger = _logger(sweep)
+    if mode_for(Logger()) in ("offline", "disabled"):
+        raise InputError(
+            "--wandb saves a workspace on W&B's server, but W&B is offline here. "
+            "Run `wandb login`, unset WANDB_MODE, and try again."
+        )
+    try:
+        import wandb
+
+        entity = logger.entity or wandb.Api().default_entity
+        return str(workspace(sweep, read_json(folder / MANIFEST).get("group"), entity).save().url)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"W&B did not save the workspace ({error}). Check your login.") from None

@@ -1,0 +1,89 @@
+"""Single-level SGD and regularization under their bounds."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bistable.intervals import estimate
+from bistable.report import names
+from bistable.report.figures import panels
+from bistable.report.series import series
+from bistable.report.sweep import Sweep
+
+
+def _under_bound(ax: Axes, sweep: Sweep, x: str, metric: str, name: str, formula: str) -> None:
+    """Each measured line, and its bound dashed in the same colour."""
+    lines = list(series(sweep, x, metric))
+    parts = sweep.split(sweep.others(x))
+    for line, style in zip(lines, panels.styles(lines), strict=True):
+        colour: Any = style["color"]
+        panels.band(ax, line.points(), line.label or "measured", color=colour)
+        bound = panels.bound_points(parts[line.at], x, name)
+        ax.plot(bound["x"], bound["bound"], "--_", color=colour, linewidth=1.2)
+    ax.plot([], [], "--", color="#555555", linewidth=1.2, label=f"bound {formula}")
+    panels.ticks(ax, sweep.values(x))
+    panels.log_y(ax)
+    panels.label(ax, x, metric)
+    panels.legend([ax])
+
+
+def tikhonov(sweep: Sweep) -> Figure:
+    figure, [row] = panels.grid(1, 2, f"Stability of the exact minimiser: {panels.bands(sweep)}")
+    figure.set_size_inches(11.5, 3.8)
+    for ax, x in zip(row, ("solver.tikhonov", "data.n_train"), strict=True):
+        _under_bound(ax, sweep, x, "replace_one_gap", "tikhonov", "2ρ²/(λm)")
+    return figure
+
+
+def sgd_stability(sweep: Sweep) -> Figure:
+    parts = sweep.split(sweep.others("K"))
+    figure, axes = panels.grid(len(parts), 2, f"Stability of SGD: {panels.bands(sweep)}")
+    figure.set_figwidth(11.5)
+    for (left, right), part in zip(axes, parts.values(), strict=True):
+        _under_bound(left, part, "K", "uniform_stability", "sgd_stability", "(2ρ²/m) Σα")
+        for colour, metric in zip(panels.COLOURS, ("swap_gap", "replace_one_gap"), strict=False):
+            for line in series(part, "K", metric):
+                panels.band(right, line.points(), f"{metric} {line.label}".strip(), color=colour)
+        panels.ticks(right, part.values("K"))
+        panels.label(right, "K", "generalization gap")
+        panels.legend([right])
+        for ax in (left, right):
+            ax.set_title(panels.describe(part, "data", *sweep.others("K", "data")))
+    return figure
+
+
+def sgd_convergence(sweep: Sweep) -> Figure:
+    formulas = {"convex": "Bρ/√K", "strongly_convex": "ρ²(1 + log K)/(4λK)"}
+    rates = [rate for rate in formulas if rate in sweep.values("solver.rate")] or ["convex"]
+    figure, [row] = panels.grid(
+        1, len(rates), f"Convergence of the averaged iterate: {panels.bands(sweep)}"
+    )
+    figure.set_size_inches(12, 3.8)
+    for ax, rate in zip(row, rates, strict=True):
+        part = sweep.where("solver.rate", rate)
+        _under_bound(ax, part, "K", "excess_loss", f"{rate}_rate", formulas[rate])
+        ax.set_title(names.setting("solver.rate", rate))
+    return figure
+
+
+def regularizers(sweep: Sweep) -> Figure:
+    titles = {
+        "swap_gap": "swap_gap",
+        "beta_l1": "parameter distance β₁",
+        "uniform_stability": "uniform stability",
+        "val_error": "error on clean labels",
+    }
+    metrics = [metric for metric in titles if sweep.having(metric).runs]
+    figure, [row] = panels.grid(
+        1, len(metrics), f"Regularizers on noisy labels: {panels.bands(sweep)}", sharey=True
+    )
+    figure.set_figheight(1.4 + 0.3 * max(len(sweep.runs), 4))
+    labels = [
+        (names.settings(sweep.keys, [run.settings.get(key) for key in sweep.keys]) or run.name)
+        + (f" ({run.diverged} diverged)" if run.diverged else "")
+        for run in sweep.runs
+    ]
+    for ax, metric in zip(row, metrics, strict=True):
+        panels.bars(ax, labels, [estimate(run.final(metric)) for run in sweep.runs], titles[metric])
+    return figure

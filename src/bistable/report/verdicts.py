@@ -1,0 +1,109 @@
+"""What a sweep says about the paper's claims, and whether cleaning helped."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from bistable.intervals import Estimate, agreement, estimate, trend
+from bistable.report import names
+from bistable.report.sweep import Sweep
+from bistable.runs.reading import Run
+
+# Each swept key with its claim, and the sign of the change in the gap that it predicts.
+CLAIMS = {
+    "K": ("The gap grows with K", 1),
+    "T": ("The gap grows with T", 1),
+    "data.n_val": ("The gap shrinks with m₁", -1),
+}
+BASELINES = ("unweighted", "trusted_only", "pooled", "trusted_loss")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`change` is in swap_gap from the low to the high end of an axis, paired by repeat.
+
+    A `headline` has the other claims' keys where they predict the largest gap.
+    """
+
+    claim: str
+    comparison: str
+    change: Estimate
+    verdict: str
+    headline: bool
+
+
+def claims(sweep: Sweep) -> list[Verdict]:
+    usable = sweep.finished().having("swap_gap")
+    usable = Sweep(run for run in usable.runs if run.summary["hypergradient"])
+    verdicts = []
+    for key, (claim, sign) in CLAIMS.items():
+        fixed = usable.others(key)
+        lines = {at: line for at, line in usable.split(fixed).items() if len(line.values(key)) > 1}
+        free = [i for i, name in enumerate(fixed) if name not in CLAIMS]
+        rising = sorted(lines, key=partial(_strength, fixed))
+        strongest = {tuple(at[i] for i in free): at for at in rising}
+        for at, line in lines.items():
+            low, *_, high = line.values(key)
+            start, end = (line.where(key, v).longest().final("swap_gap") for v in (low, high))
+            span = f"{names.setting(key, low)} to {high}"
+            comparison = f"{span} at {names.settings(fixed, at)}" if fixed else span
+            verdict = trend(estimate(sign * (end - start)))
+            change, headline = estimate(end - start), at in strongest.values()
+            verdicts.append(Verdict(claim, comparison, change, verdict, headline))
+    return verdicts
+
+
+def _strength(keys: list[str], at: tuple[Any, ...]) -> list[float]:
+    return [CLAIMS[key][1] * value for key, value in zip(keys, at, strict=True) if key in CLAIMS]
+
+
+def agreements(sweep: Sweep) -> pd.DataFrame:
+    """Whether `gap` and `replace_one_gap` agree with `swap_gap`: all three have one expectation."""
+    rows = []
+    for run in sweep.finished().having("swap_gap").having("replace_one_gap").runs:
+        swap = run.final("swap_gap")
+        row = {key: str(run.settings.get(key, "–")) for key in sweep.keys}
+        row["swap_gap"] = str(estimate(swap))
+        for name in ("replace_one_gap", "gap"):
+            verdict = agreement(estimate(run.final(name) - swap), estimate(swap))
+            row[name] = f"{estimate(run.final(name))} ({verdict})"
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def comparison(run: Run) -> pd.DataFrame:
+    """A cleaning run's `comparison.csv` as text."""
+    table = run.table("comparison.csv").drop(columns="repeat")
+    text = table.groupby("method", sort=False).agg(lambda values: str(estimate(values)))
+    titles = {"accuracy": "test accuracy", "auroc": "AUROC", "f1": "F1"}
+    return text.rename(index=names.METHODS, columns=titles).reset_index()
+
+
+def did_it_help(run: Run) -> list[str]:
+    """Reweighting against unweighted training, and against each baseline that is ahead of it."""
+    table, sentences = run.table("comparison.csv"), []
+    accuracy = table.pivot(index="repeat", columns="method", values="accuracy")
+    ranked = accuracy[list(BASELINES)].mean().sort_values(ascending=False).index
+    for method in ranked:
+        lead = estimate(100 * (accuracy["reweighting"] - accuracy[method]))
+        if lead.mean < 0 or method in (ranked[0], "unweighted"):
+            sentences.append(_contest(names.METHODS[method], lead, "points of test accuracy"))
+    if "auroc" in table:
+        auroc = table.pivot(index="repeat", columns="method", values="auroc")
+        lead = estimate(auroc["reweighting"] - auroc["trusted_loss"])
+        sentences.append(_contest("ranking by the trusted model's loss", lead, "in AUROC"))
+    return sentences
+
+
+def _contest(rival: str, lead: Estimate, unit: str) -> str:
+    if lead.mean == 0:
+        return f"Reweighting ties with {rival}."
+    size = Estimate(abs(lead.mean), lead.interval, lead.n)
+    doubt = "" if lead.excludes_zero else ", which is within the noise"
+    doubt = doubt if lead.n > 1 else " in this one repeat"
+    if lead.mean > 0:
+        return f"Reweighting is ahead of {rival} by {size} {unit}{doubt}."
+    opening = "A baseline wins" if lead.excludes_zero else "A baseline is ahead"
+    return f"{opening}: {rival} leads reweighting by {size} {unit}{doubt}."

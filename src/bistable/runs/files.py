@@ -1,0 +1,131 @@
+"""Writing files so that a crash leaves the old one or the new one, never a part."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from bistable.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The version of everything in a run or sweep folder.
+FORMAT = 1
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
+    """Write a sibling file, and move it over `path` once it is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise unwritable(path, error) from None
+
+
+def unwritable(path: object, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write {path}: {error.strerror or error}. Make room or allow writing there, or "
+        "choose another folder with hydra.run.dir= (hydra.sweep.dir= for a sweep)."
+    )
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(finite(content), indent=2, ensure_ascii=False) + "\n")
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null."""
+    if isinstance(value, dict):
+        return {key: finite(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A `summary.json` or `sweep.json` of a known format; empty if there is none."""
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(content["format"], path)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path, error) from None
+    return dict(content)
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this bistable reads formats up to {FORMAT}. "
+            "Upgrade bistable to open it."
+        )
+
+
+def damaged(path: Path, error: Exception) -> InputError:
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:120]
+    return InputError(
+        f"{path} is damaged ({reason}). Restore it, or delete its run's folder to start afresh."
+    )
+
+
+def write_table(path: Path, table: "pd.DataFrame") -> None:
+    """A CSV file in which no text is a formula to a spreadsheet, and accents survive."""
+    text = table.map(_as_text).rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+    write_text(path, text if text.isascii() else "\ufeff" + text)
+
+
+def _as_text(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and re.match(r"(?![+-]?\d+(\.\d+)?$)\s*[=+\-@]", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold a folder for this process. The system lets go of it when the process dies."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=2)
+    except Timeout:
+        raise InputError(
+            f"{folder} is in use by a live process. Wait for it or stop it, or use another folder."
+        ) from None
+    except OSError as error:
+        raise unwritable(folder, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def in_use(folder: Path) -> bool:
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            return False
+    except OSError:  # held, or not ours to ask
+        return True

@@ -1,0 +1,86 @@
+"""A run folder as it lies on disk, finished or not."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bistable.errors import InputError
+from bistable.intervals import Estimate
+from bistable.metrics import KEYS, healthy, latest, summarise
+from bistable.runs.files import damaged, in_use, read_json
+from bistable.runs.identity import MANIFEST, SUMMARY, identity
+
+
+@dataclass(eq=False)
+class Run:
+    """`status` is the summary's, or `pending` for a job of a sweep that has not started."""
+
+    path: Path
+    name: str
+    summary: dict[str, Any]
+
+    @cached_property
+    def status(self) -> str:
+        status = str(self.summary["status"])
+        return "interrupted" if status == "running" and not in_use(self.path) else status
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The choice of each config group and the value of each key that affects the results."""
+        flat = self.summary["choices"] | identity(self.summary["config"])
+        flat["K"] = self.summary.get("K", flat["K"])
+        return {key: str(v) if isinstance(v, list) else v for key, v in flat.items()}
+
+    def table(self, name: str, **options: Any) -> pd.DataFrame:
+        """One of the folder's CSV files; empty if it has none."""
+        try:
+            return pd.read_csv(self.path / name, float_precision="round_trip", **options)
+        except FileNotFoundError:
+            return pd.DataFrame()
+        except (OSError, ValueError) as error:
+            raise damaged(self.path / name, error) from None
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        metrics = self.table("metrics.csv", dtype=float)
+        if metrics.empty:
+            return pd.DataFrame(columns=KEYS)
+        if not set(KEYS) <= set(metrics.columns) or metrics[KEYS].isna().any(axis=None):
+            raise damaged(self.path / "metrics.csv", ValueError("columns or cells are missing"))
+        return metrics.astype(dict.fromkeys(KEYS, int))
+
+    @cached_property
+    def results(self) -> dict[str, Estimate]:
+        return summarise(latest(self.metrics))
+
+    @property
+    def diverged(self) -> int:
+        """How many repeats have diverged."""
+        return int(latest(self.metrics)["diverged"].sum())
+
+    def final(self, metric: str) -> pd.Series:
+        """By repeat, at K, without those that diverged; empty unless the run has finished."""
+        if self.status != "finished" or metric not in self.metrics:
+            return pd.Series(dtype=float)
+        return healthy(latest(self.metrics)).set_index("repeat")[metric]
+
+
+def find_runs(folder: Path) -> list[Run]:
+    """The run in `folder`, or all runs below it. A sweep's jobs come in their planned order."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the folder of a run or a sweep.")
+    if summary := read_json(folder / SUMMARY):
+        return [Run(folder, folder.resolve().name, summary)]
+    found = dict(read_json(folder / MANIFEST).get("jobs", {}))
+    for path in sorted(folder.rglob(SUMMARY)):
+        name = path.parent.relative_to(folder).as_posix()
+        summary, planned = read_json(path), found.get(name, {})
+        if planned.get("status") == "failed" and summary["status"] != "finished":
+            summary |= {key: planned[key] for key in ("status", "error")}
+        found[name] = summary
+    if not found:
+        raise InputError(f"{folder} holds no runs. Give the folder of a run or a sweep.")
+    return [Run(folder / name, name, summary) for name, summary in found.items()]

@@ -1,0 +1,64 @@
+"""Stopping between two steps, where the state is whole."""
+
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+from types import FrameType
+
+STOP_FILE = ".stop"
+
+
+class Interrupted(Exception):
+    """Raised at a safe point after a stop was asked for."""
+
+
+class Stop:
+    """Turns Ctrl-C and SIGTERM into a flag. A second Ctrl-C exits at once.
+
+    A sweep passes the request on to its jobs, wherever they run, through a file in its folder.
+    """
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self.file: Path | None = None
+        self._since = 0.0
+
+    def listen(self, sweep: Path | None = None) -> None:
+        self.file = sweep and sweep / STOP_FILE
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, self._handle)
+            signal.signal(signal.SIGTERM, self._handle)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self.signal is None:
+            self.signal, self._since = number, time.monotonic()
+            if self.file is not None and self.file.parent.is_dir():
+                self.file.touch()
+        elif number == signal.SIGINT and time.monotonic() > self._since + 1:
+            os._exit(128 + number)
+
+    @property
+    def requested(self) -> bool:
+        return self.signal is not None or (self.file is not None and self.file.exists())
+
+    def check(self) -> None:
+        if self.requested:
+            raise Interrupted
+
+
+# Signals belong to the process, so there is one.
+STOP = Stop()
+
+
+def die_with(parent: int) -> None:
+    """End this worker when `parent` is killed, or it would go on holding its job's folder."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if os.name == "posix" and not any(t.name == "die_with" for t in threading.enumerate()):
+        threading.Thread(target=watch, name="die_with", daemon=True).start()
