@@ -68,20 +68,3 @@ hydra:
     dir: outputs/${now:%Y-%m-%d/%H-%M-%S-%f}
   sweep:
     dir: outputs/${now:%Y-%m-%d/%H-%M-%S-%f}
-  help:
-    template: |
-      Stochastic bilevel optimization, its stability and its generalization.
-
-        bistable solver=tsgd T=32 K=1000          one run
-        bistable -m solver=tsgd,ud T=1,4,16       a sweep
-        bistable -m experiment=figure1            the paper's Figure 1
-        bistable ... hydra.run.dir=DIR            choose or continue a folder; hydra.sweep.dir with -m
-        bistable-report DIR                       draw a folder's results again
-
-      Groups, chosen by group=option:
-
-      $APP_CONFIG_GROUPS
-      Keys, set by key=value:
-
-      $CONFIG
-      --hydra-help shows Hydra's own flags.

@@ -9,20 +9,16 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from bistable.cli.ending import conclude, fail, remove_if_unused
 from bistable.cli.launch import launch
-from bistable.cli.progress import Track, watching
+from bistable.cli.progress import Track, console, watching
+from bistable.cli.usage import CONF, known_keys, usage
 from bistable.errors import InputError, did_you_mean
 from bistable.runs.files import unwritable
-from bistable.runs.identity import flatten
-
-# In a checkout conf/ lies at the top, and in a wheel inside the package.
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 
 def task(composed: DictConfig) -> str | None:
@@ -42,6 +38,9 @@ def task(composed: DictConfig) -> str | None:
 
 
 def main() -> None:
+    if {"-h", "--help"} & set(sys.argv):  # Hydra's own takes seconds, and drops the comments
+        console().print(usage())
+        return
     # Hydra's parser wants its flags on one side of the overrides.
     multirun = [arg for arg in sys.argv[1:] if arg in ("-m", "--multirun")]
     sys.argv[1:] = multirun[:1] + [arg for arg in sys.argv[1:] if arg not in multirun]
@@ -66,7 +65,9 @@ def _reworded(error: Exception) -> str:
             cure = f" To pass it to the {name.split('.')[0]} all the same, write +{name}=..."
         else:
             cure = " `bistable --help` lists the keys, and `--cfg job` those of your choices."
-        return f"{name} is not a key of this config.{did_you_mean(name, _keys() - {name})}{cure}"
+        return (
+            f"{name} is not a key of this config.{did_you_mean(name, known_keys() - {name})}{cure}"
+        )
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}."
@@ -83,13 +84,3 @@ def _reworded(error: Exception) -> str:
             f"""twice, as in '{key[1]}="a,b"'."""
         )
     return " ".join(text.split("\n\n")[0].split())
-
-
-def _keys() -> set[str]:
-    keys = {path.name for path in CONF.iterdir() if path.is_dir()}
-    for path in CONF.rglob("*.yaml"):
-        is_global = path.parent == CONF or "@package _global_" in path.read_text(encoding="utf-8")
-        content = OmegaConf.to_container(OmegaConf.load(path))
-        assert isinstance(content, dict)
-        keys |= flatten(content, "" if is_global else f"{path.parent.name}.").keys()  # type: ignore[arg-type]
-    return {key for key in keys if ".source." not in key}

@@ -45,23 +45,26 @@ class Deferred:
 
     def __init__(self, products: Tensor, gram: Tensor | None, size: int, backward: bool) -> None:
         """`products` is U W₀ and `gram` is U Uᵀ, which a block of one step does without."""
-        self.products, self.gram, self.size, self.backward = products, gram, size, backward
         self.D, self.keep = torch.empty_like(products), 1.0
+        self.size, self.backward = size, backward
+        self._products, self._slots = products.split(size, dim=1), self.D.split(size, dim=1)
+        self._gram = () if gram is None else gram.split(size, dim=1)
 
     def read(self, t: int) -> Tensor:
-        now, done = self._rows(t)
-        if self.gram is None or done.start == done.stop:
-            return self.products[:, now]
-        overlap, D = self.gram[:, now, done], self.D[:, done]
-        return torch.baddbmm(self.products[:, now], overlap, D, beta=self.keep, alpha=-1)
+        start, count = self._done(t)
+        if count == 0:
+            return self._products[t]
+        overlap, D = self._gram[t].narrow(2, start, count), self.D.narrow(1, start, count)
+        return torch.baddbmm(self._products[t], overlap, D, beta=self.keep, alpha=-1)
 
     def step(self, t: int, D: Tensor, rho: float) -> None:
-        now, done = self._rows(t)
         if rho != 1:
             self.keep *= rho
-            self.D[:, done] *= rho
-        self.D[:, now] = D
+            self.D.narrow(1, *self._done(t)).mul_(rho)
+        self._slots[t].copy_(D)
 
-    def _rows(self, t: int) -> tuple[slice, slice]:
-        now = slice(t * self.size, (t + 1) * self.size)
-        return now, slice(now.stop, self.D.shape[1]) if self.backward else slice(0, now.start)
+    def _done(self, t: int) -> tuple[int, int]:
+        """The first row and the number of rows of the steps that come before step t."""
+        if self.backward:
+            return (t + 1) * self.size, (len(self._slots) - t - 1) * self.size
+        return 0, t * self.size

@@ -64,7 +64,6 @@ class LowRank(Hypergradient):
             )
         return self
 
-    @torch.no_grad()
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
     ) -> tuple[Params, Params]:
@@ -72,33 +71,29 @@ class LowRank(Hypergradient):
         network = problem.classifier.network
         assert isinstance(network, StackedMLP)
         (weights, bias), *second = network.layers
-        W = Layer(y[weights].mT, y[bias][:, None])
+        W, logits = Layer(y[weights].mT, y[bias][:, None]), x["logits"].detach()
         head: Head = LinearHead()
         if second:
-            head = HiddenHead(network.activation, *(y[name] for name in second[0]))
+            V, c = (y[name] for name in second[0])
+            head = HiddenHead(network.activation, V, c, inner.batch_size)
 
-        logits, B, width = x["logits"], inner.batch_size, W.bias.shape[2]
-        labels = torch.eye(y[network.layers[-1][1]].shape[1]).to(logits)
+        B, width = inner.batch_size, W.bias.shape[2]
+        one_hot = torch.eye(y[network.layers[-1][1]].shape[1]).to(logits)
         sigma = logits.gather(1, inner.batch.positions).sigmoid()
         a = sigma * logits.new_tensor(inner.lrs).repeat_interleave(B) / B
         rows = self.block_rows or min(max(width, 32), 256)
-
-        steps = zip(labels[inner.batch.targets].split(B, 1), a[..., None].split(B, 1), strict=True)
         blocks = [_block(part, width) for part in inner.split(max(1, rows // B))]
-        for block in blocks:
-            Z = Deferred(W.on(block.U), block.gram, B, backward=False)
-            for t, rho in enumerate(block.rhos):
-                Z.step(t, head.step(Z.read(t), *next(steps), rho), rho)
-            W.update(block.U, Z.D, Z.keep)
+        U_val, Y_val = outer.matrices(width), one_hot[outer.targets]
 
-        U_val = outer.matrices(width)
-        D_val = head.validate(W.on(U_val), labels[outer.targets], a.new_tensor(1 / len(outer)))
-        influence = _backward(blocks, head, W, U_val, D_val, B)
+        with torch.inference_mode():  # the many small operations start faster
+            _forward(blocks, head, W, one_hot[inner.batch.targets], a[..., None], B)
+            D_val = head.validate(W.on(U_val), Y_val, a.new_tensor(1 / len(outer)))
+            influence = _backward(blocks, head, W, U_val, D_val, B)
 
         if isinstance(head, HiddenHead):
-            y = y | dict(zip(second[0], (head.V, head.c[:, 0]), strict=True))
-        # ∂f/∂xᵢ = −η σ′(xᵢ)/B · ⟨Pᵢ − Yᵢ, Ȯᵢ⟩, summed over the occurrences of sample i.
-        terms = a * (sigma - 1) * influence
+            y = y | dict(zip(second[0], (head.V.clone(), head.c[:, 0].clone()), strict=True))
+        # ∂f/∂xᵢ = −η σ′(xᵢ)/B · ⟨Pᵢ − Yᵢ, Ȯᵢ⟩ = (σ(xᵢ) − 1) ⟨Eᵢ, Ȯᵢ⟩, for each occurrence of i.
+        terms = (sigma - 1) * influence
         return y, {"logits": torch.zeros_like(logits).scatter_add_(1, inner.batch.positions, terms)}
 
 
@@ -108,17 +103,26 @@ def _block(steps: InnerSteps, width: int) -> Block:
     return Block(U, overlap, [1 - lr * steps.weight_decay for lr in steps.lrs])
 
 
+def _forward(blocks: list[Block], head: Head, W: Layer, Y: Tensor, a: Tensor, B: int) -> None:
+    steps = zip(Y.split(B, dim=1), a.split(B, dim=1), strict=True)
+    for block in blocks:
+        Z = Deferred(W.on(block.U), block.gram, B, backward=False)
+        for t, rho in enumerate(block.rhos):
+            Z.step(t, head.step(Z.read(t), *next(steps), rho), rho)
+        W.update(block.U, Z.D, Z.keep)
+
+
 def _backward(
     blocks: list[Block], head: Head, W: Layer, U_val: Matrices, D_val: Tensor, B: int
 ) -> Tensor:
-    """⟨Pᵢ − Yᵢ, Ȯᵢ⟩ for every row of the inner batches. The adjoint of W starts at U_valᵀ D_val."""
-    adjoint = None
-    if len(blocks) > 1 or D_val.shape[1] > D_val.shape[2]:
+    """⟨Eᵢ, Ȯᵢ⟩ for every row of the inner batches. The adjoint of W starts at U_valᵀ D_val."""
+    adjoint, small = None, D_val.shape[1] <= D_val.shape[2]
+    if len(blocks) > 1 or not small:
         adjoint = Layer(torch.zeros_like(W.weights), torch.zeros_like(W.bias))
         adjoint.update(U_val, -D_val, keep=1)
     influences = []
     for block in reversed(blocks):
-        if adjoint is None or (block is blocks[-1] and D_val.shape[1] <= D_val.shape[2]):
+        if adjoint is None or (block is blocks[-1] and small):
             products = torch.bmm(gram(U_val, block.U).mT, D_val)
         else:
             products = adjoint.on(block.U)

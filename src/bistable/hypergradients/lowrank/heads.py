@@ -11,14 +11,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# An activation returns φ(Z), φ′(Z) and φ″(Z)/φ′(Z).
+# An activation returns φ(Z), φ′(Z) and −φ″(Z)/φ′(Z).
 Activation = Callable[[Tensor], tuple[Tensor, Tensor, Tensor | None]]
+# An operand that is a tensor already saves a conversion at every step.
+_ONE = torch.ones(())
 
 
 def _elu(Z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     below = Z.clamp(max=0)
     slope = below.exp()
-    return (Z - below).add_(slope - 1), slope, below.sign_().neg_()
+    return torch.maximum(Z, slope - _ONE), slope, below.sign_()
 
 
 def _relu(Z: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -28,7 +30,7 @@ def _relu(Z: Tensor) -> tuple[Tensor, Tensor, None]:
 
 def _tanh(Z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     H = Z.tanh()
-    return H, 1 - H * H, -2 * H
+    return H, 1 - H * H, 2 * H
 
 
 ACTIVATIONS: dict[str, Activation] = {"elu": _elu, "relu": _relu, "tanh": _tanh}
@@ -39,20 +41,17 @@ class Softmax(NamedTuple):
 
     a: Tensor
     P: Tensor
-    residual: Tensor
     E: Tensor
 
     @classmethod
     def of(cls, logits: Tensor, Y: Tensor, a: Tensor) -> "Softmax":
         P = logits.softmax(dim=2)
-        residual = P - Y
-        return cls(a, P, residual, a * residual)
+        return cls(a, P, (P - Y).mul_(a))
 
     def adjoint(self, O_dot: Tensor) -> tuple[Tensor, Tensor]:
-        """Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ)), and (P − Y) ⊙ Ȯ, whose row sums give ∂f/∂x."""
-        weighted = self.P * O_dot
-        E_dot = weighted.addcmul_(self.P, weighted.sum(dim=2, keepdim=True), value=-1).mul_(self.a)
-        return E_dot, self.residual * O_dot
+        """Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ)), and E ⊙ Ȯ, whose row sums give ∂f/∂x."""
+        P_dot = torch._softmax_backward_data(O_dot, self.P, 2, O_dot.dtype)
+        return P_dot.mul_(self.a), self.E * O_dot
 
 
 class LinearHead:
@@ -75,7 +74,8 @@ class LinearHead:
 class HiddenHead:
     """An activation and the second layer (V, c), whose adjoint is (M, m)."""
 
-    def __init__(self, activation: str, V: Tensor, c: Tensor) -> None:
+    def __init__(self, activation: str, V: Tensor, c: Tensor, batch_size: int) -> None:
+        self.ones = V.new_ones(len(V), 1, batch_size)
         self.activation, self.V, self.c = ACTIVATIONS[activation], V, c[:, None]
         self.tape: list[tuple[Tensor, Tensor, Tensor | None, Softmax, Tensor, Tensor]] = []
 
@@ -90,7 +90,7 @@ class HiddenHead:
         """Update V and c, and return D = (E V) ⊙ φ′(Z)."""
         H, E, D = self._forward(Z, Y, a)
         self.V = torch.baddbmm(self.V, E.mT, H, beta=rho, alpha=-1)
-        self.c = _decayed(self.c, rho) - E.sum(dim=1, keepdim=True)
+        self.c = torch.baddbmm(self.c, self.ones, E, beta=rho, alpha=-1)
         return D
 
     def validate(self, Z: Tensor, Y: Tensor, a: Tensor) -> Tensor:
@@ -101,18 +101,14 @@ class HiddenHead:
         return D
 
     def step_back(self, Z_dot: Tensor, rho: float) -> tuple[Tensor, Tensor]:
-        """Undo the latest step in M and m, and return Ḋ and (P − Y) ⊙ Ȯ."""
+        """Undo the latest step in M and m, and return Ḋ and E ⊙ Ȯ."""
         H, slope, bend, out, D, V = self.tape.pop()
         H_dot = slope * Z_dot
         O_dot = torch.baddbmm(self.m, H_dot, V.mT).baddbmm_(H, self.M.mT)
         E_dot, influence = out.adjoint(O_dot)
         D_dot = torch.bmm(E_dot, V).baddbmm_(out.E, self.M).mul_(slope)
         if bend is not None:
-            D_dot.addcmul_(bend.mul_(D), Z_dot)
+            D_dot.addcmul_(bend.mul_(D), Z_dot, value=-1)
         self.M.baddbmm_(E_dot.mT, H, beta=rho, alpha=-1).baddbmm_(out.E.mT, H_dot, alpha=-1)
-        self.m = _decayed(self.m, rho) - E_dot.sum(dim=1, keepdim=True)
+        self.m.baddbmm_(self.ones, E_dot, beta=rho, alpha=-1)
         return D_dot, influence
-
-
-def _decayed(value: Tensor, rho: float) -> Tensor:
-    return value if rho == 1 else rho * value

@@ -1,0 +1,49 @@
+"""What the packaged config offers, read straight from its files."""
+
+from pathlib import Path
+
+import yaml
+
+from bistable.runs.identity import flatten
+
+# In a checkout conf/ lies at the top, and in a wheel inside the package.
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+
+INTRODUCTION = """\
+Stochastic bilevel optimization, its stability and its generalization.
+
+  bistable solver=tsgd T=32 K=1000       one run
+  bistable -m solver=tsgd,ud T=1,4,16    a sweep
+  bistable -m experiment=figure1         the paper's Figure 1
+  bistable ... hydra.run.dir=DIR         choose or continue a folder; hydra.sweep.dir with -m
+  bistable ... --cfg job                 print all keys of these choices
+  bistable --hydra-help                  Hydra's own flags
+  bistable-report DIR                    draw a folder's results again
+"""
+
+
+def _groups() -> dict[str, list[Path]]:
+    groups = {path.name: sorted(path.glob("*.yaml")) for path in sorted(CONF.iterdir())}
+    return {name: options for name, options in groups.items() if options}
+
+
+def usage() -> str:
+    groups = [
+        f"  {name}: {', '.join(o.stem for o in options)}" for name, options in _groups().items()
+    ]
+    text = (CONF / "config.yaml").read_text(encoding="utf-8")
+    keys = text[text.index("\nK:") : text.index("\nhydra:")].replace("\n", "\n  ").rstrip()
+    return "\n".join(
+        [INTRODUCTION, "Groups, as group=option:\n", *groups, "\nKeys, as key=value:", keys]
+    )
+
+
+def known_keys() -> set[str]:
+    keys = set(_groups())
+    for path in [CONF / "config.yaml", *(path for paths in _groups().values() for path in paths)]:
+        text = path.read_text(encoding="utf-8")
+        is_global = path.parent == CONF or "@package _global_" in text
+        content = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        keys |= flatten(content, "" if is_global else f"{path.parent.name}.").keys()
+    return {key for key in keys if ".source." not in key}
