@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -27,10 +28,13 @@ PROBES = 16
 
 @dataclass(frozen=True)
 class Statement:
-    """The mean of the column `metric` is at most `bound`."""
+    """The mean of the column `metric` is at most `bound`.
+
+    A bound with a value for each repeat is as noisy as the metric, so the two are paired.
+    """
 
     metric: str
-    bound: float
+    bound: float | pd.Series
     exact: bool = True
     absolute: bool = False
 
@@ -55,12 +59,19 @@ def check_bounds(
         except Refusal as reason:
             refused[name] = str(reason)
             continue
-        measured = estimate(final[statement.metric])
-        if statement.absolute:
-            measured = replace(measured, mean=abs(measured.mean))
-        verdict = holds(measured, statement.bound), "exact" if statement.exact else "estimated"
+        values = final[statement.metric]
+        values = -values if statement.absolute and values.mean() < 0 else values
+        measured = estimate(values)
         rows.append(
-            (name, measured.mean, measured.interval, statement.bound, *verdict, statement.metric)
+            {
+                "name": name,
+                "measured": measured.mean,
+                "interval": measured.interval,
+                "bound": np.mean(statement.bound),
+                "holds": holds(estimate(values - statement.bound), 0),
+                "constants": "exact" if statement.exact else "estimated",
+                "metric": statement.metric,
+            }
         )
     return pd.DataFrame(rows, columns=COLUMNS), refused
 
@@ -84,8 +95,10 @@ class _Statements:
         return {"theorem1_I": self.one, "theorem1_II": self.two, "theorem1_III": self.three}
 
     def mean(self, column: str) -> float:
-        assume(column in self.final, "stability.neighbours above 0")
         return float(self.final[column].mean())
+
+    def assume_neighbours(self) -> None:
+        assume(self.solver.data.neighbours > 0, "stability.neighbours above 0")
 
     @cached_property
     def f(self) -> Constants:
@@ -127,11 +140,12 @@ class _Statements:
         return Statement("replace_one_gap", sgd.tikhonov(self.f, self.solver.tikhonov, self.m))
 
     def uniform_stability(self) -> Statement:
-        return Statement(self.gap, self.mean("uniform_stability"), exact=False)
+        self.assume_neighbours()
+        return Statement(self.gap, self.final["uniform_stability"], exact=False)
 
     def sgd_stability(self) -> Statement:
         solver = self.plain_sgd()
-        self.mean("uniform_stability")
+        self.assume_neighbours()
         steps = [solver.level.step_size(t + 1) for t in range(solver.k)]
         bound = sgd.sgd_stability(self.f, steps, self.m, solver.tikhonov)
         return Statement("uniform_stability", bound)

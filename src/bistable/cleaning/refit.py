@@ -18,7 +18,7 @@ MIN_STEPS, MAX_STEPS = 300, 6000
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class Refit:
-    """Adam with a step size that falls linearly to zero. It stops by its budget, not by any data."""
+    """Adam with a step size that falls linearly to zero. It stops by its budget alone."""
 
     lr: PositiveFloat = 0.003
     batch_size: PositiveInt = 128

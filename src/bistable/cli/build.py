@@ -87,7 +87,7 @@ class Builder:
 
     def data(self, **changes: Any) -> Replicas:
         config = self.config
-        options = {
+        options: dict[str, Any] = {
             "repeats": config.repeats,
             "swap": config.swap,
             "neighbours": config.stability.neighbours,

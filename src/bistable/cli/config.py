@@ -123,7 +123,7 @@ def describe(composed: DictConfig, hydra: Any) -> dict[str, Any]:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
-    overrides = list(OmegaConf.to_container(hydra.overrides.task))  # type: ignore[arg-type]
+    overrides: Any = OmegaConf.to_container(hydra.overrides.task)
     choices = {g: c for g, c in hydra.runtime.choices.items() if c and not g.startswith("hydra/")}
     model = config.setdefault("model", None)
     if model and choices.get("model") == "mlp" and model.get("_target_") != DEFAULT_MODEL:

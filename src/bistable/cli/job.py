@@ -38,7 +38,7 @@ def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
     builder = Builder(config)
     bytes_per_replica = builder.rehearse(place.sweep.get("workers", 1))
     solver = builder.solver(builder.data())
-    summary = described | _about(solver, described)
+    summary = _new_summary(builder, solver, described)
     if earlier and earlier["fingerprint"] != summary["fingerprint"]:
         raise InputError(
             f"{place.folder} holds a run on other data: their fingerprint was "
@@ -57,12 +57,6 @@ def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
         logger = Logger(**config.logger)
     STOP.check()
 
-    summary = {
-        "format": FORMAT,
-        "status": "running",
-        "k": 0,
-        "K": builder.steps(solver.data),
-    } | summary
     summary["command"] = place.sweep.get("command") or reproducing_command()
     summary["cost"] = earlier.get("cost", {}) | {"mb_per_replica": bytes_per_replica / 1e6}
     summary["wandb"] = earlier.get("wandb") or {"id": secrets.token_hex(6), "k": -1}
@@ -95,10 +89,11 @@ def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
 def _resume(recorder: Recorder, place: Place) -> None:
     if (place.folder / CHECKPOINT).exists():
         recorder.restore(place.folder)
-    elif place.sweep and not recorder.solver.depends_on_horizon:
-        if shorter := longest_prefix(place.folder, recorder.summary):
-            recorder.restore(shorter)
-            recorder.summary["continued_from"] = shorter.name
+        return
+    may_continue = place.sweep and not recorder.solver.depends_on_horizon
+    if may_continue and (shorter := longest_prefix(place.folder, recorder.summary)):
+        recorder.restore(shorter)
+        recorder.summary["continued_from"] = shorter.name
 
 
 def _train(recorder: Recorder, config: Config, refit: Refit) -> None:
@@ -120,7 +115,7 @@ def _train(recorder: Recorder, config: Config, refit: Refit) -> None:
     recorder.write_summary(status="finished")
 
 
-def _about(solver: Solver, described: dict[str, Any]) -> dict[str, Any]:
+def _new_summary(builder: Builder, solver: Solver, described: dict[str, Any]) -> dict[str, Any]:
     data, notes = solver.data, list(solver.data.samples.notes)
     sizes = {name: data.size(name) for name in data.sets}
     if data.samples.roles is not None:
@@ -139,6 +134,11 @@ def _about(solver: Solver, described: dict[str, Any]) -> dict[str, Any]:
             f"Warning: a single-level solver ignores {key}; it steps by inner.*." for key in keys
         ]
     return {
+        "format": FORMAT,
+        "status": "running",
+        "k": 0,
+        "K": builder.steps(data),
+        **described,
         "hypergradient": estimator,
         "replicas": len(data),
         "threads": torch.get_num_threads(),

@@ -61,7 +61,7 @@ def expand(params: Grid, cases: list[Grid], given: Grid, groups: set[str]) -> li
 
 def folder_names(jobs: list[dict[str, str]]) -> list[str]:
     """The values that vary, as in `T=4,K=500`. A name that had to be cut or changed gets a hash."""
-    names = []
+    names: list[str] = []
     for job in jobs:
         varying = [key for key in job if len({other.get(key, job[key]) for other in jobs}) > 1]
         full = ",".join(f"{key.lstrip('+')}={job[key]}" for key in varying) or "job"

@@ -10,7 +10,7 @@ from bistable.errors import InputError
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="bistable-report",
-        description="Write the figure, results.csv and report.html of a run or sweep, finished or not.",
+        description="Write the figure, results.csv and report.html of any run or sweep.",
     )
     parser.add_argument("folder", metavar="DIR", type=Path, help="the folder of a run or a sweep")
     parser.add_argument("--wandb", action="store_true", help="also save a W&B workspace for it")

@@ -102,7 +102,7 @@ class GridSweeper(Sweeper):
         token = earlier.get("id") or secrets.token_hex(6)
         title = jobs[0].described["choices"].get("experiment", "sweep")
         self.errors: dict[str, str] = {}
-        self.manifest = {
+        self.manifest: dict[str, Any] = {
             "format": FORMAT,
             "id": token,
             "group": earlier.get("group") or f"{title}-{token[:6]}",

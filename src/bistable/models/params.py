@@ -1,6 +1,7 @@
 """Named tensors with a leading replica axis, and the algebra that estimators need on them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,7 +30,7 @@ def leaves(params: Params) -> Params:
     return {name: v.detach().requires_grad_(v.is_floating_point()) for name, v in params.items()}
 
 
-def gradient(total: Tensor, *wanted: Params, **options: bool) -> list[Params]:
+def gradient(total: Tensor, *wanted: Params, **options: Any) -> list[Params]:
     """The gradient of `total` for each of `wanted`, with zeros where it does not depend on them."""
     values = [value for params in wanted for value in params.values()]
     if total.requires_grad:

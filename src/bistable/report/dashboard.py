@@ -51,7 +51,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
     for name, metrics in SECTIONS.items():
         measured = [metric for metric in metrics if sweep.having(metric).runs]
         if plots := [reports.LinePlot(title=metric, x="k", y=[metric]) for metric in measured]:
-            sections.append(ws.Section(name=name, panels=plots, is_open=True))
+            sections.append(ws.Section(name=name, panels=[*plots], is_open=True))
     choices = sweep.runs[0].summary["choices"]
     keys = ["T", *(f"choices.{key}" if key in choices else key for key in sweep.others("K", "T"))]
     filters = [ws.Metric("JobType") == "train"] + ([ws.Metric("Group") == group] if group else [])
@@ -78,7 +78,7 @@ def save_workspace(sweep: Sweep, folder: Path) -> str:
     try:
         import wandb
 
-        entity = logger.entity or wandb.Api().default_entity
+        entity = str(logger.entity or wandb.Api().default_entity)
         return str(workspace(sweep, read_json(folder / MANIFEST).get("group"), entity).save().url)
     except InputError:
         raise

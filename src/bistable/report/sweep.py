@@ -17,21 +17,33 @@ class Sweep:
 
     @cached_property
     def keys(self) -> list[str]:
-        """The keys that vary and were asked for, then any others needed to tell the runs apart.
+        """The keys that tell the runs apart.
 
-        So `model=linear,mlp` counts as one key, though it changes several.
+        What follows from the choices of config groups is left out, so `model=linear,mlp` counts as
+        one key, though it changes several.
         """
-        runs = self.runs
-        asked = [o.lstrip("+~").split("=")[0] for run in runs for o in run.summary["overrides"]]
-        everything = [key for run in runs for key in run.settings]
-        keys: list[str] = []
-        for key in dict.fromkeys([*asked, *everything]):
-            varies = (
-                key in asked and len({run.settings[key] for run in runs if key in run.settings}) > 1
-            )
-            if varies or len(self.split([*keys, key])) > len(self.split(keys)):
-                keys.append(key)
+        overrides = (o for run in self.runs for o in run.summary["overrides"])
+        asked = list(dict.fromkeys(o.lstrip("+~").split("=")[0] for o in overrides))
+        groups = {group for run in self.runs for group in run.summary["choices"]}
+        choices = self._refine([], [key for key in asked if key in groups])
+        keys = [
+            key
+            for key in dict.fromkeys([*asked, "T", "K"])
+            if self._splits([] if key in ("T", "K") else choices, key)
+        ]
+        return self._refine(choices + keys, [key for run in self.runs for key in run.settings])
+
+    def _splits(self, keys: list[str], key: str) -> bool:
+        return len(self.split([*keys, key])) > len(self.split(keys))
+
+    def _refine(self, keys: list[str], candidates: list[str]) -> list[str]:
+        for key in dict.fromkeys(candidates):
+            if len(self.split(keys)) < len(self.runs) and self._splits(keys, key):
+                keys = [*keys, key]
         return keys
+
+    def in_order(self) -> list[Run]:
+        return [run for part in self.split(self.keys).values() for run in part.runs]
 
     def others(self, *excluded: str) -> list[str]:
         return [key for key in self.keys if key not in excluded]

@@ -22,7 +22,7 @@ HEADLINE = (
 def results(sweep: Sweep) -> pd.DataFrame:
     """A row for each job at its latest evaluation. Means are over `repeats_used` repeats."""
     rows = []
-    for run in sweep.runs:
+    for run in sweep.in_order():
         row = {"job": run.name} | {key: run.settings.get(key) for key in sweep.keys}
         row |= {
             "status": run.status,
@@ -40,7 +40,7 @@ def readable_results(sweep: Sweep) -> pd.DataFrame:
     """The headline metrics as text, with the status wherever there is one to mention."""
     metrics = [name for name in HEADLINE if any(name in run.results for run in sweep.runs)]
     rows = []
-    for run in sweep.runs:
+    for run in sweep.in_order():
         remarks = [run.status] if run.status != "finished" else []
         if run.status in ("running", "interrupted") and len(run.metrics):
             remarks[0] += f" at k = {run.metrics['k'].max()}"
@@ -56,7 +56,7 @@ def readable_results(sweep: Sweep) -> pd.DataFrame:
 def bounds(sweep: Sweep) -> pd.DataFrame:
     """Every job's `bounds.csv` as text, with how many times the bound exceeds the measurement."""
     rows = []
-    for run in sweep.finished().runs:
+    for run in sweep.finished().in_order():
         for bound in run.table("bounds.csv").to_dict("records"):
             measured = Estimate(bound["measured"], bound["interval"], 0)
             visible = measured.mean > 0 and measured.excludes_zero

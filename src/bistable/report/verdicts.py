@@ -62,7 +62,7 @@ def _strength(keys: list[str], at: tuple[Any, ...]) -> list[float]:
 def agreements(sweep: Sweep) -> pd.DataFrame:
     """Whether `gap` and `replace_one_gap` agree with `swap_gap`: all three have one expectation."""
     rows = []
-    for run in sweep.finished().having("swap_gap").having("replace_one_gap").runs:
+    for run in sweep.finished().having("swap_gap").having("replace_one_gap").in_order():
         swap = run.final("swap_gap")
         row = {key: str(run.settings.get(key, "–")) for key in sweep.keys}
         row["swap_gap"] = str(estimate(swap))

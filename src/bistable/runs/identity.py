@@ -13,7 +13,7 @@ INCIDENTAL = ("threads", "device", "checkpoint_every", "logger", "report", "figu
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")
@@ -28,7 +28,7 @@ def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
 
 
 def earlier_summary(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
-    """The summary of the run that `folder` holds, which must be this one; empty if it holds none."""
+    """The summary of the run that `folder` holds, which must be this one; empty if none."""
     if (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds a sweep. Choose another folder for this run.")
     summary = read_json(folder / SUMMARY)

@@ -137,7 +137,7 @@ def log_y(ax: Axes) -> None:
 
 def legend(row: Sequence[Axes]) -> None:
     """One for a row of panels, beside it."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in row:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))

@@ -68,22 +68,20 @@ def sgd_convergence(sweep: Sweep) -> Figure:
 
 
 def regularizers(sweep: Sweep) -> Figure:
-    titles = {
-        "swap_gap": "swap_gap",
-        "beta_l1": "parameter distance β₁",
-        "uniform_stability": "uniform stability",
-        "val_error": "error on clean labels",
-    }
+    """Each job against the first, paired by repeat: the repeats differ more than the jobs do."""
+    titles = {"swap_gap": "swap_gap", "beta_l1": "stability β₁", "val_error": "clean-label error"}
     metrics = [metric for metric in titles if sweep.having(metric).runs]
-    figure, [row] = panels.grid(
-        1, len(metrics), f"Regularizers on noisy labels: {panels.bands(sweep)}", sharey=True
-    )
-    figure.set_figheight(1.4 + 0.3 * max(len(sweep.runs), 4))
+    title = f"What each regularizer changes, paired by repeat: {panels.bands(sweep)}"
+    figure, [row] = panels.grid(1, len(metrics), title, sharey=True)
+    figure.set_figheight(1.6 + 0.3 * max(len(sweep.runs), 4))
     labels = [
         (names.settings(sweep.keys, [run.settings.get(key) for key in sweep.keys]) or run.name)
         + (f" ({run.diverged} diverged)" if run.diverged else "")
         for run in sweep.runs
     ]
     for ax, metric in zip(row, metrics, strict=True):
-        panels.bars(ax, labels, [estimate(run.final(metric)) for run in sweep.runs], titles[metric])
+        baseline = sweep.runs[0].final(metric)
+        changes = [estimate(run.final(metric) - baseline) for run in sweep.runs]
+        panels.bars(ax, labels, changes, f"change in {titles[metric]}")
+        ax.set_title(f"{labels[0]}: {estimate(baseline)}")
     return figure

@@ -55,7 +55,7 @@ def regimes(sweep: Sweep) -> Figure:
     middle = sizes[len(sizes) // 2]
     title = (
         f"Stability in the three regimes, with fitted slopes: {panels.bands(sweep)}\n"
-        "Thin lines are the rate table's shapes at C1 … C6 = 1, through the first point. They get no verdict."
+        "Thin lines: the rate table's shapes at C1 … C6 = 1, from the first point on. No verdict."
     )
     figure, axes = panels.grid(4, len(problems), title)
     figure.set_figheight(13)
@@ -121,9 +121,10 @@ def theorem1(sweep: Sweep) -> Figure:
         panels.ticks(ax, part.values("K"))
         panels.log_y(ax)
         panels.label(ax, "K", "gap")
-        extra = sweep.others("K", "problem", "repeats", "model", M1)
-        ax.set_title(panels.describe(part, "problem", "model", M1, *extra))
+        extra = sweep.others("K", "problem", "model")
+        ax.set_title(panels.describe(part, "problem", "model", *extra))
     for ax in axes.flat[len(parts) :]:
         ax.remove()
-    panels.legend([*figure.axes, axes[0][-1]])
+    fullest = max(figure.axes, key=lambda ax: len(ax.lines))
+    panels.legend([fullest, *figure.axes, axes[0][-1]])
     return figure

@@ -1,0 +1,30 @@
+"""Run the experiments that the docs show, and copy their figures to docs/figures.
+
+python scripts/refresh_figures.py [EXPERIMENT ...]
+
+The sweeps go to outputs/docs, where a second call continues them. Delete that folder after a
+change to the code. Their terminal output has the numbers that the docs quote.
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+# Cleaning is shown on the full MNIST.
+EXTRA = {"clean": "data=mnist data.n_train=5000 data.n_val=5000 data.n_test=10000"}
+
+
+def main() -> None:
+    command = Path(sys.executable).with_name("bistable")
+    for name in sys.argv[1:] or sorted(p.stem for p in (ROOT / "conf/experiment").iterdir()):
+        overrides = [f"experiment={name}", *EXTRA.get(name, "").split()]
+        places = [f"hydra.{kind}.dir=outputs/docs/{name}" for kind in ("run", "sweep")]
+        subprocess.run([command, *overrides, *places], cwd=ROOT, check=True)
+        [figure] = (ROOT / "outputs/docs" / name).glob("*.png")
+        shutil.copyfile(figure, ROOT / "docs/figures" / f"{name}.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+import subprocess
+import sys
+
+import pytest
+from support import QUIET, TINY, summary_of
+
+CASES = {
+    "K=0": "K=0 is not allowed: it should be greater than 0",
+    "T=-1": "T=-1 is not allowed",
+    "K=many": "valid integer",
+    "solver=ssgd T=4": "SSGD takes one inner step",
+    "inner.lr=-0.1": "inner.lr=-0.1 is not allowed",
+    "outer.lr=nan": "finite number",
+    "data.noise=1.5": "data.noise=1.5 is not allowed",
+    "data.n_train=9000": "has 10000 samples, but the split needs 14000",
+    "inner.lrr=1": "Did you mean 'inner.lr'",
+    "+repeat=3": "repeat is not a key",
+    "+data.nose=0": "Did you mean 'noise'",
+    "+solver.simultaneous=true": "solver.simultaneous is not a key",
+    "solver=tsdg": "Choose from: exact, sgd, ssgd, tsgd, ud",
+    "T=1,2": "Add -m",
+    "K": "not of the form key=value",
+    "device=cuda:99": "device=cuda:99 is not available",
+    "model.activation=gelu": "model.activation=gelu is not allowed",
+    "model._target_=nowhere.Net": "cannot be loaded",
+    "optimizer.momentum=-1": "Invalid momentum",
+    "hypergradient=direct": "outer gradient would be zero",
+    "hypergradient=cg hypergradient.iterations=0": "hypergradient.iterations=0 is not allowed",
+    "problem=features model=linear": "layers to train below it",
+    "problem=convex data=logistic": "data=regression alone",
+    "solver=sgd problem=reweighting": "do not go together",
+    "stability.neighbours=11 data.n_val=10": "at most 10",
+    "bounds.check=true": "Set stability.neighbours",
+    "repeats=100000000": "would not fit",
+    "-m K=0 T=1,2": "K=0 is not allowed",
+    "-m experiment=stability solver=sgd": "No case of this experiment",
+}
+
+
+@pytest.mark.parametrize("arguments", CASES)
+def test_one_message_and_no_files(bistable, tmp_path, arguments):
+    outcome = bistable(*arguments.split(), fails=True)
+    assert CASES[arguments] in outcome.err
+    assert len(outcome.err.splitlines()) == 1 and outcome.out == ""
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(
+    "arguments", [["hydra.run.dir=file/out"], ["-m", "hydra.sweep.dir=file/out"]]
+)
+def test_unwritable_output_folder(bistable, tmp_path, arguments):
+    (tmp_path / "file").touch()
+    assert "Cannot write file/out" in bistable(*arguments, fails=True).err
+
+
+def test_a_run_in_which_all_diverge_fails_and_keeps_its_rows(bistable):
+    outcome = bistable(
+        *TINY, "inner.lr=1e9", "K=50", "T=2", "eval_every=5", "hydra.run.dir=out", fails=True
+    )
+    assert "every repeat diverged" in outcome.err
+    summary = summary_of("out")
+    assert (summary["status"], summary["k"], summary["diverged_repeats"]) == ("diverged", 5, [0, 1])
+
+
+def test_an_error_in_the_users_model_leaves_its_traceback_in_a_file(bistable, tmp_path):
+    (tmp_path / "faulty.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Linear):\n"
+        "    def __init__(self): super().__init__(784, 10)\n"
+        "    def forward(self, u): return super().forward(u.flatten(1)) * (1 / (not self.training))\n"
+    )
+    outcome = bistable(*QUIET, "model._target_=faulty.Net", "hydra.run.dir=out", fails=True)
+    assert "ZeroDivisionError" in outcome.err
+    assert "faulty.py" in (tmp_path / "out" / "error.log").read_text()
+
+
+@pytest.mark.parametrize("argument", ["--help", "Kk=3", "K=0"])
+def test_help_and_mistakes_import_nothing_heavy(tmp_path, argument):
+    script = (
+        "import atexit, sys; from bistable.cli.main import main;"
+        "atexit.register(lambda: print({'torch', 'pandas', 'wandb'} & set(sys.modules))); main()"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, argument], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.endswith("set()\n")
+    assert ("outer steps" in done.stdout) == (argument == "--help")

@@ -1,0 +1,77 @@
+"""Every experiment and every option of every group runs, shortened."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from support import QUIET, ROOT, summary_of
+
+SHORT = "repeats=2 data.n_train=40 data.n_test=20 logger=none"
+ONE = "hydra/launcher=basic"
+EXPERIMENTS = {
+    "figure1": f"{ONE} T=1,2 K=2 data.n_val=20",
+    "figure1_ud": f"{ONE} T=1,2 K=2 data.n_val=20",
+    "figure2": f"{ONE} K=2 data.n_val=10,20",
+    "stability": f"{ONE} K=4 T=2 data.n_val=8,16 model.hidden=[4]",
+    "regimes": f"{ONE} K=4 T=2 eval_every=2 data.n_val=8,16 problem=convex",
+    "theorem1": f"{ONE} K=3 T=2 problem=holder,reweighting",
+    "hypergradients": "K=2 T=2 data.n_val=20 hypergradient=lowrank,cg",
+    "tikhonov": f"{ONE} solver.tikhonov=0.1,1 data.n_val=5",
+    "sgd_stability": f"{ONE} K=5,10 data=logistic",
+    "sgd_convergence": f"{ONE} K=5,10 data=logistic data.n_val=5",
+    "regularizers": f"{ONE} K=2 data.n_val=20",
+    "clean": "K=2 data.n_val=20 data=logistic model.hidden=[4] repeats=1",
+}
+
+
+def test_no_experiment_is_left_out():
+    assert set(EXPERIMENTS) == {path.stem for path in (ROOT / "conf/experiment").iterdir()}
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_experiment_ends_in_its_figure(bistable, recwarn, name):
+    outcome = bistable(
+        "-m", f"experiment={name}", *f"{SHORT} {EXPERIMENTS[name]}".split(), "hydra.sweep.dir=out"
+    )
+    figure = name.removesuffix("_ud")
+    assert f"out/{figure}.png" in outcome.out
+    assert Path(f"out/{figure}.pdf").read_bytes().startswith(b"%PDF")
+    assert set(pd.read_csv("out/results.csv")["status"]) == {"finished"}
+    assert [str(w.message) for w in recwarn if w.category in (UserWarning, RuntimeWarning)] == []
+    for path in Path("out").glob("*/bounds.csv"):
+        assert pd.read_csv(path)["holds"].all()
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        "model=cnn hypergradient=truncated sampling=epochs stability.neighbours=1",
+        "problem=features hypergradient=direct solver=ssgd solver.simultaneous=true T=1",
+        "problem=non_convex hypergradient=neumann solver=ud",
+        "problem=strongly_convex hypergradient=unrolled hypergradient.segment=1",
+        "model._target_=torchvision.models.squeezenet1_1 +model.num_classes=10 data.channels=3 swap=false repeats=1",
+    ],
+)
+def test_choices_combine(bistable, choices):
+    bistable(
+        *QUIET, *SHORT.split(), "data.n_val=20", "K=2", "T=2", *choices.split(), "hydra.run.dir=out"
+    )
+    summary = summary_of("out")
+    assert (summary["status"], summary["k"]) == ("finished", 2)
+    assert 0 < summary["results"]["val_loss"]["mean"] < 5
+
+
+def test_every_key_that_a_file_introduces_has_a_comment():
+    for path in (ROOT / "conf").rglob("*.yaml"):
+        text = path.read_text()
+        if path.parent.name in ("experiment", "regularizer") or "@package" in text:
+            continue
+        for line in text.split("\nhydra:")[0].split("\nsource:")[0].splitlines():
+            entry = yaml.safe_load(line)
+            if (
+                isinstance(entry, dict)
+                and not line.rstrip().endswith(":")
+                and "_target_" not in entry
+            ):
+                assert "  # " in line, f"{path.name}: {line}"

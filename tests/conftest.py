@@ -1,0 +1,61 @@
+import os
+import signal
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Calls a command's entry point in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def call(main, *arguments):
+        monkeypatch.setattr(sys, "argv", ["bistable", *map(str, arguments)])
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        code = 0
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        return Outcome(code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def bistable(command):
+    """`bistable ...`, which must succeed unless `fails`."""
+    from bistable.cli.main import main
+
+    def call(*arguments, fails=False):
+        outcome = command(main, *arguments)
+        assert (outcome.code != 0) == fails, outcome.err
+        assert "Traceback" not in outcome.err
+        return outcome
+
+    return call
+
+
+@pytest.fixture
+def report(command):
+    from bistable.cli.report import main
+
+    return lambda *arguments: command(main, *arguments)

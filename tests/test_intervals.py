@@ -1,0 +1,41 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from bistable.intervals import Estimate, agreement, estimate, holds, log_slope, trend
+
+
+def test_interval_is_students():
+    values = [1.0, 2.5, 2.0, 4.0, 0.5]
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    result = estimate([*values, math.nan])
+    assert (result.mean - result.interval, result.mean + result.interval) == pytest.approx(
+        (low, high)
+    )
+    assert str(result) == "2.0 ± 1.7"
+    assert str(estimate([2.5])) == "2.5"
+
+
+def test_verdicts_need_an_interval_that_excludes_zero():
+    up, down, unsure, single = (
+        Estimate(m, i, 5) for m, i in ((2, 1), (-2, 1), (2, 3), (2, math.nan))
+    )
+    assert [trend(e) for e in (up, down, unsure, single)] == [
+        "supported",
+        "contradicted",
+        *["inconclusive"] * 2,
+    ]
+    assert [holds(up, bound) for bound in (0.9, 1.1)] == [False, True]
+    assert [agreement(*pair) for pair in ((unsure, up), (up, up), (unsure, unsure))] == [
+        "agree",
+        "disagree",
+        "inconclusive",
+    ]
+
+
+def test_slope_interval_covers_the_true_slope():
+    rng, x = np.random.default_rng(0), np.array([1, 4, 16])
+    fits = [log_slope(x, x**-0.5 * rng.gamma(8, size=(10, 3))) for _ in range(200)]
+    assert 0.9 < np.mean([abs(fit.mean + 0.5) < fit.interval for fit in fits]) < 0.99

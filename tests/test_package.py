@@ -1,0 +1,65 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import QUIET, ROOT, SMALL
+
+import bistable as package
+
+
+def test_the_python_page_runs(bistable):
+    sys.path.insert(0, str(Path.cwd()))
+    names = {}
+    for kind, code in re.findall(
+        r"```(\w+)\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S
+    ):
+        if kind == "bash":
+            bistable(*shlex.split(code)[1:], *QUIET)
+        elif file := re.match(r"# (\w+\.py)", code):
+            Path(file[1]).write_text(code)
+        else:
+            exec(code, names)
+    for metrics in (names["metrics"], names["evaluation"].metrics):
+        losses = metrics.groupby("k")["val_loss"].mean()
+        assert losses[20] < losses[0]
+    assert (names["logits"].shape, names["weights"].shape) == ((1, 10), (6, 500))
+
+
+def test_every_public_name_exists_and_is_documented():
+    page = (ROOT / "docs/python.md").read_text()
+    for name in package.__all__:
+        assert getattr(package, name).__name__ == name
+        assert f"`{name}`" in page
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.slow
+def test_the_wheel_runs_a_sweep_outside_the_checkout(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
+    )
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = "from bistable.cli import main; print(main.CONF); main.main()"
+    sweep = ["experiment=figure1", *SMALL, "K=2", "T=1,2", "hydra.sweep.dir=out"]
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    done = subprocess.run(
+        [sys.executable, "-c", script, *sweep],
+        cwd=tmp_path,
+        env=env,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.startswith(str(tmp_path / "site/bistable/conf")), done.stderr
+    assert (tmp_path / "out/figure1.png").exists()
