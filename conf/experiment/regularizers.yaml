@@ -1,14 +1,13 @@
 # @package _global_
 # How common regularizers change the gap and the stability of an MLP on noisy MNIST.
 defaults:
+  - override /model: small_mlp
   - override /solver: sgd
   - override /hydra/launcher: joblib
 
 figure: regularizers
 K: 1500
 eval_every: 250
-model:
-  hidden: [64]
 inner:
   batch_size: 32
 data:

@@ -44,8 +44,9 @@ def profile(K: int) -> str:
     starts, seconds, memory = zip(*calls[-K:], strict=True)
     early, late = slice(K // 4, K // 2), slice(-K // 4, None)
     slowdown = statistics.median(seconds[late]) / statistics.median(seconds[early])
+    growth = max(memory[late]) / max(memory[early])
     return (
         f"A job with T = 32 and K = {K} spends {sum(seconds) / (ends[0] - starts[0]):.0%} of its "
         f"time after start-up in the estimator. From its second quarter to its last, the time per "
-        f"step changes {slowdown:.2f}× and the memory {max(memory[late]) / max(memory[early]):.2f}×."
+        f"step changes {slowdown:.2f}× and the memory {growth:.2f}×."
     )

@@ -53,9 +53,11 @@ def trend(rise: Estimate) -> str:
     return "supported" if rise.mean > 0 else "contradicted"
 
 
-def holds(measured: Estimate, bound: float) -> bool:
-    """A bound fails only when the whole interval lies above it, which takes two repeats."""
-    return not measured.mean - measured.interval > bound
+def holds(measured: Estimate, bound: float) -> bool | None:
+    """A bound fails when the whole interval lies above it. One repeat above it decides nothing."""
+    if measured.mean <= bound:
+        return True
+    return None if measured.n < 2 else measured.mean - measured.interval <= bound
 
 
 def agreement(difference: Estimate, swap_gap: Estimate) -> str:

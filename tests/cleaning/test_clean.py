@@ -40,7 +40,7 @@ def planted(tmp_path):
 
 def test_finds_wrong_labels_under_the_users_names(bistable, planted):
     outcome = bistable(*CLEAN, *SMALL, *planted)
-    assert "25 trusted samples that are held out" in outcome.err
+    assert "25 samples that are held out" in outcome.err
     suspects = pd.read_csv("out/suspects.csv", dtype={"id": str})
     assert list(suspects) == ["id", "label", "suggested_label", "weight", "flagged"]
     assert len(suspects) == 200 and suspects["weight"].is_monotonic_increasing
@@ -121,6 +121,6 @@ def test_a_loaded_model_has_the_runs_test_loss(bistable, choice):
 def test_the_defaults_work_on_scikit_learns_tables(bistable, name):
     table = getattr(datasets, f"load_{name}")(as_frame=True).frame.sample(frac=1, random_state=0)
     table.assign(sure=np.arange(len(table)) % 4 == 0).to_csv("table.csv", index=False)
-    data = "data=table data.train=table.csv data.label=target data.trusted=sure data.noise=0.2 data.noise_kind=other"
-    bistable(*CLEAN, *data.split(), "report=false")
+    data = "data=table data.train=table.csv data.label=target data.trusted=sure"
+    bistable(*CLEAN, *data.split(), "data.noise=0.2", "data.noise_kind=other", "report=false")
     assert summary_of("out")["results"]["auroc"]["mean"] > 0.93

@@ -67,7 +67,7 @@ def test_an_error_in_the_users_model_leaves_its_traceback_in_a_file(bistable, tm
         "from torch import nn\n"
         "class Net(nn.Linear):\n"
         "    def __init__(self): super().__init__(784, 10)\n"
-        "    def forward(self, u): return super().forward(u.flatten(1)) * (1 / (not self.training))\n"
+        "    def forward(self, u): return 1 / 0 if self.training else super().forward(u.flatten(1))\n"
     )
     outcome = bistable(*QUIET, "model._target_=faulty.Net", "hydra.run.dir=out", fails=True)
     assert "ZeroDivisionError" in outcome.err

@@ -50,7 +50,7 @@ def test_experiment_ends_in_its_figure(bistable, recwarn, name):
         "problem=features hypergradient=direct solver=ssgd solver.simultaneous=true T=1",
         "problem=non_convex hypergradient=neumann solver=ud",
         "problem=strongly_convex hypergradient=unrolled hypergradient.segment=1",
-        "model._target_=torchvision.models.squeezenet1_1 +model.num_classes=10 data.channels=3 swap=false repeats=1",
+        "model._target_=torchvision.models.squeezenet1_1 +model.num_classes=10 data.channels=3",
     ],
 )
 def test_choices_combine(bistable, choices):

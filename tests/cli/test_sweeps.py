@@ -47,7 +47,9 @@ def test_a_schedule_that_depends_on_K_starts_afresh(bistable):
 def test_a_second_launch_skips_finished_jobs_and_adds_new_ones(bistable, steps):
     bistable("-m", *TINY, "T=1", "K=2,3", "hydra.sweep.dir=out")
     bistable("-m", *TINY, "T=1", "K=2,3,5", "hydra.sweep.dir=out")
+    bistable("-m", *TINY, "T=1", "K=3", "hydra.sweep.dir=out")
     assert steps == list(range(5))
+    assert sorted(metrics_by_job("out")) == ["K=2", "K=3", "K=5"]
     before = Path("out/sweep.json").read_text()
     outcome = bistable("-m", *TINY, "T=2", "K=2,3", "hydra.sweep.dir=out", fails=True)
     assert "T is 1 there and 2 here" in outcome.err
@@ -70,7 +72,8 @@ def test_a_worker_that_dies_fails_its_job_alone(tmp_path):
         "import os\nfrom bistable.models.mlp import MLP\n"
         "def net(die): return os._exit(9) if die else MLP((784,), 10, hidden=[])\n"
     )
-    arguments = "-m K=2 T=1 model._target_=fatal.net +model.die=0,1 hydra/launcher=joblib hydra.sweep.dir=out"
+    arguments = "-m K=2 T=1 model._target_=fatal.net +model.die=0,1 hydra.sweep.dir=out"
+    arguments += " hydra/launcher=joblib"
     done = subprocess.run(
         [BISTABLE, *arguments.split(), *QUIET], cwd=tmp_path, capture_output=True, text=True
     )
@@ -129,9 +132,9 @@ def test_expensive_jobs_start_first():
 
 def test_the_command_line_replaces_axes_and_chooses_among_cases():
     cases = [{"solver": ["ssgd"], "T": ["1"]}, {"solver": ["tsgd", "ud"], "T": ["2", "4"]}]
-    jobs = plan.expand(
-        {"K": ["5", "6"]}, cases, {"K": ["7"], "T": ["3"], "solver": ["ssgd", "ud"]}, {"solver"}
-    )
+    given, warnings = {"K": ["7"], "T": ["3"], "solver": ["ssgd", "ud"]}, []
+    jobs = plan.expand({"K": ["5", "6"]}, cases, given, {"solver"}, warnings.append)
+    assert warnings == ["Warning: the case `solver=ssgd T=1` keeps its own T=1."]
     assert jobs == [{"K": "7", "solver": "ssgd", "T": "1"}, {"K": "7", "solver": "ud", "T": "3"}]
 
 

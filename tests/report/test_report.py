@@ -93,7 +93,8 @@ def test_users_text_stays_text(page):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_the_page_draws_its_curves_in_a_browser(page, tmp_path):
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     sandbox = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         "chromium",

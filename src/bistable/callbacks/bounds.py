@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -94,11 +94,10 @@ class _Statements:
             }
         return {"theorem1_I": self.one, "theorem1_II": self.two, "theorem1_III": self.three}
 
-    def mean(self, column: str) -> float:
-        return float(self.final[column].mean())
-
-    def assume_neighbours(self) -> None:
-        assume(self.solver.data.neighbours > 0, "stability.neighbours above 0")
+    def assume_uniform_stability(self) -> None:
+        assume(
+            "uniform_stability" in self.final, "stability.neighbours, and several stability.orders"
+        )
 
     @cached_property
     def f(self) -> Constants:
@@ -120,19 +119,23 @@ class _Statements:
         }
         return estimate_constants(loss, point, data.look_up("val")[:PROBES].split(1))
 
+    def beta(self, column: str) -> pd.Series:
+        assume(self.final[column].any(), "a neighbour that has moved away from its original")
+        return self.final[column]
+
     def one(self) -> Statement:
-        bound = theorem1.part_one(self.f, self.mean("beta_l1"))
+        bound = self.beta("beta_l1").map(partial(theorem1.part_one, self.f))
         return Statement(self.gap, bound, self.f.exact, absolute=True)
 
     def two(self) -> Statement:
-        bound = theorem1.part_two(
-            self.f, self.mean("beta_l2_sq"), self.mean("val_loss"), self.gamma
+        square, risk = self.beta("beta_l2_sq").mean(), self.final["val_loss"].mean()
+        return Statement(
+            self.gap, theorem1.part_two(self.f, square, risk, self.gamma), self.f.exact
         )
-        return Statement(self.gap, bound, self.f.exact)
 
     def three(self) -> Statement:
-        risks = self.final["test_loss"].tolist()
-        bound = theorem1.part_three(self.f, self.mean("beta_l2_sq"), risks, self.gamma)
+        square, risks = self.beta("beta_l2_sq").mean(), self.final["test_loss"].tolist()
+        bound = theorem1.part_three(self.f, square, risks, self.gamma)
         return Statement(self.gap, bound, self.f.exact)
 
     def tikhonov(self) -> Statement:
@@ -140,14 +143,14 @@ class _Statements:
         return Statement("replace_one_gap", sgd.tikhonov(self.f, self.solver.tikhonov, self.m))
 
     def uniform_stability(self) -> Statement:
-        self.assume_neighbours()
+        self.assume_uniform_stability()
         return Statement(self.gap, self.final["uniform_stability"], exact=False)
 
     def sgd_stability(self) -> Statement:
         solver = self.plain_sgd()
-        self.assume_neighbours()
         steps = [solver.level.step_size(t + 1) for t in range(solver.k)]
         bound = sgd.sgd_stability(self.f, steps, self.m, solver.tikhonov)
+        self.assume_uniform_stability()
         return Statement("uniform_stability", bound)
 
     def convex_rate(self) -> Statement:

@@ -33,7 +33,8 @@ class Stability:
         columns = {"beta_l1": square.sqrt(), "beta_l2_sq": square, "replace_one_gap": replaced}
         if len(squares) > 1:
             columns |= {f"beta_l2_sq_{part}": value for part, value in squares.items()}
-        if solver.single_level:
+        # A maximum over one order of batches alone would be biased upward.
+        if solver.single_level and (self.data.orders > 1 or solver.perturbed_batch_size is None):
             columns["uniform_stability"] = self._uniform(replaced, apart)
         return {name: values.mean(dim=1) for name, values in columns.items()}
 

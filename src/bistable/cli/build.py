@@ -66,13 +66,13 @@ def _named_by(target: Callable[..., Any], offered: dict[str, Any]) -> dict[str, 
 def device_of(config: Config) -> torch.device:
     try:
         device = torch.device(config.device)
-        if device.type not in ("cpu", "cuda", "mps"):
+        if device.type not in ("cpu", "cuda"):
             raise ValueError
         torch.zeros(1, device=device, dtype=getattr(torch, config.dtype))
     except (RuntimeError, AssertionError, ValueError, TypeError):
         raise InputError(
             f"device={config.device} is not available here for dtype={config.dtype}. "
-            "Use device=cpu, or a GPU that this build of PyTorch can see."
+            "Use device=cpu, or a CUDA GPU that this build of PyTorch can see."
         ) from None
     return device
 
@@ -159,7 +159,7 @@ class Builder:
         except MemoryError:
             raise InputError(
                 f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
-                "job has. Lower repeats or stability.neighbours and sweep over seed instead, or "
-                "save memory with hypergradient=unrolled hypergradient.segment=8."
+                "job has. Lower repeats or stability.neighbours, or save memory with "
+                "hypergradient=unrolled hypergradient.segment=8."
             ) from None
         return memory.peak

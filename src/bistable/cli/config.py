@@ -16,12 +16,11 @@ from pydantic import (
     ValidationError,
 )
 
+from bistable.cli.usage import option
 from bistable.errors import InputError, did_you_mean
 from bistable.settings import STRICT, Level, Sampling, Share, Split
 
 Node = dict[str, Any]
-DEFAULT_MODEL = "bistable.models.mlp.MLP"
-MLP_KEYS = ("hidden", "activation", "init_scale", "dropout", "batch_norm", "shift")
 
 
 class Section(BaseModel):
@@ -125,14 +124,15 @@ def describe(composed: DictConfig, hydra: Any) -> dict[str, Any]:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
     overrides: Any = OmegaConf.to_container(hydra.overrides.task)
     choices = {g: c for g, c in hydra.runtime.choices.items() if c and not g.startswith("hydra/")}
-    model = config.setdefault("model", None)
-    if model and choices.get("model") == "mlp" and model.get("_target_") != DEFAULT_MODEL:
-        # model._target_=... replaces the default model, and so its arguments too.
-        given = {
-            key.split(".")[1] for key in overridden_keys(overrides) if key.startswith("model.")
+    model, packaged = config.setdefault("model", None), option("model", choices.get("model"))
+    if model and packaged and model.get("_target_") != packaged["_target_"]:
+        # model._target_=... replaces the chosen model, and so the arguments that came with it.
+        given = overridden_keys(overrides)
+        config["model"] = {
+            key: value
+            for key, value in model.items()
+            if f"model.{key}" in given or (key, value) not in packaged.items()
         }
-        for key in set(MLP_KEYS) - given:
-            model.pop(key, None)
         choices["model"] = model.get("_target_")
     return {"config": config, "choices": choices, "overrides": overrides}
 

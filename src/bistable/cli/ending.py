@@ -10,7 +10,7 @@ from bistable.cli.command import continuing_command
 from bistable.cli.progress import console
 from bistable.errors import InputError
 from bistable.runs.files import in_use, read_json
-from bistable.runs.identity import MANIFEST, SUMMARY
+from bistable.runs.identity import SUMMARY
 from bistable.runs.stopping import STOP, STOP_FILE
 
 
@@ -19,9 +19,9 @@ def fail(message: str, code: int = 1) -> NoReturn:
     sys.exit(code)
 
 
-def conclude(folder: Path, errors: dict[str, str], sweep: bool) -> None:
-    """`errors` has the message of each job that failed, by its name."""
-    jobs = read_json(folder / MANIFEST)["jobs"] if sweep else {"": None}
+def conclude(folder: Path, jobs: list[str], errors: dict[str, str]) -> None:
+    """`errors` has the message of each job that failed. A run on its own is the one job ""."""
+    sweep = jobs != [""]
     statuses = {
         name: read_json(folder / name / SUMMARY).get("status")
         for name in jobs

@@ -16,6 +16,7 @@ from bistable.cli.build import Builder
 from bistable.cli.command import reproducing_command
 from bistable.cli.config import Config, explained, overridden_keys
 from bistable.cli.launch import Place, explain_failure
+from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
 from bistable.errors import InputError
 from bistable.runs.cleaning import write_cleaning
@@ -36,17 +37,12 @@ def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
     earlier = earlier_summary(place.folder, described["config"])
     torch.set_num_threads(config.threads or DEFAULT_THREADS)
     builder = Builder(config)
+    if earlier.get("status") in ("finished", "diverged"):
+        _require_same_data(earlier, builder.data(), place)
+        return
     bytes_per_replica = builder.rehearse(place.sweep.get("workers", 1))
     solver = builder.solver(builder.data())
-    summary = _new_summary(builder, solver, described)
-    if earlier and earlier["fingerprint"] != summary["fingerprint"]:
-        raise InputError(
-            f"{place.folder} holds a run on other data: their fingerprint was "
-            f"{earlier['fingerprint']} and is now {summary['fingerprint']}. "
-            "Restore the data to continue it, or choose another folder."
-        )
-    if earlier.get("status") in ("finished", "diverged"):
-        return
+    _require_same_data(earlier, solver.data, place)
     if config.bounds.check:
         require_checkable(solver)
     if config.clean:
@@ -57,6 +53,7 @@ def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
         logger = Logger(**config.logger)
     STOP.check()
 
+    summary = _new_summary(builder, solver, described)
     summary["command"] = place.sweep.get("command") or reproducing_command()
     summary["cost"] = earlier.get("cost", {}) | {"mb_per_replica": bytes_per_replica / 1e6}
     summary["wandb"] = earlier.get("wandb") or {"id": secrets.token_hex(6), "k": -1}
@@ -84,6 +81,15 @@ def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
         raise InputError(message) from None
     finally:
         recorder.mirror.finish(summary["status"])
+
+
+def _require_same_data(earlier: dict[str, Any], data: Replicas, place: Place) -> None:
+    if earlier and earlier["fingerprint"] != data.fingerprint():
+        raise InputError(
+            f"{place.folder} holds a run on other data: their fingerprint was "
+            f"{earlier['fingerprint']} and is now {data.fingerprint()}. "
+            "Restore the data to continue it, or choose another folder."
+        )
 
 
 def _resume(recorder: Recorder, place: Place) -> None:
@@ -155,7 +161,7 @@ def _new_summary(builder: Builder, solver: Solver, described: dict[str, Any]) ->
 
 
 def _use_of_samples(sizes: dict[str, int], held_out: bool) -> str:
-    origin = "trusted samples that are held out for it" if held_out else "test samples"
+    origin = "samples that are held out for it" if held_out else "test samples"
     twin = f" ({sizes['ghost']} more go to the twin)" if sizes["ghost"] else ""
     return (
         f"Each repeat trains on {sizes['train']} samples, validates on {sizes['val']}{twin}, "

@@ -33,7 +33,7 @@ def task(composed: DictConfig) -> str | None:
         error = launch(composed)
     if error:
         remove_if_unused(folder)
-    conclude(folder, {"": error} if error else {}, sweep=False)
+    conclude(folder, [""], {"": error} if error else {})
     return None
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -38,24 +39,35 @@ def parse(parser: OverridesParser, overrides: list[str]) -> Grid:
     return grid
 
 
-def expand(params: Grid, cases: list[Grid], given: Grid, groups: set[str]) -> list[dict[str, str]]:
+def expand(
+    params: Grid, cases: list[Grid], given: Grid, groups: set[str], warn: Callable[[str], None]
+) -> list[dict[str, str]]:
     """Every combination of `params`, for each case, under the command line `given`.
 
     The command line replaces an axis. It leaves a case's single values alone, which make it that
     case, and it chooses among the options of a config group that a case lists.
     """
-    jobs = []
+    jobs, remarks = [], []
     for case in cases or [{}]:
-        grid = params | case
+        grid, kept = params | case, []
         for key, values in given.items():
             if key in case and key in groups:
                 grid[key] = [value for value in values if value in case[key]]
             elif len(case.get(key, ())) != 1:
                 grid[key] = values
-        jobs += [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+            elif case[key] != values:
+                kept.append(f"{key}={case[key][0]}")
+        own = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+        if kept or not own:
+            line = " ".join(f"{key}={','.join(values)}" for key, values in case.items())
+            fate = f"keeps its own {' '.join(kept)}" if own else "is left out"
+            remarks.append(f"Warning: the case `{line}` {fate}.")
+        jobs += own
     if not jobs:
         chosen = " ".join(f"{key}={','.join(given[key])}" for key in given if key in groups)
         raise InputError(f"No case of this experiment has {chosen}. Leave that choice out.")
+    for remark in remarks:
+        warn(remark)
     return list({tuple(sorted(job.items())): job for job in jobs}.values())
 
 
@@ -72,9 +84,21 @@ def folder_names(jobs: list[dict[str, str]]) -> list[str]:
     return names
 
 
+def reuse_folders(jobs: list[Job], earlier: dict[str, Any]) -> None:
+    """A job that an earlier launch had keeps its folder, even if other keys vary now."""
+    known = {_signature(entry["config"]): name for name, entry in earlier.items()}
+    for job in jobs:
+        if job.name not in earlier:
+            job.name = known.get(_signature(job.described["config"]), job.name)
+
+
 def family(job: Job) -> str:
     """What jobs have in common if they differ in K alone."""
-    return json.dumps(identity(job.described["config"], without="K"), sort_keys=True, default=str)
+    return _signature(job.described["config"], without="K")
+
+
+def _signature(config: dict[str, Any], without: str = "") -> str:
+    return json.dumps(identity(config, without), sort_keys=True, default=str)
 
 
 def cost(job: Job) -> float:

@@ -27,6 +27,10 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def warn(text: str) -> None:
+    console(stderr=True).print(text, style="yellow")
+
+
 @dataclass
 class Track:
     """A job to watch. Jobs of one `family` continue each other, so their steps count once."""

@@ -6,7 +6,7 @@ import pandas as pd
 from rich import box
 from rich.table import Table
 
-from bistable.cli.progress import console
+from bistable.cli.progress import console, warn
 from bistable.report import tables, verdicts
 from bistable.report.sweep import Sweep
 from bistable.runs.identity import MANIFEST
@@ -28,12 +28,8 @@ def present(folder: Path) -> None:
         warned = any("W&B failed" in n for run in sweep.runs for n in run.summary.get("notes", ()))
         if (folder / MANIFEST).exists():
             pictures = [path for path in files if path.suffix == ".png"]
-            log_summary(sweep, folder, pictures, lambda text: None if warned else _warn(text))
+            log_summary(sweep, folder, pictures, lambda text: None if warned else warn(text))
     show(sweep, files or [folder])
-
-
-def _warn(text: str) -> None:
-    console(stderr=True).print(text, style="yellow")
 
 
 def show(sweep: Sweep, files: list[Path]) -> None:

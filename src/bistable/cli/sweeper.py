@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,10 @@ from bistable.cli import plan
 from bistable.cli.command import quoted, reproducing_command
 from bistable.cli.config import checked, describe
 from bistable.cli.ending import conclude
-from bistable.cli.progress import Track, watching
+from bistable.cli.progress import Track, warn, watching
 from bistable.errors import InputError
-from bistable.runs.files import FORMAT, exclusive, read_json, write_json
-from bistable.runs.identity import MANIFEST, SUMMARY, earlier_summary
+from bistable.runs.files import FORMAT, exclusive, in_use, read_json, write_json
+from bistable.runs.identity import CHECKPOINT, MANIFEST, SUMMARY, earlier_summary
 from bistable.runs.stopping import STOP, STOP_FILE
 
 
@@ -57,11 +58,11 @@ class GridSweeper(Sweeper):
             self.launcher = Plugins.instance().instantiate_launcher(
                 hydra_context=self.context, task_function=self.task, config=self.root
             )
-            STOP.listen(self.folder)
+            STOP.lead(self.folder)
             with watching([self._track(job) for wave in waves for job in wave]):
                 for wave in waves:
                     self._launch(wave)
-            conclude(self.folder, self.errors, sweep=True)
+            conclude(self.folder, [job.name for job in jobs], self.errors)
 
     def _plan(self, arguments: list[str]) -> list[plan.Job]:
         loader = self.context.config_loader
@@ -69,7 +70,7 @@ class GridSweeper(Sweeper):
         params, given, *cases = (
             plan.parse(parser, o) for o in (self.params, arguments, *self.cases)
         )
-        grid = plan.expand(params, cases, given, set(loader.list_groups("")))
+        grid = plan.expand(params, cases, given, set(loader.list_groups("")), warn)
         subdir = OmegaConf.to_container(self.root.hydra.sweep)["subdir"]  # type: ignore[index,call-overload]
         jobs = []
         for number, (values, name) in enumerate(zip(grid, plan.folder_names(grid), strict=True)):
@@ -82,8 +83,12 @@ class GridSweeper(Sweeper):
                     name = str(composed.hydra.sweep.subdir)
                 del composed["hydra"]
             jobs.append(plan.Job(name, describe(composed, HydraConfig.get())))
+        plan.reuse_folders(jobs, read_json(self.folder / MANIFEST).get("jobs", {}))
         if len({job.name for job in jobs}) < len(jobs):
-            raise InputError("hydra.sweep.subdir gives two jobs the same folder. Leave it out.")
+            raise InputError(
+                "Two jobs would share a folder. Leave out hydra.sweep.subdir, and values that "
+                "change nothing in the results."
+            )
         return jobs
 
     def _share_cores(self, widest: int) -> int:
@@ -102,6 +107,11 @@ class GridSweeper(Sweeper):
         token = earlier.get("id") or secrets.token_hex(6)
         title = jobs[0].described["choices"].get("experiment", "sweep")
         self.errors: dict[str, str] = {}
+        kept = {
+            name: entry
+            for name, entry in earlier.get("jobs", {}).items()
+            if (self.folder / name / CHECKPOINT).exists()
+        }
         self.manifest: dict[str, Any] = {
             "format": FORMAT,
             "id": token,
@@ -109,7 +119,7 @@ class GridSweeper(Sweeper):
             "command": reproducing_command(),
             "workers": workers,
             "owner": os.getpid() if workers > 1 else None,
-            "jobs": {job.name: {"status": "pending"} | job.described for job in jobs},
+            "jobs": kept | {job.name: {"status": "pending"} | job.described for job in jobs},
         }
         write_json(self.folder / MANIFEST, self.manifest)
 
@@ -126,9 +136,11 @@ class GridSweeper(Sweeper):
         try:
             errors = [result.return_value for result in self.launcher.launch(overrides, 0)]
         except Exception as error:
-            # A worker died, and took the others with it. One by one, only the guilty job fails.
+            # A worker died, and the launcher gave up. One by one, only the guilty job fails.
             errors = []
             for job in jobs if len(jobs) > 1 else ():
+                while (self.folder / job.name).is_dir() and in_use(self.folder / job.name):
+                    time.sleep(1)
                 self._launch([job])
             if len(jobs) == 1 and not STOP.requested:
                 reason = (str(error).strip().splitlines() or [""])[0]

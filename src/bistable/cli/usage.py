@@ -1,6 +1,7 @@
 """What the packaged config offers, read straight from its files."""
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -37,6 +38,12 @@ def usage() -> str:
     return "\n".join(
         [INTRODUCTION, "Groups, as group=option:\n", *groups, "\nKeys, as key=value:", keys]
     )
+
+
+def option(group: str, name: str | None) -> dict[str, Any]:
+    """The content of a packaged option's file; empty if there is no such file."""
+    path = CONF / group / f"{name}.yaml"
+    return dict(yaml.safe_load(path.read_text(encoding="utf-8"))) if path.is_file() else {}
 
 
 def known_keys() -> set[str]:

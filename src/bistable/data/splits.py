@@ -4,7 +4,7 @@ Beside `train`, `val` and `test` there is `ghost`, on which a twin trains, and `
 which neighbours take their fresh samples.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from bistable.data.samples import Population, Role, Samples, Source
 from bistable.errors import InputError
 from bistable.settings import Split
 
-# The part of a user's trusted samples that stands in for a missing test set.
+# The part of a user's samples that stands in for a missing test set.
 HELD_OUT = 0.25
 
 
@@ -117,15 +117,16 @@ def _follow_roles(
     samples: Samples, split: Split, perturbation: Perturbation, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     train, trusted, test = (rng.permutation(np.flatnonzero(samples.roles == role)) for role in Role)
+    orders = {"train": train, "val": trusted}
     if len(test):
         rows = _cut(test, {"test": split.n_test or len(test)}, "The test file has")
-    else:
-        split = replace(split, n_test=split.n_test or max(1, round(HELD_OUT * len(trusted))))
-        rows, trusted = {"test": trusted[: split.n_test]}, trusted[split.n_test :]
-    for name, size, order, owner in (
-        ("train", split.n_train, train, "The training file has"),
-        ("val", split.n_val, trusted, "Apart from the test samples, the trusted set has"),
-    ):
+    else:  # the gap compares test samples with the perturbed set, so they must be of its kind
+        like = orders[perturbation.name]
+        held = split.n_test or max(1, round(HELD_OUT * len(like)))
+        rows, orders[perturbation.name] = {"test": like[:held]}, like[held:]
+    for name, size in ("train", split.n_train), ("val", split.n_val):
+        order, kind = orders[name], "trusted" if name == "val" else "training"
+        owner = f"Apart from any test samples, the {kind} set has"
         sizes = {name: size or max(1, len(order))}
         if name == perturbation.name:
             size = size or max(1, (len(order) - perturbation.neighbours) // (1 + perturbation.swap))

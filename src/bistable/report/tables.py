@@ -67,7 +67,7 @@ def bounds(sweep: Sweep) -> pd.DataFrame:
                     "measured": str(measured),
                     "bound": f"{bound['bound']:.3g}",
                     "looser by": f"{bound['bound'] / measured.mean:,.1f}×" if visible else "–",
-                    "verdict": "holds" if bound["holds"] else "FAILS",
+                    "verdict": {True: "holds", False: "FAILS"}.get(bound["holds"], "inconclusive"),
                     "constants": bound["constants"],
                 }
             )

@@ -1,5 +1,6 @@
 """A run in Weights & Biases. It mirrors the run folder, and can never stop a job."""
 
+import configparser
 import netrc
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +30,13 @@ def logged_in() -> bool:
     """Whether there are credentials. W&B's own check would call the service."""
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    saved = configparser.ConfigParser(interpolation=None)  # where `wandb login --host` writes
+    with suppress(configparser.Error):
+        saved.read(
+            Path(os.environ.get("WANDB_CONFIG_DIR", "~/.config/wandb"), "settings").expanduser()
+        )
+    server = saved.get("default", "base_url", fallback="https://api.wandb.ai")
+    host = urlparse(os.environ.get("WANDB_BASE_URL", server)).netloc
     for path in (os.environ.get("NETRC") or "~/.netrc", "~/_netrc"):
         with suppress(OSError, netrc.NetrcParseError):
             return host in netrc.netrc(Path(path).expanduser()).hosts
@@ -53,6 +60,8 @@ class Mirror:
         mode = mode_for(self.logger)
         if mode == "disabled":
             return
+        if (self.logger.mode, mode) == ("online", "offline"):
+            self.warn("Warning: W&B stays offline, as you are not logged in. Run `wandb login`.")
         with self._forgiving():
             if mode == "offline":
                 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -67,6 +76,7 @@ class Mirror:
                 x_disable_meta=True,
                 x_disable_stats=True,
                 init_timeout=30,
+                finish_timeout=120,
             )
             self.run = wandb.init(
                 project=self.logger.project,

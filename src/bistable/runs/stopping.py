@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
@@ -23,19 +24,27 @@ class Stop:
     def __init__(self) -> None:
         self.signal: int | None = None
         self.file: Path | None = None
-        self._since = 0.0
+        self._since, self._leads = 0.0, False
+
+    def lead(self, sweep: Path) -> None:
+        """As the sweep's own process, whose signals are meant for all jobs."""
+        self._leads = True
+        self.listen(sweep)
 
     def listen(self, sweep: Path | None = None) -> None:
         self.file = sweep and sweep / STOP_FILE
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, self._handle)
-            signal.signal(signal.SIGTERM, self._handle)
+            # submitit ignores Slurm's SIGTERM on purpose, and queues the job again.
+            if os.environ.get("SUBMITIT_EXECUTOR") != "slurm":
+                signal.signal(signal.SIGTERM, self._handle)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.signal is None:
             self.signal, self._since = number, time.monotonic()
-            if self.file is not None and self.file.parent.is_dir():
-                self.file.touch()
+            if self._leads and self.file is not None:
+                with suppress(OSError):
+                    self.file.touch()
         elif number == signal.SIGINT and time.monotonic() > self._since + 1:
             os._exit(128 + number)
 

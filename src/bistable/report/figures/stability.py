@@ -73,6 +73,8 @@ def _regime(ax: Axes, sweep: Sweep, x: str, metric: str) -> None:
         solver = names.setting("solver", part.setting("solver"))
         for line in series(part, x, metric):
             points, values = line.points().query("x > 0"), line.by_repeat()
+            if points.empty:
+                continue
             marks = list(points["x"])
             if x == "k":  # evenly in the logarithm, or the late steps would decide the fit
                 marks = [k for k in marks if np.log2(k / marks[0]).is_integer()]
