@@ -28,7 +28,7 @@ def test_verdicts_need_an_interval_that_excludes_zero():
         *["inconclusive"] * 2,
     ]
     assert [holds(up, bound) for bound in (0.9, 1.1)] == [False, True]
-    assert [holds(single, bound) for bound in (1, 3)] == [None, True]
+    assert [holds(estimate([2]), bound) for bound in (1, 3)] == [None, True]
     assert [agreement(*pair) for pair in ((unsure, up), (up, up), (unsure, unsure))] == [
         "agree",
         "disagree",

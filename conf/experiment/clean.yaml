@@ -18,6 +18,7 @@ outer:
 clean:
   threshold: 0.5  # a label with a lower weight is flagged, if a model trained without it disputes it
   refit:  # how the final model and the baselines are trained, with Adam
-    lr: 0.003  # falls linearly to zero
+    lr: 0.005  # falls linearly to zero
+    label_smoothing: 0.1  # softens the wrong labels that remain
     batch_size: 128  # samples in a step
     epochs: 15  # passes over the samples, in 300 to 6000 steps

@@ -1,2 +1,1 @@
-# The run folder alone.
-mode: disabled
+mode: disabled  # the run folder alone

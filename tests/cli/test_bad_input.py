@@ -16,7 +16,7 @@ CASES = {
     "inner.lrr=1": "Did you mean 'inner.lr'",
     "+repeat=3": "repeat is not a key",
     "+data.nose=0": "Did you mean 'noise'",
-    "+solver.simultaneous=true": "solver.simultaneous is not a key",
+    "+solver.simultaneous=true": "solver.simultaneous is not an argument",
     "solver=tsdg": "Choose from: exact, sgd, ssgd, tsgd, ud",
     "T=1,2": "Add -m",
     "K": "not of the form key=value",
@@ -67,7 +67,8 @@ def test_an_error_in_the_users_model_leaves_its_traceback_in_a_file(bistable, tm
         "from torch import nn\n"
         "class Net(nn.Linear):\n"
         "    def __init__(self): super().__init__(784, 10)\n"
-        "    def forward(self, u): return 1 / 0 if self.training else super().forward(u.flatten(1))\n"
+        "    def forward(self, u):\n"
+        "        return 1 / 0 if self.training else super().forward(u.flatten(1))\n"
     )
     outcome = bistable(*QUIET, "model._target_=faulty.Net", "hydra.run.dir=out", fails=True)
     assert "ZeroDivisionError" in outcome.err

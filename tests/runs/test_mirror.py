@@ -24,14 +24,7 @@ def records(folder):
 
 
 def history(pieces):
-    items = (record["history"]["item"] for record in pieces if "history" in record)
-    return [
-        {
-            item.get("key") or ".".join(item["nested_key"]): json.loads(item["value_json"])
-            for item in row
-        }
-        for row in items
-    ]
+    return [record["history"]["item"] for record in pieces if "history" in record]
 
 
 def test_a_two_by_two_sweep_leaves_four_runs_and_a_summary(bistable):

@@ -95,9 +95,7 @@ class _Statements:
         return {"theorem1_I": self.one, "theorem1_II": self.two, "theorem1_III": self.three}
 
     def assume_uniform_stability(self) -> None:
-        assume(
-            "uniform_stability" in self.final, "stability.neighbours, and several stability.orders"
-        )
+        assume("uniform_stability" in self.final, "neighbours, and stability.orders above 1")
 
     @cached_property
     def f(self) -> Constants:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from bistable.data.pool import Pool
 from bistable.data.randomness import torch_seeded
-from bistable.settings import STRICT
+from bistable.settings import STRICT, Share
 
 MIN_STEPS, MAX_STEPS = 300, 6000
 
@@ -20,7 +20,8 @@ MIN_STEPS, MAX_STEPS = 300, 6000
 class Refit:
     """Adam with a step size that falls linearly to zero. It stops by its budget alone."""
 
-    lr: PositiveFloat = 0.003
+    lr: PositiveFloat = 0.005
+    label_smoothing: Share = 0.1
     batch_size: PositiveInt = 128
     epochs: PositiveInt = 15
 
@@ -38,6 +39,7 @@ class Refit:
         rng, epochs = np.random.default_rng(seed), math.ceil(steps * size / len(rows))
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(epochs)])
         targets = torch.from_numpy(labels).to(pool.device, torch.int64)
+        loss = nn.CrossEntropyLoss(label_smoothing=self.label_smoothing)
         with torch_seeded(seed), torch_seeded(seed, pool.device):
             module = build().to(pool.device, pool.dtype).train()
             optimizer = torch.optim.Adam(module.parameters(), fused=True)
@@ -45,7 +47,7 @@ class Refit:
                 optimizer.param_groups[0]["lr"] = self.lr * (1 - step / steps)
                 optimizer.zero_grad()
                 logits = module(pool.gather(rows[batch]))
-                nn.functional.cross_entropy(logits, targets[batch]).backward()
+                loss(logits, targets[batch]).backward()
                 optimizer.step()
                 between_steps()
         return module.eval()

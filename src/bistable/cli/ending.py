@@ -8,7 +8,6 @@ from typing import NoReturn
 
 from bistable.cli.command import continuing_command
 from bistable.cli.progress import console
-from bistable.errors import InputError
 from bistable.runs.files import in_use, read_json
 from bistable.runs.identity import SUMMARY
 from bistable.runs.stopping import STOP, STOP_FILE
@@ -37,7 +36,7 @@ def conclude(folder: Path, jobs: list[str], errors: dict[str, str]) -> None:
         message = next(iter(errors.values()))
         if any(folder.rglob("last.ckpt")) and message.startswith("Cannot write"):
             message += f" To continue, run:\n  {continuing_command(folder, sweep)}"
-        raise InputError(message)
+        fail(message)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

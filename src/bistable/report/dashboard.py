@@ -44,6 +44,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
     try:
         import wandb_workspaces.reports.v2 as reports
         import wandb_workspaces.workspaces as ws
+        from wandb_workspaces.expr import And
     except ImportError:
         raise InputError("--wandb needs an extra. Install bistable with [workspace].") from None
 
@@ -62,7 +63,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
         sections=sections,
         settings=ws.WorkspaceSettings(x_axis="k"),
         runset_settings=ws.RunsetSettings(
-            filters=filters, groupby=[ws.Config(key) for key in keys]
+            filters=And(*filters), groupby=[ws.Config(key) for key in keys]
         ),
     )
 

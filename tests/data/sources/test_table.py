@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bistable.data.sources.new_data import encode
-from bistable.data.sources.table import read_table
+from bistable.data.sources.table.reader import read_table
 from bistable.errors import InputError
 
 TRAIN = "id,size,colour,kind\n007,1,red,a\n008,3,blue,b\n009,,Red,a\n=1+1,2,,b\n"

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from bistable.data.sources import limits
-from bistable.data.sources.table import read_table
+from bistable.data.sources.table.reader import read_table
 from bistable.errors import InputError
 
 CLEAN = """petal_length,city,species
@@ -143,3 +143,10 @@ def test_oversize_files_are_refused_by_their_metadata(read, tmp_path, monkeypatc
     for content, name in [(None, "t.xlsx"), (None, "t.parquet"), (CLEAN * 40, "t.csv")]:
         with pytest.raises(InputError, match="the limit is"):
             read(content, name)
+
+
+def test_one_accented_word_among_numbers_is_still_utf8(tmp_path):
+    rows = [f"{i * 0.7312345678},{'épée' if i % 3 else '<b>'}" for i in range(100)]
+    path = tmp_path / "rows.csv"
+    path.write_text("\n".join(["a,kind", *rows]), encoding="utf-8")
+    assert list(read_table(train=path, label="kind").classes) == ["<b>", "épée"]

@@ -8,8 +8,8 @@ import numpy as np
 
 from bistable.data.samples import Role, Samples
 from bistable.data.sources.arrays_file import open_archive
+from bistable.data.sources.joining import Part, join
 from bistable.data.sources.limits import PathLike, check_shape, locate
-from bistable.data.sources.pool import Part, join
 from bistable.data.sources.roles import locate_sets
 from bistable.data.sources.scaling import standardise, statistics, usable
 from bistable.data.sources.wording import counted, listing

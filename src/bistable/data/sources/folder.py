@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from bistable.data.samples import Samples
+from bistable.data.sources.joining import Part, join
 from bistable.data.sources.limits import PathLike, check_bytes, check_shape, locate
-from bistable.data.sources.pool import Part, join
 from bistable.data.sources.roles import KEYS, locate_sets
 from bistable.data.sources.wording import counted, listing
 from bistable.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 
 from bistable.data.sources.arrays import encode_arrays
 from bistable.data.sources.folder import encode_folder
-from bistable.data.sources.table import encode_table
+from bistable.data.sources.table.reader import encode_table
 from bistable.errors import InputError
 
 

@@ -14,8 +14,8 @@ import pandas as pd
 from bistable.data.sources.labels import fold
 from bistable.data.sources.limits import check_shape
 from bistable.data.sources.scaling import standardise, statistics, usable
-from bistable.data.sources.table_layout import Table
-from bistable.data.sources.table_numbers import MISSING, NumberReader, common_unit
+from bistable.data.sources.table.layout import Table
+from bistable.data.sources.table.numbers import MISSING, NumberReader, common_unit
 from bistable.data.sources.wording import listing, quote, quoted
 from bistable.errors import InputError
 

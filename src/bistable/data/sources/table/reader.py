@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bistable.data.samples import Role, Samples
+from bistable.data.sources.joining import Part, join
 from bistable.data.sources.limits import PathLike, locate
-from bistable.data.sources.pool import Part, join
 from bistable.data.sources.roles import locate_sets
-from bistable.data.sources.table_features import encode_features, feature_cells, fit_features
-from bistable.data.sources.table_files import from_frame, load_table
-from bistable.data.sources.table_layout import Table
+from bistable.data.sources.table.features import encode_features, feature_cells, fit_features
+from bistable.data.sources.table.files import from_frame, load_table
+from bistable.data.sources.table.layout import Table
 from bistable.data.sources.wording import quoted
 from bistable.errors import InputError
 

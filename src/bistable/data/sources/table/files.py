@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import zipfile
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from openpyxl.utils.exceptions import InvalidFileException
 
 from bistable.data.sources.limits import check_bytes, check_file, check_shape
-from bistable.data.sources.table_excel import read_sheet
-from bistable.data.sources.table_layout import (
+from bistable.data.sources.table.excel import read_sheet
+from bistable.data.sources.table.layout import (
     HEAD,
     TEXT,
     Table,
@@ -108,14 +109,19 @@ def _parquet(path: Path, notes: list[str]) -> Table:
     return from_frame(frame, str(path), notes)
 
 
+def _as_utf8(path: Path) -> tuple[bytes, str]:
+    """The file's text and its encoding. Valid UTF-8 is UTF-8: a statistical guess can differ."""
+    raw = path.read_bytes()
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if wide else ["utf-8", "cp1252"]:
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := raw.decode(encoding)):
+                return text.lstrip("\ufeff").encode(), encoding
+    raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_FORMATS}")
+
+
 def _text(path: Path, wanted: Collection[str], notes: list[str]) -> tuple[pd.DataFrame, str]:
-    match = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0
-    ).best()
-    if match is None or "\0" in (text := str(match)):
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {_FORMATS}")
-    data, encoding = text.lstrip("\ufeff").encode(), match.encoding.replace("_", "-")
-    del text, match
+    data, encoding = _as_utf8(path)
 
     heads = {separator: _head(data, separator) for separator in _SEPARATORS}
     separator = max(heads, key=lambda separator: _fit(heads[separator], wanted))

@@ -13,7 +13,7 @@ import openpyxl
 import pandas as pd
 
 from bistable.data.sources.limits import check_shape
-from bistable.data.sources.table_layout import HEAD, named_header
+from bistable.data.sources.table.layout import HEAD, named_header
 from bistable.data.sources.wording import quoted
 from bistable.errors import InputError
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bistable.data.samples import Role
-from bistable.data.sources.pool import Part, join
+from bistable.data.sources.joining import Part, join
 from bistable.errors import InputError
 
 

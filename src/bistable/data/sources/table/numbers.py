@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bistable.data.sources.table_layout import Table
+from bistable.data.sources.table.layout import Table
 from bistable.errors import InputError
 
 _WORDS = ("", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
