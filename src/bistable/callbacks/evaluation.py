@@ -59,7 +59,7 @@ class Evaluation(Callback):
             self.metrics = self.metrics[self.metrics["k"] < self.k]
         self.on_train_batch_end(trainer, solver)
 
-    def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
         if solver.k % self.every == 0:
             self.on_train_end(trainer, solver)
 

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,14 +9,15 @@ import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
+from bistable.arguments import explained, offer, takes_any_keyword
 from bistable.callbacks.memory import PeakMemory, available_bytes
-from bistable.cli.config import Config, Node, explained
+from bistable.cli.config import Config, Node
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Population, Source
 from bistable.errors import InputError, did_you_mean
+from bistable.problems.base import Problem
 from bistable.runs.training import fit
 from bistable.solvers.base import Solver
-from bistable.solvers.bilevel import BilevelSolver
 
 # K=null takes `epochs` passes over the training set, within these numbers of steps.
 FEWEST_STEPS, MOST_STEPS = 200, 4000
@@ -38,7 +38,7 @@ def factory(node: Node, section: str) -> "partial[Any]":
             "Name a class or function that Python can import from this folder."
         ) from None
     parameters = inspect.signature(made.func).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+    if not takes_any_keyword(made.func):
         for key in made.keywords.keys() - parameters.keys():
             hint = did_you_mean(key, parameters) or " Remove it."
             raise InputError(f"{section}.{key} is not an argument of {node['_target_']}.{hint}")
@@ -47,20 +47,9 @@ def factory(node: Node, section: str) -> "partial[Any]":
 
 def make(node: Node, section: str, **offered: Any) -> Any:
     """Call the node's `_target_`, with those of the `offered` arguments that it names."""
-    function = factory(node, section)
+    function = offer(factory(node, section), **offered)
     with explained(section):
-        return function(**_named_by(function.func, offered))
-
-
-def _named_by(target: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
-    """Follows a constructor's `**kwargs` up to its base classes."""
-    names: set[str] = set()
-    for function in [c.__init__ for c in target.__mro__] if isinstance(target, type) else [target]:  # type: ignore[misc]
-        parameters = inspect.signature(function).parameters
-        names |= parameters.keys()
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            break
-    return {name: value for name, value in offered.items() if name in names}
+        return function()
 
 
 def device_of(config: Config) -> torch.device:
@@ -122,25 +111,24 @@ class Builder:
             raise InputError(
                 f"The optimizer refuses its settings: {error}. Correct them."
             ) from None
-        solver = factory(config.solver, "solver")
-        if issubclass(solver.func, BilevelSolver) != hasattr(problem, "outer_loss"):  # type: ignore[arg-type]
+        if self.single_level == isinstance(problem, Problem):
             raise InputError(
                 "This solver and this problem do not go together: solver=sgd and solver=exact take "
-                "problem=classification, and the bilevel solvers take the other problems."
+                "problem=classification, and the bilevel solvers take a bistable.Problem."
             )
-        offered = {
-            "T": config.T,
-            "K": self.steps(data),
-            "inner": config.inner,
-            "outer": config.outer,
-            "optimizer": optimizer,
-            "hypergradient": make(config.hypergradient, "hypergradient"),
-        }
-        with explained("model"):
-            problem.prepare(data)
-        with explained("solver"):
-            built: Solver = solver(problem, data, **_named_by(solver.func, offered))
-        return built
+        solver: Solver = make(
+            config.solver,
+            "solver",
+            problem=problem,
+            data=data,
+            T=config.T,
+            K=self.steps(data),
+            inner=config.inner,
+            outer=config.outer,
+            optimizer=optimizer,
+            hypergradient=make(config.hypergradient, "hypergradient"),
+        )
+        return solver
 
     def rehearse(self, workers: int) -> int:
         """Take one step with one replica. Returns its bytes, and refuses if all would not fit."""

@@ -1,7 +1,5 @@
 """A composed Hydra config, checked. `conf/config.yaml` describes each key."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, Literal
 
@@ -13,9 +11,9 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
 )
 
+from bistable.arguments import explained
 from bistable.cli.usage import option
 from bistable.errors import InputError, did_you_mean
 from bistable.settings import STRICT, Level, Sampling, Share, Split
@@ -93,23 +91,6 @@ class Config(Section):
             )
         with explained("data"):
             return Split(**{key: value for key, value in self.data.items() if key in names})
-
-
-@contextmanager
-def explained(section: str = "") -> Iterator[None]:
-    """Turn pydantic's complaint into one sentence about a config key."""
-    try:
-        yield
-    except ValidationError as error:
-        first = error.errors()[0]
-        path = [part for part in first["loc"] if isinstance(part, str) and part.isidentifier()]
-        key = ".".join([section, *path] if section else path)
-        if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-            raise InputError(f"{key} is not a key. `bistable --help` lists them.") from None
-        if first["type"].startswith("missing"):
-            raise InputError(f"{key} is missing. Give it a value, as in +{key}=...") from None
-        wanted = first["msg"].replace("Input should", "it should")
-        raise InputError(f"{key}={first['input']} is not allowed: {wanted}.") from None
 
 
 def overridden_keys(overrides: list[str]) -> list[str]:

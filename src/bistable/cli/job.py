@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
+from bistable.arguments import explained
 from bistable.callbacks.bounds import check_bounds, require_checkable
 from bistable.callbacks.evaluation import Evaluation
 from bistable.cleaning.comparison import require_reweighting
 from bistable.cleaning.refit import Refit
 from bistable.cli.build import Builder
 from bistable.cli.command import reproducing_command
-from bistable.cli.config import Config, explained, overridden_keys
+from bistable.cli.config import Config, overridden_keys
 from bistable.cli.launch import Place, explain_failure
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role

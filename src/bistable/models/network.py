@@ -1,17 +1,15 @@
 """An `nn.Module` as a function of its parameters, for all replicas at once."""
 
 import copy
-import inspect
 from collections.abc import Callable, MutableMapping
 from functools import partial
-from typing import Any, TypeVar
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bistable.arguments import explained, offer
 from bistable.data.batch import Batch
 from bistable.data.randomness import torch_seeded
 from bistable.data.replicas import Replicas
@@ -21,13 +19,6 @@ from bistable.models.mlp import ACTIVATIONS, MLP
 from bistable.models.params import BUFFER, Params
 
 Model = Callable[..., nn.Module] | nn.Module
-Result = TypeVar("Result")
-
-
-def offer(function: Callable[..., Result], **offered: Any) -> Callable[..., Result]:
-    """Bind those of the `offered` arguments that `function` names and does not have yet."""
-    named, bound = inspect.signature(function).parameters, getattr(function, "keywords", {})
-    return partial(function, **{k: v for k, v in offered.items() if k in named and k not in bound})
 
 
 class Network:
@@ -124,8 +115,9 @@ def network_for(model: Model, data: Replicas) -> Network:
 def _checked(build: Callable[[], nn.Module], data: Replicas) -> nn.Module:
     shape, classes = data.input_shape, data.num_classes
     try:
-        module = build().to(data.pool.device, data.pool.dtype)
-    except ValidationError:
+        with explained("model"):
+            module = build().to(data.pool.device, data.pool.dtype)
+    except InputError:
         raise
     except Exception as error:
         raise InputError(

@@ -41,7 +41,7 @@ def render(sweep: Sweep, title: str, command: str, pictures: list[Path]) -> str:
 def _curves(sweep: Sweep) -> list[dict[str, Any]]:
     """For each metric its lines along k, the most telling metric first."""
     metrics = list(dict.fromkeys(name for run in sweep.runs for name in run.results))
-    metrics.sort(key=lambda name: name != "swap_gap")
+    metrics.sort(key=lambda name: (name != "swap_gap", name != "val_loss"))
     return [
         {
             "metric": metric,

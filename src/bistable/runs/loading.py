@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import nn
 
+from bistable.arguments import offer
 from bistable.data.pool import as_floats, bound_norm
 from bistable.data.sources.new_data import encode
 from bistable.errors import InputError
-from bistable.models.network import offer
 from bistable.models.params import Params
 from bistable.models.restore import restore
 from bistable.runs import checkpoint
