@@ -1,5 +1,6 @@
 """One job, from its folder's state on disk to the finished run."""
 
+import gc
 import platform
 import secrets
 from contextlib import suppress
@@ -35,6 +36,7 @@ DEFAULT_THREADS = torch.get_num_threads()
 
 
 def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
+    gc.collect()  # a worker's previous job, whose trainer and solver refer to each other
     earlier = earlier_summary(place.folder, described["config"])
     torch.set_num_threads(config.threads or DEFAULT_THREADS)
     builder = Builder(config)
