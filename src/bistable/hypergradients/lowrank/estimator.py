@@ -120,7 +120,7 @@ def _backward(
     if len(blocks) > 1 or not small:
         adjoint = Layer(torch.zeros_like(W.weights), torch.zeros_like(W.bias))
         adjoint.update(U_val, -D_val, keep=1)
-    influences = []
+    outputs = []
     for block in reversed(blocks):
         if adjoint is None or (block is blocks[-1] and small):
             products = torch.bmm(gram(U_val, block.U).mT, D_val)
@@ -128,9 +128,10 @@ def _backward(
             products = adjoint.on(block.U)
         Z_dot = Deferred(products, block.gram, B, backward=True)
         for t, rho in reversed(list(enumerate(block.rhos))):
-            D_dot, influence = head.step_back(Z_dot.read(t), rho)
+            D_dot, E, O_dot = head.step_back(Z_dot.read(t), rho)
             Z_dot.step(t, D_dot, rho)
-            influences.append(influence)
+            outputs.append((E, O_dot))
         if adjoint is not None and block is not blocks[0]:
             adjoint.update(block.U, Z_dot.D, Z_dot.keep)
-    return torch.cat(influences[::-1], dim=1).sum(dim=2)
+    E, O_dot = (torch.cat(parts[::-1], dim=1) for parts in zip(*outputs, strict=True))
+    return (E * O_dot).sum(dim=2)

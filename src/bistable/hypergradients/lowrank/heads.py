@@ -6,7 +6,7 @@ derivative along the adjoint. V is stored as `nn.Linear` stores it, (classes, wi
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ _ONE = torch.ones(())
 
 
 def _elu(Z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    below = Z.clamp(max=0)
+    below = Z.clamp_max(0)
     slope = below.exp()
     return torch.maximum(Z, slope - _ONE), slope, below.sign_()
 
@@ -36,79 +36,79 @@ def _tanh(Z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 ACTIVATIONS: dict[str, Activation] = {"elu": _elu, "relu": _relu, "tanh": _tanh}
 
 
-class Softmax(NamedTuple):
-    """The output layer of one step."""
+def _output(logits: Tensor, Y: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+    """P, and E = a ⊙ (P − Y)."""
+    P = logits.softmax(2)
+    return P, (P - Y).mul_(a)
 
-    a: Tensor
-    P: Tensor
-    E: Tensor
 
-    @classmethod
-    def of(cls, logits: Tensor, Y: Tensor, a: Tensor) -> "Softmax":
-        P = logits.softmax(dim=2)
-        return cls(a, P, (P - Y).mul_(a))
-
-    def adjoint(self, O_dot: Tensor) -> tuple[Tensor, Tensor]:
-        """Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ)), and E ⊙ Ȯ, whose row sums give ∂f/∂x."""
-        P_dot = torch._softmax_backward_data(O_dot, self.P, 2, O_dot.dtype)
-        return P_dot.mul_(self.a), self.E * O_dot
+def _output_adjoint(O_dot: Tensor, P: Tensor, a: Tensor) -> Tensor:
+    """Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ))."""
+    return torch._softmax_backward_data(O_dot, P, 2, P.dtype).mul_(a)
 
 
 class LinearHead:
     """The linear model: Z is the logits."""
 
     def __init__(self) -> None:
-        self.tape: list[Softmax] = []
+        self.tape: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def step(self, Z: Tensor, Y: Tensor, a: Tensor, rho: float) -> Tensor:
-        self.tape.append(Softmax.of(Z, Y, a))
-        return self.tape[-1].E
+        P, E = _output(Z, Y, a)
+        self.tape.append((a, P, E))
+        return E
 
     def validate(self, Z: Tensor, Y: Tensor, a: Tensor) -> Tensor:
-        return Softmax.of(Z, Y, a).E
+        return _output(Z, Y, a)[1]
 
-    def step_back(self, Z_dot: Tensor, rho: float) -> tuple[Tensor, Tensor]:
-        return self.tape.pop().adjoint(Z_dot)
+    def step_back(self, Z_dot: Tensor, rho: float) -> tuple[Tensor, Tensor, Tensor]:
+        a, P, E = self.tape.pop()
+        return _output_adjoint(Z_dot, P, a), E, Z_dot
 
 
 class HiddenHead:
-    """An activation and the second layer (V, c), whose adjoint is (M, m)."""
+    """An activation and the second layer (V, c), whose adjoint is (M, m).
+
+    Even a transposed view costs a good part of these small products, so the tape keeps those too.
+    """
 
     def __init__(self, activation: str, V: Tensor, c: Tensor, batch_size: int) -> None:
-        self.ones = V.new_ones(len(V), 1, batch_size)
         self.activation, self.V, self.c = ACTIVATIONS[activation], V, c[:, None]
-        self.tape: list[tuple[Tensor, Tensor, Tensor | None, Softmax, Tensor, Tensor]] = []
+        self.ones = V.new_ones(len(V), 1, batch_size)
+        self.tape: list[tuple[Any, ...]] = []
 
-    def _forward(self, Z: Tensor, Y: Tensor, a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _forward(self, Z: Tensor, Y: Tensor, a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         H, slope, bend = self.activation(Z)
-        out = Softmax.of(torch.baddbmm(self.c, H, self.V.mT), Y, a)
-        D = torch.bmm(out.E, self.V).mul_(slope)
-        self.tape.append((H, slope, bend, out, D, self.V))
-        return H, out.E, D
+        V, Vt = self.V, self.V.mT
+        P, E = _output(torch.baddbmm(self.c, H, Vt), Y, a)
+        D, Et = torch.bmm(E, V).mul_(slope), E.mT
+        self.tape.append((H, slope, bend, a, P, E, Et, D, V, Vt))
+        return H, E, Et, D
 
     def step(self, Z: Tensor, Y: Tensor, a: Tensor, rho: float) -> Tensor:
         """Update V and c, and return D = (E V) ⊙ φ′(Z)."""
-        H, E, D = self._forward(Z, Y, a)
-        self.V = torch.baddbmm(self.V, E.mT, H, beta=rho, alpha=-1)
+        H, E, Et, D = self._forward(Z, Y, a)
+        self.V = torch.baddbmm(self.V, Et, H, beta=rho, alpha=-1)
         self.c = torch.baddbmm(self.c, self.ones, E, beta=rho, alpha=-1)
         return D
 
     def validate(self, Z: Tensor, Y: Tensor, a: Tensor) -> Tensor:
         """Start the adjoint at the gradient of f, and return its D."""
-        H, E, D = self._forward(Z, Y, a)
+        H, E, Et, D = self._forward(Z, Y, a)
         self.tape.pop()
-        self.M, self.m = torch.bmm(E.mT, H), E.sum(dim=1, keepdim=True)
+        self.M, self.m = torch.bmm(Et, H), E.sum(dim=1, keepdim=True)
+        self.Mt = self.M.mT
         return D
 
-    def step_back(self, Z_dot: Tensor, rho: float) -> tuple[Tensor, Tensor]:
-        """Undo the latest step in M and m, and return Ḋ and E ⊙ Ȯ."""
-        H, slope, bend, out, D, V = self.tape.pop()
+    def step_back(self, Z_dot: Tensor, rho: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Take M and m back over the latest step, and return its Ḋ, E and Ȯ."""
+        H, slope, bend, a, P, E, Et, D, V, Vt = self.tape.pop()
         H_dot = slope * Z_dot
-        O_dot = torch.baddbmm(self.m, H_dot, V.mT).baddbmm_(H, self.M.mT)
-        E_dot, influence = out.adjoint(O_dot)
-        D_dot = torch.bmm(E_dot, V).baddbmm_(out.E, self.M).mul_(slope)
+        O_dot = torch.baddbmm(self.m, H_dot, Vt).baddbmm_(H, self.Mt)
+        E_dot = _output_adjoint(O_dot, P, a)
+        D_dot = torch.bmm(E_dot, V).baddbmm_(E, self.M).mul_(slope)
         if bend is not None:
             D_dot.addcmul_(bend.mul_(D), Z_dot, value=-1)
-        self.M.baddbmm_(E_dot.mT, H, beta=rho, alpha=-1).baddbmm_(out.E.mT, H_dot, alpha=-1)
+        self.M.baddbmm_(E_dot.mT, H, beta=rho, alpha=-1).baddbmm_(Et, H_dot, alpha=-1)
         self.m.baddbmm_(self.ones, E_dot, beta=rho, alpha=-1)
-        return D_dot, influence
+        return D_dot, E, O_dot
