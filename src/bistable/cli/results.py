@@ -13,7 +13,7 @@ from bistable.runs.identity import MANIFEST
 from bistable.runs.reading import Run, find_runs
 
 # Left out, in this order, until a table fits the terminal.
-EXPENDABLE = ("test_loss", "test_error", "auroc", "gap", "val_loss")
+EXPENDABLE = ("test_loss", "test_error", "auroc", "replace_one_gap", "gap", "val_loss")
 
 
 def present(folder: Path) -> None:

@@ -26,11 +26,7 @@ class Sweep:
         asked = list(dict.fromkeys(o.lstrip("+~").split("=")[0] for o in overrides))
         groups = {group for run in self.runs for group in run.summary["choices"]}
         choices = self._refine([], [key for key in asked if key in groups])
-        keys = [
-            key
-            for key in dict.fromkeys([*asked, "T", "K"])
-            if self._splits([] if key in ("T", "K") else choices, key)
-        ]
+        keys = [key for key in asked if self._splits([] if key in ("T", "K") else choices, key)]
         return self._refine(choices + keys, [key for run in self.runs for key in run.settings])
 
     def _splits(self, keys: list[str], key: str) -> bool:

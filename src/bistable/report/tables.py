@@ -12,6 +12,7 @@ HEADLINE = (
     "test_error",
     "gap",
     "swap_gap",
+    "replace_one_gap",
     "auroc",
     "beta_l2_sq",
     "excess_loss",
