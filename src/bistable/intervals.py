@@ -24,10 +24,12 @@ class Estimate:
         """To the second digit of the interval."""
         if math.isnan(self.mean):
             return "–"
-        if not 0 < self.interval < math.inf:
+        if self.interval <= 1e-12 * abs(self.mean):
+            return f"{self.mean:.4g} ± 0"
+        if not math.isfinite(self.interval):
             return f"{self.mean:.4g}"
         digits = max(0, 1 - math.floor(math.log10(self.interval)))
-        if digits > 5 or abs(self.mean) > 1e5:
+        if digits > 7 or abs(self.mean) > 1e5:
             return f"{self.mean:.2e} ± {self.interval:.1e}"
         return f"{self.mean:.{digits}f} ± {self.interval:.{digits}f}"
 

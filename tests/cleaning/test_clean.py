@@ -56,7 +56,7 @@ def test_finds_wrong_labels_under_the_users_names(bistable, planted):
     new = pd.read_csv("test.csv", dtype={"name": str})
     predicted = predict("out", new.drop(columns="kind").iloc[:, ::-1])
     assert predicted["id"].tolist() == new["name"].tolist()
-    assert (predicted["label"] == new["kind"]).mean() > 0.95
+    assert (predicted["prediction"] == new["kind"]).mean() > 0.95
 
 
 def test_suspects_do_not_depend_on_the_test_data(bistable, planted):
@@ -80,7 +80,7 @@ def test_folders_of_images_show_their_suspects_as_pictures(bistable):
     assert "not clean" in outcome.err
     assert summary_of("out")["cleaning"]["top"][0]["picture"] in Path("out/report.html").read_text()
     assert "oracle" in outcome.out
-    assert (predict("out", "images/1")["label"] == "1").mean() > 0.9
+    assert (predict("out", "images/1")["prediction"] == "1").mean() > 0.9
 
 
 def test_a_winning_baseline_is_named(tmp_path):

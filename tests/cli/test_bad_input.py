@@ -32,6 +32,9 @@ CASES = {
     "stability.neighbours=11 data.n_val=10": "at most 10",
     "bounds.check=true": "Set stability.neighbours",
     "repeats=100000000": "would not fit",
+    "data.label=kind": "data.label is a key of data=arrays and of data=table only",
+    "-m hydra.run.dir=out": "Write hydra.sweep.dir=",
+    "hydra.sweep.dir=out": "Write hydra.run.dir=",
     "-m K=0 T=1,2": "K=0 is not allowed",
     "-m experiment=stability solver=sgd": "No case of this experiment",
 }

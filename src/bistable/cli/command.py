@@ -3,6 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
@@ -13,6 +14,16 @@ def quoted(text: str) -> str:
     """As a value in Hydra's grammar."""
     plain = text.isascii() and all(c.isalnum() or c in "/._-" for c in text) and "/" in text
     return text if plain else QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
+
+
+def misplaced(hydra: Any, sweep: bool) -> str | None:
+    """What to say if the output folder was given by the key of the other mode alone."""
+    wanted, other = PLACES[sweep], PLACES[not sweep]
+    given = {place for place in PLACES for o in hydra.overrides.hydra if o.startswith(place)}
+    if given != {other}:
+        return None
+    kind = "a sweep" if sweep else "a single run"
+    return f"{other[:-1]} has no effect, because this is {kind}. Write {wanted}... instead."
 
 
 def reproducing_command() -> str:

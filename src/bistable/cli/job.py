@@ -23,7 +23,7 @@ from bistable.data.samples import Role
 from bistable.errors import InputError
 from bistable.runs.cleaning import write_cleaning
 from bistable.runs.files import FORMAT, write_table
-from bistable.runs.identity import CHECKPOINT, earlier_summary, longest_prefix
+from bistable.runs.identity import CHECKPOINT, longest_prefix
 from bistable.runs.mirror import Logger
 from bistable.runs.recorder import Recorder
 from bistable.runs.stopping import STOP, Interrupted
@@ -35,9 +35,11 @@ PACKAGES = ("bistable", "torch", "pytorch-lightning", "numpy", "hydra-core", "wa
 DEFAULT_THREADS = torch.get_num_threads()
 
 
-def run_job(config: Config, described: dict[str, Any], place: Place) -> None:
+def run_job(
+    config: Config, described: dict[str, Any], earlier: dict[str, Any], place: Place
+) -> None:
+    """`earlier` is the summary that the folder holds already, if any."""
     gc.collect()  # a worker's previous job, whose trainer and solver refer to each other
-    earlier = earlier_summary(place.folder, described["config"])
     torch.set_num_threads(config.threads or DEFAULT_THREADS)
     builder = Builder(config)
     if earlier.get("status") in ("finished", "diverged"):
@@ -129,11 +131,16 @@ def _new_summary(builder: Builder, solver: Solver, described: dict[str, Any]) ->
     sizes = {name: data.size(name) for name in data.sets}
     if data.samples.roles is not None:
         notes.append(_use_of_samples(sizes, held_out=Role.TEST not in data.samples.roles))
+        if sizes["test"] < 100:
+            notes.append(
+                f"Warning: {sizes['test']} test samples are too few to tell close results apart."
+            )
     estimator = None
     if isinstance(solver, BilevelSolver):
         estimator = solver.hypergradient.name
         if described["choices"].get("hypergradient") == "auto":
-            notes.append(f"hypergradient=auto takes {estimator}.")
+            kind = "the exact fast path" if estimator == "lowrank" else "plain autograd"
+            notes.append(f"Hypergradient: {estimator} ({kind}).")
     else:
         unused = ("T", "outer", "hypergradient")
         keys = [

@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 from bistable.cli.config import checked, describe
 from bistable.errors import InputError
 from bistable.runs.files import exclusive, read_json, write_text
-from bistable.runs.identity import MANIFEST
+from bistable.runs.identity import MANIFEST, earlier_summary
 from bistable.runs.stopping import STOP, Interrupted, die_with
 
 
@@ -46,9 +46,10 @@ def launch(composed: DictConfig) -> str | None:
         config = checked(described["config"])
         name = str(hydra.sweep.subdir) if sweep else " ".join(described["overrides"]) or "default"
         with exclusive(folder):
+            earlier = earlier_summary(folder, described["config"])
             from bistable.cli.job import run_job
 
-            run_job(config, described, Place(folder, name, manifest))
+            run_job(config, described, earlier, Place(folder, name, manifest))
     except Interrupted:
         return None
     except Exception as error:

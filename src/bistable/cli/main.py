@@ -13,16 +13,20 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from bistable.cli.command import misplaced
 from bistable.cli.ending import conclude, fail, remove_if_unused
 from bistable.cli.launch import launch
 from bistable.cli.progress import Track, console, watching
-from bistable.cli.usage import CONF, known_keys, usage
+from bistable.cli.usage import CONF, known_keys, options_with, usage
 from bistable.errors import InputError, did_you_mean
 from bistable.runs.files import unwritable
 
 
 def task(composed: DictConfig) -> str | None:
     settings = HydraConfig.get()
+    if settings.mode != RunMode.MULTIRUN and (mistake := misplaced(settings, sweep=False)):
+        remove_if_unused(Path(settings.runtime.output_dir))
+        fail(mistake)
     if settings.mode == RunMode.MULTIRUN:
         error = launch(composed)
         if error and "bistable" not in settings.sweeper._target_:  # no one else would report it
@@ -61,6 +65,8 @@ def _reworded(error: Exception) -> str:
     text = str(error).strip()
     if key := re.match(r"Could not override '(.+?)'", text):
         name = key[1]
+        if owners := options_with(name):
+            return f"{name} is a key of {' and of '.join(owners)} only. Add such a choice."
         if name.startswith(("model.", "problem.", "optimizer.")):
             cure = f" To pass it to the {name.split('.')[0]} all the same, write +{name}=..."
         else:
@@ -80,7 +86,7 @@ def _reworded(error: Exception) -> str:
         )
     if key := re.match(r"Ambiguous value for argument '(.+?)=", text):
         return (
-            f"{key[1]} has several values. Add -m to sweep over them, or quote a value with commas "
-            f"""twice, as in '{key[1]}="a,b"'."""
+            f"{key[1]} has several values. Add -m to sweep over them. A list is written "
+            f"""'{key[1]}=[a,b]', and text with commas '{key[1]}="a,b"'."""
         )
     return " ".join(text.split("\n\n")[0].split())

@@ -80,9 +80,10 @@ class Display:
             longest[track.family] = track.K * track.cost
             furthest[track.family] = max(furthest[track.family], track.k * track.cost)
         if len(self.tracks) > 1:
+            title = "sweep" if any(t.bar is not None for t in self.tracks) else "starting jobs"
             count = f"{sum(track.done for track in self.tracks)}/{len(self.tracks)} jobs"
             total, done = sum(longest.values()), sum(furthest.values())
-            self.progress.update(self.overall, description="sweep", count=count)
+            self.progress.update(self.overall, description=title, count=count)
             self._advance(self.overall, done, total)
         self.progress.refresh()
 

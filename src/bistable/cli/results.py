@@ -21,6 +21,8 @@ def present(folder: Path) -> None:
     sweep = Sweep(find_runs(folder))
     files = []
     if sweep.longest().summary["config"]["report"]:
+        if console(stderr=True).is_terminal:
+            console(stderr=True).print("Writing the report ...", style="dim")
         from bistable.report.dashboard import log_summary
         from bistable.report.writing import write_report
 
@@ -39,12 +41,14 @@ def show(sweep: Sweep, files: list[Path]) -> None:
         files = [sweep.runs[0].path / name for name in ("suspects.csv", "model.pt")] + files
     elif len(sweep.runs) == 1:
         row = tables.readable_results(sweep).iloc[0]
-        _print(pd.DataFrame({"metric": row.index, "mean ± 95% interval": row.to_numpy()}))
+        title = "mean ± 95% interval" if sweep.setting("repeats") > 1 else "one repeat"
+        _print(pd.DataFrame({"metric": row.index, title: row.to_numpy()}))
     else:
         _print(tables.readable_results(sweep))
     for claim in verdicts.claims(sweep):
         if claim.headline:
-            out.print(f"{claim.claim}: {claim.verdict} ({claim.change} from {claim.comparison}).")
+            out.print(f"{claim.verdict.capitalize()}: “{claim.claim}.”")
+            out.print(f"  swap_gap changes by {claim.change} from {claim.comparison}")
     bounds = tables.bounds(sweep)
     if len(sweep.runs) == 1 and len(bounds):
         _print(bounds)

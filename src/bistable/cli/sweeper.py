@@ -15,7 +15,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from bistable.cli import plan
-from bistable.cli.command import quoted, reproducing_command
+from bistable.cli.command import misplaced, quoted, reproducing_command
 from bistable.cli.config import checked, describe
 from bistable.cli.ending import conclude
 from bistable.cli.progress import Track, warn, watching
@@ -41,6 +41,8 @@ class GridSweeper(Sweeper):
         self.folder = Path(config.hydra.sweep.dir)
 
     def sweep(self, arguments: list[str]) -> None:
+        if mistake := misplaced(self.root.hydra, sweep=True):
+            raise InputError(mistake)
         jobs = self._plan(arguments)
         invalid = {job.name: error for job in jobs if (error := _error_in(job))}
         if len(invalid) == len(jobs):

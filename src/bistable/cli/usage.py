@@ -46,11 +46,20 @@ def option(group: str, name: str | None) -> dict[str, Any]:
     return dict(yaml.safe_load(path.read_text(encoding="utf-8"))) if path.is_file() else {}
 
 
-def known_keys() -> set[str]:
-    keys = set(_groups())
-    for path in [CONF / "config.yaml", *(path for paths in _groups().values() for path in paths)]:
-        text = path.read_text(encoding="utf-8")
-        is_global = path.parent == CONF or "@package _global_" in text
-        content = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        keys |= flatten(content, "" if is_global else f"{path.parent.name}.").keys()
+def _keys_of(path: Path) -> set[str]:
+    text = path.read_text(encoding="utf-8")
+    is_global = path.parent == CONF or "@package _global_" in text
+    content = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    keys = flatten(content, "" if is_global else f"{path.parent.name}.")
     return {key for key in keys if ".source." not in key}
+
+
+def known_keys() -> set[str]:
+    paths = [CONF / "config.yaml", *CONF.glob("*/*.yaml")]
+    return set(_groups()).union(*map(_keys_of, paths))
+
+
+def options_with(key: str) -> list[str]:
+    """The choices that bring this key, such as `data=table` for `data.label`."""
+    paths = _groups().get(key.split(".")[0]) or _groups()["experiment"]
+    return [f"{path.parent.name}={path.stem}" for path in paths if key in _keys_of(path)]

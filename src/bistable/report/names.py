@@ -33,7 +33,7 @@ METHODS = {
     "trusted_only": "the trusted set alone",
     "pooled": "both sets pooled",
     "trusted_loss": "flagging by the trusted model",
-    "oracle": "oracle: the right labels only",
+    "oracle": "oracle: right labels and trusted set",
 }
 SELF_EXPLANATORY = ("solver", "problem", "hypergradient", "data", "regularizer", "solver.rate")
 

@@ -42,7 +42,7 @@ def load_model(
 
 
 def predict(folder: str | Path, data: Any, into: nn.Module | None = None) -> pd.DataFrame:
-    """The `label` and its `probability` for each `id` in new data, by a run's `load_model`.
+    """The `prediction` and its `probability` for each `id` in new data, by a run's `load_model`.
 
     `data` is of the kind that the run was trained on: a table's path or DataFrame, an NPZ file or
     array, or a folder of images. It is prepared as the training data was.
@@ -54,7 +54,7 @@ def predict(folder: str | Path, data: Any, into: nn.Module | None = None) -> pd.
         pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)
         best = torch.cat([model(as_floats(piece, dtype)) for piece in pieces]).softmax(1).max(1)
     labels = [summary["data"]["classes"][index] for index in best.indices]
-    return pd.DataFrame({"id": ids, "label": labels, "probability": best.values.numpy()})
+    return pd.DataFrame({"id": ids, "prediction": labels, "probability": best.values.numpy()})
 
 
 def _summary(folder: Path) -> dict[str, Any]:
