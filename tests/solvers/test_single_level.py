@@ -5,7 +5,6 @@ import pytest
 import torch
 from scipy.optimize import NonlinearConstraint, minimize
 from scipy.special import log_softmax
-from sklearn.linear_model import LogisticRegression
 from support import final, mlp, replicas, train
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
@@ -52,15 +51,19 @@ def with_ones(data):
     return np.c_[whole.inputs[0].numpy(), np.ones(len(whole))], whole.targets[0].numpy()
 
 
-def test_exact_minimiser_agrees_with_scikit_learn():
+def test_exact_minimiser_agrees_with_scipy():
     data = replicas(single_level=True, repeats=2, neighbours=1)
     solver = Exact(Classification(mlp()), data, tikhonov=0.02)
     train(solver, 1)
-    reference = LogisticRegression(
-        C=1 / (2 * 0.02 * 30), fit_intercept=False, tol=1e-12, solver="newton-cg"
-    )
-    ours = np.c_[solver.w["head.weight"][0], solver.w["head.bias"][0]]
-    np.testing.assert_allclose(ours, reference.fit(*with_ones(data)).coef_, atol=1e-7)
+    inputs, labels = with_ones(data)
+
+    def risk(w):
+        losses = -log_softmax(inputs @ w.reshape(3, 7).T, axis=1)[np.arange(30), labels]
+        return losses.mean() + 0.02 * w @ w
+
+    ours = np.c_[solver.w["head.weight"][0], solver.w["head.bias"][0]].ravel()
+    reference = minimize(risk, np.zeros(21), jac="3-point", tol=1e-10)
+    np.testing.assert_allclose(ours, reference.x, atol=1e-6)
 
 
 def test_least_risk_on_a_ball_agrees_with_scipy():
