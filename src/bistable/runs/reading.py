@@ -37,7 +37,7 @@ class Run:
     def table(self, name: str, **options: Any) -> pd.DataFrame:
         """One of the folder's CSV files; empty if it has none."""
         try:
-            return pd.read_csv(self.path / name, float_precision="round_trip", **options)
+            return pd.read_csv(self.path / name, **options)
         except FileNotFoundError:
             return pd.DataFrame()
         except (OSError, ValueError) as error:
