@@ -8,6 +8,8 @@ defaults:
   - problem: reweighting
   - solver: tsgd
   - logger: wandb
+  - trainer: default
+  - callbacks: []
   - experiment: null
   - regularizer: null
   - override hydra/sweeper: grid
@@ -27,7 +29,11 @@ device: cpu  # or cuda, cuda:1, ...
 threads: null  # of one job; null shares out the cores
 checkpoint_every: 60  # most seconds between checkpoints; each evaluation writes one too
 report: true  # end with the figure, results.csv and report.html
-figure: figure1  # what the report draws: curves, or the figure of an experiment
+figure: figure1  # what the report draws: curves, an experiment's figure, or mine.function
+objective: val_loss  # the metric that a job returns to an optimising sweeper, such as Optuna
+debug: false  # errors keep their traceback
+callbacks: {}  # Lightning callbacks, as +callbacks.NAME._target_=mine.Class
+measurements: {}  # further columns, as +measurements.NAME._target_=mine.function
 
 inner:  # the steps on y, or on w for solver=sgd
   lr: 0.01  # the constant c of the schedule
@@ -62,6 +68,9 @@ bounds:
 
 hydra:
   output_subdir: null  # summary.json has the config, and a second launch must not overwrite it
+  callbacks:
+    other_sweepers:
+      _target_: bistable.cli.other_sweepers.OtherSweep
   job:
     name: bistable
   run:

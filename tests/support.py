@@ -12,7 +12,7 @@ from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Sp
 from bistable.data.sources.synthetic import regression
 from bistable.hypergradients.base import descend
 from bistable.models.mlp import MLP
-from bistable.runs.training import fit
+from bistable.training import fit
 
 ROOT = Path(__file__).parents[1]
 BISTABLE = str(Path(sys.executable).with_name("bistable"))
@@ -50,7 +50,7 @@ def solver_for(data=None, problem=None, kind=TSGD, **options):
 
 def train(solver, steps, every=10**6):
     evaluation = Evaluation(every)
-    fit(solver, steps, [evaluation])
+    fit(solver, solver.k + steps, [evaluation])
     return evaluation.metrics
 
 

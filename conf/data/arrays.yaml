@@ -11,7 +11,7 @@ n_val: null  # the same for trusted samples
 n_test: null  # the same for test samples
 noise: 0.0  # users' labels stay as they are
 source:  # reads the files as docs/data-files.md describes
-  _target_: bistable.data.sources.arrays.read_arrays
+  _target_: bistable.ingest.arrays.read_arrays
   train: ${data.train}
   val: ${data.val}
   test: ${data.test}

@@ -9,7 +9,7 @@ n_val: null  # the same for trusted samples
 n_test: null  # the same for test samples
 noise: 0.0  # users' labels stay as they are
 source:  # reads the files as docs/data-files.md describes
-  _target_: bistable.data.sources.folder.read_folder
+  _target_: bistable.ingest.folder.read_folder
   train: ${data.train}
   val: ${data.val}
   test: ${data.test}

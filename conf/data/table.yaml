@@ -13,7 +13,7 @@ n_val: null  # the same for trusted samples
 n_test: null  # the same for test samples
 noise: 0.0  # users' labels stay as they are
 source:  # reads the files as docs/data-files.md describes
-  _target_: bistable.data.sources.table.reader.read_table
+  _target_: bistable.ingest.table.reader.read_table
   train: ${data.train}
   val: ${data.val}
   test: ${data.test}

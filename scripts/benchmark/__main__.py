@@ -25,9 +25,9 @@ import torch
 from torch import Tensor
 
 import bistable as bs
-from bistable.callbacks.memory import PeakMemory
 from bistable.hypergradients.base import Hypergradient
 from bistable.hypergradients.lowrank import LowRank
+from bistable.memory import PeakMemory
 
 BASELINE, TEN, ONE = "plain autograd", "`lowrank`, 10 replicas", "`lowrank`, 1 replica"
 PEERS = {"higher": "higher", "torchopt": "TorchOpt", "jax": "JAX, `jit` over `scan`"}

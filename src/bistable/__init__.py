@@ -1,44 +1,9 @@
 """Stochastic bilevel optimization, its stability and its generalization.
 
-The names below are the public API. Each is imported on first use, so that the commands start
-without PyTorch.
+`__init__.pyi` lists the public API, for type checkers and for this file alike. Each name is
+imported on first use, so that the commands start without PyTorch.
 """
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-_HOMES = {
-    "Evaluation": "callbacks.evaluation",
-    "Replicas": "data.replicas",
-    "Samples": "data.samples",
-    "mnist10k": "data.sources.mnist",
-    "InputError": "errors",
-    "ConjugateGradient": "hypergradients.cg",
-    "Direct": "hypergradients.direct",
-    "Neumann": "hypergradients.neumann",
-    "Truncated": "hypergradients.truncated",
-    "Unrolled": "hypergradients.unrolled",
-    "Problem": "problems.base",
-    "Classification": "problems.classification",
-    "Reweighting": "problems.reweighting",
-    "load_run": "report.sweep",
-    "load_model": "runs.loading",
-    "predict": "runs.loading",
-    "Level": "settings",
-    "Split": "settings",
-    "SGD": "solvers.sgd",
-    "SSGD": "solvers.ssgd",
-    "TSGD": "solvers.tsgd",
-    "UD": "solvers.ud",
-}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'bistable' has no attribute {name!r}")
-    return getattr(import_module(f"bistable.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

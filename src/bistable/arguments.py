@@ -13,18 +13,20 @@ from bistable.errors import InputError
 Result = TypeVar("Result")
 
 
-def offer(function: Callable[..., Result], **offered: Any) -> Callable[..., Result]:
-    """Bind those of the `offered` arguments that `function` names and does not have yet.
+def bind_accepted(function: Callable[..., Result], **offered: Any) -> Callable[..., Result]:
+    """Bind those of the `offered` arguments that `function` names and does not have yet."""
+    names, given = accepted(function), getattr(function, "keywords", {})
+    return partial(function, **{k: v for k, v in offered.items() if k in names and k not in given})
 
-    A constructor's `**kwargs` are followed up to its base classes.
-    """
-    target, given = getattr(function, "func", function), getattr(function, "keywords", {})
-    names: set[str] = set()
+
+def accepted(function: Callable[..., Any]) -> set[str]:
+    """The arguments that it names. A constructor's `**kwargs` lead on to its base classes."""
+    target, names = getattr(function, "func", function), set[str]()
     for owner in getattr(target, "__mro__", [target]):
         names |= inspect.signature(owner).parameters.keys()
         if not takes_any_keyword(owner):
             break
-    return partial(function, **{k: v for k, v in offered.items() if k in names and k not in given})
+    return names
 
 
 def takes_any_keyword(function: Callable[..., Any]) -> bool:

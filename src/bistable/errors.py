@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""What users are meant to see: errors in their input, and cautions."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,14 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the cure."""
+
+
+class Unwritable(InputError):
+    """A file could not be written. The run can continue once it can."""
+
+
+class Caution(str):
+    """A note that needs the user's attention. Any other string among notes only informs."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ import pytest
 from support import BISTABLE, QUIET, SMALL, TINY, metrics_by_job, summary_of
 
 from bistable.cli import plan
+from bistable.runs.summary import Description
 from bistable.solvers.tsgd import TSGD
 
 SWEEP = ["-m", *TINY, "T=1,2", "K=3,8", "eval_every=2", "optimizer=adam", "threads=1"]
@@ -122,7 +123,9 @@ def test_slurm_config_composes(bistable):
 def test_expensive_jobs_start_first():
     config = {"swap": True, "repeats": 5, "stability": {"neighbours": 0}}
     jobs = [
-        plan.Job(f"{T}/{K}", {"config": config | {"T": T, "K": K}}) for T in (1, 32) for K in (9, 5)
+        plan.Job(f"{T}/{K}", Description(config=config | {"T": T, "K": K}))
+        for T in (1, 32)
+        for K in (9, 5)
     ]
     assert [[job.name for job in wave] for wave in plan.waves(jobs)] == [
         ["32/5", "1/5"],
@@ -134,7 +137,7 @@ def test_the_command_line_replaces_axes_and_chooses_among_cases():
     cases = [{"solver": ["ssgd"], "T": ["1"]}, {"solver": ["tsgd", "ud"], "T": ["2", "4"]}]
     given, warnings = {"K": ["7"], "T": ["3"], "solver": ["ssgd", "ud"]}, []
     jobs = plan.expand({"K": ["5", "6"]}, cases, given, {"solver"}, warnings.append)
-    assert warnings == ["Warning: the case `solver=ssgd T=1` keeps its own T=1."]
+    assert warnings == ["The case `solver=ssgd T=1` keeps its own T=1."]
     assert jobs == [{"K": "7", "solver": "ssgd", "T": "1"}, {"K": "7", "solver": "ud", "T": "3"}]
 
 

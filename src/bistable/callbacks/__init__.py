@@ -1,1 +1,1 @@
-"""What is measured during training."""
+"""Lightning callbacks: evaluation, and all that a job writes."""

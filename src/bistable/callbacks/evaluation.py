@@ -1,48 +1,48 @@
-"""The callback that takes every measurement that applies to a solver."""
+"""The callback that takes every measurement that a solver declares, and the user's own."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
 import torch
 from pydantic import PositiveInt, validate_call
 from pytorch_lightning import Callback, Trainer
-from torch import Tensor
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar
 
-from bistable.callbacks import closed_forms, weights
-from bistable.callbacks.divergence import diverged
-from bistable.callbacks.gaps import gaps
-from bistable.callbacks.stability import Stability
+from bistable import clock
+from bistable.attributes import Attributes, refuse_lost
+from bistable.measurements.columns import Measurement, measure
+from bistable.measurements.divergence import diverged
 from bistable.metrics import KEYS, latest, summarise
+from bistable.plain import Codec
 from bistable.solvers.base import Solver
-
-# Returns columns with one value for each group of copies.
-Measurement = Callable[[Solver], dict[str, Tensor]]
-
-
-def measurements_for(solver: Solver) -> list[Measurement]:
-    candidates: list[tuple[Measurement, bool]] = [
-        (gaps, True),
-        (weights.separation, weights.reweights(solver) and solver.data.split.noise > 0),
-        (Stability(solver), solver.data.neighbours > 0),
-        (closed_forms.hypergradient_error, closed_forms.has_exact_hypergradient(solver)),
-        (closed_forms.excess_loss, closed_forms.has_excess_loss(solver)),
-    ]
-    return [measurement for measurement, applies in candidates if applies]
 
 
 class Evaluation(Callback):
     """Measures at k = 0, after `every` steps each, and at the end.
 
-    `metrics` has the rows of a run's `metrics.csv`. Their means go to the trainer's loggers.
-    Training stops once every repeat has diverged.
+    `metrics` has the rows of a run's `metrics.csv`, and `timing` those of its `timing.csv`. The
+    means go to the trainer's loggers and `callback_metrics`. To other callbacks, each evaluation
+    after k = 0 is the end of a validation. Training stops once every repeat has diverged.
+
+    Args:
+        measurements: Further functions of the solver. Each returns a dictionary of columns with
+            one value for each repeat, or for each order.
     """
 
     @validate_call
-    def __init__(self, every: PositiveInt = 100) -> None:
-        self.every = every
+    def __init__(self, every: PositiveInt = 100, measurements: Sequence[Measurement] = ()) -> None:
+        self.every, self.measurements = every, list(measurements)
         self.metrics = pd.DataFrame()
-        self._measurements: list[Measurement] = []
+        self._declared: list[Measurement] = []
+        self._seconds_at: dict[int, float] = {}
+        self._seconds = self._began = 0.0
+        # A measurement may be an object that remembers something.
+        self._own = SimpleNamespace(**{str(i): m for i, m in enumerate(self.measurements)})
+        self._codec = Codec(torch.device("cpu"))
+        self._attributes = Attributes("measurements", self._own, self._codec)
 
     @property
     def k(self) -> int:
@@ -53,44 +53,102 @@ class Evaluation(Callback):
     def all_diverged(self) -> bool:
         return len(self.metrics) > 0 and bool(latest(self.metrics)["diverged"].all())
 
+    @property
+    def timing(self) -> pd.DataFrame:
+        """The `seconds` spent in the steps up to each `k`, without evaluating and compiling."""
+        steps = self.metrics["k"].unique() if len(self.metrics) else []
+        seconds = [self._seconds_at.get(k, math.nan) for k in steps]
+        return pd.DataFrame({"k": steps, "seconds": seconds})
+
     def on_train_start(self, trainer: Trainer, solver: Any) -> None:
         # An earlier, shorter run may have ended between two evaluations.
         if self.k > 0 and self.k % self.every:
             self.metrics = self.metrics[self.metrics["k"] < self.k]
-        self.on_train_batch_end(trainer, solver)
+        if solver.k % self.every == 0:
+            self._evaluate(trainer, solver)
+        if len(self.metrics):
+            self._publish(trainer)
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self._began = clock.now()
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        if solver.k % self.every == 0:
-            self.on_train_end(trainer, solver)
+        if solver.data.pool.device.type == "cuda":
+            torch.cuda.synchronize(solver.data.pool.device)
+        self._seconds += clock.now() - self._began
+        if solver.k % self.every == 0 and self._evaluate(trainer, solver):
+            self._announce(trainer, solver, epoch_ends=solver.k == trainer.max_steps)
+
+    def on_train_epoch_end(self, trainer: Trainer, solver: Any) -> None:
+        ending = trainer.should_stop or solver.k == trainer.max_steps
+        if ending and self._evaluate(trainer, solver):
+            self._announce(trainer, solver, epoch_ends=True)
 
     def on_train_end(self, trainer: Trainer, solver: Any) -> None:
-        if self.measure(solver):
-            for logger in trainer.loggers:
-                means = summarise(latest(self.metrics))
-                logger.log_metrics({name: e.mean for name, e in means.items()}, step=solver.k)
-            trainer.should_stop |= self.all_diverged
+        self._evaluate(trainer, solver)
 
-    @torch.no_grad()
+    def _evaluate(self, trainer: Trainer, solver: Solver) -> bool:
+        if not self.measure(solver):
+            return False
+        self.log_rows(trainer, latest(self.metrics))
+        self._publish(trainer)
+        trainer.should_stop |= self.all_diverged
+        return True
+
+    def _publish(self, trainer: Trainer) -> None:
+        """As `self.log` would, at a fraction of its time. With no sound repeat a mean is NaN."""
+        means = summarise(latest(self.metrics))
+        for name in self.metrics.columns.difference(KEYS):
+            mean = means[name].mean if name in means else math.nan
+            trainer.callback_metrics[name] = torch.tensor(mean, dtype=torch.float64)
+
+    @staticmethod
+    def _announce(trainer: Trainer, solver: Solver, epoch_ends: bool) -> None:
+        """Callbacks that monitor a metric act when a validation ends, or else an epoch."""
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if not isinstance(callback, ProgressBar):
+                callback.on_validation_epoch_end(trainer, solver)
+                callback.on_validation_end(trainer, solver)
+            if isinstance(callback, EarlyStopping | Checkpoint) and not epoch_ends:
+                callback.on_train_epoch_end(trainer, solver)
+
+    @staticmethod
+    def log_rows(trainer: Trainer, metrics: pd.DataFrame) -> None:
+        for k, rows in metrics.groupby("k") if trainer.loggers else ():
+            means = {name: value.mean for name, value in summarise(rows).items()}
+            for logger in trainer.loggers:
+                logger.log_metrics(means, step=int(k))
+
     def measure(self, solver: Solver) -> bool:
         """Add the rows for the solver's step, unless they are there. Returns whether it did."""
         if solver.k == self.k:
             return False
-        self._measurements = self._measurements or measurements_for(solver)
-        repeats = solver.data.repeats
-        columns = {
-            name: values.cpu().double().reshape(repeats, -1).mean(dim=1).numpy()
-            for measurement in self._measurements
-            for name, values in measurement(solver).items()
-        }
-        rows = pd.DataFrame({"k": solver.k, "repeat": range(repeats)} | columns)
+        self._declared = self._declared or solver.measurements()
+        columns = measure(solver, self._declared + self.measurements)
+        rows = pd.DataFrame({"k": solver.k, "repeat": range(solver.data.repeats)} | columns)
         rows["diverged"] = diverged(solver, rows, self.metrics).astype(int)
         self.metrics = pd.concat([self.metrics, rows], ignore_index=True) if self.k >= 0 else rows
+        if self.metrics.columns[-1] != "diverged":  # a column has appeared
+            self.metrics["diverged"] = self.metrics.pop("diverged")
+        self._seconds_at[solver.k] = self._seconds
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        values = torch.tensor(self.metrics.to_numpy(dtype=float))
-        return {"columns": list(self.metrics.columns), "values": values}
+        state, lost = self._attributes.save(self._own, self._codec)
+        return {
+            "columns": list(self.metrics.columns),
+            "values": torch.tensor(self.metrics.to_numpy(dtype=float)),
+            "seconds": self._seconds,
+            "seconds_at": dict(self._seconds_at),
+            "state": state,
+            "lost": lost,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Format 1 has no timing, so the seconds of such a run stay unknown."""
+        refuse_lost(state_dict.get("lost", []))
         metrics = pd.DataFrame(state_dict["values"].cpu().numpy(), columns=state_dict["columns"])
         self.metrics = metrics.astype({key: int for key in KEYS if key in metrics})
+        self._seconds = state_dict.get("seconds", math.nan)
+        self._seconds_at = dict(state_dict.get("seconds_at", {}))
+        self._attributes.restore(self._own, state_dict.get("state", {}), self._codec)

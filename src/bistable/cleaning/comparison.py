@@ -6,16 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from torch import nn
 
-from bistable.callbacks.weights import auroc
 from bistable.cleaning.refit import Refit, log_probabilities
 from bistable.errors import InputError
+from bistable.measurements.weights import auroc, has_weights, weights_and_truth
 from bistable.models.restore import restore
-from bistable.problems.reweighting import Reweighting
+from bistable.problems.classification import ClassifierProblem
 from bistable.solvers.base import Solver
-from bistable.solvers.bilevel import BilevelSolver
 
 
 @dataclass(frozen=True)
@@ -25,16 +23,20 @@ class Cleaned:
     rows: np.ndarray
     labels: np.ndarray
     suggested: np.ndarray
-    logits: np.ndarray
+    weights: np.ndarray
     flagged: np.ndarray
     model: nn.Module
     comparison: pd.DataFrame
 
 
-def require_reweighting(solver: Solver) -> Reweighting:
-    if not (isinstance(solver, BilevelSolver) and isinstance(solver.problem, Reweighting)):
-        raise InputError("Cleaning needs sample weights. Use problem=reweighting and solver=tsgd.")
-    return solver.problem
+def require_weights(solver: Solver) -> ClassifierProblem:
+    problem = getattr(solver, "problem", None)
+    if not (isinstance(problem, ClassifierProblem) and has_weights(solver)):
+        raise InputError(
+            "Cleaning needs a classifier and a weight for each sample. Use problem=reweighting "
+            "with a bilevel solver, or a ClassifierProblem that has sample_weights."
+        )
+    return problem
 
 
 def clean(
@@ -45,7 +47,8 @@ def clean(
     The second condition spares right labels that merely do not help. That model is trained
     on the trusted samples and those of high weight, so it has never seen the label that it judges.
     """
-    data, build = solver.data, require_reweighting(solver).classifier.network.build
+    data, problem = solver.data, require_weights(solver)
+    build = problem.classifier.network.build
     group = repeat * data.orders
     output = {part: {n: v[group] for n, v in p.items()} for part, p in solver.original().items()}
     train, val, test = (data.sets[name] for name in ("train", "val", "test"))
@@ -65,8 +68,8 @@ def clean(
             scores |= {"auroc": auroc(detection[0], wrong), "f1": f1(detection[1], wrong)}
         return scores
 
-    logits = output["x"]["logits"].cpu().double().numpy()
-    low = expit(logits) < threshold
+    weights = weights_and_truth(solver)[0][group]
+    low = weights < threshold
     suggested = log_probabilities(trained_on(~low), data.pool, rows).argmax(axis=1)
     flagged = low & (suggested != labels)
     final = trained_on(~flagged)
@@ -74,9 +77,10 @@ def clean(
     trusted = trained_on(~everything)
     beliefs = log_probabilities(trusted, data.pool, rows)
     disputed, losses = beliefs.argmax(axis=1) != labels, -beliefs[np.arange(len(rows)), labels]
+    weighted = restore(build(), problem.parameters(output["x"], output["y"]))
     results = {
-        "reweighting": result(final, -logits, flagged),
-        "weighted_model": result(restore(build(), output["y"]).to(data.pool.device)),
+        "reweighting": result(final, -weights, flagged),
+        "weighted_model": result(weighted.to(data.pool.device)),
         "unweighted": result(trained_on(everything, trusted=False)),
         "trusted_only": result(trusted),
         "pooled": result(trained_on(everything)),
@@ -85,7 +89,7 @@ def clean(
     if wrong.any():
         results["oracle"] = result(trained_on(~wrong))
     table = pd.DataFrame([{"method": m, "repeat": repeat} | r for m, r in results.items()])
-    return Cleaned(rows, labels, suggested, logits, flagged, final, table)
+    return Cleaned(rows, labels, suggested, weights, flagged, final, table)
 
 
 def f1(flagged: np.ndarray, wrong: np.ndarray) -> float:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from PIL import Image
-from scipy.special import expit
 
 from bistable.cleaning.comparison import Cleaned
 from bistable.data.samples import Samples
@@ -23,11 +22,11 @@ def suspects(cleaned: Cleaned, samples: Samples) -> pd.DataFrame:
         "id": ids,
         "label": classes[cleaned.labels],
         "suggested_label": classes[cleaned.suggested],
-        "weight": expit(cleaned.logits),
+        "weight": cleaned.weights,
         "flagged": cleaned.flagged,
     }
     return pd.DataFrame(columns, index=cleaned.rows).iloc[
-        np.lexsort((cleaned.rows, cleaned.logits))
+        np.lexsort((cleaned.rows, cleaned.weights))
     ]
 
 

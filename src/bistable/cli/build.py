@@ -1,55 +1,26 @@
 """From a checked config to a solver."""
 
-import inspect
+import contextlib
 import math
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
 
-from bistable.arguments import explained, offer, takes_any_keyword
-from bistable.callbacks.memory import PeakMemory, available_bytes
-from bistable.cli.config import Config, Node
+from bistable.arguments import accepted
+from bistable.callbacks.seeding import globally_seeded
+from bistable.cli.config import Config, overridden_keys
+from bistable.cli.targets import factory, make
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Population, Source
-from bistable.errors import InputError, did_you_mean
+from bistable.errors import Caution, InputError
+from bistable.memory import PeakMemory, available_bytes
 from bistable.problems.base import Problem
-from bistable.runs.training import fit
 from bistable.solvers.base import Solver
+from bistable.training import fit
 
 # K=null takes `epochs` passes over the training set, within these numbers of steps.
 FEWEST_STEPS, MOST_STEPS = 200, 4000
-
-
-def factory(node: Node, section: str) -> "partial[Any]":
-    """The node's `_target_`, with the node's other keys as its arguments."""
-    if "_target_" not in node:
-        raise InputError(f"{section} has no _target_. Choose one of the options of {section}=...")
-    try:
-        made: partial[Any] = instantiate(node, _partial_=True, _convert_="all")
-    except InstantiationException as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise InputError(
-            f"{section}._target_={node['_target_']} cannot be loaded: {cause}. "
-            "Name a class or function that Python can import from this folder."
-        ) from None
-    parameters = inspect.signature(made.func).parameters
-    if not takes_any_keyword(made.func):
-        for key in made.keywords.keys() - parameters.keys():
-            hint = did_you_mean(key, parameters) or " Remove it."
-            raise InputError(f"{section}.{key} is not an argument of {node['_target_']}.{hint}")
-    return made
-
-
-def make(node: Node, section: str, **offered: Any) -> Any:
-    """Call the node's `_target_`, with those of the `offered` arguments that it names."""
-    function = offer(factory(node, section), **offered)
-    with explained(section):
-        return function()
 
 
 def device_of(config: Config) -> torch.device:
@@ -69,10 +40,26 @@ def device_of(config: Config) -> torch.device:
 class Builder:
     """Reads the data once, and builds solvers on it."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, home: Path) -> None:
         self.config, self.device = config, device_of(config)
-        self.source: Source = make(config.data.get("source", {}), "data")
-        self.single_level = getattr(factory(config.solver, "solver").func, "single_level", False)
+        with contextlib.chdir(home if home.is_dir() else "."):
+            self.source: Source = make(config.data.get("source", {}), "data")
+        self.kind = factory(config.solver, "solver").func
+        self.single_level = getattr(self.kind, "single_level", False)
+
+    def depends_on_K(self, solver: Solver) -> bool:
+        declared = solver.depends_on_horizon
+        return "K" in accepted(self.kind) if declared is None else declared
+
+    def ignored(self, overrides: list[str]) -> list[str]:
+        """A warning for each setting on the command line that the solver is not given."""
+        unused = {"T", "inner", "outer", "optimizer", "hypergradient"} - accepted(self.kind)
+        name = getattr(self.kind, "name", "This solver")
+        return [
+            Caution(f"{name} ignores {key}, since it takes no `{key.split('.')[0]}`.")
+            for key in overridden_keys(overrides)
+            if key.split(".")[0] in unused
+        ]
 
     def data(self, **changes: Any) -> Replicas:
         config = self.config
@@ -101,6 +88,16 @@ class Builder:
         return config.K or min(max(passes, FEWEST_STEPS), MOST_STEPS)
 
     def solver(self, data: Replicas) -> Solver:
+        with globally_seeded(data.seed, self.device):
+            solver = self._solver(data)
+        if not isinstance(solver, Solver):
+            raise InputError(
+                f"solver._target_={self.config.solver['_target_']} is not a solver. "
+                "Derive it from bistable.BilevelSolver, or from bistable.Solver."
+            )
+        return solver
+
+    def _solver(self, data: Replicas) -> Any:
         config = self.config
         model = {"model": factory(config.model, "model")} if config.model else {}
         problem = make(config.problem, "problem", **model)
@@ -116,7 +113,7 @@ class Builder:
                 "This solver and this problem do not go together: solver=sgd and solver=exact take "
                 "problem=classification, and the bilevel solvers take a bistable.Problem."
             )
-        solver: Solver = make(
+        return make(
             config.solver,
             "solver",
             problem=problem,
@@ -128,7 +125,6 @@ class Builder:
             optimizer=optimizer,
             hypergradient=make(config.hypergradient, "hypergradient"),
         )
-        return solver
 
     def rehearse(self, workers: int) -> int:
         """Take one step with one replica. Returns its bytes, and refuses if all would not fit."""
@@ -143,7 +139,7 @@ class Builder:
         _ = one.pool.sparse  # shared by all replicas, so made before the count
         try:
             with PeakMemory(limit=(free - 4 * dealt * groups) / replicas) as memory:
-                fit(self.solver(one), steps=1)
+                fit(self.solver(one), 1)
         except MemoryError:
             raise InputError(
                 f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "

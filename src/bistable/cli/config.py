@@ -16,6 +16,8 @@ from pydantic import (
 from bistable.arguments import explained
 from bistable.cli.usage import option
 from bistable.errors import InputError, did_you_mean
+from bistable.runs import upgrade
+from bistable.runs.summary import Description
 from bistable.settings import STRICT, Level, Sampling, Share, Split
 
 Node = dict[str, Any]
@@ -54,20 +56,9 @@ class Config(Section):
     threads: PositiveInt | None
     checkpoint_every: NonNegativeFloat
     report: bool
-    figure: Literal[
-        "curves",
-        "figure1",
-        "figure2",
-        "stability",
-        "regimes",
-        "theorem1",
-        "hypergradients",
-        "tikhonov",
-        "sgd_stability",
-        "sgd_convergence",
-        "regularizers",
-        "clean",
-    ]
+    figure: str
+    objective: str | list[str]
+    debug: bool
     inner: Level
     outer: Level
     stability: Stability
@@ -78,6 +69,9 @@ class Config(Section):
     optimizer: Node
     hypergradient: Node
     logger: Node
+    trainer: Node
+    callbacks: dict[str, Node]
+    measurements: dict[str, Node]
     model: Node | None = None
     clean: Cleaning | None = None
 
@@ -97,25 +91,34 @@ def overridden_keys(overrides: list[str]) -> list[str]:
     return [override.lstrip("+~").split("=")[0] for override in overrides]
 
 
-def describe(composed: DictConfig, hydra: Any) -> dict[str, Any]:
-    """What a summary says of a job's config: its values, group choices and overrides."""
+def describe(composed: DictConfig, hydra: Any) -> Description:
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {str(error).splitlines()[0]}") from None
     overrides: Any = OmegaConf.to_container(hydra.overrides.task)
-    choices = {g: c for g, c in hydra.runtime.choices.items() if c and not g.startswith("hydra/")}
-    model, packaged = config.setdefault("model", None), option("model", choices.get("model"))
-    if model and packaged and model.get("_target_") != packaged["_target_"]:
-        # model._target_=... replaces the chosen model, and so the arguments that came with it.
-        given = overridden_keys(overrides)
-        config["model"] = {
-            key: value
-            for key, value in model.items()
-            if f"model.{key}" in given or (key, value) not in packaged.items()
-        }
-        choices["model"] = model.get("_target_")
-    return {"config": config, "choices": choices, "overrides": overrides}
+    choices = {
+        g: str(c) for g, c in hydra.runtime.choices.items() if c and not g.startswith("hydra/")
+    }
+    config = upgrade.config({"model": None} | config)
+    given = overridden_keys(overrides)
+    for group in ("model", "logger"):
+        # Another _target_ replaces the chosen option, and so the arguments that came with it.
+        node, packaged = config.get(group), option(group, choices.get(group))
+        if node and packaged and node.get("_target_") != packaged.get("_target_"):
+            config[group] = {
+                key: value
+                for key, value in node.items()
+                if f"{group}.{key}" in given or (key, value) not in packaged.items()
+            }
+            choices[group] = node.get("_target_", "")
+    for group in ("solver", "problem", "hypergradient"):
+        if f"{group}._target_" in given and isinstance(config.get(group), dict):
+            choices[group] = str(config[group].get("_target_")).split(".")[-1]
+    for group in ("callbacks", "measurements", "trainer"):  # null switches an entry off
+        if isinstance(entries := config[group] or {}, dict):
+            config[group] = {key: value for key, value in entries.items() if value is not None}
+    return Description(config=config, choices=choices, overrides=overrides)
 
 
 def checked(config: Node) -> Config:

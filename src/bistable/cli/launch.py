@@ -3,66 +3,69 @@
 import os
 import sys
 import traceback
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict, read_write
 
 from bistable.cli.config import checked, describe
-from bistable.errors import InputError
-from bistable.runs.files import exclusive, read_json, write_text
-from bistable.runs.identity import MANIFEST, earlier_summary
+from bistable.errors import Unwritable
+from bistable.runs.failure import explain_failure
+from bistable.runs.files import exclusive
+from bistable.runs.identity import earlier_summary
 from bistable.runs.stopping import STOP, Interrupted, die_with
+from bistable.runs.summary import Manifest
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a job runs. `sweep` is its sweep's manifest, and empty for a run on its own."""
+class Failure:
+    """Why a job failed. It is `passing` if the same command will go on once its cause is gone."""
 
-    folder: Path
-    name: str
-    sweep: dict[str, Any]
+    message: str
+    passing: bool = False
 
 
-def launch(composed: DictConfig) -> str | None:
-    """Run one job. Returns why it failed, if it did: one failure must not end a sweep."""
+def launch(composed: DictConfig) -> Failure | None:
+    """Run one job. A failure is returned, not raised, since it must not end a sweep."""
     hydra = HydraConfig.get()
-    folder, sweep = Path(hydra.runtime.output_dir), None
+    folder, sweep, name = Path(hydra.runtime.output_dir), None, None
     if hydra.mode == RunMode.MULTIRUN:
-        sweep = folder.parents[len(Path(str(hydra.sweep.subdir)).parts) - 1]
+        name = str(hydra.sweep.subdir)
+        sweep = folder.parents[len(Path(name).parts) - 1]
     STOP.listen(sweep)
-    if hydra.runtime.cwd not in sys.path:  # for a _target_ in the user's own file
-        sys.path.append(hydra.runtime.cwd)
+    importable(hydra.runtime.cwd)
     try:
-        manifest = read_json(sweep / MANIFEST) if sweep else {}
-        if manifest.get("owner") not in (None, os.getpid()):
-            die_with(manifest["owner"])
+        manifest = Manifest.read(sweep) if sweep else None
+        if manifest and manifest.owner not in (None, os.getpid()):
+            die_with(manifest.owner or 0)
+        if manifest and name in manifest.jobs:  # launchers count from 0 in each wave
+            with read_write(hydra), open_dict(hydra):  # type: ignore[arg-type]
+                hydra.job.num = hydra.job.id = manifest.jobs[name].number  # type: ignore[assignment]
         STOP.check()
         described = describe(composed, hydra)
-        config = checked(described["config"])
-        name = str(hydra.sweep.subdir) if sweep else " ".join(described["overrides"]) or "default"
+        config = checked(described.config)
+        name = name or " ".join(described.overrides) or "default"
         with exclusive(folder):
-            earlier = earlier_summary(folder, described["config"])
-            from bistable.cli.job import run_job
+            earlier = earlier_summary(folder, described.config)
+            from bistable.cli.job import Place, run_job
 
-            run_job(config, described, earlier, Place(folder, name, manifest))
+            place = Place(folder, name, Path(hydra.runtime.cwd), manifest)
+            run_job(config, described, earlier, place)
     except Interrupted:
         return None
     except Exception as error:
-        return explain_failure(error, folder)
+        if composed.get("debug") is True:
+            error.__suppress_context__ = False
+            if sweep is None:
+                raise
+            traceback.print_exception(error)
+        return Failure(explain_failure(error, folder), isinstance(error, Unwritable))
     return None
 
 
-def explain_failure(error: Exception, folder: Path) -> str:
-    """Bad input explains itself. Anything else leaves its traceback in a file."""
-    if isinstance(error, InputError):
-        return str(error)
-    message = f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
-    with suppress(InputError):
-        write_text(folder / "error.log", "".join(traceback.format_exception(error)))
-        message += f" (the traceback is in {folder / 'error.log'})"
-    return message
+def importable(folder: str) -> None:
+    """For a `_target_` or a figure in the user's own file."""
+    if folder not in sys.path:
+        sys.path.append(folder)

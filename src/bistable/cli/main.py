@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -13,31 +14,38 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from bistable.cli.command import misplaced
-from bistable.cli.ending import conclude, fail, remove_if_unused
-from bistable.cli.launch import launch
-from bistable.cli.progress import Track, console, watching
+from bistable.cli.command import for_hydra, misplaced
+from bistable.cli.conclusion import conclude, fail, remove_if_unused
+from bistable.cli.launch import Failure, importable, launch
+from bistable.cli.other_sweepers import OtherSweep, conclude_other, is_ours, trial
+from bistable.cli.progress import Track, console, warn, watching
 from bistable.cli.usage import CONF, known_keys, options_with, usage
 from bistable.errors import InputError, did_you_mean
 from bistable.runs.files import unwritable
 
+MISTAKES = (HydraException, MissingConfigException, OmegaConfBaseException, YAMLError)
 
-def task(composed: DictConfig) -> str | None:
+
+class _Debugged(Exception):
+    """Carries an error past the handlers that would shorten it to one line."""
+
+
+def task(composed: DictConfig) -> Failure | float | list[float] | None:
     settings = HydraConfig.get()
-    if settings.mode != RunMode.MULTIRUN and (mistake := misplaced(settings, sweep=False)):
-        remove_if_unused(Path(settings.runtime.output_dir))
-        fail(mistake)
     if settings.mode == RunMode.MULTIRUN:
-        error = launch(composed)
-        if error and "bistable" not in settings.sweeper._target_:  # no one else would report it
-            raise InputError(error)
-        return error
+        return launch(composed) if is_ours(settings) else trial(composed)
     folder = Path(settings.runtime.output_dir if settings.job.chdir else settings.run.dir)
-    with watching([Track(folder)]):
-        error = launch(composed)
-    if error:
+    if mistake := misplaced(settings, sweep=False):
         remove_if_unused(folder)
-    conclude(folder, [""], {"": error} if error else {})
+        fail(mistake)
+    try:
+        with watching([Track(folder)]):
+            failure = launch(composed)
+    except Exception as error:  # only with debug=true
+        raise _Debugged from error
+    if failure:
+        remove_if_unused(folder)
+    conclude(folder, [""], {"": failure} if failure else {})
     return None
 
 
@@ -45,20 +53,36 @@ def main() -> None:
     if {"-h", "--help"} & set(sys.argv):  # Hydra's own takes seconds, and drops the comments
         console().print(usage())
         return
-    # Hydra's parser wants its flags on one side of the overrides.
-    multirun = [arg for arg in sys.argv[1:] if arg in ("-m", "--multirun")]
-    sys.argv[1:] = multirun[:1] + [arg for arg in sys.argv[1:] if arg not in multirun]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors arrive here
+    importable(str(Path.cwd()))
     try:
-        hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(task)()
-    except InputError as error:
-        fail(str(error))
-    except (HydraException, MissingConfigException, OmegaConfBaseException, YAMLError) as error:
-        fail(_reworded(error))
-    except OSError as error:
-        fail(str(unwritable(error.filename, error)))
+        sys.argv[1:] = for_hydra(sys.argv[1:], warn)
+        _run_hydra()
     except KeyboardInterrupt:
         sys.exit(130)
+    except _Debugged as carrier:
+        error: Any = carrier.__cause__
+    except (InputError, OSError, *MISTAKES) as caught:
+        if "debug=true" in map(str.lower, sys.argv):
+            raise
+        if isinstance(caught, OSError) and not isinstance(caught, MISTAKES):
+            fail(str(unwritable(caught.filename, caught)))
+        fail(str(caught) if isinstance(caught, InputError) else _reworded(caught))
+    else:
+        return
+    raise error
+
+
+def _run_hydra() -> None:
+    OtherSweep.folder, error = None, None
+    try:
+        hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(task)()
+    except Exception as caught:
+        error = caught
+    if OtherSweep.folder is not None:
+        conclude_other(OtherSweep.folder, error)
+    if error is not None:
+        raise error
 
 
 def _reworded(error: Exception) -> str:
@@ -67,13 +91,15 @@ def _reworded(error: Exception) -> str:
         name = key[1]
         if owners := options_with(name):
             return f"{name} is a key of {' and of '.join(owners)} only. Add such a choice."
-        if name.startswith(("model.", "problem.", "optimizer.")):
+        if name.startswith(("model.", "problem.", "optimizer.", "solver.", "trainer.", "logger.")):
             cure = f" To pass it to the {name.split('.')[0]} all the same, write +{name}=..."
         else:
             cure = " `bistable --help` lists the keys, and `--cfg job` those of your choices."
         return (
             f"{name} is not a key of this config.{did_you_mean(name, known_keys() - {name})}{cure}"
         )
+    if isinstance(error, MissingConfigException) and "hydra/sweeper/optuna" in text:
+        return "The Optuna sweeper is an extra. Install bistable with [optuna]."
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}."

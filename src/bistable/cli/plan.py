@@ -13,6 +13,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from bistable.errors import InputError
 from bistable.runs.identity import identity
+from bistable.runs.summary import Description, PlannedJob
 
 # Each key as it is written (`+model.depth`), with its values.
 Grid = dict[str, list[str]]
@@ -21,7 +22,9 @@ Grid = dict[str, list[str]]
 @dataclass
 class Job:
     name: str
-    described: dict[str, Any]
+    described: Description
+    #: Its `hydra.job.num`.
+    number: int = 0
 
 
 def parse(parser: OverridesParser, overrides: list[str]) -> Grid:
@@ -61,7 +64,7 @@ def expand(
         if kept or not own:
             line = " ".join(f"{key}={','.join(values)}" for key, values in case.items())
             fate = f"keeps its own {' '.join(kept)}" if own else "is left out"
-            remarks.append(f"Warning: the case `{line}` {fate}.")
+            remarks.append(f"The case `{line}` {fate}.")
         jobs += own
     if not jobs:
         chosen = " ".join(f"{key}={','.join(given[key])}" for key in given if key in groups)
@@ -84,17 +87,17 @@ def folder_names(jobs: list[dict[str, str]]) -> list[str]:
     return names
 
 
-def reuse_folders(jobs: list[Job], earlier: dict[str, Any]) -> None:
+def reuse_folders(jobs: list[Job], earlier: dict[str, PlannedJob]) -> None:
     """A job that an earlier launch had keeps its folder, even if other keys vary now."""
-    known = {_signature(entry["config"]): name for name, entry in earlier.items()}
+    known = {_signature(entry.config): name for name, entry in earlier.items()}
     for job in jobs:
         if job.name not in earlier:
-            job.name = known.get(_signature(job.described["config"]), job.name)
+            job.name = known.get(_signature(job.described.config), job.name)
 
 
 def family(job: Job) -> str:
     """What jobs have in common if they differ in K alone."""
-    return _signature(job.described["config"], without="K")
+    return _signature(job.described.config, without="K")
 
 
 def _signature(config: dict[str, Any], without: str = "") -> str:
@@ -103,7 +106,7 @@ def _signature(config: dict[str, Any], without: str = "") -> str:
 
 def cost(job: Job) -> float:
     """The rough cost of a step, for ordering jobs and for the time left."""
-    config = job.described["config"]
+    config = job.described.config
     try:
         copies = 1 + config["swap"] + config["stability"]["neighbours"]
         return float((config["T"] + 2) * config["repeats"] * copies)
@@ -112,7 +115,7 @@ def cost(job: Job) -> float:
 
 
 def steps(job: Job) -> int:
-    K = job.described["config"].get("K")
+    K = job.described.config.get("K")
     return int(K) if isinstance(K, int | float) and 0 < K < 1e18 else 1
 
 

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from bistable.errors import InputError
-from bistable.runs.files import read_json
-from bistable.runs.identity import SUMMARY
+from bistable.runs.files import SUMMARY
+from bistable.runs.summary import Summary
 
 MOST_BARS = 8
 
@@ -28,7 +27,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def warn(text: str) -> None:
-    console(stderr=True).print(text, style="yellow")
+    console(stderr=True).print(f"Warning: {text}", style="yellow")
 
 
 @dataclass
@@ -42,6 +41,7 @@ class Track:
     k: int = 0
     done: bool = False
     bar: TaskID | None = None
+    seen: int | None = None
 
     @property
     def stamp(self) -> int | None:
@@ -49,9 +49,15 @@ class Track:
             return (self.folder / SUMMARY).stat().st_mtime_ns
         return None
 
+    @property
+    def news(self) -> bool:
+        """Whether the summary has changed since this was last asked."""
+        seen, self.seen = self.seen, self.stamp
+        return seen != self.seen
+
 
 class Display:
-    def __init__(self, tracks: list[Track]) -> None:
+    def __init__(self, tracks: list[Track], bars: bool) -> None:
         self.tracks, self.said = tracks, set[str]()
         self.stale = {track.folder: track.stamp for track in tracks}
         terminal = console(stderr=True)
@@ -66,45 +72,48 @@ class Display:
             auto_refresh=False,
             redirect_stdout=False,
             speed_estimate_period=180,
-            disable=not terminal.is_terminal,
+            disable=not (bars and terminal.is_terminal),
         )
         self.overall = self.progress.add_task("starting", total=None, count="")
 
     def poll(self) -> None:
         for track in self.tracks:
             with suppress(InputError):
-                if not track.done and (summary := read_json(track.folder / SUMMARY)):
+                if track.news and (summary := Summary.read(track.folder)):
                     self._follow(track, summary)
         longest, furthest = {}, dict.fromkeys((track.family for track in self.tracks), 0.0)
         for track in sorted(self.tracks, key=lambda track: track.K):
             longest[track.family] = track.K * track.cost
             furthest[track.family] = max(furthest[track.family], track.k * track.cost)
         if len(self.tracks) > 1:
-            title = "sweep" if any(t.bar is not None for t in self.tracks) else "starting jobs"
+            title = "sweep" if any(t.k for t in self.tracks) else "starting jobs"
             count = f"{sum(track.done for track in self.tracks)}/{len(self.tracks)} jobs"
             total, done = sum(longest.values()), sum(furthest.values())
             self.progress.update(self.overall, description=title, count=count)
             self._advance(self.overall, done, total)
         self.progress.refresh()
 
-    def _follow(self, track: Track, summary: dict[str, Any]) -> None:
-        track.k, track.K = summary["k"], summary["K"]
-        if track.stamp == self.stale[track.folder]:  # left by an earlier launch
-            track.done = summary["status"] in ("finished", "diverged")
+    def _follow(self, track: Track, summary: Summary) -> None:
+        track.k, track.K = summary.k, summary.K or track.K
+        if track.seen == self.stale[track.folder]:  # left by an earlier launch
+            track.done = summary.ended
             return
-        for note in summary["notes"]:
-            self._say(note, "yellow" if note.startswith("Warning") else None)
-        track.done, alone = summary["status"] != "running", len(self.tracks) == 1
+        for note in summary.notes:
+            self._say(note, None)
+        for warning in summary.warnings:
+            self._say(f"Warning: {warning}", "yellow")
+        track.done, alone = summary.status != "running", len(self.tracks) == 1
         if track.done:
             if not alone and not self.progress.console.is_terminal:
-                self._say(f"{track.folder.name}: {summary['status']}", None)
+                self._say(f"{track.folder.name}: {summary.status}", None)
             if track.bar is not None:
                 self.progress.remove_task(track.bar)
+                track.bar = None
             return
         if track.bar is None and len(self.progress.tasks) <= MOST_BARS:
             track.bar = self.overall if alone else self.progress.add_task("", total=None, count="")
         if track.bar is not None:
-            title = summary.get("stage") or ("training" if alone else f"  {track.folder.name[:44]}")
+            title = summary.stage or ("training" if alone else f"  {track.folder.name[:44]}")
             self.progress.update(track.bar, description=title, count=f"k = {track.k}/{track.K}")
             self._advance(track.bar, track.k, track.K)
 
@@ -121,8 +130,8 @@ class Display:
 
 
 @contextmanager
-def watching(tracks: list[Track]) -> Iterator[None]:
-    display, over = Display(tracks), threading.Event()
+def watching(tracks: list[Track], bars: bool = True) -> Iterator[None]:
+    display, over = Display(tracks, bars), threading.Event()
 
     def keep_polling() -> None:
         while not over.wait(0.5):

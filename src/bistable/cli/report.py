@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
-from bistable.cli.ending import fail
+from bistable.cli.conclusion import fail
+from bistable.cli.launch import importable
+from bistable.cli.progress import warn
 from bistable.errors import InputError
 
 
@@ -14,17 +16,19 @@ def main() -> None:
     )
     parser.add_argument("folder", metavar="DIR", type=Path, help="the folder of a run or a sweep")
     parser.add_argument("--wandb", action="store_true", help="also save a W&B workspace for it")
+    parser.add_argument("--figure", metavar="NAME", help="draw this figure, or this mine.function")
     arguments = parser.parse_args()
 
     from bistable.cli.results import show
     from bistable.report.dashboard import save_workspace
     from bistable.report.sweep import Sweep
-    from bistable.report.writing import write_report
+    from bistable.report.writing import write_files
     from bistable.runs.reading import find_runs
 
+    importable(str(Path.cwd()))
     try:
         sweep = Sweep(find_runs(arguments.folder))
-        show(sweep, write_report(sweep, arguments.folder))
+        show(sweep, write_files(sweep, arguments.folder, warn, figure=arguments.figure))
         if arguments.wandb:
             print(f"  {save_workspace(sweep, arguments.folder)}")
     except InputError as error:

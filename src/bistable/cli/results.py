@@ -9,8 +9,9 @@ from rich.table import Table
 from bistable.cli.progress import console, warn
 from bistable.report import tables, verdicts
 from bistable.report.sweep import Sweep
-from bistable.runs.identity import MANIFEST
+from bistable.runs.files import MANIFEST
 from bistable.runs.reading import Run, find_runs
+from bistable.runs.summary import Cleaning
 
 # Left out, in this order, until a table fits the terminal.
 EXPENDABLE = ("test_loss", "test_error", "auroc", "replace_one_gap", "gap", "val_loss")
@@ -20,14 +21,14 @@ def present(folder: Path) -> None:
     """End a launch: write the report unless the config says not to, and print the results."""
     sweep = Sweep(find_runs(folder))
     files = []
-    if sweep.longest().summary["config"]["report"]:
+    if sweep.longest().summary.config["report"]:
         if console(stderr=True).is_terminal:
             console(stderr=True).print("Writing the report ...", style="dim")
         from bistable.report.dashboard import log_summary
-        from bistable.report.writing import write_report
+        from bistable.report.writing import write_files
 
-        files = write_report(sweep, folder)
-        warned = any("W&B failed" in n for run in sweep.runs for n in run.summary.get("notes", ()))
+        files = write_files(sweep, folder, warn, trusted=True)
+        warned = any(run.summary.wandb and run.summary.wandb.failed for run in sweep.runs)
         if (folder / MANIFEST).exists():
             pictures = [path for path in files if path.suffix == ".png"]
             log_summary(sweep, folder, pictures, lambda text: None if warned else warn(text))
@@ -36,8 +37,8 @@ def present(folder: Path) -> None:
 
 def show(sweep: Sweep, files: list[Path]) -> None:
     out = console()
-    if len(sweep.runs) == 1 and "cleaning" in sweep.runs[0].summary:
-        _show_cleaning(sweep.runs[0])
+    if len(sweep.runs) == 1 and (cleaning := sweep.runs[0].summary.cleaning):
+        _show_cleaning(sweep.runs[0], cleaning)
         files = [sweep.runs[0].path / name for name in ("suspects.csv", "model.pt")] + files
     elif len(sweep.runs) == 1:
         row = tables.readable_results(sweep).iloc[0]
@@ -59,10 +60,9 @@ def show(sweep: Sweep, files: list[Path]) -> None:
     out.print("Results:", *files, sep="\n  ")
 
 
-def _show_cleaning(run: Run) -> None:
+def _show_cleaning(run: Run, cleaning: Cleaning) -> None:
     _print(verdicts.comparison(run))
-    cleaning = run.summary["cleaning"]
-    lines = [f"{cleaning['flagged']} of {cleaning['samples']} training labels are flagged."]
+    lines = [f"{cleaning.flagged} of {cleaning.samples} training labels are flagged."]
     if run.diverged:
         lines.append(
             f"{run.diverged} of {run.settings['repeats']} repeats diverged and are left out."

@@ -1,9 +1,9 @@
 """A Hydra sweeper that can be launched again, orders jobs along K, and outlives failed ones."""
 
 import os
-import secrets
 import time
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,17 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from bistable.cli import plan
-from bistable.cli.command import misplaced, quoted, reproducing_command
+from bistable.cli.command import misplaced, quoted
+from bistable.cli.conclusion import conclude
 from bistable.cli.config import checked, describe
-from bistable.cli.ending import conclude
+from bistable.cli.launch import Failure
+from bistable.cli.manifest import new_manifest
 from bistable.cli.progress import Track, warn, watching
 from bistable.errors import InputError
-from bistable.runs.files import FORMAT, exclusive, in_use, read_json, write_json
-from bistable.runs.identity import CHECKPOINT, MANIFEST, SUMMARY, earlier_summary
+from bistable.runs.files import SUMMARY, exclusive, in_use
+from bistable.runs.identity import earlier_summary
 from bistable.runs.stopping import STOP, STOP_FILE
+from bistable.runs.summary import Manifest, PlannedJob
 
 
 class GridSweeper(Sweeper):
@@ -52,11 +55,11 @@ class GridSweeper(Sweeper):
         waves = plan.waves([job for job in jobs if job.name not in invalid])
         with exclusive(self.folder):
             for job in jobs:
-                earlier_summary(self.folder / job.name, job.described["config"])
+                earlier_summary(self.folder / job.name, job.described.config)
             (self.folder / STOP_FILE).unlink(missing_ok=True)
             self._write_manifest(jobs, self._share_cores(max(map(len, waves))))
             for name, error in invalid.items():
-                self._fail(name, error)
+                self._fail(name, Failure(error))
             self.launcher = Plugins.instance().instantiate_launcher(
                 hydra_context=self.context, task_function=self.task, config=self.root
             )
@@ -64,7 +67,7 @@ class GridSweeper(Sweeper):
             with watching([self._track(job) for wave in waves for job in wave]):
                 for wave in waves:
                     self._launch(wave)
-            conclude(self.folder, [job.name for job in jobs], self.errors)
+            conclude(self.folder, [job.name for job in jobs], self.failures)
 
     def _plan(self, arguments: list[str]) -> list[plan.Job]:
         loader = self.context.config_loader
@@ -74,18 +77,26 @@ class GridSweeper(Sweeper):
         )
         grid = plan.expand(params, cases, given, set(loader.list_groups("")), warn)
         subdir = OmegaConf.to_container(self.root.hydra.sweep)["subdir"]  # type: ignore[index,call-overload]
+        manifest = Manifest.read(self.folder)
+        earlier = manifest.jobs if manifest else {}
+        # A job keeps its number when a second launch adds others, since its config may use it.
+        numbers = {frozenset(job.overrides): job.number for job in earlier.values()}
+        by_name = {name: job.number for name, job in earlier.items()}
+        fresh = count(max(by_name.values(), default=-1) + 1)
         jobs = []
-        for number, (values, name) in enumerate(zip(grid, plan.folder_names(grid), strict=True)):
+        for values, name in zip(grid, plan.folder_names(grid), strict=True):
             overrides = [k if k[0] == "~" else f"{k}={v}" for k, v in values.items()]
             composed = loader.load_sweep_config(self.root, overrides)
+            number = by_name.get(name, numbers.get(frozenset(composed.hydra.overrides.task)))
+            number = next(fresh) if number is None else number
             with open_dict(composed):
                 composed.hydra.job.num = composed.hydra.job.id = number
                 HydraConfig.instance().set_config(composed)
                 if subdir != "${hydra.job.num}":  # the user's own naming
                     name = str(composed.hydra.sweep.subdir)
                 del composed["hydra"]
-            jobs.append(plan.Job(name, describe(composed, HydraConfig.get())))
-        plan.reuse_folders(jobs, read_json(self.folder / MANIFEST).get("jobs", {}))
+            jobs.append(plan.Job(name, describe(composed, HydraConfig.get()), number))
+        plan.reuse_folders(jobs, earlier)
         if len({job.name for job in jobs}) < len(jobs):
             raise InputError(
                 "Two jobs would share a folder. Leave out hydra.sweep.subdir, and values that "
@@ -105,25 +116,12 @@ class GridSweeper(Sweeper):
         return int(launcher.n_jobs)
 
     def _write_manifest(self, jobs: list[plan.Job], workers: int) -> None:
-        earlier = read_json(self.folder / MANIFEST)
-        token = earlier.get("id") or secrets.token_hex(6)
-        title = jobs[0].described["choices"].get("experiment", "sweep")
-        self.errors: dict[str, str] = {}
-        kept = {
-            name: entry
-            for name, entry in earlier.get("jobs", {}).items()
-            if (self.folder / name / CHECKPOINT).exists()
-        }
-        self.manifest: dict[str, Any] = {
-            "format": FORMAT,
-            "id": token,
-            "group": earlier.get("group") or f"{title}-{token[:6]}",
-            "command": reproducing_command(),
-            "workers": workers,
-            "owner": os.getpid() if workers > 1 else None,
-            "jobs": kept | {job.name: {"status": "pending"} | job.described for job in jobs},
-        }
-        write_json(self.folder / MANIFEST, self.manifest)
+        self.failures: dict[str, Failure] = {}
+        self.manifest = new_manifest(self.folder, jobs[0].described.choices.get("experiment"))
+        self.manifest.workers, self.manifest.owner = workers, os.getpid() if workers > 1 else None
+        for job in jobs:
+            self.manifest.jobs[job.name] = PlannedJob(**dict(job.described), number=job.number)
+        self.manifest.write(self.folder)
 
     def _track(self, job: plan.Job) -> Track:
         return Track(self.folder / job.name, plan.steps(job), plan.cost(job), plan.family(job))
@@ -133,7 +131,7 @@ class GridSweeper(Sweeper):
         if STOP.requested:
             return
         overrides = [
-            [*job.described["overrides"], f"hydra.sweep.subdir={quoted(job.name)}"] for job in jobs
+            [*job.described.overrides, f"hydra.sweep.subdir={quoted(job.name)}"] for job in jobs
         ]
         try:
             errors = [result.return_value for result in self.launcher.launch(overrides, 0)]
@@ -146,21 +144,23 @@ class GridSweeper(Sweeper):
                 self._launch([job])
             if len(jobs) == 1 and not STOP.requested:
                 reason = (str(error).strip().splitlines() or [""])[0]
-                errors = [f"The launcher lost this job ({type(error).__name__}: {reason})."]
-        for job, message in zip(jobs, errors, strict=False):
-            if message:
-                self._fail(job.name, message)
+                errors = [
+                    Failure(f"The launcher lost this job ({type(error).__name__}: {reason}).")
+                ]
+        for job, failure in zip(jobs, errors, strict=False):
+            if failure:
+                self._fail(job.name, failure)
 
-    def _fail(self, name: str, error: str) -> None:
-        self.errors[name] = error
-        self.manifest["jobs"][name] |= {"status": "failed", "error": error}
+    def _fail(self, name: str, failure: Failure) -> None:
+        self.failures[name], job = failure, self.manifest.jobs[name]
+        job.status, job.error = "failed", failure.message
         with suppress(InputError):
-            write_json(self.folder / MANIFEST, self.manifest)
+            self.manifest.write(self.folder)
 
 
 def _error_in(job: plan.Job) -> str | None:
     try:
-        checked(job.described["config"])
+        checked(job.described.config)
     except InputError as error:
         return str(error)
     return None

@@ -1,6 +1,8 @@
 """The data of a job: repeats, each with its twin and neighbours, along one leading axis."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import Annotated
 
@@ -26,6 +28,8 @@ class Replicas:
     The *copies* share all of that: the original, then the twin if `swap`, then the neighbours.
     They differ in the validation set alone, or in the training set if `single_level`.
     """
+
+    stateless = True
 
     @validate_call(config=STRICT)
     def __init__(
@@ -62,6 +66,8 @@ class Replicas:
         edited = [generator(seed, r, "edit").permutation(size)[:neighbours] for r in range(repeats)]
         #: The position that each neighbour replaces, (groups, neighbours).
         self.edited = np.repeat(edited, orders, axis=0)
+        #: Where `draw` marks the neighbours that it has given their fresh sample, for a solver.
+        self.drawn: np.ndarray | None = None
         self._positions = {
             name: Positions(seed, self.groups, name, self.size(name), sampling)
             for name in ("train", "val")
@@ -114,7 +120,18 @@ class Replicas:
             copies[:, 1] = ghost[self._repeat, positions]
         group, neighbour, column = np.nonzero(positions[:, None] == self.edited[:, :, None])
         copies[group, 1 + self.swap + neighbour, column] = spare[group // self.orders, neighbour]
+        if self.drawn is not None:
+            self.drawn[group, neighbour] = True
         return copies.reshape(-1, *original.shape[1:])
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """For draws that nothing is trained on."""
+        drawn, self.drawn = self.drawn, None
+        try:
+            yield
+        finally:
+            self.drawn = drawn
 
     def look_up(self, name: str, positions: np.ndarray | None = None, copies: int = 1) -> Batch:
         """Samples of a set as it was dealt, all of them by default, for `copies` of each group.

@@ -34,8 +34,8 @@ class Samples:
         ids: The user's name for each sample. Without them, a sample goes by its row in the pool.
         cells: The features as the user wrote them, as text, for showing rows in a report.
         encoding: How the inputs were made from the files, in JSON's types, to repeat on new data.
-        notes: How the files were read, a sentence each. Those that need the user's attention
-            start with "Warning: ".
+        notes: How the files were read, a sentence each. One that is a `Caution`, or starts with
+            "Warning: ", is shown as a warning.
     """
 
     inputs: np.ndarray

@@ -9,5 +9,7 @@ from bistable.problems.base import Problem
 class Auto(Unrolled):
     """`LowRank` where it applies, and otherwise `Unrolled`. Both give the same value."""
 
+    name = "unrolled"
+
     def suited_to(self, problem: Problem) -> Hypergradient:
         return LowRank() if LowRank.applies_to(problem) else self

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -65,10 +66,14 @@ class Hypergradient(ABC):
     *a graph* the memory of its autograd graph.
     """
 
-    #: As the config group calls it.
+    #: What runs call it: the name of the class, unless that sets another.
     name: str
     #: Whether it follows the dependence of y on x at all.
     through_y = True
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.name = vars(cls).get("name", cls.__name__)
 
     def suited_to(self, problem: Problem) -> "Hypergradient":
         """The estimator to use for a prepared problem. Raises `InputError` if there is none."""
@@ -92,4 +97,4 @@ class AtPoint(Hypergradient):
 
     @abstractmethod
     def at(self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch) -> Params:
-        """The gradient for x. `inner` only lends its batches."""
+        """The gradient for x. It takes no inner step, but may use the batches of `inner`."""

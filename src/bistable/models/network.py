@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bistable.arguments import explained, offer
+from bistable.arguments import bind_accepted, explained
 from bistable.data.batch import Batch
 from bistable.data.randomness import torch_seeded
 from bistable.data.replicas import Replicas
@@ -27,6 +27,8 @@ class Network:
     A loop, unlike `vmap`, lets the copies of a repeat share their dropout masks while the repeats
     do not, and puts no limit on what `forward` may do.
     """
+
+    stateless = True
 
     def __init__(self, build: Callable[[], nn.Module], module: nn.Module) -> None:
         self.build, self.module = build, module
@@ -104,7 +106,7 @@ def network_for(model: Model, data: Replicas) -> Network:
     if isinstance(model, nn.Module):
         build = partial(copy.deepcopy, model)
     else:
-        build = offer(model, input_shape=data.input_shape, num_classes=data.num_classes)
+        build = bind_accepted(model, input_shape=data.input_shape, num_classes=data.num_classes)
     with torch_seeded(0):
         module = _checked(build, data)
     if type(module) is MLP and module.plain and all(p.requires_grad for p in module.parameters()):

@@ -1,36 +1,15 @@
 """What a solver needs to know about a problem."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.measurements.bounds import Statements
+from bistable.measurements.columns import Measurement
 from bistable.models.params import Params
-
-
-@dataclass(frozen=True, kw_only=True)
-class Constants:
-    """What holds for the measured loss, jointly in all parameters and for every sample.
-
-    None stands for a property that does not hold, or is not known to.
-
-    Attributes:
-        lipschitz: A bound L on the norm of the gradient.
-        smooth: The gradient's Lipschitz constant ℓ.
-        holder: (α, τ), if the gradient is Hölder continuous.
-        gradient_at_zero: sup ‖∂f(0; z)‖ over the samples, which α = 0 needs.
-        exact: Whether these are proven, and not estimated.
-    """
-
-    lipschitz: float | None = None
-    smooth: float | None = None
-    holder: tuple[float, float] | None = None
-    gradient_at_zero: float | None = None
-    convex: bool = False
-    non_negative: bool = False
-    exact: bool = True
+from bistable.theory.constants import Constants
 
 
 class Problem(ABC):
@@ -42,6 +21,8 @@ class Problem(ABC):
 
     #: Whether g is strongly convex in y, so that implicit estimators need no damping.
     strongly_convex = False
+    #: Attributes that checkpoints leave out, such as caches and large constants.
+    unsaved: tuple[str, ...] = ()
 
     def prepare(self, data: Replicas) -> None:  # noqa: B027
         """Called once, before all else."""
@@ -59,9 +40,24 @@ class Problem(ABC):
         """f on validation samples."""
 
     def score(self, x: Params, y: Params, batch: Batch) -> dict[str, Tensor]:
-        """What an evaluation averages: `loss`, which is f, and for classifiers `error`."""
+        """What an evaluation averages over each set: `loss`, which is f, and any others.
+
+        A key `error` becomes the columns `train_error`, `val_error` and `test_error`.
+        """
         return {"loss": self.outer_loss(x, y, batch)}
 
     def constants(self, data: Replicas) -> Constants | None:
         """The constants of f. Without them, the theory is checked with estimates."""
         return None
+
+    def sample_weights(self, x: Params, y: Params, batch: Batch) -> Tensor | None:
+        """The weight of each training sample, if g has one. It brings `auroc`, and cleaning."""
+        return None
+
+    def measurements(self) -> list[Measurement]:
+        """Functions of the solver that each evaluation calls, beside the solver's own."""
+        return []
+
+    def statements(self) -> Statements:
+        """Theory about this problem, beside that about the solver."""
+        return {}

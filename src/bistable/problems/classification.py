@@ -11,7 +11,8 @@ from bistable.data.replicas import Replicas
 from bistable.models.mlp import MLP
 from bistable.models.network import Model, StackedMLP, network_for
 from bistable.models.params import Params
-from bistable.problems.base import Constants, Problem
+from bistable.problems.base import Problem
+from bistable.theory.constants import Constants
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -25,6 +26,8 @@ class Classification:
         model: What builds the module, called anew for each repeat. It is passed `input_shape`
             and `num_classes` if it names them. A module itself starts every repeat alike.
     """
+
+    unsaved = ("model",)
 
     def __init__(self, model: Model = MLP) -> None:
         self.model = model
@@ -60,7 +63,11 @@ class Classification:
 
 
 class ClassifierProblem(Problem):
-    """A bilevel problem whose f is the cross-entropy of a `model`, as in `Classification`."""
+    """A bilevel problem whose f is the cross-entropy of a `model`, as in `Classification`.
+
+    `classifier.start()` has the model's parameters, and `classifier.loss(parameters, batch,
+    train=True)` its loss on each sample in training mode.
+    """
 
     def __init__(self, model: Model = MLP) -> None:
         self.classifier = Classification(model)

@@ -15,8 +15,9 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.errors import InputError
 from bistable.models.params import Params
-from bistable.problems.base import Constants, Problem
+from bistable.problems.base import Problem
 from bistable.settings import STRICT, Share
+from bistable.theory.constants import Constants
 
 OUTER, INNER = 0, 1
 

@@ -23,5 +23,9 @@ class Reweighting(ClassifierProblem):
         weights = x["logits"].gather(1, batch.positions).sigmoid()
         return weights * self.classifier.loss(y, batch, train=True)
 
+    def sample_weights(self, x: Params, y: Params, batch: Batch) -> Tensor:
+        """In float64, since σ would round logits that differ to one float32."""
+        return x["logits"].gather(1, batch.positions).double().sigmoid()
+
     def parameters(self, x: Params, y: Params) -> Params:
         return y

@@ -7,9 +7,8 @@ from typing import Any
 from bistable.errors import InputError
 from bistable.report import tables
 from bistable.report.sweep import Sweep
-from bistable.runs.files import read_json
-from bistable.runs.identity import MANIFEST
-from bistable.runs.mirror import Logger, Mirror, mode_for
+from bistable.runs.summary import Manifest
+from bistable.runs.wandb_run import WandbRun, WandbSettings, mode_for
 
 SECTIONS = {
     "Gaps": ("swap_gap", "gap", "train_val_gap"),
@@ -18,20 +17,22 @@ SECTIONS = {
 }
 
 
-def _logger(sweep: Sweep) -> Logger:
-    return Logger(**sweep.longest().summary["config"]["logger"])
+def _logger(sweep: Sweep) -> WandbSettings:
+    return WandbSettings.of(sweep.longest().summary.config["logger"])
 
 
 def log_summary(
     sweep: Sweep, folder: Path, pictures: list[Path], warn: Callable[[str], None]
 ) -> None:
-    manifest, mirror = read_json(folder / MANIFEST), Mirror(_logger(sweep), warn)
-    config = {"command": manifest["command"], "keys": sweep.keys}
+    manifest, mirror = Manifest.read(folder), WandbRun(_logger(sweep), warn)
+    if manifest is None:
+        return
+    config = {"command": manifest.command, "keys": sweep.keys}
     mirror.start(
         folder,
-        id=manifest["id"],
+        id=manifest.id,
         name="summary",
-        group=manifest["group"],
+        group=manifest.group,
         job_type="summary",
         config=config,
     )
@@ -53,7 +54,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
         measured = [metric for metric in metrics if sweep.having(metric).runs]
         if plots := [reports.LinePlot(title=metric, x="k", y=[metric]) for metric in measured]:
             sections.append(ws.Section(name=name, panels=[*plots], is_open=True))
-    choices = sweep.runs[0].summary["choices"]
+    choices = sweep.runs[0].summary.choices
     keys = ["T", *(f"choices.{key}" if key in choices else key for key in sweep.others("K", "T"))]
     filters = [ws.Metric("JobType") == "train"] + ([ws.Metric("Group") == group] if group else [])
     return ws.Workspace(
@@ -71,7 +72,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
 def save_workspace(sweep: Sweep, folder: Path) -> str:
     """Returns its address."""
     logger = _logger(sweep)
-    if mode_for(Logger()) in ("offline", "disabled"):
+    if mode_for(WandbSettings()) in ("offline", "disabled"):
         raise InputError(
             "--wandb saves a workspace on W&B's server, but W&B is offline here. "
             "Run `wandb login`, unset WANDB_MODE, and try again."
@@ -80,7 +81,8 @@ def save_workspace(sweep: Sweep, folder: Path) -> str:
         import wandb
 
         entity = str(logger.entity or wandb.Api().default_entity)
-        return str(workspace(sweep, read_json(folder / MANIFEST).get("group"), entity).save().url)
+        group = manifest.group if (manifest := Manifest.read(folder)) else None
+        return str(workspace(sweep, group, entity).save().url)
     except InputError:
         raise
     except Exception as error:

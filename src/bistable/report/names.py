@@ -26,6 +26,10 @@ METRICS = {
     "excess_loss": "excess loss",
     "hypergradient_error": "relative error of the hypergradient",
 }
+BUILT_IN = {
+    *METRICS,
+    *("train_val_gap", "gap", "swap_gap", "replace_one_gap", "beta_l2_sq_x", "beta_l2_sq_y"),
+}
 METHODS = {
     "reweighting": "reweighting, then training afresh",
     "weighted_model": "the reweighted model itself",
@@ -39,8 +43,8 @@ SELF_EXPLANATORY = ("solver", "problem", "hypergradient", "data", "regularizer",
 
 
 def setting(key: str, value: Any) -> str:
-    if key == "solver" and value != "exact":
-        return str(value).upper()
+    if key == "solver":  # any other goes by its own name
+        return str(value).upper() if value in ("ssgd", "tsgd", "ud", "sgd") else str(value)
     if key in SELF_EXPLANATORY:
         return str(value).replace("_", " ")
     return f"{KEYS.get(key, key)} = {value}"

@@ -30,9 +30,10 @@ def render(sweep: Sweep, title: str, command: str, pictures: list[Path]) -> str:
         cleanings=[
             (run, verdicts.comparison(run), verdicts.did_it_help(run))
             for run in sweep.runs
-            if "cleaning" in run.summary
+            if run.summary.cleaning
         ],
-        notes=list(dict.fromkeys(n for run in sweep.runs for n in run.summary.get("notes", ()))),
+        notes=list(dict.fromkeys(n for run in sweep.runs for n in run.summary.notes)),
+        warnings=list(dict.fromkeys(w for run in sweep.runs for w in run.summary.warnings)),
         curves=_curves(sweep),
         plotly=get_plotlyjs(),
     )

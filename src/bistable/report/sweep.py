@@ -8,10 +8,13 @@ from typing import Any
 
 import pandas as pd
 
+from bistable.report.names import BUILT_IN
 from bistable.runs.reading import Run, find_runs
 
 
 class Sweep:
+    """The jobs that a report or a figure is about. A run on its own is a sweep of one."""
+
     def __init__(self, runs: Iterable[Run]) -> None:
         self.runs = list(runs)
 
@@ -22,9 +25,10 @@ class Sweep:
         What follows from the choices of config groups is left out, so `model=linear,mlp` counts as
         one key, though it changes several.
         """
-        overrides = (o for run in self.runs for o in run.summary["overrides"])
+        overrides = (o for run in self.runs for o in run.summary.overrides)
         asked = list(dict.fromkeys(o.lstrip("+~").split("=")[0] for o in overrides))
-        groups = {group for run in self.runs for group in run.summary["choices"]}
+        asked = ["solver" if key == "solver._target_" else key for key in asked]
+        groups = {group for run in self.runs for group in run.summary.choices}
         choices = self._refine([], [key for key in asked if key in groups])
         keys = [key for key in asked if self._splits([] if key in ("T", "K") else choices, key)]
         return self._refine(choices + keys, [key for run in self.runs for key in run.settings])
@@ -66,6 +70,30 @@ class Sweep:
     def finished(self) -> "Sweep":
         return Sweep(run for run in self.runs if run.status == "finished")
 
+    def added_metrics(self) -> list[str]:
+        """The columns that come from users' own measurements and scores."""
+        measured = (name for run in self.runs for name in run.results)
+        return [name for name in dict.fromkeys(measured) if name not in BUILT_IN]
+
+    def labels(self, run: Run) -> dict[str, Any]:
+        """The name of a job, and its values of the keys that vary."""
+        keys = self.keys + [key for key in self._own_solvers if key not in self.keys]
+        return {"job": run.name} | {key: run.settings.get(key) for key in keys}
+
+    @cached_property
+    def _own_solvers(self) -> list[str]:
+        """Solvers go by their names, and tables add the paths by which they were asked for."""
+        asked = any("solver._target_=" in o for run in self.runs for o in run.summary.overrides)
+        return ["solver._target_"] if asked and self._splits([], "solver._target_") else []
+
+    def table(self) -> pd.DataFrame:
+        """The `metrics.csv` of all jobs below each other, after `job` and the keys that vary."""
+        tables = [
+            pd.DataFrame(self.labels(run), index=run.metrics.index).join(run.metrics)
+            for run in self.having("val_loss").runs
+        ]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
     def longest(self) -> Run:
         return max(self.runs, key=lambda run: run.metrics["k"].max() if len(run.metrics) else -1)
 
@@ -81,10 +109,4 @@ def load_run(folder: str | Path) -> pd.DataFrame:
     included, with 1 in `diverged`.
     """
     sweep = Sweep(find_runs(Path(folder)))
-    if sweep.runs[0].path == Path(folder):
-        return sweep.runs[0].metrics
-    tables = []
-    for run in sweep.having("val_loss").runs:
-        labels = {"job": run.name} | {key: run.settings.get(key) for key in sweep.keys}
-        tables.append(pd.DataFrame(labels, index=run.metrics.index).join(run.metrics))
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    return sweep.runs[0].metrics if sweep.runs[0].path == Path(folder) else sweep.table()

@@ -24,8 +24,7 @@ def results(sweep: Sweep) -> pd.DataFrame:
     """A row for each job at its latest evaluation. Means are over `repeats_used` repeats."""
     rows = []
     for run in sweep.in_order():
-        row = {"job": run.name} | {key: run.settings.get(key) for key in sweep.keys}
-        row |= {
+        row = sweep.labels(run) | {
             "status": run.status,
             "k": run.metrics["k"].max() if len(run.metrics) else 0,
             "repeats_used": run.metrics["repeat"].nunique() - run.diverged,
@@ -40,11 +39,14 @@ def results(sweep: Sweep) -> pd.DataFrame:
 def readable_results(sweep: Sweep) -> pd.DataFrame:
     """The headline metrics as text, with the status wherever there is one to mention."""
     metrics = [name for name in HEADLINE if any(name in run.results for run in sweep.runs)]
+    metrics += sweep.added_metrics()
     rows = []
     for run in sweep.in_order():
         remarks = [run.status] if run.status != "finished" else []
         if run.status in ("running", "interrupted") and len(run.metrics):
             remarks[0] += f" at k = {run.metrics['k'].max()}"
+        if run.summary.stopped_early:
+            remarks.append(f"stopped at k = {run.summary.k}")
         if run.diverged and run.status != "diverged":
             remarks.append(f"{run.diverged} of {run.settings['repeats']} diverged")
         row = {key: str(run.settings.get(key, "–")) for key in sweep.keys}
@@ -80,6 +82,6 @@ def refusals(sweep: Sweep) -> list[str]:
     lines = (
         f"{name} does not apply to problem={run.settings['problem']}: {reason}."
         for run in sweep.runs
-        for name, reason in run.summary.get("refused_bounds", {}).items()
+        for name, reason in run.summary.refused_bounds.items()
     )
     return list(dict.fromkeys(lines))

@@ -36,7 +36,9 @@ class Verdict:
 
 def claims(sweep: Sweep) -> list[Verdict]:
     usable = sweep.finished().having("swap_gap")
-    usable = Sweep(run for run in usable.runs if run.summary["hypergradient"])
+    usable = Sweep(
+        run for run in usable.runs if not (run.summary.single_level or run.summary.stopped_early)
+    )
     verdicts = []
     for key, (claim, sign) in CLAIMS.items():
         fixed = usable.others(key)

@@ -1,1 +1,1 @@
-"""The run folder: writing, reading and resuming it, and its mirror in W&B."""
+"""The run folder: its files, and writing, reading and identifying it."""

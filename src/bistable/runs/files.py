@@ -11,13 +11,15 @@ from typing import IO, TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from bistable.errors import InputError
+from bistable.errors import InputError, Unwritable
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # The version of everything in a run or sweep folder.
-FORMAT = 1
+FORMAT = 2
+SUMMARY, MANIFEST, METRICS, TIMING = "summary.json", "sweep.json", "metrics.csv", "timing.csv"
+CHECKPOINT, FINAL_MODEL = "checkpoints/last.ckpt", "model.pt"
 
 
 @contextmanager
@@ -39,8 +41,8 @@ def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
         raise unwritable(path, error) from None
 
 
-def unwritable(path: object, error: OSError) -> InputError:
-    return InputError(
+def unwritable(path: object, error: OSError) -> Unwritable:
+    return Unwritable(
         f"Cannot write {path}: {error.strerror or error}. Make room or allow writing there, or "
         "choose another folder with hydra.run.dir= (hydra.sweep.dir= for a sweep)."
     )
@@ -62,20 +64,6 @@ def finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [finite(entry) for entry in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """A `summary.json` or `sweep.json` of a known format; empty if there is none."""
-    try:
-        content = json.loads(path.read_bytes())
-        check_format(content["format"], path)
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise damaged(path, error) from None
-    return dict(content)
 
 
 def check_format(version: int, path: Path) -> None:

@@ -1,15 +1,20 @@
-"""When two configs are the same run."""
+"""When two jobs are the same run, and when one may continue the other."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bistable.errors import InputError
-from bistable.runs.files import read_json
+from bistable.errors import Caution, InputError
+from bistable.runs import upgrade
+from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
+from bistable.runs.summary import Summary
+from bistable.user_code import source_hashes, targets_in
 
-SUMMARY, MANIFEST, CHECKPOINT = "summary.json", "sweep.json", "checkpoints/last.ckpt"
-# These change where and how fast a run happens, not what it computes.
-INCIDENTAL = ("threads", "device", "checkpoint_every", "logger", "report", "figure", "data.root")
+# These change where and how fast a run happens and what is shown of it, not what it computes.
+INCIDENTAL = (
+    *("threads", "device", "checkpoint_every", "trainer", "debug", "data.root", "data.source.root"),
+    *("logger", "report", "figure", "objective"),
+)
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -23,20 +28,21 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
-    ignored = tuple(f"{key}." for key in (*INCIDENTAL, "data.source.root", without))
-    return {key: v for key, v in flatten(config).items() if not f"{key}.".startswith(ignored)}
+    ignored = tuple(f"{key}." for key in (*INCIDENTAL, without))
+    flat = flatten(upgrade.config(dict(config)))
+    return {key: value for key, value in flat.items() if not f"{key}.".startswith(ignored)}
 
 
-def earlier_summary(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
-    """The summary of the run that `folder` holds, which must be this one; empty if none."""
+def earlier_summary(folder: Path, config: Mapping[str, Any]) -> Summary | None:
+    """The summary of the run that `folder` holds, which must be this one."""
     if (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds a sweep. Choose another folder for this run.")
-    summary = read_json(folder / SUMMARY)
-    if not any((folder / name).exists() for name in (CHECKPOINT, "metrics.csv")):
-        return {}
-    if not summary:
+    summary = Summary.read(folder)
+    if not any((folder / name).exists() for name in (CHECKPOINT, METRICS)):
+        return None
+    if summary is None:
         raise InputError(f"{folder} holds results without a {SUMMARY}. Choose another folder.")
-    there, here = identity(summary["config"]), identity(config)
+    there, here = identity(summary.config), identity(config)
     differences = [
         f"{key} is {there.get(key, 'absent')} there and {here.get(key, 'absent')} here"
         for key in there | here
@@ -50,21 +56,51 @@ def earlier_summary(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     return summary
 
 
-def longest_prefix(folder: Path, summary: Mapping[str, Any]) -> Path | None:
-    """The longest finished job beside `folder` that differs from it by a smaller K alone."""
-    own, candidates = identity(summary["config"], without="K"), []
+def require_same_data(earlier: Summary | None, fingerprint: str, folder: Path) -> None:
+    if earlier and earlier.fingerprint != fingerprint:
+        raise InputError(
+            f"{folder} holds a run on other data: their fingerprint was "
+            f"{earlier.fingerprint} and is now {fingerprint}. "
+            "Restore the data to continue it, or choose another folder."
+        )
+
+
+def code_of(config: Mapping[str, Any]) -> dict[str, str]:
+    """A hash of the source of each `_target_` outside the package that affects the results."""
+    return source_hashes(targets_in({k: v for k, v in config.items() if k not in INCIDENTAL}))
+
+
+def edits(earlier: Summary, code: Mapping[str, str]) -> list[str]:
+    """What to say about the steps that a folder holds, if other code may have taken them."""
+    cure = "To compute all of it with today's code, choose another folder."
+    return [
+        Caution(
+            f"{name} has been edited: the steps up to k = {earlier.k} are of other code. {cure}"
+            if name in earlier.code
+            else f"The steps up to k = {earlier.k} were stored without a record of the code of "
+            f"{name}, and without state that it keeps in attributes. {cure}"
+        )
+        for name in code
+        if earlier.code.get(name) != code[name]
+    ]
+
+
+def shorter_jobs(folder: Path, summary: Summary) -> dict[Path, Summary]:
+    """The finished jobs beside `folder` that differ by a smaller K alone, the longest first."""
+    own, found = identity(summary.config, without="K"), {}
     for path in folder.parent.glob(f"*/{SUMMARY}"):
         try:
-            other = read_json(path)
+            other = Summary.read(path.parent)
         except InputError:
             continue  # that job reports it
         if (
-            other.get("status") == "finished"
-            and other["K"] < summary["K"]
-            and other["fingerprint"] == summary["fingerprint"]
-            and other["versions"] == summary["versions"]
-            and identity(other["config"], without="K") == own
+            other is not None
+            and other.status == "finished"
+            and not other.stopped_early
+            and other.k < (summary.K or 0)
+            and (other.fingerprint, other.versions) == (summary.fingerprint, summary.versions)
+            and identity(other.config, without="K") == own
             and (path.parent / CHECKPOINT).exists()
         ):
-            candidates.append((other["K"], path.parent))
-    return max(candidates)[1] if candidates else None
+            found[path.parent] = other
+    return dict(sorted(found.items(), key=lambda entry: -entry[1].k))

@@ -8,21 +8,22 @@ import pandas as pd
 import torch
 from torch import nn
 
-from bistable.arguments import offer
+from bistable.arguments import bind_accepted
 from bistable.data.pool import as_floats, bound_norm
-from bistable.data.sources.new_data import encode
 from bistable.errors import InputError
+from bistable.ingest.new_data import encode
 from bistable.models.params import Params
 from bistable.models.restore import restore
 from bistable.runs import checkpoint
-from bistable.runs.files import read_json
-from bistable.runs.identity import CHECKPOINT, SUMMARY
-
-FINAL_MODEL = "model.pt"
+from bistable.runs.files import CHECKPOINT, FINAL_MODEL, damaged
+from bistable.runs.summary import Summary
 
 
 def load_model(
-    folder: str | Path, repeat: int | None = None, into: nn.Module | None = None
+    folder: str | Path,
+    repeat: int | None = None,
+    into: nn.Module | None = None,
+    ckpt_path: str | Path | None = None,
 ) -> nn.Module:
     """A run's trained classifier, on the CPU and in evaluation mode.
 
@@ -30,13 +31,16 @@ def load_model(
         repeat: Whose model to take from the last checkpoint. None takes a cleaning run's final
             model, and for other runs the first repeat's.
         into: A module to fill. Without it, the run's config builds one.
+        ckpt_path: A file that a `ModelCheckpoint` of the run wrote, in place of the last one.
     """
     folder = Path(folder)
     summary = _summary(folder)
-    if repeat is None and (folder / FINAL_MODEL).exists():
+    if ckpt_path is not None:
+        params = _of_repeat(_lightning_state(Path(ckpt_path)), summary, repeat or 0)
+    elif repeat is None and (folder / FINAL_MODEL).exists():
         params = checkpoint.load(folder / FINAL_MODEL)["w"]
     else:
-        params = _from_checkpoint(folder, summary, repeat or 0)
+        params = _of_repeat(checkpoint.load(folder / CHECKPOINT), summary, repeat or 0)
     with torch.random.fork_rng(devices=[]):
         return restore(_build(summary) if into is None else into, params)
 
@@ -48,35 +52,44 @@ def predict(folder: str | Path, data: Any, into: nn.Module | None = None) -> pd.
     array, or a folder of images. It is prepared as the training data was.
     """
     summary, model = _summary(Path(folder)), load_model(folder, into=into)
-    inputs, ids = encode(summary["data"]["encoding"], data)
-    dtype, max_norm = next(model.parameters()).dtype, summary["config"]["data"]["max_norm"]
+    inputs, ids = encode(summary.data.encoding, data)
+    dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
     with torch.no_grad():
         pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)
         best = torch.cat([model(as_floats(piece, dtype)) for piece in pieces]).softmax(1).max(1)
-    labels = [summary["data"]["classes"][index] for index in best.indices]
+    labels = [summary.data.classes[index] for index in best.indices]
     return pd.DataFrame({"id": ids, "prediction": labels, "probability": best.values.numpy()})
 
 
-def _summary(folder: Path) -> dict[str, Any]:
-    summary = read_json(folder / SUMMARY)
+def _summary(folder: Path) -> Summary:
+    summary = Summary.read(folder)
     if not summary or not (folder / CHECKPOINT).exists():
         raise InputError(f"{folder} holds no trained run. Give the folder of one job.")
-    if not summary["config"]["model"]:
+    if not summary.config["model"]:
         raise InputError(f"The problem in {folder} has no model. Its x and y are in {CHECKPOINT}.")
     return summary
 
 
-def _from_checkpoint(folder: Path, summary: dict[str, Any], repeat: int) -> Params:
-    state, repeats = checkpoint.load(folder / CHECKPOINT), summary["config"]["repeats"]
+def _lightning_state(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give one that a ModelCheckpoint wrote.")
+    try:
+        return dict(torch.load(path, "cpu", weights_only=True)["state_dict"]["_extra_state"])
+    except Exception as error:
+        raise damaged(path, error) from None
+
+
+def _of_repeat(state: dict[str, Any], summary: Summary, repeat: int) -> Params:
+    repeats = summary.config["repeats"]
     if not 0 <= repeat < repeats:
         raise InputError(f"The run has the repeats 0 to {repeats - 1}, and no repeat {repeat}.")
     parts = [state.get(part, {}) for part in ("x", "y", "w", "mean")]
     return {name: v[repeat * len(v) // repeats] for part in parts for name, v in part.items()}
 
 
-def _build(summary: dict[str, Any]) -> nn.Module:
+def _build(summary: Summary) -> nn.Module:
     """A folder may come from a stranger, so its config may name a model but not any function."""
-    arguments = dict(summary["config"]["model"])
+    arguments = dict(summary.config["model"])
     name = arguments.pop("_target_")
     cure = "Build the module yourself, and pass it as `into`."
     try:
@@ -85,8 +98,8 @@ def _build(summary: dict[str, Any]) -> nn.Module:
         raise InputError(f"The run's model {name} cannot be imported from here. {cure}") from None
     is_module = isinstance(target, type) and issubclass(target, nn.Module)
     is_torchvision = getattr(target, "__module__", "").startswith("torchvision.models.")
-    if not (is_module or is_torchvision) or "_target_" in str(arguments):
+    if not (is_module or is_torchvision) or "_target_" in str(arguments) or "_repr_" in arguments:
         raise InputError(f"The run's model {name} is not a plain nn.Module class. {cure}")
-    shape, classes = tuple(summary["data"]["input_shape"]), len(summary["data"]["classes"])
-    module: nn.Module = offer(target, input_shape=shape, num_classes=classes)(**arguments)
+    shape, classes = summary.data.input_shape, len(summary.data.classes)
+    module: nn.Module = bind_accepted(target, input_shape=shape, num_classes=classes)(**arguments)
     return module

@@ -10,8 +10,9 @@ import pandas as pd
 from bistable.errors import InputError
 from bistable.intervals import Estimate
 from bistable.metrics import KEYS, healthy, latest, summarise
-from bistable.runs.files import damaged, in_use, read_json
-from bistable.runs.identity import MANIFEST, SUMMARY, identity
+from bistable.runs.files import METRICS, SUMMARY, damaged, in_use
+from bistable.runs.identity import identity
+from bistable.runs.summary import Manifest, Summary
 
 
 @dataclass(eq=False)
@@ -20,18 +21,21 @@ class Run:
 
     path: Path
     name: str
-    summary: dict[str, Any]
+    summary: Summary
 
     @cached_property
     def status(self) -> str:
-        status = str(self.summary["status"])
+        status = self.summary.status
         return "interrupted" if status == "running" and not in_use(self.path) else status
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The choice of each config group and the value of each key that affects the results."""
-        flat = self.summary["choices"] | identity(self.summary["config"])
-        flat["K"] = self.summary.get("K", flat["K"])
+        summary = self.summary
+        flat = summary.choices | identity(summary.config)
+        flat["K"] = summary.K or flat["K"]
+        if summary.solver and not flat["solver._target_"].startswith("bistable."):
+            flat["solver"] = summary.solver
         return {key: str(v) if isinstance(v, list) else v for key, v in flat.items()}
 
     def table(self, name: str, **options: Any) -> pd.DataFrame:
@@ -45,11 +49,11 @@ class Run:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        metrics = self.table("metrics.csv", dtype=float)
+        metrics = self.table(METRICS, dtype=float)
         if metrics.empty:
             return pd.DataFrame(columns=KEYS)
         if not set(KEYS) <= set(metrics.columns) or metrics[KEYS].isna().any(axis=None):
-            raise damaged(self.path / "metrics.csv", ValueError("columns or cells are missing"))
+            raise damaged(self.path / METRICS, ValueError("columns or cells are missing"))
         return metrics.astype(dict.fromkeys(KEYS, int))
 
     @cached_property
@@ -62,7 +66,7 @@ class Run:
         return int(latest(self.metrics)["diverged"].sum())
 
     def final(self, metric: str) -> pd.Series:
-        """By repeat, at K, without those that diverged; empty unless the run has finished."""
+        """By repeat, at the end, without those that diverged; empty unless the run has finished."""
         if self.status != "finished" or metric not in self.metrics:
             return pd.Series(dtype=float)
         return healthy(latest(self.metrics)).set_index("repeat")[metric]
@@ -72,14 +76,17 @@ def find_runs(folder: Path) -> list[Run]:
     """The run in `folder`, or all runs below it. A sweep's jobs come in their planned order."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder of a run or a sweep.")
-    if summary := read_json(folder / SUMMARY):
+    if summary := Summary.read(folder):
         return [Run(folder, folder.resolve().name, summary)]
-    found = dict(read_json(folder / MANIFEST).get("jobs", {}))
+    manifest = Manifest.read(folder)
+    planned = manifest.jobs if manifest else {}
+    found = {name: Summary(**job.model_dump()) for name, job in planned.items()}
     for path in sorted(folder.rglob(SUMMARY)):
         name = path.parent.relative_to(folder).as_posix()
-        summary, planned = read_json(path), found.get(name, {})
-        if planned.get("status") == "failed" and summary["status"] != "finished":
-            summary |= {key: planned[key] for key in ("status", "error")}
+        if (summary := Summary.read(path.parent)) is None:
+            continue
+        if name in planned and planned[name].status == "failed" and summary.status != "finished":
+            summary.status, summary.error = "failed", planned[name].error
         found[name] = summary
     if not found:
         raise InputError(f"{folder} holds no runs. Give the folder of a run or a sweep.")

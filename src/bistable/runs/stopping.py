@@ -15,6 +15,10 @@ class Interrupted(Exception):
     """Raised at a safe point after a stop was asked for."""
 
 
+def is_interruption(error: BaseException) -> bool:
+    return isinstance(error, Interrupted | KeyboardInterrupt | SystemExit)
+
+
 class Stop:
     """Turns Ctrl-C and SIGTERM into a flag. A second Ctrl-C exits at once.
 

@@ -1,20 +1,29 @@
-"""What all solvers share: the step counter, their state, and how their output is scored."""
+"""What all solvers share: the step counter, their state, and what is measured of them."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
+from bistable.attributes import Attributes, refuse_lost
 from bistable.data.batch import Batch
 from bistable.data.randomness import torch_seeded
 from bistable.data.replicas import Replicas
+from bistable.errors import InputError
+from bistable.measurements.bounds import Statements
+from bistable.measurements.columns import Measurement
+from bistable.measurements.gaps import gaps
+from bistable.measurements.stability import drawn_by_schedule, stability
+from bistable.measurements.weights import has_weights, separation
 from bistable.models.params import Params, detached, replicate
-from bistable.problems.base import Constants
+from bistable.plain import Codec
 from bistable.settings import Level
+from bistable.solvers.steps import Steps, check_trainer, set_global_step
+from bistable.theory.constants import Constants
 
 Optimizer = Callable[..., torch.optim.Optimizer]
 Start = TypeVar("Start")
@@ -23,15 +32,26 @@ Start = TypeVar("Start")
 class Solver(LightningModule, ABC):
     """Trains every replica of `data` in lockstep. One of Lightning's steps is one step k.
 
-    Batches are a function of k, so the loader only counts, and a solver continues exactly from
-    its `state_dict` and its optimizer's.
+    A subclass writes `training_step(k)`, which ends with `step_along` or `finish_step`. Any other
+    attribute that it keeps is auxiliary state: checkpoints hold it, and measurements ignore it.
     """
 
+    #: What runs and figures call it: the name of the class, unless that sets another.
+    name: str
     #: Whether twins and neighbours change the training set, and not the validation set.
     single_level = False
-    #: Whether the steps would be others in a longer run.
-    depends_on_horizon = False
+    #: Whether the steps would be others in a longer run. None assumes so if it is given `K`.
+    depends_on_horizon: bool | None = None
+    #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.
+    unsaved: tuple[str, ...] = (
+        *vars(LightningModule()),
+        *("k", "drawn", "optimizer", "_stepped", "_attributes", "_pending"),
+    )
     optimizer: torch.optim.Optimizer | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.name = vars(cls).get("name", cls.__name__)
 
     def __init__(self, data: Replicas) -> None:
         super().__init__()
@@ -39,18 +59,56 @@ class Solver(LightningModule, ABC):
         self.data = data
         #: The number of finished steps.
         self.k = 0
+        #: Whether each neighbour has drawn its fresh sample yet, (groups, neighbours).
+        self.drawn = data.drawn = np.zeros(data.edited.shape, dtype=bool)
+        self._attributes: Attributes | None = None
+        self._pending: dict[str, Any] | None = None
+
+    # What a solver is.
 
     @abstractmethod
     def variables(self) -> dict[str, Params]:
-        """All that changes in training, by name."""
+        """What is trained, by name."""
 
     def output(self) -> dict[str, Params]:
-        """What the algorithm returns now."""
+        """What the algorithm returns now. Losses and stability are those of the output."""
         return self.variables()
 
     @abstractmethod
     def score(self, output: dict[str, Params], batch: Batch) -> dict[str, Tensor]:
-        """The `loss`, and for classifiers the `error`, of an output on each sample."""
+        """The `loss` of an output on each sample, and any other scores."""
+
+    # What it supports.
+
+    def measurements(self) -> list[Measurement]:
+        """What each evaluation measures."""
+        found: list[Measurement] = [gaps]
+        if self.data.split.noise > 0 and has_weights(self):
+            found.append(separation)
+        return [*found, stability] if self.data.neighbours else found
+
+    def statements(self) -> Statements:
+        """The theory about it, which `bounds.check=true` holds against the measurements."""
+        return {}
+
+    def constants(self) -> Constants | None:
+        """Those of the loss, if they are known."""
+        return None
+
+    def sample_weights(self, output: dict[str, Params], batch: Batch) -> Tensor | None:
+        """How much each of these training samples counts, if it weights them."""
+        return None
+
+    def notes(self) -> list[str]:
+        """What a run says about it at the start."""
+        return []
+
+    @property
+    def perturbed_batch_size(self) -> int | None:
+        """How many samples a step draws from the set that copies differ in. None is all of it."""
+        return 1
+
+    # What a subclass works with.
 
     def original(self, copy: int = 0) -> dict[str, Params]:
         """The output of each group's original, or of another of its copies."""
@@ -59,19 +117,10 @@ class Solver(LightningModule, ABC):
             for part, params in self.output().items()
         }
 
-    @abstractmethod
-    def constants(self) -> Constants | None:
-        """Those of that loss, if they are known."""
-
-    @property
-    @abstractmethod
-    def perturbed_batch_size(self) -> int | None:
-        """How many samples a step draws from the set that twins and neighbours change."""
-
-    def starts(self, start: Callable[[], Start]) -> list[Start]:
+    def starts(self, start: Callable[[], Start], purpose: str = "start") -> list[Start]:
         """Call `start` for each group of copies, under that group's seed."""
         results = []
-        for seed in self.data.seeds("start"):
+        for seed in self.data.seeds(purpose):
             with torch_seeded(seed):
                 results.append(start())
         return results
@@ -79,31 +128,89 @@ class Solver(LightningModule, ABC):
     def replicate(self, starts: list[Params]) -> Params:
         return replicate(starts, self.data.copies, self.data.pool.dtype, self.data.pool.device)
 
+    def random(self, draw: Callable[[], Params], purpose: str = "noise") -> Params:
+        """Random tensors for this step, which twins and neighbours share with their original.
+
+        `draw` makes those of one replica with PyTorch's generator. A second call in the same step
+        needs another `purpose`.
+        """
+        return self.replicate(self.starts(draw, f"{purpose} {self.k}"))
+
     def make_optimizer(self, optimizer: Optimizer, params: Params, level: Level) -> None:
-        self._stepped = params
+        """For `step_along`. `params` belong to the variables."""
+        held = {name: value for name, value in vars(self).items() if isinstance(value, dict)}
+        homes = (name for name, d in held.items() if all(d.get(n) is v for n, v in params.items()))
+        attribute = next(homes, None)
+        self._stepped = attribute, dict(params)
         values = list(params.values())
         self.optimizer = optimizer(values, lr=level.lr, weight_decay=level.weight_decay)
 
     def step_along(self, gradient: Params, lr: float) -> None:
         """The one optimizer step that ends step k."""
-        optimizer: Any = self.optimizers()
-        for name, value in self._stepped.items():
-            value.grad = gradient[name]
-        optimizer.param_groups[0]["lr"] = lr
-        optimizer.step()
+        assert self.optimizer is not None, "call make_optimizer first"
+        (attribute, params), group = self._stepped, self.optimizer.param_groups[0]
+        current, held = getattr(self, attribute) if attribute else params, group["params"]
+        for i, name in enumerate(params):
+            if current[name] is not held[i]:  # the solver has replaced it, say by a projection
+                current[name] = current[name].detach()
+                if held[i] in self.optimizer.state:
+                    self.optimizer.state[current[name]] = self.optimizer.state.pop(held[i])
+                held[i] = current[name]
+            held[i].grad = gradient[name]
+        group["lr"] = lr
+        wrapped: Any = self.optimizers()  # so that Lightning's hooks see the step
+        wrapped.step()
+        self.finish_step()
+
+    def finish_step(self) -> None:
+        """End step k without an optimizer step."""
         self.k += 1
+        if self._trainer is not None:
+            set_global_step(self._trainer, self.k)
+
+    # What Lightning calls.
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self.optimizer
 
-    def train_dataloader(self) -> range:
-        return range(self.k, sys.maxsize)
+    def train_dataloader(self) -> Steps:
+        check_trainer(self.trainer, self)
+        set_global_step(self.trainer, self.k)
+        return Steps(self)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"k": self.k} | {name: detached(v) for name, v in self.variables().items()}
+        attributes, lost = self._pending, list[str]()
+        if attributes is None:
+            attributes, lost = self._tracked().save(self, self._codec())
+        own = {"k": self.k, "drawn": torch.tensor(self.drawn), "state": attributes, "lost": lost}
+        return own | {name: detached(params) for name, params in self.variables().items()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        refuse_lost(state.get("lost", []))
         self.k = state["k"]
         for part, params in self.variables().items():
             for name, value in params.items():
-                value.copy_(state[part][name])
+                value.detach().copy_(state[part][name])
+        drawn = state.get("drawn")
+        self.drawn[:] = drawn_by_schedule(self) if drawn is None else drawn.cpu().numpy()
+        self._pending = state.get("state", {})
+        self._tracked().restore(self, self._pending, self._codec())
+
+    def _begin(self) -> None:
+        """Before the first step, and so after hooks that may have set the state up afresh."""
+        self._attributes = self._tracked()
+        if self._pending is not None:
+            missing = self._attributes.restore(self, self._pending, self._codec())
+            self._pending = None
+            if missing:
+                raise InputError(
+                    f"The checkpoint holds {', '.join(missing)}, for which {self.name} has no "
+                    "place. Restore the code that wrote it, or start in another folder."
+                )
+
+    def _tracked(self) -> Attributes:
+        return self._attributes or Attributes("solver", self, self._codec())
+
+    def _codec(self) -> Codec:
+        shared = [value for params in self.variables().values() for value in params.values()]
+        return Codec(self.data.pool.device, shared)

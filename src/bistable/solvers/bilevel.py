@@ -1,6 +1,4 @@
-"""The parts from which SSGD, TSGD and UD are put together."""
-
-from abc import abstractmethod
+"""What bilevel solvers share: x, y and their batches."""
 
 import torch
 from pydantic import PositiveInt, validate_call
@@ -9,12 +7,15 @@ from torch import Tensor
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.errors import InputError
-from bistable.hypergradients.auto import Auto
-from bistable.hypergradients.base import Hypergradient, InnerSteps
+from bistable.hypergradients.base import InnerSteps
+from bistable.measurements.bilevel_statements import THEOREM_1
+from bistable.measurements.bounds import Statements
+from bistable.measurements.columns import Measurement
 from bistable.models.params import Params, leaves
-from bistable.problems.base import Constants, Problem
+from bistable.problems.base import Problem
 from bistable.settings import STRICT, Level
 from bistable.solvers.base import Optimizer, Solver
+from bistable.theory.constants import Constants
 
 
 class BilevelSolver(Solver):
@@ -22,11 +23,12 @@ class BilevelSolver(Solver):
 
     Args:
         T: Inner steps in each outer step. K is the trainer's `max_steps`.
-        inner: The steps on y, which are plain SGD.
+        inner: The steps on y.
         outer: The steps on x.
-        hypergradient: None takes `LowRank` where it applies, and otherwise `Unrolled`.
         optimizer: Builds the outer optimizer from parameters, `lr` and `weight_decay`.
     """
+
+    unsaved: tuple[str, ...] = ("x", "y")  # they are saved as the variables
 
     @validate_call(config=STRICT)
     def __init__(
@@ -37,18 +39,17 @@ class BilevelSolver(Solver):
         T: PositiveInt = 1,
         inner: Level,
         outer: Level,
-        hypergradient: Hypergradient | None = None,
         optimizer: Optimizer = torch.optim.SGD,
     ) -> None:
         super().__init__(data)
         self.problem, self.T, self.inner, self.outer = problem, T, inner, outer
         problem.prepare(data)
-        self.hypergradient = (hypergradient or Auto()).suited_to(problem)
         starts = self.starts(lambda: problem.start(data))
         self.x = self.replicate([x for x, _ in starts])
         self.y = self.replicate([y for _, y in starts])
         self.make_optimizer(optimizer, self.x, outer)
-        self._check_losses()
+        with data.unrecorded():
+            self._check_losses()
 
     def _check_losses(self) -> None:
         x, batch = leaves(self.x), self.data.draw("train", 2, range(1))
@@ -59,20 +60,7 @@ class BilevelSolver(Solver):
                     f"{name}_loss must return a loss for each replica and sample, here of shape "
                     f"({len(self.data)}, 2), and not {tuple(loss.shape)}."
                 )
-        if f.requires_grad:
-            return
-        zero = "The outer gradient would be zero: f does not contain x in this problem, and"
-        if not self.hypergradient.through_y:
-            raise InputError(
-                f"{zero} hypergradient={self.hypergradient.name} ignores how y depends on x. "
-                "Use hypergradient=auto, or problem=features."
-            )
-        if self.inner.lr == 0:
-            raise InputError(f"{zero} with inner.lr=0 y never depends on x. Raise inner.lr.")
-
-    @abstractmethod
-    def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:
-        """Where the inner loop of outer step k starts, and its steps."""
+        self._f_contains_x = f.requires_grad
 
     def inner_steps(self, k: int, taken: int) -> InnerSteps:
         """The T steps of outer step k, after y has `taken` steps since it was initialised."""
@@ -81,6 +69,7 @@ class BilevelSolver(Solver):
         return InnerSteps(batch, lrs, len(batch) // self.T, self.inner.weight_decay)
 
     def outer_batch(self, k: int) -> Batch:
+        """The validation batch of outer step k."""
         return self.data.draw("val", self.outer.batch_size, range(k, k + 1))
 
     def variables(self) -> dict[str, Params]:
@@ -88,6 +77,15 @@ class BilevelSolver(Solver):
 
     def score(self, output: dict[str, Params], batch: Batch) -> dict[str, Tensor]:
         return self.problem.score(output["x"], output["y"], batch)
+
+    def sample_weights(self, output: dict[str, Params], batch: Batch) -> Tensor | None:
+        return self.problem.sample_weights(output["x"], output["y"], batch)
+
+    def measurements(self) -> list[Measurement]:
+        return [*super().measurements(), *self.problem.measurements()]
+
+    def statements(self) -> Statements:
+        return THEOREM_1 | self.problem.statements()
 
     def constants(self) -> Constants | None:
         return self.problem.constants(self.data)

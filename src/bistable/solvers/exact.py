@@ -3,6 +3,8 @@
 from pydantic import NonNegativeFloat, PositiveFloat, validate_call
 
 from bistable.data.replicas import Replicas
+from bistable.measurements import single_level_statements
+from bistable.measurements.bounds import Statements
 from bistable.problems.classification import Classification
 from bistable.settings import STRICT
 from bistable.solvers.single_level import SingleLevelSolver
@@ -26,7 +28,10 @@ class Exact(SingleLevelSolver):
     def training_step(self, k: int) -> None:
         if k == 0:
             self.w = self.minimise(self.w, self.data.draw("train", None, range(1)))
-        self.k += 1
+        self.finish_step()
+
+    def statements(self) -> Statements:
+        return {"tikhonov": single_level_statements.tikhonov}
 
     @property
     def perturbed_batch_size(self) -> None:

@@ -12,6 +12,10 @@ from torch import Tensor
 from bistable.data.replicas import Replicas
 from bistable.errors import InputError
 from bistable.hypergradients.base import total
+from bistable.measurements import closed_forms
+from bistable.measurements import single_level_statements as theory
+from bistable.measurements.bounds import Statements
+from bistable.measurements.columns import Measurement
 from bistable.models.params import Params, cloned, detached, gradient, leaves, trainable
 from bistable.problems.classification import Classification
 from bistable.settings import STRICT, Level
@@ -33,6 +37,8 @@ class SGD(SingleLevelSolver):
         excess_loss: Have evaluations measure the risk above its minimum; a `rate` implies it.
     """
 
+    unsaved = ("mean", "least_risk")
+
     @validate_call(config=STRICT)
     def __init__(
         self,
@@ -49,7 +55,7 @@ class SGD(SingleLevelSolver):
         excess_loss: bool = False,
     ) -> None:
         super().__init__(problem, data, tikhonov + inner.weight_decay / 2, radius)
-        self.rate, self.depends_on_horizon = rate, rate == "convex"
+        self.rate, self.K, self.depends_on_horizon = rate, K, rate == "convex"
         self.excess_loss = excess_loss or rate is not None
         if excess_loss:
             self.smoothness_of_risk("solver.excess_loss=true")
@@ -88,6 +94,17 @@ class SGD(SingleLevelSolver):
 
     def output(self) -> dict[str, Params]:
         return {"w": self.w | (self.mean or {})}
+
+    def measurements(self) -> list[Measurement]:
+        return super().measurements() + ([closed_forms.excess_loss] if self.excess_loss else [])
+
+    def statements(self) -> Statements:
+        rates = {"convex": theory.convex_rate, "strongly_convex": theory.strongly_convex_rate}
+        return {
+            "sgd_stability": theory.sgd_stability,
+            "uniform_stability": theory.uniform_stability,
+            **({f"{self.rate}_rate": rates[self.rate]} if self.rate else {}),
+        }
 
     @property
     def perturbed_batch_size(self) -> int | None:

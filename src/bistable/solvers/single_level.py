@@ -10,9 +10,9 @@ from bistable.data.replicas import Replicas
 from bistable.errors import InputError
 from bistable.hypergradients.base import total
 from bistable.models.params import Params, added, dot, gradient, leaves, scaled, trainable
-from bistable.problems.base import Constants
 from bistable.problems.classification import Classification
 from bistable.solvers.base import Solver
+from bistable.theory.constants import Constants
 
 MAX_ITERATIONS = 20_000
 
@@ -21,6 +21,7 @@ class SingleLevelSolver(Solver):
     """Minimises L_S(w) + λ‖w‖² over the ball of the given radius, with λ = `tikhonov`."""
 
     single_level = True
+    unsaved: tuple[str, ...] = ("w",)  # it is saved as a variable
 
     def __init__(
         self, problem: Classification, data: Replicas, tikhonov: float, radius: float | None

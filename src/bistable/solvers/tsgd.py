@@ -2,10 +2,10 @@
 
 from bistable.hypergradients.base import InnerSteps
 from bistable.models.params import Params
-from bistable.solvers.bilevel import BilevelSolver
+from bistable.solvers.estimating import EstimatingSolver
 
 
-class TSGD(BilevelSolver):
+class TSGD(EstimatingSolver):
     """T steps on y from where the last outer step ended, then one step on x."""
 
     def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:

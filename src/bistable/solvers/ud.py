@@ -13,6 +13,8 @@ class UD(TSGD):
     The output is the last inner iterate, never y⁰.
     """
 
+    unsaved = ("y0",)
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.y0 = cloned(self.y)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.models.params import Params, dot, gradient, leaves, scaled, trainable
-from bistable.problems.base import Constants
+from bistable.theory.constants import Constants
 
 POWER_ITERATIONS = 8
 

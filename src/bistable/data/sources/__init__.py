@@ -1,1 +1,5 @@
-"""Where samples come from."""
+"""The built-in data sets.
+
+`arrays`, `folder` and `table` only pass on readers of `bistable.ingest`, under the paths that
+users' configs name as `_target_`.
+"""

@@ -11,7 +11,7 @@ from bistable.runs.reading import Run
 
 
 def clean(sweep: Sweep) -> Figure:
-    runs = [run for run in sweep.runs if "cleaning" in run.summary]
+    runs = [run for run in sweep.runs if run.summary.cleaning]
     if not runs:
         return gaps.figure1(sweep)
     figure, axes = panels.grid(
@@ -29,7 +29,8 @@ def clean(sweep: Sweep) -> Figure:
 
 
 def _weights(ax: Axes, run: Run) -> None:
-    counts = run.summary["weights"]
+    counts = run.summary.weights
+    assert counts is not None
     kinds = (
         {"right": "right labels", "wrong": "wrong labels"}
         if any(counts["wrong"])
@@ -38,5 +39,5 @@ def _weights(ax: Axes, run: Run) -> None:
     for colour, (kind, label) in zip(panels.COLOURS, kinds.items(), strict=False):
         ax.stairs(counts[kind], counts["edges"], fill=True, alpha=0.6, color=colour, label=label)
     ax.axvline(run.settings["clean.threshold"], color="#555555", linestyle="--", label="threshold")
-    ax.set(xlabel="learned weight σ(x)", ylabel="training samples of all repeats")
+    ax.set(xlabel="learned weight", ylabel="training samples of all repeats")
     panels.legend([ax])

@@ -39,8 +39,8 @@ def hypergradients(sweep: Sweep) -> Figure:
 
 def _cost(ax: Axes, sweep: Sweep, colours: dict[str, str], key: str, title: str) -> None:
     for run in sweep.runs:
-        value = run.summary["cost"].get(key, math.nan)
-        value /= run.summary["replicas"] if key == "ms_per_step" else 1
+        value = getattr(run.summary.cost, key) or math.nan
+        value /= run.summary.replicas if key == "ms_per_step" else 1
         name = (
             names.settings(sweep.keys, [run.settings[k] for k in sweep.keys])
             or run.settings["hypergradient"]

@@ -44,4 +44,5 @@ def figure2(sweep: Sweep) -> Figure:
 def curves(sweep: Sweep) -> Figure:
     gap = _available(sweep, "swap_gap", "gap")[0]
     extra = _available(sweep, "excess_loss", "beta_l1", "test_error")[:1]
+    extra = sweep.added_metrics()[-2:] or extra
     return _rows(sweep, ["k"], ["train_loss", "test_loss", gap, *extra])

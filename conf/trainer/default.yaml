@@ -1,0 +1,6 @@
+# Arguments of Lightning's Trainer. Add any other as +trainer.NAME=VALUE.
+max_time: null  # as "00:01:30:00" for 90 minutes; the run then counts as finished, at its k
+min_steps: null  # steps before which no callback stops the run
+profiler: null  # simple, advanced or pytorch
+detect_anomaly: false  # find the operation that gave the first NaN
+precision: null  # `dtype` sets the number type, and half precision is refused

@@ -1,0 +1,174 @@
+"""The callback that keeps a run folder current."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+
+from bistable.attributes import describe_lost
+from bistable.callbacks.evaluation import Evaluation
+from bistable.errors import Caution, InputError
+from bistable.measurements import weights
+from bistable.metrics import latest, summarise
+from bistable.runs import checkpoint
+from bistable.runs.failure import explain_failure
+from bistable.runs.files import CHECKPOINT, METRICS, TIMING, write_text
+from bistable.runs.identity import shorter_jobs
+from bistable.runs.state import capture, reinstate
+from bistable.runs.stopping import STOP, is_interruption
+from bistable.runs.summary import Summary
+
+# Seconds between two updates of the step in the summary, which the progress bar reads.
+HEARTBEAT = 1.0
+
+
+class Recorder(Checkpoint):
+    """Resumes from the folder, and saves after each evaluation or `checkpoint_every` seconds.
+
+    The checkpoint holds the metrics too and is written first. All other files follow from it, so
+    a crash at any point loses no row and doubles none. Lightning calls a `Checkpoint` after the
+    other callbacks, whose state is then that of the finished step.
+
+    Args:
+        from_shorter: Whether it may start where a shorter job beside its folder has ended.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        summary: Summary,
+        evaluation: Evaluation,
+        checkpoint_every: float = 60,
+        from_shorter: bool = False,
+    ) -> None:
+        self.folder, self.summary, self.evaluation = folder, summary, evaluation
+        self.checkpoint_every, self.from_shorter = checkpoint_every, from_shorter
+        self._csv, self._rows, self._columns = "", 0, list[str]()
+        self._saved = self._beaten = time.monotonic()
+        self._started = False
+
+    def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
+        self.trainer, self.solver = trainer, solver
+        if (self.folder / CHECKPOINT).exists():
+            self._restore(checkpoint.load(self.folder / CHECKPOINT))
+        elif self.from_shorter:
+            self._continue_shorter()
+
+    def _continue_shorter(self) -> None:
+        for folder, other in shorter_jobs(self.folder, self.summary).items():
+            if other.code != self.summary.code:
+                self.summary.say([f"{folder.name} is of other code, so no job continues it."])
+                continue
+            content = checkpoint.load(folder / CHECKPOINT)
+            if not content.get("lost") and not content.get("stopped"):
+                self._restore(content)
+                self.summary.continued_from = folder.name
+            return
+
+    def _restore(self, content: dict[str, Any]) -> None:
+        reinstate(content, self.solver, self._others())
+        self.evaluation.load_state_dict(content["metrics"])
+        self.trainer.should_stop = content.get("stopped", False) or self.evaluation.all_diverged
+
+    def _others(self) -> Sequence[Callback]:
+        return [c for c in self.trainer.callbacks if c is not self.evaluation]  # type: ignore[attr-defined]
+
+    def on_fit_start(self, trainer: Trainer, solver: Any) -> None:
+        """Loggers start afresh with each launch, so they get the earlier evaluations again."""
+        if len(metrics := self.evaluation.metrics):
+            on_schedule = metrics["k"] % self.evaluation.every == 0
+            self.evaluation.log_rows(
+                trainer, metrics[on_schedule | (metrics["k"] == self.summary.K)]
+            )
+
+    def on_train_start(self, trainer: Trainer, solver: Any) -> None:
+        self._started = True
+        self.write_summary()  # first, or a kill could leave results that nothing describes
+        self.save()
+
+    def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
+        if solver.k == self.summary.K:
+            return  # callbacks have yet to see the end of the epoch
+        now = time.monotonic()
+        due = len(self.evaluation.metrics) > self._rows or now > self._saved + self.checkpoint_every
+        if (stopping := STOP.requested) or due:
+            self.save()
+        elif now > self._beaten + HEARTBEAT:
+            self.write_summary()
+        if stopping:
+            STOP.check()
+
+    def on_train_end(self, trainer: Trainer, solver: Any) -> None:
+        self.save()
+
+    def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
+        self.bring_up_to_date()
+        self.summary.status = "diverged" if self.evaluation.all_diverged else "finished"
+        self.summary.stopped_early = (
+            self.summary.status == "finished" and solver.k != self.summary.K
+        )
+        self.write_summary()
+
+    def on_exception(self, trainer: Trainer, solver: Any, error: BaseException) -> None:
+        if not self._started:
+            return
+        if is_interruption(error):
+            self.summary.status = "interrupted"
+        else:
+            self.summary.status, self.summary.error = "failed", explain_failure(error, self.folder)
+        with suppress(InputError):
+            self.write_summary()
+
+    def bring_up_to_date(self) -> None:
+        """For a run that was interrupted after its last step, and so takes none now."""
+        if not self._started:
+            self._started = True
+            self.evaluation.measure(self.solver)
+            self.save()
+
+    def save(self) -> None:
+        content = capture(self.solver, self._others())
+        content["metrics"] = self.evaluation.state_dict()
+        content["stopped"] = bool(self.trainer.should_stop)
+        content["lost"] += content["metrics"]["lost"]
+        if content["lost"]:
+            cause = describe_lost(content["lost"])
+            self.summary.say([Caution(f"This run could not be continued if it stopped: {cause}")])
+        checkpoint.save(self.folder / CHECKPOINT, content)
+        self._saved = time.monotonic()
+        self._write_tables()
+        self._summarise()
+        self.write_summary()
+
+    def _write_tables(self) -> None:
+        metrics = self.evaluation.metrics
+        if list(metrics.columns) != self._columns:
+            self._csv, self._rows, self._columns = "", 0, list(metrics.columns)
+        new = metrics[self._rows :]
+        self._csv += new.to_csv(index=False, header=not self._rows, lineterminator="\n")
+        self._rows = len(metrics)
+        write_text(self.folder / METRICS, self._csv)
+        timing = self.evaluation.timing.to_csv(
+            index=False, lineterminator="\n", float_format="%.6g"
+        )
+        write_text(self.folder / TIMING, timing)
+
+    def _summarise(self) -> None:
+        summary, last = self.summary, latest(self.evaluation.metrics)
+        summary.results = {name: asdict(value) for name, value in summarise(last).items()}
+        summary.diverged_repeats = last["repeat"][last["diverged"] == 1].tolist()
+        if weights.has_weights(self.solver):
+            summary.weights = weights.histograms(self.solver)
+        k, seconds = self.evaluation.timing.iloc[-1]
+        if k and math.isfinite(seconds):
+            summary.cost.ms_per_step = float(1e3 * seconds / k)
+
+    def write_summary(self) -> None:
+        self.summary.k, self._beaten = self.solver.k, time.monotonic()
+        self.summary.write(self.folder)

@@ -1,0 +1,58 @@
+"""The callback that makes even the global generators a function of the seed and the step."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, Trainer
+
+from bistable.data.randomness import generator, torch_seeded
+from bistable.errors import Caution
+
+UNSHARED = (
+    "{} draws from a global generator, so twins and neighbours do not share those numbers, and "
+    "the difference counts as instability. Draw them with solver.random instead."
+)
+
+
+@contextmanager
+def globally_seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators of PyTorch, NumPy and Python, and restore them afterwards."""
+    with torch_seeded(seed), torch_seeded(seed, device), ExitStack() as restore:
+        restore.callback(np.random.set_state, np.random.get_state())
+        restore.callback(random.setstate, random.getstate())
+        np.random.seed(seed)
+        random.seed(seed)
+        yield
+
+
+class SeedEachStep(Callback):
+    """The package never uses the global generators, but a user's solver or problem may.
+
+    Seeded anew for each step, they have no state that a checkpoint would have to hold.
+    """
+
+    def __init__(self, say: Callable[[list[str]], None]) -> None:
+        self.say = say
+
+    def on_train_start(self, trainer: Trainer, solver: Any) -> None:
+        self._first = int(generator(solver.data.seed, 0, "global").integers(2**31))
+        self._watching = solver.data.copies > 1
+        self._start = solver.k
+
+    def on_train_batch_start(self, trainer: Trainer, solver: Any, *_: Any) -> None:
+        seed, device = self._first + solver.k, solver.data.pool.device
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+        np.random.seed(seed)
+        random.seed(seed)
+        self._before = torch.get_rng_state() if self._watching else None
+
+    def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
+        if self._before is not None and not torch.get_rng_state().equal(self._before):
+            self.say([Caution(UNSHARED.format(f"{solver.name} or its problem"))])
+        self._watching &= solver.k < self._start + 10

@@ -1,0 +1,75 @@
+"""The measurements, callbacks and logger that a config adds to a job."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers import Logger
+
+from bistable.callbacks.evaluation import Evaluation
+from bistable.cli.config import Config, Node
+from bistable.cli.targets import factory, make
+from bistable.errors import InputError, did_you_mean
+from bistable.measurements.columns import Measurement
+from bistable.metrics import KEYS
+
+
+def measurements(config: Config) -> list[Measurement]:
+    """A function gets the solver as its first argument. A class is built first, and then called."""
+    found: list[Measurement] = []
+    for name, node in config.measurements.items():
+        function = factory(node, f"measurements.{name}")
+        is_class = inspect.isclass(function.func)
+        found.append(make(node, f"measurements.{name}") if is_class else function)
+    return found
+
+
+def callbacks(config: Config, folder: Path) -> list[Callback]:
+    """One that takes a `dirpath` writes below the run's own checkpoints, unless it is given one."""
+    return [
+        _checked(node, f"callbacks.{name}", Callback, dirpath=folder / "checkpoints" / name)
+        for name, node in config.callbacks.items()
+    ]
+
+
+def logger(config: Config, folder: Path) -> Logger | bool:
+    if not config.logger.get("_target_"):
+        return False
+    made: Logger = _checked(config.logger, "logger", Logger, save_dir=folder)
+    return made
+
+
+def _checked(node: Node, section: str, kind: type, **offered: Any) -> Any:
+    try:
+        made = make(node, section, **offered)
+    except ImportError as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        raise InputError(
+            f"{section} lacks a package: {reason}. For TensorBoard, install bistable with "
+            "[tensorboard]."
+        ) from None
+    except MisconfigurationException as error:
+        raise InputError(f"{section} refuses its settings: {error}") from None
+    if not isinstance(made, kind):
+        raise InputError(
+            f"{section}._target_={node['_target_']} is not a {kind.__name__} of pytorch_lightning. "
+            "Derive it from that package's class, and not from one of `lightning`."
+        )
+    return made
+
+
+class RequireObjective(Callback):
+    """Refuses an `objective` that the first evaluation does not measure."""
+
+    def __init__(self, config: Config, evaluation: Evaluation) -> None:
+        self.names = [config.objective] if isinstance(config.objective, str) else config.objective
+        self.evaluation = evaluation
+
+    def on_train_start(self, trainer: Trainer, solver: Any) -> None:
+        measured = self.evaluation.metrics.columns.difference(KEYS)
+        for name in self.names:
+            if name not in measured:
+                hint = did_you_mean(name, measured) or f" Choose from: {', '.join(measured)}."
+                raise InputError(f"objective={name} is not a metric of this run.{hint}")

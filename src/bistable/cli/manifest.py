@@ -1,0 +1,21 @@
+"""The start of a sweep's `sweep.json`."""
+
+import secrets
+from pathlib import Path
+
+from bistable.cli.command import reproducing_command
+from bistable.runs.files import CHECKPOINT
+from bistable.runs.summary import Manifest
+
+
+def new_manifest(folder: Path, experiment: str | None) -> Manifest:
+    """A second launch keeps the sweep's identity, and the earlier jobs that have results."""
+    token = secrets.token_hex(6)
+    earlier = Manifest.read(folder)
+    if earlier is None:
+        group = f"{experiment or 'sweep'}-{token[:6]}"
+        return Manifest(id=token, group=group, command=reproducing_command())
+    kept = {
+        name: job for name, job in earlier.jobs.items() if (folder / name / CHECKPOINT).exists()
+    }
+    return Manifest(id=earlier.id, group=earlier.group, command=reproducing_command(), jobs=kept)

@@ -1,0 +1,63 @@
+"""From a config's `_target_` nodes to the classes, functions and objects that they name."""
+
+import inspect
+import pkgutil
+from functools import partial
+from typing import Any
+
+from bistable.arguments import bind_accepted, explained, takes_any_keyword
+from bistable.cli.config import Node
+from bistable.errors import InputError, did_you_mean
+
+# Hydra's own keys. Its `instantiate` would resolve an escaped \${...} a second time.
+RESERVED = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
+
+
+def factory(node: Node, section: str) -> "partial[Any]":
+    """The node's `_target_`, with the node's other keys as its arguments."""
+    name = node.get("_target_")
+    if not name:
+        raise InputError(f"{section} has no _target_. Choose an option, or set {section}._target_=")
+    try:
+        target = pkgutil.resolve_name(name)
+        if not callable(target):
+            raise TypeError("it is not a class or a function")
+    except Exception as error:  # importing runs the user's code
+        raise InputError(
+            f"{section}._target_={name} cannot be loaded: {error}. "
+            "Name a class or function that Python can import from this folder."
+        ) from error
+    given = {key: value for key, value in node.items() if key not in RESERVED}
+    parameters = inspect.signature(target).parameters
+    if not takes_any_keyword(target):
+        for key in given.keys() - parameters.keys():
+            hint = did_you_mean(key, parameters) or " Remove it."
+            raise InputError(f"{section}.{key} is not an argument of {name}.{hint}")
+    positional = node.get("_args_", [])
+    if node.get("_recursive_", True):
+        positional = _built(positional, section)
+        given = {key: _built(value, f"{section}.{key}") for key, value in given.items()}
+    return partial(target, *positional, **given)
+
+
+def _built(value: Any, section: str) -> Any:
+    if isinstance(value, list):
+        return [_built(entry, section) for entry in value]
+    if not isinstance(value, dict):
+        return value
+    if "_target_" not in value:
+        return {key: _built(entry, f"{section}.{key}") for key, entry in value.items()}
+    return factory(value, section) if value.get("_partial_") else make(value, section)
+
+
+def make(node: Node, section: str, **offered: Any) -> Any:
+    """Call the node's `_target_`, with those of the `offered` arguments that it names."""
+    function = bind_accepted(factory(node, section), **offered)
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise InputError(
+            f"{node['_target_']} cannot be called: {error}. Give it as +{section}.NAME=VALUE."
+        ) from None
+    with explained(section):
+        return function()

@@ -1,0 +1,1 @@
+"""Readers of users' files: tables, arrays and folders of images."""

@@ -1,0 +1,52 @@
+"""From labels as people write them to class numbers."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from bistable.ingest.phrases import listing, quote
+
+# "None" and "-" are not here: they name real classes.
+NO_LABEL = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+_WITH_POINT = re.compile(r"-?\d{1,15}(\.\d+([eE]\+\d\d?)?|,00?|[eE]\+\d\d?)", re.ASCII)
+
+
+def tidy(text: str) -> str:
+    """`text` without stray spaces, and a whole number without its point: 1.0 becomes 1."""
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").split())
+    if _WITH_POINT.fullmatch(text) and (number := float(text.replace(",", "."))).is_integer():
+        return str(int(number))
+    return text
+
+
+def fold(text: str) -> str:
+    """What all spellings of a label or a category have in common."""
+    return tidy(unicodedata.normalize("NFKC", text)).casefold()
+
+
+def number_classes(labels: Sequence[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Each label's class number (-1 for none), and each class's commonest spelling."""
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for label, _ in Counter(labels).most_common():
+        if (key := fold(label)) not in NO_LABEL:
+            spellings[key].append(label)
+    try:
+        keys = sorted(spellings, key=lambda key: (float(key), key))
+    except ValueError:
+        keys = sorted(spellings)
+    groups = [spellings[key] for key in keys]
+    merged = [
+        f"{' and '.join(map(quote, group))} as {quote(tidy(group[0]))}"
+        for group in groups
+        if len(group) > 1
+    ]
+    if merged:
+        notes.append(f"Merged the spellings of a label: {listing(merged)}.")
+    numbers = {label: number for number, group in enumerate(groups) for label in group}
+    targets = np.array([numbers.get(label, -1) for label in labels], dtype=np.int64)
+    return targets, [tidy(group[0]) for group in groups]

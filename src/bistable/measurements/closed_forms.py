@@ -1,0 +1,35 @@
+"""Distances to answers that are known independently of the training run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from bistable.models.params import Params, added, cloned, dot
+
+if TYPE_CHECKING:
+    from bistable.solvers.sgd import SGD
+    from bistable.solvers.tsgd import TSGD
+
+
+def hypergradient_error(solver: TSGD, exact: Callable[..., Params]) -> dict[str, Tensor]:
+    """‖estimate − exact‖ / ‖exact‖ for the next step's inner loop and the whole validation set."""
+    train, val = (solver.data.draw(name, None, range(1)) for name in ("train", "val"))
+    y, steps = solver.inner_loop(solver.k)
+    estimator = deepcopy(solver.hypergradient)  # measuring must not move its state, if it has any
+    with torch.enable_grad():
+        _, estimate = estimator(solver.problem, solver.x, cloned(y), steps, val)
+    truth = exact(solver.x, train, val, steps.weight_decay)
+    error = added(estimate, truth, -1)
+    relative = (dot(error, error) / dot(truth, truth)).sqrt()
+    return {"hypergradient_error": solver.data.by_copy(relative)[:, 0]}
+
+
+def excess_loss(solver: SGD) -> dict[str, Tensor]:
+    """L_S(output) − min L_S, the regulariser included."""
+    risk = solver.risk(solver.original()["w"], solver.data.look_up("train"))
+    return {"excess_loss": risk - solver.least_risk}

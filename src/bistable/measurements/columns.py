@@ -1,0 +1,42 @@
+"""From what measurements return to the columns of one evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from bistable.errors import InputError
+from bistable.metrics import KEYS
+
+if TYPE_CHECKING:
+    from bistable.solvers.base import Solver
+
+#: A function of a solver. It returns columns with one value for each repeat, or for each order.
+Measurement = Callable[[Any], Mapping[str, Any]]
+
+
+def measure(solver: Solver, measurements: Iterable[Measurement]) -> dict[str, np.ndarray]:
+    """Each column with one value for each repeat: the mean over its orders."""
+    data, columns = solver.data, dict[str, np.ndarray]()
+    for measurement in measurements:
+        function = getattr(measurement, "func", measurement)
+        source = f"The measurement {getattr(function, '__name__', type(function).__name__)}"
+        with torch.no_grad(), data.unrecorded():
+            found = measurement(solver)
+        if not isinstance(found, Mapping):
+            raise InputError(f'{source} must return a dictionary, as in {{"name": values}}.')
+        for name, given in found.items():
+            values = torch.as_tensor(given, dtype=torch.float64).detach().cpu()
+            if name in columns or name in (*KEYS, "job", "K", "T", "seed"):
+                raise InputError(f"{source} returns {name!r}, which is taken. Rename that column.")
+            if values.shape not in ((data.repeats,), (len(data.groups),)):
+                raise InputError(
+                    f"{source} returns {name!r} in the shape {tuple(values.shape)}, and must have "
+                    f"one value for each repeat, ({len(data.groups)},). solver.original() has the "
+                    "output without twins and neighbours."
+                )
+            columns[name] = values.reshape(data.repeats, -1).mean(dim=1).numpy()
+    return columns

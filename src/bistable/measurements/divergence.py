@@ -1,0 +1,33 @@
+"""When a repeat counts as diverged."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bistable.models.params import trainable
+
+if TYPE_CHECKING:
+    from bistable.solvers.base import Solver
+
+# A loss this many times the one at k = 0 (or than 1, if that is more) has blown up.
+BLOW_UP = 1000
+IN_LOSS_UNITS = ["train_loss", "val_loss", "test_loss", "swap_gap", "replace_one_gap"]
+
+
+def diverged(solver: Solver, rows: pd.DataFrame, earlier: pd.DataFrame) -> np.ndarray:
+    """For each repeat, whether any of its replicas has blown up or left the finite numbers."""
+    repeats = solver.data.repeats
+    first = earlier[:repeats] if len(earlier) else rows
+    limit = BLOW_UP * np.maximum(first[["val_loss"]].abs().to_numpy(), 1)
+    fine = (rows.filter(IN_LOSS_UNITS).abs().to_numpy() <= limit).all(axis=1)
+    for params in solver.output().values():
+        for value in trainable(params).values():
+            sums = value.sum(dim=tuple(range(1, value.ndim))) if value.ndim > 1 else value
+            fine &= torch.isfinite(sums).view(repeats, -1).all(dim=1).cpu().numpy()
+    if len(earlier):
+        fine &= earlier["diverged"].to_numpy()[-repeats:] == 0
+    return np.asarray(~fine)

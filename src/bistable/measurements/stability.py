@@ -1,0 +1,99 @@
+"""How far a neighbour, trained with one sample replaced, ends up from its original."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bistable.data.batch import Batch
+from bistable.models.params import trainable
+
+if TYPE_CHECKING:
+    from bistable.solvers.base import Solver
+
+# Uniform stability is probed on this many test samples, beside the two that were exchanged.
+PROBES = 200
+
+
+def stability(solver: Solver) -> dict[str, Tensor]:
+    """With dᵢ = ‖A(D) − A(D⁽ⁱ⁾)‖, and means over a repeat's neighbours:
+
+    beta_l1 = mean dᵢ, beta_l2_sq = mean dᵢ², replace_one_gap = mean f(A(D⁽ⁱ⁾); zᵢ) − f(A(D); zᵢ).
+
+    Until it draws a sample that its original does not have, a neighbour is the same computation.
+    Vectorised kernels may still round the two apart, so such a neighbour counts as exactly 0.
+    """
+    return _Neighbours(solver).columns()
+
+
+def drawn_by_schedule(solver: Solver) -> np.ndarray:
+    """`solver.drawn` for a checkpoint of format 1, where each step drew one batch."""
+    data, size = solver.data, solver.perturbed_batch_size
+    seen = np.zeros((len(data.groups), data.size(data.perturbed)), dtype=bool)
+    for start in range(0, solver.k if data.neighbours else 0, 64):
+        steps = range(start, min(start + 64, solver.k))
+        np.put_along_axis(seen, data.positions(data.perturbed, size, steps), True, axis=1)
+    return np.take_along_axis(seen, data.edited, axis=1)
+
+
+class _Neighbours:
+    def __init__(self, solver: Solver) -> None:
+        self.solver, self.data = solver, solver.data
+
+    def columns(self) -> dict[str, Tensor]:
+        solver = self.solver
+        apart = torch.from_numpy(solver.drawn & self._is_edited())
+        squares = {part: self._squares(part).where(apart, 0) for part in solver.output()}
+        square = torch.stack(list(squares.values())).sum(dim=0)
+        replaced = self._change(self.data.perturbed, self.data.edited).where(apart, 0)
+        columns = {"beta_l1": square.sqrt(), "beta_l2_sq": square, "replace_one_gap": replaced}
+        if len(squares) > 1:
+            columns |= {f"beta_l2_sq_{part}": value for part, value in squares.items()}
+        # A maximum over one order of batches alone would be biased upward.
+        if solver.single_level and (self.data.orders > 1 or solver.perturbed_batch_size is None):
+            columns["uniform_stability"] = self._uniform(replaced, apart)
+        return {name: values.mean(dim=1) for name, values in columns.items()}
+
+    def _is_edited(self) -> np.ndarray:
+        old, new = (
+            self.data.look_up(self.data.perturbed, self.data.edited),
+            self.data.look_up("spare"),
+        )
+        pairs = (old.inputs, new.inputs), (old.targets, new.targets)
+        differ = [(a != b).reshape(*old.rows.shape, -1).any(dim=2) for a, b in pairs]
+        return (differ[0] | differ[1]).cpu().numpy()
+
+    def _squares(self, part: str) -> Tensor:
+        """dᵢ² within x or y, (groups, neighbours)."""
+        total = torch.zeros(self.data.edited.shape, dtype=torch.float64)
+        for value in trainable(self.solver.output()[part]).values():
+            difference = self._minus_original(value).square_()
+            total += difference.reshape(*total.shape, -1).sum(dim=2).cpu()
+        return total
+
+    def _minus_original(self, values: Tensor) -> Tensor:
+        copies = self.data.by_copy(values)
+        return copies[:, -self.data.neighbours :] - copies[:, :1]
+
+    def _loss(self, batch: Batch) -> Tensor:
+        return self.solver.score(self.solver.output(), batch)["loss"].cpu().double()
+
+    def _change(self, name: str, positions: np.ndarray) -> Tensor:
+        """ℓ(A(D⁽ⁱ⁾); z) − ℓ(A(D); z), where each neighbour has its own z: (groups, neighbours)."""
+        data = self.data
+        own = np.pad(positions, [(0, 0), (data.copies - data.neighbours, 0)]).reshape(-1, 1)
+        theirs = data.by_copy(self._loss(data.look_up(name, own, data.copies)))
+        original = self.solver.score(self.solver.original(), data.look_up(name, positions))["loss"]
+        return theirs[:, -data.neighbours :, 0] - original.cpu()
+
+    def _uniform(self, replaced: Tensor, apart: Tensor) -> Tensor:
+        """sup_z E_A[ℓ(A(S⁽ⁱ⁾); z) − ℓ(A(S); z)]: the mean over orders first, then the maximum."""
+        data = self.data
+        fresh = self._change("spare", data.positions("spare", None, range(1)))
+        tests = self._minus_original(self._loss(data.look_up("test", copies=data.copies)[:PROBES]))
+        changes = torch.cat([replaced[..., None], fresh[..., None], tests], dim=2)
+        by_order = changes.where(apart[..., None], 0).unflatten(0, (data.repeats, data.orders))
+        return by_order.mean(dim=1).amax(dim=2).repeat_interleave(data.orders, dim=0)

@@ -1,0 +1,54 @@
+"""How well the learned weights tell wrong labels from right ones."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from bistable.solvers.base import Solver
+
+BINS = 40
+# Samples weighted at a time.
+CHUNK = 2000
+
+
+@torch.no_grad()
+def has_weights(solver: Solver) -> bool:
+    return solver.sample_weights(solver.original(), solver.data.look_up("train")[:2]) is not None
+
+
+@torch.no_grad()
+def weights_and_truth(solver: Solver) -> tuple[np.ndarray, np.ndarray]:
+    """Each training sample's weight, and whether its label was planted wrong: (groups, samples)."""
+    output, batches = solver.original(), solver.data.look_up("train").split(CHUNK)
+    parts: list[Any] = [solver.sample_weights(output, batch) for batch in batches]
+    wrong = solver.data.wrong_labels().repeat(solver.data.orders, axis=0)
+    return torch.cat(parts, dim=1).cpu().double().numpy(), wrong
+
+
+def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
+    """The chance that a wrong label is more suspect than a right one; ties count half."""
+    count = int(wrong.sum())
+    if count in (0, len(wrong)):
+        return math.nan
+    ranks = pd.Series(suspicion).rank().to_numpy()
+    return float(ranks[wrong].mean() - (count + 1) / 2) / (len(wrong) - count)
+
+
+def separation(solver: Solver) -> dict[str, Tensor]:
+    values = [auroc(-w, wrong) for w, wrong in zip(*weights_and_truth(solver), strict=True)]
+    return {"auroc": torch.tensor(values, dtype=torch.float64)}
+
+
+def histograms(solver: Solver) -> dict[str, list[float]]:
+    """The `edges` of the weights' bins, and the counts of `right` and `wrong` labels in them."""
+    weights, wrong = weights_and_truth(solver)
+    edges = np.histogram_bin_edges(weights[np.isfinite(weights)], BINS)
+    right_counts, wrong_counts = (np.histogram(weights[w], edges)[0] for w in (~wrong, wrong))
+    return {"edges": edges.tolist(), "right": right_counts.tolist(), "wrong": wrong_counts.tolist()}

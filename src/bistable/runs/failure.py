@@ -1,0 +1,19 @@
+"""What is said and kept of an error."""
+
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from bistable.errors import InputError
+from bistable.runs.files import write_text
+
+
+def explain_failure(error: BaseException, folder: Path) -> str:
+    """Bad input explains itself. Anything else leaves its traceback in a file."""
+    if isinstance(error, InputError):
+        return str(error)
+    message = f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}"
+    with suppress(InputError):
+        write_text(folder / "error.log", "".join(traceback.format_exception(error)))
+        message += f" (the traceback is in {folder / 'error.log'})"
+    return message

@@ -1,0 +1,39 @@
+"""What a run folder's checkpoint holds of a solver and of the trainer's callbacks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytorch_lightning import Callback
+
+from bistable.attributes import refuse_lost
+from bistable.plain import Codec, Unsavable
+from bistable.solvers.base import Solver
+
+
+def capture(solver: Solver, callbacks: Sequence[Callback]) -> dict[str, Any]:
+    """The state of training. Its entry `lost` names what could not be saved."""
+    content, codec = solver.get_extra_state(), Codec(solver.data.pool.device)
+    content["optimizer"] = solver.optimizer and solver.optimizer.state_dict()
+    added: dict[str, Any] = {}
+    solver.on_save_checkpoint(added)
+    states = {callback.state_key: callback.state_dict() for callback in callbacks}
+    content["hooks"], content["lost"] = {}, list(content.get("lost", []))
+    for owner, state in (states | {"on_save_checkpoint": added}).items():
+        try:
+            content["hooks"] |= {owner: codec.encode(state)} if state else {}
+        except Unsavable as kind:
+            content["lost"].append(f"the state of {owner} (with a {kind})")
+    return content
+
+
+def reinstate(content: dict[str, Any], solver: Solver, callbacks: Sequence[Callback]) -> None:
+    refuse_lost(content.get("lost", []))
+    codec = Codec(solver.data.pool.device)
+    hooks = {owner: codec.decode(state) for owner, state in content.get("hooks", {}).items()}
+    solver.on_load_checkpoint(hooks.get("on_save_checkpoint", {}))
+    solver.set_extra_state(content)
+    if solver.optimizer is not None:
+        solver.optimizer.load_state_dict(content["optimizer"])
+    for callback in callbacks:
+        if callback.state_key in hooks:
+            callback.load_state_dict(hooks[callback.state_key])

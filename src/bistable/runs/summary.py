@@ -1,0 +1,141 @@
+"""`summary.json` and `sweep.json`. docs/run-folders.md describes each field."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
+
+from bistable.errors import Caution, InputError
+from bistable.runs import upgrade
+from bistable.runs.files import FORMAT, MANIFEST, SUMMARY, check_format, damaged, write_json
+
+Status = Literal["pending", "running", "finished", "interrupted", "diverged", "failed"]
+
+
+class Description(BaseModel):
+    """What a job is: its resolved config, its choice in each group, and how it was asked for."""
+
+    config: dict[str, Any]
+    choices: dict[str, str] = {}
+    overrides: list[str] = []
+
+
+class Cost(BaseModel):
+    ms_per_step: float | None = None
+    mb_per_replica: float | None = None
+
+
+class Data(BaseModel):
+    sizes: dict[str, int] = {}
+    input_shape: tuple[int, ...] = ()
+    classes: list[str] = []
+    encoding: dict[str, Any] = {}
+
+
+class Cleaning(BaseModel):
+    flagged: int
+    samples: int
+    top: list[dict[str, Any]]
+
+
+class WandbProgress(BaseModel):
+    id: str
+    #: The last step sent.
+    k: int = -1
+    failed: bool = False
+
+
+class Summary(Description):
+    """A job that has not started has only its description."""
+
+    format: int = FORMAT
+    status: Status = "pending"
+    error: str | None = None
+    stage: str | None = None
+    k: int = 0
+    K: int | None = None
+    #: Whether a callback or a time limit ended it before K.
+    stopped_early: bool = False
+    continued_from: str | None = None
+    command: str | None = None
+    solver: str | None = None
+    single_level: bool = False
+    hypergradient: str | None = None
+    replicas: int = 0
+    threads: int = 0
+    versions: dict[str, str] = {}
+    code: dict[str, str] = {}
+    fingerprint: str | None = None
+    data: Data = Data()
+    notes: list[str] = []
+    warnings: list[str] = []
+    cost: Cost = Cost()
+    wandb: WandbProgress | None = None
+    results: dict[str, dict[str, int | float | None]] = {}
+    diverged_repeats: list[int] = []
+    weights: dict[str, list[int | float]] | None = None
+    refused_bounds: dict[str, str] = {}
+    cleaning: Cleaning | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether a second launch has nothing to add."""
+        return self.status in ("finished", "diverged")
+
+    def say(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            # Users' sources may mark a warning in its text, as `Samples` describes.
+            is_warning = isinstance(note, Caution) or note.startswith("Warning: ")
+            said, text = self.warnings if is_warning else self.notes, note.removeprefix("Warning: ")
+            if text not in said:
+                said.append(str(text))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        return _read(cls, folder / SUMMARY, upgrade.summary)
+
+    def write(self, folder: Path) -> None:
+        content = self.model_dump(exclude_none=True) | {"hypergradient": self.hypergradient}
+        write_json(folder / SUMMARY, {"format": FORMAT, "status": self.status} | content)
+
+
+class PlannedJob(Description):
+    status: Literal["pending", "failed"] = "pending"
+    error: str | None = None
+    #: Its `hydra.job.num`.
+    number: int
+
+
+class Manifest(BaseModel):
+    """A sweep. Under another sweeper than ours, the jobs are not known beforehand."""
+
+    format: int = FORMAT
+    id: str
+    group: str
+    command: str
+    workers: int = 1
+    #: The process with which local workers end.
+    owner: int | None = None
+    jobs: dict[str, PlannedJob] = {}
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        return _read(cls, folder / MANIFEST, upgrade.manifest)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, self.model_dump(exclude_none=True) | {"format": FORMAT})
+
+
+def _read(kind: Any, path: Path, upgraded: Any) -> Any:
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(content["format"], path)
+        return kind.model_validate(upgraded(content) | {"format": FORMAT})
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path, error) from None

@@ -1,0 +1,55 @@
+"""What SSGD, TSGD and UD share: an estimator that takes their inner steps."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any
+
+from pydantic import InstanceOf, validate_call
+
+from bistable.errors import InputError
+from bistable.hypergradients.auto import Auto
+from bistable.hypergradients.base import Hypergradient, InnerSteps
+from bistable.measurements.closed_forms import hypergradient_error
+from bistable.measurements.columns import Measurement
+from bistable.models.params import Params
+from bistable.solvers.bilevel import BilevelSolver
+
+
+class EstimatingSolver(BilevelSolver):
+    """`hypergradient=None` takes the fast path where it applies, and otherwise `Unrolled`."""
+
+    @validate_call
+    def __init__(
+        self,
+        *args: Any,
+        hypergradient: InstanceOf[Hypergradient] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._asked = hypergradient is not None and type(hypergradient) is not Auto
+        self.hypergradient = (hypergradient or Auto()).suited_to(self.problem)
+        if self._f_contains_x:
+            return
+        zero = "The outer gradient would be zero: f does not contain x in this problem, and"
+        if not self.hypergradient.through_y:
+            raise InputError(
+                f"{zero} hypergradient={self.hypergradient.name} ignores how y depends on x. "
+                "Use hypergradient=auto, or problem=features."
+            )
+        if self.inner.lr == 0:
+            raise InputError(f"{zero} with inner.lr=0 y never depends on x. Raise inner.lr.")
+
+    @abstractmethod
+    def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:
+        """Where the inner loop of outer step k starts, and its steps."""
+
+    def measurements(self) -> list[Measurement]:
+        exact = getattr(self.problem, "exact_hypergradient", None)
+        return super().measurements() + (
+            [partial(hypergradient_error, exact=exact)] if exact else []
+        )
+
+    def notes(self) -> list[str]:
+        name = self.hypergradient.name
+        kind = "the exact fast path" if name == "lowrank" else "plain autograd"
+        return super().notes() + ([] if self._asked else [f"Hypergradient: {name} ({kind})."])

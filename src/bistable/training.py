@@ -1,0 +1,105 @@
+"""Fit a solver under a Trainer that by default neither prints nor writes."""
+
+import inspect
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from bistable.callbacks.seeding import globally_seeded
+from bistable.errors import InputError, did_you_mean
+from bistable.runs.stopping import Interrupted
+from bistable.solvers.base import Solver
+from bistable.solvers.steps import check_trainer
+
+HARMLESS = (
+    "LeafSpec|no pre-optimization state|will run with no optimizer|available but not used"
+    "|exists and is not empty"
+)
+_LENGTH = "K sets the length of a run"
+# The trainer's arguments that a job sets itself, each with what to use instead.
+TAKEN = {
+    **dict.fromkeys(("max_steps", "max_epochs", "min_epochs", "limit_train_batches"), _LENGTH),
+    **dict.fromkeys(("fast_dev_run", "overfit_batches"), _LENGTH),
+    **dict.fromkeys(("val_check_interval", "check_val_every_n_epoch"), "eval_every does that"),
+    "callbacks": "write +callbacks.NAME._target_=...",
+    "enable_checkpointing": "a run folder always has its checkpoint",
+}
+
+
+class _KeepSigterm(Callback):
+    """Takes SIGTERM back from Lightning, which would end the job with exit code 0."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, *_: Any, **__: Any) -> None:
+        if self.handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)
+
+
+def fit(solver: Solver, K: int, callbacks: Sequence[Callback] = (), /, **options: Any) -> None:
+    """Train up to step K. `options` are further arguments of the `Trainer`."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings(), globally_seeded(solver.data.seed, solver.data.pool.device):
+        warnings.filterwarnings("ignore", f".*({HARMLESS})")
+        try:
+            _trainer(solver, K, callbacks, options).fit(solver)
+        except SIGTERMException:  # it came before the first step
+            raise Interrupted from None
+        except MisconfigurationException as error:
+            raise _refused(error) from None
+
+
+def _trainer(
+    solver: Solver, K: int, callbacks: Sequence[Callback], options: dict[str, Any]
+) -> Trainer:
+    known, device = inspect.signature(Trainer).parameters, solver.data.pool.device
+    for key in options:
+        if key in TAKEN:
+            raise InputError(f"trainer.{key} cannot be set: {TAKEN[key]}.")
+        if key not in known:
+            hint = did_you_mean(key, known) or " Remove it."
+            raise InputError(f"trainer.{key} is not an argument of Lightning's Trainer.{hint}")
+    if options.get("accelerator") == "auto":
+        del options["accelerator"]
+    defaults: dict[str, Any] = {
+        "accelerator": device.type,
+        "devices": [device.index or 0] if device.type == "cuda" else 1,
+        "logger": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "plugins": [LightningEnvironment()],  # a job is one process, also under Slurm
+    }
+    try:
+        trainer = Trainer(
+            max_steps=K,
+            callbacks=[_KeepSigterm(), *callbacks],
+            enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
+            **defaults | options,
+        )
+    except (ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise _refused(error) from None
+    if trainer.strategy.launcher is not None or trainer.strategy.root_device.type != device.type:
+        raise InputError(
+            f"A job runs in one process, on device={device}. Set that key, and leave out "
+            "trainer.accelerator, trainer.devices and trainer.strategy."
+        )
+    check_trainer(trainer, solver)
+    return trainer
+
+
+def _refused(error: Exception) -> InputError:
+    reason = " ".join(str(error).split()).rstrip(".")
+    return InputError(
+        f"Lightning refuses these settings: {reason}. Correct trainer.* or callbacks.*."
+    )

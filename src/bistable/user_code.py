@@ -1,0 +1,93 @@
+"""Code that configs name: finding it, and noticing when it has been edited."""
+
+import hashlib
+import inspect
+import pkgutil
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+# A summary's `versions` speak for these.
+VERSIONED = ("bistable", "torch", "torchvision", "pytorch_lightning", "lightning_fabric")
+_LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+
+
+def is_installed(module: ModuleType | None) -> bool:
+    """Whether it came with Python or by pip, and so is not one of the user's own files."""
+    file = getattr(module, "__file__", None)
+    if file is None:
+        return module is not None and module.__name__ != "__main__"
+    return any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)
+
+
+def lies_in(name: str, folder: Path) -> bool:
+    """Whether importing the dotted `name` would run code from `folder`. It imports nothing."""
+    spec = find_spec(name.split(".")[0])
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    paths = [Path(place).resolve() for place in places if place and Path(place).exists()]
+    below = [path.joinpath(*name.split(".")[1:]) for path in paths if path.is_dir()]
+    return any(path.is_relative_to(folder.resolve()) for path in paths + below)
+
+
+def is_own_file(name: str, outside: Path) -> bool:
+    """Whether the dotted `name` is in the user's code, and neither in `outside` nor a library."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        return False
+    if name.startswith("__main__."):
+        return True
+    spec = find_spec(name.split(".")[0])
+    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
+    if not place or not Path(place).exists() or lies_in(name, outside):
+        return False
+    return not any(Path(place).is_relative_to(folder) for folder in _LIBRARIES)
+
+
+def targets_in(config: Any) -> Iterator[str]:
+    if isinstance(config, dict):
+        if isinstance(config.get("_target_"), str):
+            yield config["_target_"]
+        config = list(config.values())
+    for value in config if isinstance(config, list) else ():
+        yield from targets_in(value)
+
+
+def source_hashes(targets: Iterable[str]) -> dict[str, str]:
+    """For each target outside the package, a hash of its file and the user's files that it uses."""
+    hashes = {}
+    for name in targets:
+        if name.split(".")[0] in VERSIONED:
+            continue
+        try:
+            home = inspect.getmodule(pkgutil.resolve_name(name))
+        except (ImportError, AttributeError, ValueError):
+            continue  # nothing of this run calls it, or the job would have failed
+        files = sorted(_file_hash(module) for module in _reached_from(home))
+        hashes[name] = hashlib.sha256("".join(files).encode()).hexdigest()[:16]
+    return hashes
+
+
+def _reached_from(home: ModuleType | None) -> set[ModuleType]:
+    found, waiting = set(), [home] if home else []
+    while waiting:
+        found.add(module := waiting.pop())
+        for value in list(vars(module).values()) if not is_installed(module) else ():
+            named = inspect.isclass(value) or inspect.isfunction(value)
+            other = sys.modules.get(value.__module__) if named else value
+            if not inspect.ismodule(other) or other in found or is_installed(other):
+                continue
+            if other.__name__.split(".")[0] not in VERSIONED:
+                waiting.append(other)
+    return found
+
+
+@cache
+def _file_hash(module: ModuleType) -> str:
+    """Once for each import: a process goes on running the code that it imported."""
+    file = Path(getattr(module, "__file__", None) or "")
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else ""

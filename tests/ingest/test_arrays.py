@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pytest
+
+from bistable.errors import Caution, InputError
+from bistable.ingest import limits
+from bistable.ingest.arrays import read_arrays
+from bistable.ingest.new_data import encode
+
+X = np.array([[10, 5], [1, 5], [3, 5], [20, 6]])
+STANDARD = [[-1, 0], [1, 0], [8, 0], [18, 1]]
+Y = np.array([0, 0, 1, 1])
+PIXELS = np.random.default_rng(0).integers(0, 256, (4, 3, 5, 6), dtype=np.uint8)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(arrays, **options):
+        np.savez_compressed(tmp_path / "t.npz", ok=[True, False, False, True], **arrays)
+        return read_arrays(tmp_path / "t.npz", trusted="ok", **options)
+
+    return read
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.int64, np.uint8])
+def test_features_are_standardised_by_the_training_rows(read, dtype):
+    samples = read({"embeddings": X.astype(dtype), "labels": Y})
+    assert samples.inputs.dtype == np.float32
+    assert samples.inputs.tolist() == STANDARD
+    assert samples.ids == ["train:2", "train:3", "train:1", "train:4"]
+
+
+@pytest.mark.parametrize("y", [Y * 1.0, Y[:, None], np.eye(2)[Y], Y.astype("S1")])
+def test_forms_of_labels(read, y):
+    samples = read({"X": X, "y": y})
+    assert (samples.classes, samples.targets.tolist()) == (["0", "1"], [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"),
+    [(PIXELS, PIXELS), (PIXELS.transpose(0, 2, 3, 1), PIXELS), (PIXELS[:, 0], PIXELS[:, :1])],
+)
+def test_images_keep_their_pixels(read, saved, expected):
+    samples = read({"x": saved, "y": Y})
+    np.testing.assert_array_equal(samples.inputs, expected[[1, 2, 0, 3]], strict=True)
+    np.testing.assert_array_equal(encode(samples.encoding, saved)[0], expected, strict=True)
+
+
+def test_infinite_values_are_filled(read):
+    samples = read({"x": np.where(X == 20, np.inf, X), "y": Y})
+    assert samples.inputs[3].tolist() == [0, 1]
+    assert any(isinstance(note, Caution) and "row 4" in note for note in samples.notes)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": X, "y": Y.astype(object)}, "array 'y' holds pickled"),
+        ({"a": X, "y": Y}, r"It holds 'ok', 'a', 'y'\. Name one with data\.inputs"),
+        ({"x": X, "y": Y[:3]}, "the inputs have 4 rows"),
+        ({"x": X.astype(str), "y": Y}, "not real numbers"),
+        ({"x": X[:0], "y": Y}, "no rows"),
+        ({"x": np.zeros((4, 10_000)), "y": Y}, "the limit is"),
+    ],
+)
+def test_unusable_arrays(read, arrays, message, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
+    with pytest.raises(InputError, match=message):
+        read(arrays)
+
+
+def test_another_kind_of_file(tmp_path):
+    np.save(tmp_path / "t.npy", X)
+    with pytest.raises(InputError, match=r"numpy\.savez"):
+        read_arrays(tmp_path / "t.npy")
+
+
+def test_new_rows(read, tmp_path):
+    samples = read(
+        {"a": X, "b": Y, "name": ["007", "b", "c", "d"]}, inputs="a", label="b", id="name"
+    )
+    encoding = json.loads(json.dumps(samples.encoding))
+    inputs, ids = encode(encoding, tmp_path / "t.npz")
+    assert (inputs[[1, 2, 0, 3]].tolist(), ids) == (STANDARD, ["007", "b", "c", "d"])
+    with pytest.raises(InputError, match=r"of shape \(2,\)"):
+        encode(encoding, np.zeros((1, 3)))
+
+
+def test_without_an_encoding_an_array_is_returned_as_it_is():
+    inputs, ids = encode({}, X)
+    assert inputs is X
+    assert ids == ["1", "2", "3", "4"]

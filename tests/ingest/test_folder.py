@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from bistable.errors import Caution, InputError
+from bistable.ingest.folder import read_folder
+from bistable.ingest.new_data import encode
+
+GREY = {"kind": "folder", "size": 2, "channels": 1}
+
+
+@pytest.fixture
+def root(tmp_path):
+    names = ["train/cat/1.png", "train/dog/old/2.PNG", "val/Cat/1.png", "val/dog/2.png"]
+    for red, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(parents=True)
+        Image.new("RGB", (9, 6), (red, 100, 200)).save(tmp_path / name)
+    return tmp_path
+
+
+def test_folders_are_classes(root):
+    (root / "train/cat/._1.png").write_text("hidden")
+    (root / "train/.cache").mkdir()
+    (root / "train/cat/loop").symlink_to(root / "train")
+    samples = read_folder(root / "train", root / "val", size=4)
+    assert (samples.inputs.shape, samples.inputs.dtype) == ((4, 3, 4, 4), np.uint8)
+    assert samples.inputs[:, :, 0, 0].tolist() == [[red, 100, 200] for red in range(4)]
+    assert (samples.classes, samples.targets.tolist()) == (["cat", "dog"], [0, 1, 0, 1])
+    assert samples.ids[:3] == ["train/cat/1.png", "train/dog/old/2.PNG", "val/Cat/1.png"]
+    assert not any(isinstance(note, Caution) for note in samples.notes)
+
+    inputs, ids = encode(samples.encoding, root / "train")
+    np.testing.assert_array_equal(inputs, samples.inputs[:2])
+    assert ids == samples.ids[:2]
+
+
+def test_an_unreadable_image_is_a_warning(root):
+    (root / "train/cat/0.jpg").write_text("no image")
+    samples = read_folder(root / "train", root / "val")
+    assert samples.inputs[:, 0, 0, 0].tolist() == [0, 1, 2, 3]
+    assert any(isinstance(note, Caution) and "0.jpg" in note for note in samples.notes)
+    with pytest.raises(InputError, match=r"0\.jpg"):
+        encode(GREY, root / "train/cat/0.jpg")
+
+
+@pytest.mark.parametrize(
+    ("image", "grey"),
+    [
+        (Image.fromarray(np.full((2, 2), 100 * 257, np.uint16)), 100),
+        (Image.new("RGBA", (2, 2), (0, 0, 0, 0)), 255),
+        (Image.new("LA", (2, 2), (30, 255)), 30),
+        (Image.new("1", (2, 2), 1), 255),
+    ],
+)
+def test_kinds_of_pixels(tmp_path, image, grey):
+    image.save(tmp_path / "a.png")
+    inputs, ids = encode(GREY, tmp_path / "a.png")
+    assert (inputs.ravel().tolist(), ids) == ([grey] * 4, ["a.png"])
+
+
+def test_photos_are_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # a quarter turn clockwise
+    Image.fromarray(np.array([[1, 2], [3, 4]], np.uint8)).save(tmp_path / "a.png", exif=exif)
+    assert encode(GREY, tmp_path / "a.png")[0][0, 0].tolist() == [[3, 1], [4, 2]]
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "message"),
+    [
+        ("train/cat", {}, "no images in sub-folders"),
+        ("train/cat/1.png", {}, "needs a folder"),
+        ("trian", {}, "Did you mean 'train'"),
+        ("train", {"channels": 2}, r"data\.channels"),
+        ("train", {"size": 100_000}, r"Lower data\.size"),
+    ],
+)
+def test_unusable_folders(root, path, options, message):
+    with pytest.raises(InputError, match=message):
+        read_folder(root / path, **options)

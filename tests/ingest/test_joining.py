@@ -1,0 +1,81 @@
+"""The rules that all of a user's sources share."""
+
+import numpy as np
+import pytest
+
+from bistable.data.samples import Role
+from bistable.errors import Caution, InputError
+from bistable.ingest.joining import Part, join
+
+
+def pooled(labels, val=None, seed=0, holdout=0.2, **columns):
+    parts = [Part("a.csv", Role.TRAIN, labels, **columns)]
+    if val is not None:
+        parts.append(Part("b.csv", Role.TRUSTED, val))
+    notes = []
+    return join(parts, holdout, seed, notes), " ".join(
+        "Warning: " * isinstance(note, Caution) + note for note in notes
+    )
+
+
+def test_spellings_merge_under_the_commonest():
+    pool, notes = pooled(["CAT", "Cat", "Cat", "big  dog", "None"], ["cat ", "Big dog", "None"])
+    assert pool.classes == ["big dog", "Cat", "None"]
+    assert pool.targets.tolist() == [1, 1, 1, 0, 2, 1, 0, 2]
+    assert "'Cat' and 'CAT' and 'cat ' as 'Cat'" in notes
+
+
+def test_numbers_merge_and_sort_by_value():
+    pool, _ = pooled(["10", "2.0", "1", "1.000e+00"], ["2", "1,0", "10"])
+    assert pool.classes == ["1", "2", "10"]
+    assert pool.targets.tolist() == [2, 1, 0, 0, 1, 0, 2]
+
+
+def test_unlabelled_rows_are_left_out_and_the_others_keep_their_place():
+    pool, notes = pooled(["a", "", "NaN", "b"], ["a", "b"])
+    assert pool.ids == ["train:1", "train:4", "val:1", "val:2"]
+    assert "Warning: a.csv: left out 2 rows with no label ('', 'NaN'): row 2, 3." in notes
+
+
+def test_the_holdout_is_stratified_seeded_and_called_unclean():
+    labels = ["a"] * 50 + ["b"] * 10 + ["c"] * 2 + ["d"]
+    pool, notes = pooled(labels)
+    assert np.bincount(pool.targets[pool.roles == Role.TRUSTED]).tolist() == [10, 2, 1]
+    assert (np.diff(pool.train_rows) > 0).all()
+    assert "not clean" in notes
+    assert pool.ids == pooled(labels)[0].ids != pooled(labels, seed=1)[0].ids
+
+
+def test_a_class_that_the_trusted_set_lacks():
+    _, notes = pooled(["tulip", "rose", "rosse"], ["tulip", "rose"])
+    assert "Warning: the trusted set (b.csv) has no sample of class 'rosse'" in notes
+    assert "Did you mean 'rose'?" in notes
+
+
+def test_duplicate_and_blank_ids():
+    pool, notes = pooled(list("abab"), list("ab"), ids=["7", "7", "7#2", ""])
+    assert pool.ids[:4] == ["7", "7#3", "7#2", "train:4"]
+    assert "Warning: a.csv has 1 duplicate id" in notes
+
+
+def test_rows_shared_between_sets():
+    pool, _ = pooled(list("aab"), list("ab"))
+    samples = pool.samples([np.array([[1.0], [1.0], [2.0]]), np.array([[3.0], [2.0]])], {}, [])
+    assert "1 row with the training set (a.csv): 'val:2' = 'train:3'." in samples.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        (["a", "A"], {}, "one class only, 'a'"),
+        (["", ""], {}, "no labelled rows"),
+        ([f"{i}.5" for i in range(30)], {}, "look like ids or measurements"),
+        (["a", "b"], {}, "no rows for the trusted set"),
+        (["a", "b"], {"marks": ["1", "x"]}, "no rows for the training set"),
+        (["a", "b"], {"marks": ["1", "maybe"]}, "row 2: data.trusted holds 'maybe'"),
+        (["a", "b"], {"holdout": 20}, "between 0 and 1"),
+    ],
+)
+def test_unusable_labels(labels, options, message):
+    with pytest.raises(InputError, match=message):
+        pooled(labels, **options)
