@@ -30,6 +30,7 @@ threads: null  # of one job; null shares out the cores
 checkpoint_every: 60  # most seconds between checkpoints; each evaluation writes one too
 report: true  # end with the figure, results.csv and report.html
 figure: figure1  # what the report draws: curves, an experiment's figure, or mine.function
+pool: null  # seed reports jobs that differ only in their seed as more repeats of one job
 objective: val_loss  # the metric that a job returns to an optimising sweeper, such as Optuna
 debug: false  # errors keep their traceback
 callbacks: {}  # Lightning callbacks, as +callbacks.NAME._target_=mine.Class

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bistable.intervals import Estimate, agreement, estimate, holds, log_slope, trend
+from bistable.intervals import (
+    Estimate,
+    agreement,
+    estimate,
+    estimates,
+    holds,
+    log_slope,
+    ratio,
+    trend,
+)
 
 
 def test_interval_is_students():
@@ -40,3 +49,17 @@ def test_slope_interval_covers_the_true_slope():
     rng, x = np.random.default_rng(0), np.array([1, 4, 16])
     fits = [log_slope(x, x**-0.5 * rng.gamma(8, size=(10, 3))) for _ in range(200)]
     assert 0.9 < np.mean([abs(fit.mean + 0.5) < fit.interval for fit in fits]) < 0.99
+
+
+def test_estimates_of_many_rows_equal_those_of_each():
+    table = np.array([[1, 2.5, 4], [1, math.nan, 3], [math.nan, 2, math.nan], [math.nan] * 3])
+    one_by_one = [(e.mean, e.interval, e.n) for e in map(estimate, table)]
+    np.testing.assert_allclose(np.transpose(estimates(table)), one_by_one)
+
+
+def test_ratio_interval_covers_the_true_ratio():
+    rng = np.random.default_rng(0)
+    shared, own = rng.gamma(4, size=(400, 1, 20)), rng.gamma(16, size=(400, 2, 20))
+    fits = [ratio(1.5 * above, below) for above, below in shared * own]
+    assert 0.91 < np.mean([abs(fit.mean - 1.5) < fit.interval for fit in fits]) < 0.98
+    assert math.isnan(ratio(np.ones(3), np.array([-1, 1, 0.1])).mean)

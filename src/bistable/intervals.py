@@ -48,6 +48,28 @@ def estimate(values: ArrayLike) -> Estimate:
     return Estimate(float(known.mean()), t_quantile(n) * float(known.std(ddof=1)) / n**0.5, n)
 
 
+def estimates(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `mean`, `interval` and `n` of an `estimate` of each row, all at once."""
+    n = (~np.isnan(table)).sum(axis=1)
+    with np.errstate(all="ignore"):
+        mean = np.nansum(table, axis=1) / n
+        variance = np.nansum((table - mean[:, None]) ** 2, axis=1) / (n - 1)
+        return mean, np.where(n > 1, stdtrit(n - 1, 0.975) * np.sqrt(variance / n), np.nan), n
+
+
+def ratio(above: np.ndarray, below: np.ndarray) -> Estimate:
+    """The ratio of two means over paired repeats, with the delta method's interval.
+
+    It is NaN unless the mean `below` can be told from zero.
+    """
+    known = ~np.isnan(above + below)
+    above, below = above[known], below[known]
+    if not estimate(below).excludes_zero:
+        return Estimate(math.nan, math.nan, len(below))
+    value = float(above.mean() / below.mean())
+    return Estimate(value, estimate((above - value * below) / below.mean()).interval, len(below))
+
+
 def trend(rise: Estimate) -> str:
     """The verdict on a claim that a paired difference is positive."""
     if not rise.excludes_zero:

@@ -1,66 +1,30 @@
-import json
-import os
 import re
-import shutil
-import subprocess
+import sys
+import threading
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, summary_of
+from stored_runs import noisy, write_bounds, write_run
+from support import SMALL
 
-from bistable import load_run
-from bistable.report import dashboard, verdicts
+from bistable import Sweep, load_run, write_report
+from bistable.report import dashboard, writing
 from bistable.report.series import series
-from bistable.report.sweep import Sweep
 from bistable.runs.reading import find_runs
 
 HTML = "</script><img src=x onerror=document.title='injected'>"
 
 
-def write_run(folder, swap_gap, diverged=(0, 0, 0), status="finished", **settings):
-    """A run folder whose last evaluation has these gaps."""
-    summary = summary_of(ROOT / "tests/fixtures/format1")
-    summary["config"] |= {"repeats": 3} | settings
-    K = summary["config"]["K"]
-    summary |= {"status": status, "K": K, "overrides": [f"{k}={v}" for k, v in settings.items()]}
-    folder.mkdir()
-    (folder / "summary.json").write_text(json.dumps(summary))
-    rows = {"k": K, "repeat": range(3), "val_loss": 1, "swap_gap": swap_gap, "diverged": diverged}
-    pd.DataFrame(rows).to_csv(folder / "metrics.csv", index=False)
-
-
-def test_claims_compare_the_ends_in_pairs(tmp_path):
-    """Repeats differ far more than the jobs do, so only paired differences decide."""
-    changes = {
-        (1, 10): [0, 0, 0],
-        (1, 20): [9, 9, 9],
-        (1, 40): [1, -1, 0.5],
-        (4, 10): [-3, -3.1, -3.2],
-        (4, 40): [2, 2.1, 2.2],
-    }
-    for (T, K), change in changes.items():
-        write_run(tmp_path / f"{T}-{K}", pd.Series([0, 100, 200]) + change, T=T, K=K)
-    found = {
-        v.comparison: (v.verdict, v.headline) for v in verdicts.claims(Sweep(find_runs(tmp_path)))
-    }
-    assert found == {
-        "K = 10 to 40 at T = 1": ("inconclusive", False),
-        "K = 10 to 40 at T = 4": ("supported", True),
-        "T = 1 to 4 at K = 10": ("contradicted", False),
-        "T = 1 to 4 at K = 40": ("inconclusive", True),
-    }
-
-
-def test_a_gap_that_falls_with_m1_supports_the_claim(tmp_path):
-    for m1, gap in ((10, [5, 5.1, 5.2]), (90, [1, 1, 1])):
-        write_run(tmp_path / str(m1), gap, data={"n_val": m1})
-    [verdict] = verdicts.claims(Sweep(find_runs(tmp_path)))
-    assert (verdict.claim, verdict.verdict) == ("The gap shrinks with m₁", "supported")
+def text_of(page):
+    """What a reader sees without scripts."""
+    body = page.read_text().split("<body>")[1].split("<script>")[0]
+    return " ".join(re.sub(r"<[^>]*>", " ", body).split())
 
 
 def test_diverged_and_unfinished_jobs_are_shown_as_such(report, tmp_path):
-    write_run(tmp_path / "a", [1, 1e9, 3], diverged=[0, 1, 0], T=1)
-    write_run(tmp_path / "b", [1, 2, 3], status="running", T=2)
+    write_run(tmp_path / "a", {"swap_gap": [1, 1e9, 3], "diverged": [0, 1, 0]}, T=1)
+    write_run(tmp_path / "b", {"swap_gap": [1, 2, 3]}, {"status": "running"}, T=2)
     outcome = report(tmp_path)
     assert "1 of 3 diverged" in outcome.out and "interrupted" in outcome.out
     table = pd.read_csv(tmp_path / "results.csv")
@@ -68,16 +32,65 @@ def test_diverged_and_unfinished_jobs_are_shown_as_such(report, tmp_path):
         [1, 2, 2, 1],
         [2, 2, 3, 0],
     ]
-    assert (
-        next(series(Sweep(find_runs(tmp_path)), "k", "swap_gap")).label == "T = 1 (1 of 3 diverged)"
-    )
+    line = next(series(Sweep(find_runs(tmp_path)), "k", "swap_gap"))
+    assert line.label == "T = 1 (1 of 3 diverged)"
     assert load_run(tmp_path).groupby("T")["swap_gap"].max().tolist() == [1e9, 3]
+
+
+def test_a_report_of_nothing_but_diverged_repeats(report, tmp_path):
+    write_run(tmp_path / "a", {"diverged": [[0], [1], [1]]}, {"status": "diverged"})
+    assert report("a").code == 0
+    assert "No job has results" in text_of(tmp_path / "a/report.html")
+
+
+def test_values_before_K_are_named_with_their_k(report, tmp_path):
+    write_run(tmp_path / "a", noisy(0), {"status": "failed", "error": "Oh"}, [0, 2, 4], K=10)
+    write_run(tmp_path / "b", noisy(1), {"stopped_early": True}, [0, 2, 6], K=20)
+    write_run(tmp_path / "c", noisy(2), K=30)
+    outcome, page = report(tmp_path), text_of(tmp_path / "report.html")
+    assert "failed at k = 4" in outcome.out and "stopped at k = 6" in outcome.out
+    assert "K = 10 (failed at k = 4)" in page and "K = 20 (stopped at k = 6)" in page
+    [line] = series(Sweep(find_runs(tmp_path)), "K", "val_loss")
+    assert line.x.tolist() == [6, 30]
+
+
+def test_one_repeat_has_no_intervals_and_no_verdicts(report, tmp_path, recwarn):
+    for T in 1, 2:
+        write_run(tmp_path / str(T), noisy(T, repeats=1), T=T, repeats=1)
+    outcome = report(tmp_path)
+    assert "±" not in outcome.out and "Inconclusive" in outcome.out
+    assert set(pd.read_csv("comparisons.csv")["verdict"]) == {"inconclusive"}
+    assert "one repeat, so no intervals" in text_of(tmp_path / "report.html")
+    assert not [w for w in recwarn if w.category in (UserWarning, RuntimeWarning)]
+
+
+def test_a_failed_bound_comes_first(report, tmp_path):
+    for K, holds in (10, True), (20, False):
+        write_run(tmp_path / str(K), noisy(K), K=K, figure="theorem1")
+        write_bounds(tmp_path / str(K), theorem1_I=True, theorem1_II=holds)
+    said = "1 of 4 bounds FAILS. theorem1_II at K = 20: the measured 2.00 ± 0.10 is above 1."
+    assert said in " ".join(report(tmp_path).out.split())
+    assert text_of(tmp_path / "report.html").startswith(f"{tmp_path.name} ✗ {said}")
+    assert Path("report.html").read_text().count('<tr class="alarm">') == 1
+
+
+def test_the_page_opens_with_the_answer_and_defines_what_it_shows(report, tmp_path):
+    for i, solver in enumerate(["tsgd", "ud"]):
+        columns = noisy(0) | {"test_loss": [1 + i, 2 + 1.1 * i, 3 + 0.9 * i], "mine": [1, 2, 3]}
+        write_run(tmp_path / solver, columns, solver=solver)
+    outcome, page = report(tmp_path), text_of(tmp_path / "report.html")
+    assert "UD against TSGD: The test loss is higher by 1.00 ± 0.25" in page[:120]
+    assert "train_val_gap" in outcome.out
+    results, definitions = page.split(" Results ")[1].split(" Definitions ")
+    assert "train/validation gap" in results and "mine" in results
+    for metric in load_run(tmp_path).columns.difference(["job", "solver", "k", "repeat"]):
+        assert f" {metric} " in definitions or metric == "diverged"
 
 
 @pytest.fixture
 def page(report, tmp_path):
     for i, text in enumerate([HTML, "=1+1 $x^$ [bold]"]):
-        write_run(tmp_path / str(i), [1, 2, 3 + i], note=text)
+        write_run(tmp_path / str(i), {"swap_gap": [1, 2, 3 + i]}, note=text)
     assert "=1+1 $x^$ [bold]" in report(tmp_path).out
     return tmp_path / "report.html"
 
@@ -85,28 +98,82 @@ def page(report, tmp_path):
 def test_users_text_stays_text(page):
     assert HTML not in page.read_text() and "&lt;/script&gt;&lt;img" in page.read_text()
     assert pd.read_csv(page.with_name("results.csv"))["note"][1].startswith("'=1+1")
+    assert pd.read_csv(page.with_name("comparisons.csv"))["value"][0].startswith("'=1+1")
     assert not re.search(
         r"<(script|link|img)[^>]* (src|href)=\"(?!data:)", page.read_text().split("<script>")[0]
     )
+    latex = page.with_name("results.tex").read_text()
+    assert r"=1+1 \$x\textasciicircum{}\$ {[}bold] & $1 \pm 0$" in latex
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_page_draws_its_curves_in_a_browser(page, tmp_path):
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync"
-    sandbox = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [
-        "chromium",
-        *flags.split(),
-        *sandbox,
-        f"--user-data-dir={tmp_path}/browser",
-        "--dump-dom",
-        page.as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    assert "<title>injected" not in dom
-    assert len(re.findall(r'<text class="legendtext"', dom)) == 2
+def test_the_latex_table_has_the_results(report, tmp_path):
+    write_run(tmp_path / "a", {"test_loss": [1, 2, 3], "my_%": [-1e-9, -2e-9, -3e-9]})
+    report("a")
+    _, begin, _, head, _, row, *_ = Path("a/results.tex").read_text().splitlines()
+    assert begin == r"\begin{tabular}{rrr}" and head.endswith(r"{my\_\%} \\")
+    assert row == r"$1 \pm 0$ & $2.0 \pm 2.5$ & $-2.00\cdot10^{-9} \pm 2.5\cdot10^{-9}$ \\"
+
+
+def test_changing_the_figure_on_a_relaunch_redraws(bistable, report):
+    sweep = ["-m", *SMALL, "logger=none", "K=1", "hydra.sweep.dir=out"]
+    bistable(*sweep, "T=1,2", "report=false")
+    outcome = bistable(*sweep, "T=2", "figure=curves")
+    assert "curves.png" in outcome.out and "figure1.png" not in outcome.out
+    bistable(*sweep, "T=1,2", "figure=figure2", "report=false")
+    assert "figure2.png" in report("out").out and not Path("out/figure1.png").exists()
+
+
+def test_writers_into_one_folder_take_turns(tmp_path, monkeypatch):
+    write_run(tmp_path / "a")
+    written, second = [], threading.Thread(target=write_report, args=[tmp_path / "a"])
+    write, asking, acquire = writing.write_text, threading.Event(), writing.FileLock.acquire
+
+    def noticed(lock, *arguments, **options):
+        if threading.current_thread() is second:
+            asking.set()
+        return acquire(lock, *arguments, **options)
+
+    def recorded(path, text):
+        if second.ident is None:  # the other writer arrives in the middle of this report
+            second.start()
+            assert asking.wait(120)
+            second.join(0.5)
+        written.append(threading.current_thread() is second)
+        write(path, text)
+
+    monkeypatch.setattr(writing.FileLock, "acquire", noticed)
+    monkeypatch.setattr(writing, "write_text", recorded)
+    write_report(tmp_path / "a")
+    second.join()
+    assert written == [False, False, True, True]
+
+
+def calls_of(function):
+    """The work that it does, as the number of calls to Python's and C's functions."""
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event in ("call", "c_call")
+
+    sys.setprofile(count)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+def test_the_work_grows_like_the_jobs(report, tmp_path, monkeypatch):
+    """Drawing costs the same for any crowd of lines, and would hide the rest."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    for size in 10, 100:
+        for i in range(2 * size):
+            settings = {"inner__lr": (i // 2 + 1) / 100, "T": 1 + i % 2}
+            write_run(tmp_path / f"{size}/{i}", noisy(i), **settings)
+    report("10")
+    few, many = (calls_of(lambda size=size: report(size)) for size in (10, 100))
+    assert len(pd.read_csv("100/results.csv")) == 200 and many < 10 * few
 
 
 def test_workspace_plots_the_gaps_against_k_by_T(report, page):

@@ -44,7 +44,7 @@ def conclude(
     if statuses:
         from bistable.cli.results import present
 
-        present(folder)
+        present(folder, [summary for summary in summaries.values() if summary])
     advice = "every repeat diverged. Lower inner.lr or outer.lr."
     errors = {name: failure.message for name, failure in failures.items()}
     if diverging_fails:

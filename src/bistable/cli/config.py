@@ -57,6 +57,7 @@ class Config(Section):
     checkpoint_every: NonNegativeFloat
     report: bool
     figure: str
+    pool: Literal["seed"] | None
     objective: str | list[str]
     debug: bool
     inner: Level

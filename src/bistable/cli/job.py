@@ -21,7 +21,7 @@ from bistable.cli.build import Builder
 from bistable.cli.command import reproducing_command
 from bistable.cli.config import Config
 from bistable.report.figures import figure_named
-from bistable.runs.identity import code_of, edits, require_same_data
+from bistable.runs.identity import SHOWN, code_of, edits, require_same_data
 from bistable.runs.opening import open_summary
 from bistable.runs.stopping import STOP
 from bistable.runs.summary import Description, Manifest, Summary
@@ -51,6 +51,9 @@ def run_job(config: Config, described: Description, earlier: Summary | None, pla
         require_same_data(earlier, builder.data().fingerprint(), folder)
         if earlier.code and (edited := edits(earlier, code_of(described.config))):
             earlier.say(edited)
+            earlier.write(folder)
+        if any(earlier.config[key] != described.config[key] for key in SHOWN):
+            earlier.config |= {key: described.config[key] for key in SHOWN}
             earlier.write(folder)
         return
     bytes_per_replica = builder.rehearse(sweep.workers if sweep else 1)

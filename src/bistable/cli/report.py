@@ -10,26 +10,55 @@ from bistable.errors import InputError
 
 
 def main() -> None:
+    arguments = _parser().parse_args()
+    importable(str(Path.cwd()))
+    try:
+        _report(arguments)
+    except InputError as error:
+        fail(str(error))
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bistable-report",
-        description="Write the figure, results.csv and report.html of any run or sweep.",
+        description="Write the figure, the tables and report.html of any runs or sweeps.",
     )
-    parser.add_argument("folder", metavar="DIR", type=Path, help="the folder of a run or a sweep")
-    parser.add_argument("--wandb", action="store_true", help="also save a W&B workspace for it")
-    parser.add_argument("--figure", metavar="NAME", help="draw this figure, or this mine.function")
-    arguments = parser.parse_args()
+    add = parser.add_argument
+    add("folders", metavar="DIR", type=Path, nargs="+", help="a run, a sweep or a folder of them")
+    add("--out", metavar="DIR", type=Path, help="where to write; by default into the only DIR")
+    add(
+        "--pool",
+        choices=["seed", "none"],
+        help="count jobs that differ only in their seed as repeats of one; by default as launched",
+    )
+    add("--x", choices=["k", "seconds"], default="k", help="draw against steps or training time")
+    drawing = parser.add_mutually_exclusive_group().add_argument
+    drawing("--panels", metavar="A,B", help="draw these metrics, as in val_loss,swap_gap")
+    drawing("--figure", metavar="NAME", help="draw this figure, or this mine.function")
+    add("--wandb", action="store_true", help="also save a W&B workspace for it")
+    return parser
 
+
+def _report(arguments: argparse.Namespace) -> None:
     from bistable.cli.results import show
     from bistable.report.dashboard import save_workspace
-    from bistable.report.sweep import Sweep
+    from bistable.report.figures import Request
+    from bistable.report.gathering import gather
     from bistable.report.writing import write_files
     from bistable.runs.reading import find_runs
 
-    importable(str(Path.cwd()))
-    try:
-        sweep = Sweep(find_runs(arguments.folder))
-        show(sweep, write_files(sweep, arguments.folder, warn, figure=arguments.figure))
-        if arguments.wandb:
-            print(f"  {save_workspace(sweep, arguments.folder)}")
-    except InputError as error:
-        fail(str(error))
+    folders, out = arguments.folders, arguments.out or arguments.folders[0]
+    if len(folders) > 1 and not arguments.out:
+        raise InputError("A report of several folders needs a place of its own. Add --out DIR.")
+    if len(folders) > 1 and arguments.wandb:
+        raise InputError("A W&B workspace shows one sweep. With --wandb, give one folder.")
+    if out.is_file():
+        raise InputError(f"{out} is a file. Give a folder.")
+    sweep = gather(find_runs(*folders), arguments.pool and arguments.pool == "seed")
+    for caution in sweep.cautions:
+        warn(caution)
+    panels = [] if arguments.panels is None else arguments.panels.split(",")
+    request = Request(arguments.figure, list(dict.fromkeys(map(str.strip, panels))), arguments.x)
+    show(sweep, write_files(sweep, folders, out, request, warn))
+    if arguments.wandb:
+        print(f"  {save_workspace(sweep, folders[0])}")

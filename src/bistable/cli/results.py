@@ -7,28 +7,40 @@ from rich import box
 from rich.table import Table
 
 from bistable.cli.progress import console, warn
-from bistable.report import tables, verdicts
+from bistable.report import answer, names, tables, verdicts
+from bistable.report.comparisons import compare
+from bistable.report.gathering import gather
 from bistable.report.sweep import Sweep
 from bistable.runs.files import MANIFEST
+from bistable.runs.identity import SHOWN
 from bistable.runs.reading import Run, find_runs
-from bistable.runs.summary import Cleaning
+from bistable.runs.summary import Cleaning, Summary
 
 # Left out, in this order, until a table fits the terminal.
 EXPENDABLE = ("test_loss", "test_error", "auroc", "replace_one_gap", "gap", "val_loss")
+# The columns whose names do not explain them.
+GAPS = ("train_val_gap", "gap", "swap_gap", "replace_one_gap")
 
 
-def present(folder: Path) -> None:
+def present(folder: Path, launched: list[Summary]) -> None:
     """End a launch: write the report unless the config says not to, and print the results."""
-    sweep = Sweep(find_runs(folder))
-    files = []
+    runs = find_runs(folder)
+    for key in SHOWN:  # the launch decides for the jobs of earlier launches too
+        if len({summary.config[key] for summary in launched}) == 1:
+            for run in runs:
+                run.summary.config[key] = launched[0].config[key]
+    sweep, files = gather(runs), []
+    for caution in sweep.cautions:
+        warn(caution)
     if sweep.longest().summary.config["report"]:
         if console(stderr=True).is_terminal:
             console(stderr=True).print("Writing the report ...", style="dim")
         from bistable.report.dashboard import log_summary
+        from bistable.report.figures import Request
         from bistable.report.writing import write_files
 
-        files = write_files(sweep, folder, warn, trusted=True)
-        warned = any(run.summary.wandb and run.summary.wandb.failed for run in sweep.runs)
+        files = write_files(sweep, [folder], folder, Request(), warn, trusted=True)
+        warned = any(run.summary.wandb and run.summary.wandb.failed for run in runs)
         if (folder / MANIFEST).exists():
             pictures = [path for path in files if path.suffix == ".png"]
             log_summary(sweep, folder, pictures, lambda text: None if warned else warn(text))
@@ -36,41 +48,46 @@ def present(folder: Path) -> None:
 
 
 def show(sweep: Sweep, files: list[Path]) -> None:
-    out = console()
-    if len(sweep.runs) == 1 and (cleaning := sweep.runs[0].summary.cleaning):
+    out, alone = console(), len(sweep.runs) == 1
+    if alone and (cleaning := sweep.runs[0].summary.cleaning):
         _show_cleaning(sweep.runs[0], cleaning)
         files = [sweep.runs[0].path / name for name in ("suspects.csv", "model.pt")] + files
-    elif len(sweep.runs) == 1:
-        row = tables.readable_results(sweep).iloc[0]
-        title = "mean ± 95% interval" if sweep.setting("repeats") > 1 else "one repeat"
-        _print(pd.DataFrame({"metric": row.index, title: row.to_numpy()}))
     else:
-        _print(tables.readable_results(sweep))
-    for claim in verdicts.claims(sweep):
-        if claim.headline:
-            out.print(f"{claim.verdict.capitalize()}: “{claim.claim}.”")
-            out.print(f"  swap_gap changes by {claim.change} from {claim.comparison}")
-    bounds = tables.bounds(sweep)
-    if len(sweep.runs) == 1 and len(bounds):
+        _show_results(sweep)
+    if alone and len(bounds := tables.bounds(sweep)):
         _print(bounds)
-    elif len(bounds):
-        out.print(f"{(bounds['verdict'] == 'holds').sum()} of {len(bounds)} bounds hold.")
-    for line in tables.refusals(sweep) if len(sweep.runs) == 1 else ():
+    for finding in answer.findings(sweep, compare(sweep)):
+        out.print(finding.text, style="bold red" if finding.tone == "failed" else None)
+        if finding.detail:
+            out.print(f"  {finding.detail}")
+    for line in tables.refusals(sweep) if alone else ():
         out.print(line)
     out.print("Results:", *files, sep="\n  ")
+
+
+def _show_results(sweep: Sweep) -> None:
+    table = tables.readable_results(sweep)
+    if len(table) == 1:
+        title = "mean ± 95% interval" if sweep.runs[0].repeats > 1 else "one repeat"
+        _print(pd.DataFrame({"metric": table.columns, title: table.iloc[0].to_numpy()}))
+        shown = list(table.columns)
+    else:
+        shown = _print(table)
+    words = {name: sweep.title(name) for name in GAPS} | {GAPS[0]: "validation − training loss"}
+    lines = [f"{name}: {words[name]}" for name in GAPS if name in shown]
+    console().print("; ".join([names.capitalised(tables.basis(sweep)), *lines]) + ".", style="dim")
 
 
 def _show_cleaning(run: Run, cleaning: Cleaning) -> None:
     _print(verdicts.comparison(run))
     lines = [f"{cleaning.flagged} of {cleaning.samples} training labels are flagged."]
     if run.diverged:
-        lines.append(
-            f"{run.diverged} of {run.settings['repeats']} repeats diverged and are left out."
-        )
+        lines.append(f"{run.diverged} of {run.repeats} repeats diverged and are left out.")
     console().print(*lines, *verdicts.did_it_help(run), sep="\n")
 
 
-def _print(frame: pd.DataFrame) -> None:
+def _print(frame: pd.DataFrame) -> list[str]:
+    """Returns the columns that there was room for."""
     out = console()
     for name in EXPENDABLE:
         if out.is_terminal and _width(frame) > out.width:
@@ -82,6 +99,7 @@ def _print(frame: pd.DataFrame) -> None:
         table.add_row(*row)
     out.width = max(out.width, _width(frame))
     out.print(table)
+    return list(frame.columns)
 
 
 def _width(frame: pd.DataFrame) -> int:

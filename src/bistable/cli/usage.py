@@ -20,7 +20,7 @@ Stochastic bilevel optimization, its stability and its generalization.
   bistable ... hydra.run.dir=DIR         choose or continue a folder; hydra.sweep.dir with -m
   bistable ... --cfg job                 print all keys of these choices
   bistable --hydra-help                  Hydra's own flags
-  bistable-report DIR                    draw a folder's results again
+  bistable-report DIR [DIR ...]          draw results again, or compare folders
 """
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from bistable.data.batch import Batch
 from bistable.data.pool import Pool
 from bistable.data.randomness import Positions, generator
-from bistable.data.samples import Source
+from bistable.data.samples import Population, Source
 from bistable.data.splits import Perturbation, deal
 from bistable.errors import InputError
 from bistable.settings import AS_IS, STRICT, Sampling, Split
@@ -53,6 +53,7 @@ class Replicas:
         self.copies = 1 + swap + neighbours
         perturbation = Perturbation(self.perturbed, swap, neighbours)
         self.samples, self.sets = deal(source, split, perturbation, seed, repeats)
+        self.generated = isinstance(source, Population)
         self.pool = Pool(self.samples.inputs, dtype, torch.device(device), split.max_norm)
 
         size = self.size(self.perturbed)

@@ -1,12 +1,16 @@
 """What keys, options and metrics are called in figures and pages."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 KEYS = {"data.n_val": "m₁", "data.n_train": "m", "solver.tikhonov": "λ"}
 AXES = {
     "k": "steps k",
     "K": "steps K",
+    "seconds": "seconds of training",
+    "K·T": "inner steps in all, K·T",
     "T": "inner steps T",
     "data.n_val": "validation samples m₁",
     "data.n_train": "training samples m",
@@ -19,16 +23,18 @@ METRICS = {
     "train_error": "training error",
     "val_error": "validation error",
     "test_error": "test error",
+    "train_val_gap": "train/validation gap",
+    "gap": "test − validation loss",
+    "swap_gap": "generalization gap by twins",
+    "replace_one_gap": "gap by replacing one sample",
     "auroc": "AUROC of the weights",
     "beta_l1": "stability β₁",
     "beta_l2_sq": "stability β₂²",
+    "beta_l2_sq_x": "share of x in β₂²",
+    "beta_l2_sq_y": "share of y in β₂²",
     "uniform_stability": "uniform stability",
     "excess_loss": "excess loss",
     "hypergradient_error": "relative error of the hypergradient",
-}
-BUILT_IN = {
-    *METRICS,
-    *("train_val_gap", "gap", "swap_gap", "replace_one_gap", "beta_l2_sq_x", "beta_l2_sq_y"),
 }
 METHODS = {
     "reweighting": "reweighting, then training afresh",
@@ -40,6 +46,15 @@ METHODS = {
     "oracle": "oracle: right labels and trusted set",
 }
 SELF_EXPLANATORY = ("solver", "problem", "hypergradient", "data", "regularizer", "solver.rate")
+# The most characters of a swept value in a label.
+LONGEST = 24
+
+
+def metric(name: str, single_level: set[bool]) -> str:
+    """What `gap` subtracts depends on whether the solvers have one level or two."""
+    if name == "gap" and True in single_level:
+        return "test − training loss" if len(single_level) == 1 else "test − seen loss"
+    return METRICS.get(name, name)
 
 
 def setting(key: str, value: Any) -> str:
@@ -50,5 +65,36 @@ def setting(key: str, value: Any) -> str:
     return f"{KEYS.get(key, key)} = {value}"
 
 
-def settings(keys: Sequence[str], values: Sequence[Any]) -> str:
-    return ", ".join(map(setting, keys, values))
+def shortened(values: Sequence[Any]) -> dict[Any, str]:
+    """Long values lose what they all share, or else their middle. No two get the same text."""
+    texts = [str(value) for value in values]
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    start = len(list(alike))
+    short = [
+        f"{value:.3g}" if isinstance(value, float) and len(text) > 8 else _cut(text, start)
+        for value, text in zip(values, texts, strict=True)
+    ]
+    uses = Counter(short)
+    return {
+        value: text if uses[text] == 1 else f"{text} #{number}"
+        for number, (value, text) in enumerate(zip(values, short, strict=True), 1)
+    }
+
+
+def _cut(text: str, start: int) -> str:
+    """`start` is where it begins to differ from the others."""
+    if len(text) <= LONGEST:
+        return text
+    start = min(max(start - 6, 0), len(text) - LONGEST + 1)
+    text = f"…{text[start:]}" if start else text
+    return text if len(text) <= LONGEST else f"{text[:13]}…{text[14 - LONGEST :]}"
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return "; ".join(items[:most]) + rest
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves K and AUROC alone."""
+    return text[:1].upper() + text[1:]

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from bistable.report.names import BUILT_IN
+from bistable.report import names
 from bistable.runs.reading import Run, find_runs
 
 
@@ -17,6 +17,16 @@ class Sweep:
 
     def __init__(self, runs: Iterable[Run]) -> None:
         self.runs = list(runs)
+        #: What a reader of its results must be told.
+        self.cautions: list[str] = []
+        self._whole = self
+        self._short: dict[str, dict[Any, str]] = {}
+
+    def part(self, runs: Iterable[Run]) -> "Sweep":
+        """Some of its runs, whose values keep the short names that they have here."""
+        part = Sweep(runs)
+        part._whole = self._whole
+        return part
 
     @cached_property
     def keys(self) -> list[str]:
@@ -33,13 +43,17 @@ class Sweep:
         keys = [key for key in asked if self._splits([] if key in ("T", "K") else choices, key)]
         return self._refine(choices + keys, [key for run in self.runs for key in run.settings])
 
+    def _count(self, keys: list[str]) -> int:
+        return len({tuple(map(run.settings.get, keys)) for run in self.runs})
+
     def _splits(self, keys: list[str], key: str) -> bool:
-        return len(self.split([*keys, key])) > len(self.split(keys))
+        return self._count([*keys, key]) > self._count(keys)
 
     def _refine(self, keys: list[str], candidates: list[str]) -> list[str]:
-        for key in dict.fromkeys(candidates):
-            if len(self.split(keys)) < len(self.runs) and self._splits(keys, key):
-                keys = [*keys, key]
+        count = self._count(keys)
+        for key in sorted(dict.fromkeys(candidates), key=lambda key: key == "folder"):
+            if count < len(self.runs) and (finer := self._count([*keys, key])) > count:
+                keys, count = [*keys, key], finer
         return keys
 
     def in_order(self) -> list[Run]:
@@ -57,23 +71,50 @@ class Sweep:
         groups = defaultdict(list)
         for run in self.runs:
             groups[tuple(run.settings.get(key) for key in keys)].append(run)
-        ranks = [self.values(key) for key in keys]
-        order = sorted(groups, key=lambda values: list(map(list.index, ranks, values)))
-        return {values: Sweep(groups[values]) for values in order}
+        ranks = [{value: i for i, value in enumerate(self.values(key))} for key in keys]
+        order = sorted(groups, key=lambda values: list(map(dict.get, ranks, values)))
+        return {values: self.part(groups[values]) for values in order}
 
     def where(self, key: str, value: Any) -> "Sweep":
-        return Sweep(run for run in self.runs if run.settings.get(key) == value)
+        return self.part(run for run in self.runs if run.settings.get(key) == value)
 
     def having(self, metric: str) -> "Sweep":
-        return Sweep(run for run in self.runs if metric in run.metrics)
+        return self.part(run for run in self.runs if metric in run.metrics)
 
     def finished(self) -> "Sweep":
-        return Sweep(run for run in self.runs if run.status == "finished")
+        return self.part(run for run in self.runs if run.status == "finished")
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """The columns of which any run has a value."""
+        return list(dict.fromkeys(name for run in self.runs for name in run.courses))
 
     def added_metrics(self) -> list[str]:
         """The columns that come from users' own measurements and scores."""
-        measured = (name for run in self.runs for name in run.results)
-        return [name for name in dict.fromkeys(measured) if name not in BUILT_IN]
+        return [name for name in self.metrics if name not in names.METRICS]
+
+    def title(self, metric: str) -> str:
+        """A metric in words."""
+        return names.metric(metric, self._whole._levels)
+
+    @cached_property
+    def _levels(self) -> set[bool]:
+        return {run.summary.single_level for run in self.runs if run.summary.fingerprint}
+
+    def short(self, key: str, value: Any) -> str:
+        """A value as text that fits a legend, and differs from that of any other value."""
+        whole = self._whole
+        if key not in whole._short:
+            whole._short[key] = names.shortened(whole.values(key))
+        return whole._short[key][value]
+
+    def name(self, keys: Sequence[str], values: Iterable[Any]) -> str:
+        """As in "TSGD, T = 4"."""
+        pairs = zip(keys, values, strict=True)
+        return ", ".join(names.setting(key, self.short(key, value)) for key, value in pairs)
+
+    def name_of(self, run: Run) -> str:
+        return self.name(self.keys, map(run.settings.get, self.keys))
 
     def labels(self, run: Run) -> dict[str, Any]:
         """The name of a job, and its values of the keys that vary."""
@@ -95,7 +136,7 @@ class Sweep:
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
     def longest(self) -> Run:
-        return max(self.runs, key=lambda run: run.metrics["k"].max() if len(run.metrics) else -1)
+        return max(self.runs, key=lambda run: (run.k, len(run.steps)))
 
     def setting(self, key: str) -> Any:
         """The value of a key that does not vary."""

@@ -1,15 +1,20 @@
 """The results of a sweep as tables."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from bistable.intervals import Estimate
+from bistable.report.series import remark
 from bistable.report.sweep import Sweep
+from bistable.runs.reading import Run
 
 # In the order in which a short table takes them.
 HEADLINE = (
     "val_loss",
     "test_loss",
     "test_error",
+    "train_val_gap",
     "gap",
     "swap_gap",
     "replace_one_gap",
@@ -18,6 +23,7 @@ HEADLINE = (
     "excess_loss",
     "hypergradient_error",
 )
+FAILS = "FAILS"
 
 
 def results(sweep: Sweep) -> pd.DataFrame:
@@ -26,8 +32,8 @@ def results(sweep: Sweep) -> pd.DataFrame:
     for run in sweep.in_order():
         row = sweep.labels(run) | {
             "status": run.status,
-            "k": run.metrics["k"].max() if len(run.metrics) else 0,
-            "repeats_used": run.metrics["repeat"].nunique() - run.diverged,
+            "k": run.k,
+            "repeats_used": len(run.draws) - run.diverged,
             "repeats_diverged": run.diverged,
         }
         for name, value in run.results.items():
@@ -36,45 +42,67 @@ def results(sweep: Sweep) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def headline(sweep: Sweep) -> list[str]:
+    """The metrics that a table for reading shows."""
+    return [name for name in HEADLINE if name in sweep.metrics] + sweep.added_metrics()
+
+
 def readable_results(sweep: Sweep) -> pd.DataFrame:
-    """The headline metrics as text, with the status wherever there is one to mention."""
-    metrics = [name for name in HEADLINE if any(name in run.results for run in sweep.runs)]
-    metrics += sweep.added_metrics()
-    rows = []
+    """The keys and the headline metrics as text, and the status if there is one to mention."""
+    metrics, most, rows = headline(sweep), max(len(run.draws) for run in sweep.runs), []
     for run in sweep.in_order():
-        remarks = [run.status] if run.status != "finished" else []
-        if run.status in ("running", "interrupted") and len(run.metrics):
-            remarks[0] += f" at k = {run.metrics['k'].max()}"
-        if run.summary.stopped_early:
-            remarks.append(f"stopped at k = {run.summary.k}")
-        if run.diverged and run.status != "diverged":
-            remarks.append(f"{run.diverged} of {run.settings['repeats']} diverged")
         row = {key: str(run.settings.get(key, "–")) for key in sweep.keys}
         row |= {name: str(run.results.get(name, "–")) for name in metrics}
-        rows.append(row | {"status": ", ".join(remarks)})
+        rows.append(row | {"status": _status(run, most)})
     table = pd.DataFrame(rows)
     return table if table["status"].any() else table.drop(columns="status")
+
+
+def _status(run: Run, most_repeats: int) -> str:
+    remarks = [remark(run)]
+    if run.diverged and run.status != "diverged":
+        remarks.append(f"{run.diverged} of {run.repeats} diverged")
+    elif 0 < len(run.draws) < most_repeats:
+        remarks.append(repeats([run]))
+    return ", ".join(filter(None, remarks))
+
+
+def repeats(runs: Sequence[Run]) -> str:
+    """As in "5 repeats" or "5 to 20 repeats"."""
+    counts = sorted({len(run.draws) for run in runs} - {0}) or [0]
+    if counts == [1]:
+        return "one repeat"
+    return f"{counts[0]} to {counts[-1]} repeats" if counts[1:] else f"{counts[0]} repeats"
+
+
+def basis(sweep: Sweep) -> str:
+    """What its numbers are."""
+    if (count := repeats(sweep.runs)) == "one repeat":
+        return "one repeat, so no intervals"
+    return f"means of {count} with 95% intervals"
 
 
 def bounds(sweep: Sweep) -> pd.DataFrame:
     """Every job's `bounds.csv` as text, with how many times the bound exceeds the measurement."""
     rows = []
-    for run in sweep.finished().in_order():
-        for bound in run.table("bounds.csv").to_dict("records"):
+    for run in sweep.in_order():
+        for bound in run.bounds:
             measured = Estimate(bound["measured"], bound["interval"], 0)
-            visible = measured.mean > 0 and measured.excludes_zero
+            visible = 0 < measured.mean <= bound["bound"] and measured.excludes_zero
+            seed = f"seed = {bound['seed']}" if "seed" in bound else ""
             rows.append(
-                {key: str(run.settings.get(key, "–")) for key in sweep.keys}
-                | {
+                {
+                    "job": ", ".join(filter(None, [sweep.name_of(run), seed])),
                     "statement": bound["name"],
+                    "verdict": {True: "holds", False: FAILS}.get(bound["holds"], "inconclusive"),
                     "measured": str(measured),
                     "bound": f"{bound['bound']:.3g}",
                     "looser by": f"{bound['bound'] / measured.mean:,.1f}×" if visible else "–",
-                    "verdict": {True: "holds", False: "FAILS"}.get(bound["holds"], "inconclusive"),
                     "constants": bound["constants"],
                 }
             )
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    return table.drop(columns="job") if rows and not table["job"].any() else table
 
 
 def refusals(sweep: Sweep) -> list[str]:

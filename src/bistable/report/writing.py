@@ -1,41 +1,98 @@
 """All files of a report."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
 from matplotlib.figure import Figure
 
-from bistable.report import figures, page, tables
+from bistable.report import comparisons, figures, latex, page, tables
+from bistable.report.gathering import gather
 from bistable.report.sweep import Sweep
-from bistable.runs.files import write_table, write_text
+from bistable.runs.files import replacing, write_table, write_text
 from bistable.runs.reading import find_runs
 from bistable.runs.summary import Manifest
+
+# Seconds to wait for another process that writes a report into the same folder.
+PATIENCE = 120
 
 
 def write_report(
     folder: str | Path, figure: str | Callable[[Sweep], Figure] | None = None
 ) -> list[Path]:
-    """Write the figure, `results.csv` and `report.html` of a run or any folder of runs.
+    """Write the figure, the tables and `report.html` of a run or any folder of runs.
 
     `figure` is a name as for the config key, or a function. It replaces the runs' own choice.
     Returns the files that a user would open.
     """
-    return write_files(Sweep(find_runs(Path(folder))), Path(folder), warnings.warn, figure=figure)
+    folder = Path(folder)
+    sweep = gather(find_runs(folder))
+    for caution in sweep.cautions:
+        warnings.warn(caution, stacklevel=2)
+    return write_files(sweep, [folder], folder, figures.Request(figure), warnings.warn)
 
 
 def write_files(
     sweep: Sweep,
-    folder: Path,
+    folders: Sequence[Path],
+    out: Path,
+    request: figures.Request,
     warn: Callable[[str], None],
     trusted: bool = False,
-    figure: str | Callable[[Sweep], Figure] | None = None,
 ) -> list[Path]:
-    write_table(folder / "results.csv", tables.results(sweep))
-    pictures = figures.draw(sweep, folder, warn, trusted, figure)
-    manifest = Manifest.read(folder)
-    commands = [manifest.command] if manifest else [run.summary.command for run in sweep.runs]
-    title = sweep.setting("experiment") or folder.resolve().name
-    html = page.render(sweep, title, "\n".join(dict.fromkeys(filter(None, commands))), pictures)
-    write_text(folder / "report.html", html)
-    return [*pictures, folder / "results.csv", folder / "report.html"]
+    """`folders` are those that the sweep was read from. They are `trusted` if just launched."""
+
+    def tell(text: str) -> None:
+        warn(text)
+        sweep.cautions.append(text)
+
+    wishes = {run.summary.config["figure"] for run in sweep.runs}
+    if len(folders) > 1 and len(wishes) > 1 and not (request.figure or request.panels):
+        request = replace(request, figure="curves")  # they were given in order to be compared
+    foreign = [] if trusted else [*folders, *(job.path for run in sweep.runs for job in run.jobs)]
+    drawn = dict(figures.draw(sweep, request, out, foreign, tell))
+    compared = comparisons.compare(sweep)
+    tabulated = {"results.csv": tables.results(sweep)}
+    if len(sweep.runs) > 1 or (out / "comparisons.csv").exists():
+        tabulated["comparisons.csv"] = comparisons.table(compared)
+    title = sweep.setting("experiment") if len(sweep.values("experiment")) == 1 else None
+    html = page.render(
+        sweep,
+        compared,
+        title=title or ", ".join(folder.resolve().name for folder in folders),
+        commands=_commands(sweep, folders),
+        pictures={name: files["png"] for name, files in drawn.items()},
+        x=request.x,
+    )
+    texts = {"results.tex": latex.render(sweep), "report.html": html}
+    with _alone(out):
+        for name, files in drawn.items():
+            for kind, content in files.items():
+                with replacing(out / f"{name}.{kind}") as file:
+                    file.write(content)
+        for name, table in tabulated.items():
+            write_table(out / name, table)
+        for name, text in texts.items():
+            write_text(out / name, text)
+    return [out / name for name in (*(f"{name}.png" for name in drawn), *tabulated, *texts)]
+
+
+def _commands(sweep: Sweep, folders: Sequence[Path]) -> list[str]:
+    manifests = [Manifest.read(folder) for folder in folders]
+    commands: list[str | None] = [manifest.command for manifest in manifests if manifest]
+    if not all(manifests):
+        commands += [job.summary.command for run in sweep.runs for job in run.jobs]
+    return list(dict.fromkeys(filter(None, commands)))
+
+
+@contextmanager
+def _alone(folder: Path) -> Iterator[None]:
+    """Writers take turns, so that all files are of one report. Without locks it goes ahead."""
+    with ExitStack() as held:
+        with suppress(OSError, NotImplementedError):
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / ".report.lock", timeout=PATIENCE))
+        yield

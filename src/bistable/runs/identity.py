@@ -10,10 +10,12 @@ from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
 from bistable.runs.summary import Summary
 from bistable.user_code import source_hashes, targets_in
 
+# These say what the report shows. The latest launch decides them, for finished jobs too.
+SHOWN = ("report", "figure", "pool")
 # These change where and how fast a run happens and what is shown of it, not what it computes.
 INCIDENTAL = (
     *("threads", "device", "checkpoint_every", "trainer", "debug", "data.root", "data.source.root"),
-    *("logger", "report", "figure", "objective"),
+    *("logger", "objective", *SHOWN),
 )
 
 
@@ -52,8 +54,18 @@ def earlier_summary(folder: Path, config: Mapping[str, Any]) -> Summary | None:
         raise InputError(
             f"{folder} holds a run with another config: {'; '.join(differences[:6])}. "
             "Launch the same config to continue it, or choose another folder."
+            + (_more_repeats(folder, there) if there["repeats"] != here["repeats"] else "")
         )
     return summary
+
+
+def _more_repeats(folder: Path, stored: Mapping[str, Any]) -> str:
+    cure = (
+        "launch the sweep with 'seed=range(4)' pool=seed"
+        if (folder.parent / MANIFEST).exists()
+        else "run other seeds elsewhere, and join them by bistable-report A B --out C --pool seed"
+    )
+    return f" To add repeats, keep repeats={stored['repeats']} and {cure}."
 
 
 def require_same_data(earlier: Summary | None, fingerprint: str, folder: Path) -> None:

@@ -37,6 +37,7 @@ def open_summary(
             input_shape=data.input_shape,
             classes=[str(name) for name in data.samples.classes],
             encoding=data.samples.encoding,
+            generated=data.generated,
         ),
     )
     summary.say([*data.samples.notes, *_use_of_samples(data), *solver.notes()])

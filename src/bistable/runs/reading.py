@@ -1,27 +1,39 @@
 """A run folder as it lies on disk, finished or not."""
 
+import json
+import os
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bistable.errors import InputError
-from bistable.intervals import Estimate
-from bistable.metrics import KEYS, healthy, latest, summarise
-from bistable.runs.files import METRICS, SUMMARY, damaged, in_use
+from bistable.intervals import Estimate, estimate
+from bistable.metrics import KEYS, healthy, latest
+from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY, TIMING, damaged, in_use
 from bistable.runs.identity import identity
 from bistable.runs.summary import Manifest, Summary
+
+# What a run or a sweep keeps beside its own files. No runs lie there.
+PRIVATE = ("checkpoints", "lightning", "wandb")
 
 
 @dataclass(eq=False)
 class Run:
-    """`status` is the summary's, or `pending` for a job of a sweep that has not started."""
+    """`status` is the summary's, or `pending` for a job of a sweep that has not started.
+
+    `origin` names the sweep or the single run that it is from, where a report has several.
+    """
 
     path: Path
     name: str
     summary: Summary
+    origin: str = ""
 
     @cached_property
     def status(self) -> str:
@@ -36,7 +48,18 @@ class Run:
         flat["K"] = summary.K or flat["K"]
         if summary.solver and not flat["solver._target_"].startswith("bistable."):
             flat["solver"] = summary.solver
-        return {key: str(v) if isinstance(v, list) else v for key, v in flat.items()}
+        return {key: str(v) if isinstance(v, list) else v for key, v in flat.items()} | {
+            "folder": flat.get("folder", self.origin)
+        }
+
+    @property
+    def jobs(self) -> list["Run"]:
+        """The folders that it stands for: more than its own once seeds are pooled."""
+        return [self]
+
+    @property
+    def repeats(self) -> int:
+        return len(self.draws) or int(self.settings["repeats"])
 
     def table(self, name: str, **options: Any) -> pd.DataFrame:
         """One of the folder's CSV files; empty if it has none."""
@@ -52,18 +75,71 @@ class Run:
         metrics = self.table(METRICS, dtype=float)
         if metrics.empty:
             return pd.DataFrame(columns=KEYS)
-        if not set(KEYS) <= set(metrics.columns) or metrics[KEYS].isna().any(axis=None):
-            raise damaged(self.path / METRICS, ValueError("columns or cells are missing"))
-        return metrics.astype(dict.fromkeys(KEYS, int))
+        for key in KEYS:
+            if key not in metrics or not np.isfinite(column := metrics[key].to_numpy()).all():
+                raise damaged(self.path / METRICS, ValueError("columns or cells are missing"))
+            metrics[key] = column.astype(int)
+        return metrics
+
+    @cached_property
+    def bounds(self) -> list[dict[str, Any]]:
+        """The rows of `bounds.csv`."""
+        checked = self.status == "finished" and (self.path / "bounds.csv").exists()
+        return list(self.table("bounds.csv").to_dict("records")) if checked else []
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """The k of each evaluation."""
+        return np.unique(self.metrics["k"].to_numpy(dtype=int))
+
+    @property
+    def k(self) -> int:
+        """That of the latest evaluation, and so of the `results`."""
+        return int(self.steps[-1]) if len(self.steps) else 0
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        """The time of training up to each of the `steps`; NaN where it was not recorded."""
+        timing = self.table(TIMING, dtype=float)
+        known = dict(zip(timing.get("k", ()), timing.get("seconds", ()), strict=False))
+        return np.array([known.get(k, np.nan) for k in self.steps])
+
+    @cached_property
+    def draws(self) -> list[tuple[int, int]]:
+        """The seed and number of each repeat. Repeats of two runs are a pair if these are equal."""
+        repeats = np.unique(self.metrics["repeat"].to_numpy(dtype=int))
+        return [(self.summary.config["seed"], int(repeat)) for repeat in repeats]
+
+    @cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        names, rows = list(self.metrics.columns), self.metrics.to_numpy(dtype=float)
+        step, repeat = (
+            np.unique(rows[:, names.index(key)], return_inverse=True)[1] for key in ("k", "repeat")
+        )
+        cube = np.full((len(names), len(self.steps), len(self.draws)), np.nan)
+        cube[:, step, repeat] = rows.T
+        return dict(zip(names, cube, strict=True))
+
+    @cached_property
+    def lost(self) -> np.ndarray:
+        """Whether a repeat has diverged, (steps, draws)."""
+        return np.asarray(self._columns["diverged"] == 1)
+
+    @cached_property
+    def courses(self) -> dict[str, np.ndarray]:
+        """Each metric that has values, (steps, draws), with NaN once a repeat has diverged."""
+        sound = {n: np.where(self.lost, np.nan, v) for n, v in self._columns.items()}
+        return {n: v for n, v in sound.items() if n not in KEYS and not np.isnan(v).all()}
 
     @cached_property
     def results(self) -> dict[str, Estimate]:
-        return summarise(latest(self.metrics))
+        estimates = {name: estimate(values[-1]) for name, values in self.courses.items()}
+        return {name: value for name, value in estimates.items() if value.n}
 
     @property
     def diverged(self) -> int:
         """How many repeats have diverged."""
-        return int(latest(self.metrics)["diverged"].sum())
+        return int(self.lost[-1:].sum())
 
     def final(self, metric: str) -> pd.Series:
         """By repeat, at the end, without those that diverged; empty unless the run has finished."""
@@ -72,22 +148,73 @@ class Run:
         return healthy(latest(self.metrics)).set_index("repeat")[metric]
 
 
-def find_runs(folder: Path) -> list[Run]:
-    """The run in `folder`, or all runs below it. A sweep's jobs come in their planned order."""
+def find_runs(*folders: Path) -> list[Run]:
+    """The run in each folder, or all runs below it. A sweep's jobs come in their planned order.
+
+    A run that several folders or links lead to counts once.
+    """
+    whole = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100, to keep links
+    runs: dict[Path, Run] = {}
+    for folder, path in zip(folders, whole, strict=True):
+        prefix = path.relative_to(os.path.commonpath(whole)) if len(set(whole)) > 1 else Path()
+        for name, summary in _summaries(folder).items():
+            full, in_sweep = prefix / name, name and (folder / name).parent.joinpath(MANIFEST)
+            origin = full.parent if in_sweep and in_sweep.exists() else full
+            title = full.as_posix() if full.parts else folder.resolve().name
+            run = Run(folder / name, title, summary, origin.as_posix())
+            runs.setdefault(run.path.resolve(), run)
+    return list(runs.values())
+
+
+def _summaries(folder: Path) -> dict[str, Summary]:
+    """By their paths from `folder`."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder of a run or a sweep.")
-    if summary := Summary.read(folder):
-        return [Run(folder, folder.resolve().name, summary)]
+    if summary := _own_summary(folder):
+        return {"": summary}
     manifest = Manifest.read(folder)
     planned = manifest.jobs if manifest else {}
     found = {name: Summary(**job.model_dump()) for name, job in planned.items()}
-    for path in sorted(folder.rglob(SUMMARY)):
-        name = path.parent.relative_to(folder).as_posix()
-        if (summary := Summary.read(path.parent)) is None:
+    for path in sorted(_holding_a_summary(folder)):
+        name = path.relative_to(folder).as_posix()
+        if (summary := Summary.read(path) if name in planned else _own_summary(path)) is None:
             continue
         if name in planned and planned[name].status == "failed" and summary.status != "finished":
             summary.status, summary.error = "failed", planned[name].error
         found[name] = summary
     if not found:
         raise InputError(f"{folder} holds no runs. Give the folder of a run or a sweep.")
-    return [Run(folder / name, name, summary) for name, summary in found.items()]
+    return found
+
+
+def _holding_a_summary(top: Path) -> Iterator[Path]:
+    """Links are followed last, so that a folder goes by its own name, and never upwards."""
+    seen, waiting = set(top.resolve().parents), deque([top])
+    while waiting:
+        folder = waiting.popleft()
+        if (real := folder.resolve()) in seen:
+            continue
+        seen.add(real)
+        _, names, files = next(os.walk(folder), ("", [], []))
+        if SUMMARY in files:
+            yield folder
+        for name in sorted(names):
+            if name not in PRIVATE or not {SUMMARY, MANIFEST} & set(files):
+                (waiting.append if (folder / name).is_symlink() else waiting.appendleft)(
+                    folder / name
+                )
+
+
+def _own_summary(folder: Path) -> Summary | None:
+    """None also for another program's `summary.json`. A damaged one of ours is an error."""
+    try:
+        return Summary.read(folder)
+    except InputError:
+        try:
+            content = json.loads((folder / SUMMARY).read_bytes())
+            ours = isinstance(content, dict) and {"format", "status", "config"} <= content.keys()
+        except (OSError, ValueError):
+            ours = (folder / METRICS).exists()
+        if ours or (folder / CHECKPOINT).exists():
+            raise
+        return None

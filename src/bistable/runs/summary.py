@@ -32,6 +32,8 @@ class Data(BaseModel):
     input_shape: tuple[int, ...] = ()
     classes: list[str] = []
     encoding: dict[str, Any] = {}
+    #: Whether the samples are drawn from a population, so that each seed has its own.
+    generated: bool = False
 
 
 class Cleaning(BaseModel):

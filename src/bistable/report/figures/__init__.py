@@ -1,25 +1,31 @@
 """The figures. The config key `figure` names one."""
 
+import io
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
-from bistable.errors import InputError
+from bistable.errors import InputError, did_you_mean
 from bistable.report.figures import cleaning, estimators, gaps, panels, single_level, stability
+from bistable.report.names import listed
 from bistable.report.sweep import Sweep
 from bistable.runs.failure import explain_failure
-from bistable.runs.files import replacing
 from bistable.user_code import is_own_file
 
-FIGURES: dict[str, Callable[[Sweep], Figure]] = {
+Drawing = Callable[[Sweep], Figure]
+
+# The least width of a PNG.
+PIXELS = 1600
+#: These can be drawn against seconds too.
+ALONG_STEPS = {"curves": gaps.curves, "figure1": gaps.figure1, "figure2": gaps.figure2}
+FIGURES: dict[str, Drawing] = {**ALONG_STEPS} | {
     function.__name__: function
     for function in (
-        gaps.curves,
-        gaps.figure1,
-        gaps.figure2,
         stability.stability,
         stability.regimes,
         stability.theorem1,
@@ -33,12 +39,12 @@ FIGURES: dict[str, Callable[[Sweep], Figure]] = {
 }
 
 
-def figure_named(name: str) -> Callable[[Sweep], Figure]:
+def figure_named(name: str) -> Drawing:
     """One of ours, or a user's function by its dotted path."""
     if name in FIGURES:
         return FIGURES[name]
     try:
-        function: Callable[[Sweep], Figure] = pkgutil.resolve_name(name)
+        function: Drawing = pkgutil.resolve_name(name)
         if "." in name and callable(function):
             return function
         reason = "it is not a function"
@@ -50,48 +56,104 @@ def figure_named(name: str) -> Callable[[Sweep], Figure]:
     )
 
 
-def draw(
-    sweep: Sweep,
-    folder: Path,
-    warn: Callable[[str], None],
-    trusted: bool,
-    chosen: str | Callable[[Sweep], Figure] | None = None,
-) -> list[Path]:
-    """Write the `chosen` figure, or each that a run asks for, as PNG and PDF. Returns the PNGs.
+@dataclass(frozen=True)
+class Request:
+    """What to draw in place of the figures that the runs ask for."""
 
-    Unless the folder is `trusted`, it cannot have its own files imported, nor a library's.
+    figure: str | Drawing | None = None
+    panels: Sequence[str] = ()
+    x: str = "k"
+
+
+def draw(
+    sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path], warn: Callable[[str], None]
+) -> Iterator[tuple[str, dict[str, bytes]]]:
+    """The name of each figure, with its PNG and its PDF.
+
+    No run can have code imported that lies in a `foreign` folder, nor then a library's.
     """
-    measured, pictures = sweep.having("val_loss").runs, []
-    for wanted in dict.fromkeys(chosen or run.summary.config["figure"] for run in measured):
-        part = Sweep(run for run in measured if chosen or run.summary.config["figure"] == wanted)
+    measured = sweep.having("val_loss")
+    if request.x == "seconds":
+        _check_timing(measured, warn)
+    if request.panels:
+        _check_metrics(sweep, request.panels)
+    asked = request.figure or ("panels" if request.panels else None)
+    wishes = {run: asked or run.summary.config["figure"] for run in measured.runs}
+    if not asked and request.x != "k" and not set(wishes.values()) <= ALONG_STEPS.keys():
+        wishes = dict.fromkeys(wishes, "curves")
+    for wanted in dict.fromkeys(wishes.values()):
+        part = sweep.part(run for run in wishes if wishes[run] == wanted)
         name = wanted.split(".")[-1] if isinstance(wanted, str) else wanted.__name__.strip("<>")
+        ours = bool(request.panels) or wanted in FIGURES
         with matplotlib.rc_context(panels.STYLE):  # type: ignore[arg-type]
-            if chosen or wanted in FIGURES:
-                figure = (figure_named(wanted) if isinstance(wanted, str) else wanted)(part)
+            if request.panels:
+                figure = gaps.chosen(part, request.panels, request.x)
+            elif wanted in ALONG_STEPS:
+                figure = ALONG_STEPS[wanted](part, request.x)
+            elif request.x != "k":
+                raise InputError(
+                    f"figure={name} has axes of its own. With --x, leave out --figure, or choose "
+                    f"from: {', '.join(ALONG_STEPS)}."
+                )
+            elif ours or not isinstance(wanted, str):
+                figure = (FIGURES[wanted] if isinstance(wanted, str) else wanted)(part)
             else:
                 try:
-                    figure = _users(str(wanted), part, folder, trusted)
+                    figure = _users(wanted, part, out, () if asked else foreign)
                 except InputError as error:
+                    if asked:
+                        raise
                     warn(f"{error} The report shows the plain curves instead.")
-                    name, figure = "curves", gaps.curves(part)
-            for kind in ("png", "pdf"):
-                with replacing(folder / f"{name}.{kind}") as file:
-                    figure.savefig(file, format=kind, dpi=130)
-                figure.set_layout_engine("none")  # the second file reuses the layout
-        pictures.append(folder / f"{name}.png")
-    return pictures
+                    name, figure, ours = "curves", gaps.curves(part), True
+            files = _files(figure, ours)
+        yield name, files
 
 
-def _users(name: str, sweep: Sweep, folder: Path, trusted: bool) -> Figure:
-    if not trusted and not is_own_file(name, outside=folder):
-        raise InputError(f"figure={name} is not in a file of yours outside {folder}.")
+def _files(figure: Figure, ours: bool) -> dict[str, bytes]:
+    """A paper has its own caption, so the PDF of one of our figures has no title."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    if ours:
+        panels.letter(figure)
+    figure.savefig(png, format="png", dpi=max(130, round(PIXELS / figure.get_figwidth())))
+    for title in figure.texts if ours else ():
+        title.set(visible=False, in_layout=False)
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+
+
+def _check_metrics(sweep: Sweep, metrics: Sequence[str]) -> None:
+    for name in metrics:
+        if name not in sweep.metrics:
+            raise InputError(
+                f"No job has measured {name!r}.{did_you_mean(name, sweep.metrics)} "
+                f"--panels takes any of: {', '.join(sweep.metrics)}."
+            )
+
+
+def _check_timing(sweep: Sweep, warn: Callable[[str], None]) -> None:
+    untimed = [run.name for run in sweep.runs if np.isnan(run.seconds[-1])]
+    if len(untimed) == len(sweep.runs):
+        raise InputError(
+            "No job has its seconds in a timing.csv, which release 0.1 did not write. "
+            "Use --x k, or run the jobs again into another folder."
+        )
+    if untimed:
+        warn(f"These jobs have no record of their seconds, and so no line: {listed(untimed)}.")
+    if len({(run.summary.replicas, run.summary.threads) for run in sweep.runs}) > 1:
+        warn("The jobs differ in their replicas or threads, so their seconds do not compare.")
+
+
+def _users(name: str, sweep: Sweep, out: Path, foreign: Sequence[Path]) -> Figure:
+    for folder in foreign:
+        if not is_own_file(name, outside=folder):
+            raise InputError(f"figure={name} is not in a file of yours outside {folder}.")
     function = figure_named(name)
     try:
         figure = function(sweep)
     except Exception as error:
-        if sweep.runs[0].summary.config["debug"] and trusted:
+        if sweep.runs[0].summary.config["debug"] and not foreign:
             raise
-        raise InputError(f"figure={name} failed: {explain_failure(error, folder)}.") from None
+        raise InputError(f"figure={name} failed: {explain_failure(error, out)}.") from None
     if not isinstance(figure, Figure):
         raise InputError(f"figure={name} must return a matplotlib Figure.")
     return figure

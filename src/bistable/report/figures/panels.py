@@ -1,22 +1,21 @@
 """The parts that all figures are made of."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from bistable.report import names
-from bistable.report.series import Series, series
+from bistable.report.names import AXES
+from bistable.report.series import COURSE, Series, line_keys, positions, series
+from bistable.report.styles import COLOURS, Style, styles
 from bistable.report.sweep import Sweep
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
-DASHES, MARKERS = ("-", "--", ":", "-."), "osD^v"
 STYLE = {
     "font.size": 10,
     "axes.titlesize": 10.5,
@@ -27,6 +26,7 @@ STYLE = {
     "axes.formatter.limits": (-4, 5),
     "grid.color": "#ebebeb",
     "legend.frameon": False,
+    "legend.handlelength": 2.8,
     "lines.linewidth": 1.6,
     "lines.markersize": 4.5,
     "pdf.fonttype": 42,
@@ -43,75 +43,76 @@ def grid(rows: int, columns: int, title: str, **options: Any) -> tuple[Figure, A
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def bands(sweep: Sweep) -> str:
-    counts = sweep.values("repeats")
-    if counts == [1]:
-        return "one repeat, so no intervals"
-    return f"means of {' or '.join(map(str, counts))} repeats with 95% intervals"
-
-
 def describe(sweep: Sweep, *keys: str) -> str:
     """The values of those keys that all runs share."""
     shared = [key for key in keys if len(sweep.values(key)) == 1 and sweep.setting(key) is not None]
-    return names.settings(shared, [sweep.setting(key) for key in shared])
+    return sweep.name(shared, map(sweep.setting, shared))
 
 
 def band(ax: Axes, points: pd.DataFrame, label: str, **style: Any) -> None:
     """A mean with its interval. A cross marks where repeats have diverged."""
-    x, mean, interval = (points[name].to_numpy(dtype=float) for name in ("x", "mean", "interval"))
-    marker = style.pop("marker", "o")
-    [line] = ax.plot(x, mean, label=label, marker=marker if len(x) <= 8 else None, **style)
+    x, mean, low, high = (points[n].to_numpy(dtype=float) for n in ("x", "mean", "low", "high"))
+    every = 1 if len(x) <= 8 else len(x) // 5
+    style = {"marker": "o", "markevery": slice((len(x) - 1) % every, None, every)} | style
+    [line] = ax.plot(x, mean, label=label, **style)
     colour = line.get_color()
     if len(x) == 1:
-        ax.errorbar(x, mean, interval, color=colour, capsize=3)
-    ax.fill_between(x, mean - interval, mean + interval, color=colour, alpha=0.15, linewidth=0)
-    if points["diverged"].any():
-        first = [x[points["diverged"].to_numpy(dtype=bool)][0]]
-        ax.plot(first, [0.97], "x", color=colour, ms=8, transform=ax.get_xaxis_transform())
+        ax.errorbar(x, mean, np.abs([mean - low, high - mean]), color=colour, capsize=3)
+    ax.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+    _crosses(ax, x[points["diverged"].to_numpy(dtype=bool)][:1], colour)
 
 
-def styles(lines: Sequence[Series]) -> list[dict[str, Any]]:
-    """Colour follows the last key, as a gradient if that is a number; dashes follow the others."""
-    lasts = list(dict.fromkeys(line.at[-1:] for line in lines))
-    firsts = list(dict.fromkeys(line.at[:-1] for line in lines))
-    palette: list[Any] = list(COLOURS * len(lasts))
-    if len(lasts) > 1 and all(isinstance(last[0], int | float) for last in lasts):
-        lasts.sort()
-        palette = list(colormaps["viridis"](np.linspace(0.85, 0, len(lasts))))
-    return [
-        {
-            "color": palette[lasts.index(line.at[-1:])],
-            "linestyle": DASHES[firsts.index(line.at[:-1]) % len(DASHES)],
-            "marker": MARKERS[firsts.index(line.at[:-1]) % len(MARKERS)],
-        }
-        for line in lines
-    ]
+def _crosses(ax: Axes, at: Any, colour: Any) -> None:
+    if len(at):
+        ax.plot(at, [0.97] * len(at), "x", color=colour, ms=7, transform=ax.get_xaxis_transform())
+
+
+def _crowd(ax: Axes, lines: Sequence[Series], style: Style) -> None:
+    """The means alone, as one broken line."""
+    columns = [line.columns() for line in lines]
+    x, mean = (np.concatenate([np.append(c[n], np.nan) for c in columns]) for n in ("x", "mean"))
+    lost = [c["x"][c["diverged"]][0] for c in columns if c["diverged"].any()]
+    label = style.group + (f" ({len(lost)} with diverged repeats)" if lost else "")
+    options = style.options() | {"marker": "." if len(x) == 2 * len(lines) else None}
+    ax.plot(x, mean, label=label, linewidth=0.7, alpha=0.7, **options)
+    _crosses(ax, lost, style.colour)
 
 
 def plot(ax: Axes, sweep: Sweep, x: str, metric: str, log: bool = False) -> None:
-    """A metric against k or a key, with a line for each combination of the other keys."""
-    lines = list(series(sweep, x, metric))
-    for line, style in zip(lines, styles(lines), strict=True):
-        points = line.points()
-        band(ax, points[points["x"] > 0] if log and x == "k" else points, line.label, **style)
-    if x != "k":
-        ticks(ax, sweep.values(x))
+    """A metric against `k`, `seconds` or a key, with a line for each combination of the others."""
+    style_of, crowds = styles(sweep, line_keys(sweep, x)), defaultdict(list)
+    for line in series(sweep, x, metric):
+        line, style = line.trained() if log and x in COURSE else line, style_of[line.at]
+        if style.group:
+            crowds[style].append(line)
+        else:
+            band(ax, line.points(), line.label, **style.options())
+    for style in sorted(crowds, key=lambda style: style.marker):
+        _crowd(ax, crowds[style], style)
+    if x not in COURSE:
+        places = positions(sweep, x)
+        if all(value == place for value, place in places.items()):
+            ticks(ax, list(places))
+        else:
+            ax.set_xticks(list(places.values()), [sweep.short(x, value) for value in places])
     if log:
         log_y(ax)
     elif metric.endswith("gap"):
         ax.axhline(0, color="#999999", linewidth=0.8, zorder=1)
-    label(ax, x, metric)
+    label(ax, sweep, x, metric)
 
 
-def label(ax: Axes, x: str, metric: str) -> None:
-    ax.set(xlabel=names.AXES.get(x, x), ylabel=names.METRICS.get(metric, metric))
+def label(ax: Axes, sweep: Sweep, x: str, metric: str) -> None:
+    ax.set(xlabel=AXES.get(x, x), ylabel=sweep.title(metric))
 
 
 def ticks(ax: Axes, values: Sequence[float]) -> None:
-    """A logarithmic x axis, marked at the swept values."""
+    """A logarithmic x axis, marked at the swept values if they are few."""
     if len(values) and min(values) > 0:
         ax.set_xscale("log")
-    ax.set_xticks(values, [f"{value:g}" for value in values])
+        ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    if len(values) <= 8:
+        ax.set_xticks(values, [f"{value:g}" for value in values])
     ax.set_xticks([], minor=True)
 
 
@@ -135,17 +136,28 @@ def log_y(ax: Axes) -> None:
     ax.yaxis.set_minor_formatter(NullFormatter())
 
 
+def entries(axes: Sequence[Axes]) -> dict[str, Any]:
+    """For a legend: each label in these panels once, with its line."""
+    found: dict[str, Any] = {}
+    for ax in axes:
+        handles, labels = ax.get_legend_handles_labels()
+        found |= dict(zip(labels, handles, strict=True))
+    return found
+
+
 def legend(row: Sequence[Axes]) -> None:
     """One for a row of panels, beside it."""
-    entries: dict[str, Any] = {}
-    for ax in row:
-        handles, labels = ax.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-    if entries:
-        columns = 1 + len(entries) // 13
-        row[-1].legend(
-            entries.values(), entries, loc="center left", bbox_to_anchor=(1.02, 0.5), ncols=columns
-        )
+    if lines := entries(row):
+        place = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
+        row[-1].legend(lines.values(), lines, ncols=1 + len(lines) // 13, **place)
+
+
+def letter(figure: Figure) -> None:
+    """Put (a), (b) and so on before the titles of its panels."""
+    for mark, ax in zip(ascii_lowercase, figure.axes if figure.axes[1:] else (), strict=False):
+        title = ax.get_title()
+        ax.set_title("")
+        ax.set_title(f"({mark}) {title}", loc="left", fontsize=ax.xaxis.label.get_fontsize())
 
 
 def bars(ax: Axes, labels: Sequence[str], values: Sequence[Any], title: str, mark: int = 0) -> None:
@@ -161,11 +173,11 @@ def bars(ax: Axes, labels: Sequence[str], values: Sequence[Any], title: str, mar
 
 
 def bound_points(sweep: Sweep, x: str, name: str) -> pd.DataFrame:
-    """A statement's `bound` in each finished run, against a key."""
+    """A statement's `bound` against a key. For pooled jobs it is the mean of theirs."""
     rows = [
-        (run.settings[x], row["bound"])
-        for run in sweep.finished().runs
-        for row in run.table("bounds.csv").to_dict("records")
+        (run.k if x == "K" else run.settings[x], row["bound"])
+        for run in sweep.runs
+        for row in run.bounds
         if row["name"] == name
     ]
-    return pd.DataFrame(sorted(rows), columns=["x", "bound"])
+    return pd.DataFrame(rows, columns=["x", "bound"]).groupby("x", as_index=False).mean()

@@ -1,15 +1,17 @@
 """Bilevel stability: on MNIST, in the three regimes, and under Theorem 1."""
 
 from contextlib import suppress
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bistable.intervals import log_slope
-from bistable.report import names
+from bistable.report import names, tables
 from bistable.report.figures import panels
 from bistable.report.series import series
+from bistable.report.styles import COLOURS, MARKERS, Style
 from bistable.report.sweep import Sweep
 from bistable.theory.assumptions import Refusal
 from bistable.theory.rates import STATEMENTS, log_rate
@@ -23,27 +25,26 @@ def stability(sweep: Sweep) -> Figure:
     """Along each axis, the other keys stand at the middle m1 and at each solver's largest T."""
     sizes = sweep.values(M1)
     middle, solvers = sizes[len(sizes) // 2], sweep.split(["solver"]).values()
-    longest = Sweep(run for part in solvers for run in part.where("T", part.values("T")[-1]).runs)
+    longest = sweep.part(run for p in solvers for run in p.where("T", p.values("T")[-1]).runs)
     rows = {
         "k": longest.where(M1, middle),
         M1: longest,
         "T": sweep.where(M1, middle),
     }
-    figure, axes = panels.grid(3, 3, f"On-average argument stability: {panels.bands(sweep)}")
+    figure, axes = panels.grid(3, 3, f"On-average argument stability: {tables.basis(sweep)}")
     for (x, part), row in zip(rows.items(), axes, strict=True):
         for metric, ax in zip((*NORMS, "swap_gap"), row, strict=True):
             for i, solver in enumerate(sweep.values("solver")):
                 own = part.where("solver", solver)
                 name = panels.describe(own, "solver", *([] if x == "T" else ["T"]))
                 for line in series(own, x, metric):
-                    points = line.points()
                     text = f"{name} {line.label}".strip()
-                    panels.band(ax, points[points["x"] > 0], text, color=panels.COLOURS[i])
+                    panels.band(ax, line.trained().points(), text, **Style.number(i).options())
             if x != "k":
                 panels.ticks(ax, part.values(x))
             if metric in NORMS:
                 panels.log_y(ax)
-            panels.label(ax, x, metric)
+            panels.label(ax, sweep, x, metric)
         fixed = {"k": [M1], M1: ["K"], "T": [M1, "K"]}[x]
         row[1].set_title(f"at {panels.describe(part, *fixed)}")
         panels.legend(row)
@@ -54,7 +55,7 @@ def regimes(sweep: Sweep) -> Figure:
     problems, sizes = sweep.values("problem"), sweep.values(M1)
     middle = sizes[len(sizes) // 2]
     title = (
-        f"Stability in the three regimes, with fitted slopes: {panels.bands(sweep)}\n"
+        f"Stability in the three regimes, with fitted slopes: {tables.basis(sweep)}\n"
         "Thin lines: the rate table's shapes at C1 … C6 = 1, from the first point on. No verdict."
     )
     figure, axes = panels.grid(4, len(problems), title)
@@ -69,16 +70,18 @@ def regimes(sweep: Sweep) -> Figure:
 
 def _regime(ax: Axes, sweep: Sweep, x: str, metric: str) -> None:
     slopes, shapes, marks = [], [], []
-    for colour, part in zip(panels.COLOURS, sweep.split(["solver"]).values(), strict=False):
+    solvers = sweep.split(["solver"]).values()
+    for colour, marker, part in zip(cycle(COLOURS), cycle(MARKERS), solvers):
         solver = names.setting("solver", part.setting("solver"))
         for line in series(part, x, metric):
-            points, values = line.points().query("x > 0"), line.by_repeat()
+            points, values = line.trained().points(), line.by_repeat()
             if points.empty:
                 continue
             marks = list(points["x"])
             if x == "k":  # evenly in the logarithm, or the late steps would decide the fit
                 marks = [k for k in marks if np.log2(k / marks[0]).is_integer()]
-            panels.band(ax, points, f"{solver} {line.label}".strip(), color=colour, linewidth=2)
+            label = f"{solver} {line.label}".strip()
+            panels.band(ax, points, label, color=colour, marker=marker, linewidth=2)
             slopes.append(f"{solver} {log_slope(marks, values.reindex(columns=marks))}")
             shapes.append((part, points, colour))
     panels.ticks(ax, marks)
@@ -97,32 +100,28 @@ def _regime(ax: Axes, sweep: Sweep, x: str, metric: str) -> None:
                 ax.plot(at, shape, dashes, color=colour, linewidth=1, label=statement)
     if sweep.runs:
         fixed = panels.describe(sweep, "problem", M1 if x == "k" else "K")
-        ax.set_title(f"{fixed}\n" + "\n".join(f"slope of {s}" for s in slopes), fontsize=9.5)
-    panels.label(ax, x, metric)
+        ax.set_title(f"{fixed}\n" + "\n".join(f"slope of {s}" for s in slopes))
+    panels.label(ax, sweep, x, metric)
 
 
 def theorem1(sweep: Sweep) -> Figure:
     parts = list(sweep.split(sweep.others("K")).values())
     columns = min(len(parts), 3)
-    title = "The gap under the bounds of Theorem 1 that apply: means with 95% intervals"
+    title = f"The gap under the bounds of Theorem 1 that apply: {tables.basis(sweep)}"
     figure, axes = panels.grid(-(-len(parts) // columns), columns, title)
     for ax, part in zip(axes.flat, parts, strict=False):
         for line in series(part, "K", "swap_gap"):
-            panels.band(ax, line.points(), f"swap_gap {line.label}".strip(), color="#222222")
+            panels.band(ax, line.points(), f"by twins {line.label}".strip(), color="#222222")
         for i, numeral in enumerate(("I", "II", "III")):
             bound = panels.bound_points(part, "K", f"theorem1_{numeral}")
             if len(bound):
-                style = {
-                    "color": panels.COLOURS[i],
-                    "linestyle": panels.DASHES[i],
-                    "marker": panels.MARKERS[i],
-                }
+                style = Style.number(i).options()
                 ax.plot(
                     bound["x"], bound["bound"], label=f"part {numeral}", fillstyle="none", **style
                 )
         panels.ticks(ax, part.values("K"))
         panels.log_y(ax)
-        panels.label(ax, "K", "gap")
+        panels.label(ax, sweep, "K", "generalization gap")
         extra = sweep.others("K", "problem", "model")
         ax.set_title(panels.describe(part, "problem", "model", *extra))
     for ax in axes.flat[len(parts) :]:

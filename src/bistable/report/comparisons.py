@@ -1,0 +1,127 @@
+"""Paired differences between jobs that differ in one key."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from bistable.intervals import Estimate, estimates
+from bistable.report.sweep import Sweep
+from bistable.runs.reading import Run
+
+Item = TypeVar("Item")
+
+# Up to this many values of a key are compared each with each.
+ALL_PAIRS = 8
+# Jobs that differ in these are the same experiment.
+NOT_COMPARED = ("seed", "repeats")
+# These name a job, and change nothing in it.
+LABELS = ("experiment", "logger", "trainer", "folder")
+COLUMNS = [
+    *("key", "baseline", "value", "at", "metric", "difference", "interval", "repeats", "verdict"),
+    *("baseline_job", "job", "caveat"),
+]
+
+
+def pairs(items: Sequence[Item]) -> Iterator[tuple[Item, Item]]:
+    """Each with each; or each with the first, where that would be too many."""
+    if len(items) <= ALL_PAIRS:
+        return combinations(items, 2)
+    return ((items[0], item) for item in items[1:])
+
+
+def shared_repeats(first: Run, second: Run) -> tuple[list[int], list[int]]:
+    """Where each has the repeats with the same seed and number, and so the same randomness."""
+    theirs = {draw: i for i, draw in enumerate(second.draws)}
+    own = [i for i, draw in enumerate(first.draws) if draw in theirs]
+    return own, [theirs[first.draws[i]] for i in own]
+
+
+def differences(baseline: Run, run: Run) -> dict[str, Estimate]:
+    """`run` minus `baseline` at their ends, over the shared repeats that are sound in both."""
+    metrics = [name for name in baseline.courses if name in run.courses]
+    if not metrics or {baseline.status, run.status} != {"finished"}:
+        return {}
+    before, after = (
+        np.array([job.courses[name][-1] for name in metrics])[:, repeats]
+        for job, repeats in zip((baseline, run), shared_repeats(baseline, run), strict=True)
+    )
+    columns = (column.tolist() for column in estimates(after - before))
+    return dict(zip(metrics, map(Estimate, *columns), strict=True))
+
+
+def direction(difference: Estimate) -> str:
+    if not difference.excludes_zero:
+        return "inconclusive"
+    return "higher" if difference.mean > 0 else "lower"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`at` names the values of the other keys that vary in the sweep."""
+
+    key: str
+    at: str
+    baseline: Run
+    run: Run
+
+    @cached_property
+    def differences(self) -> dict[str, Estimate]:
+        return differences(self.baseline, self.run)
+
+    @cached_property
+    def caveat(self) -> str:
+        """What else than the key sets the two jobs apart."""
+        jobs, said = (self.baseline, self.run), []
+        shared = len(shared_repeats(*jobs)[0])
+        if not shared:
+            said.append("no repeats are paired, since the seeds differ")
+        if any(job.diverged for job in jobs):
+            said.append("repeats that diverged in either job are left out")
+        if any(job.summary.stopped_early for job in jobs):
+            said.append(f"at k = {self.run.k} against k = {self.baseline.k}")
+        before, after = (job.summary.code for job in jobs)
+        said += [
+            f"{name} was edited" for name in before if after.get(name) not in (None, before[name])
+        ]
+        stored = not any(job.summary.data.generated for job in jobs)
+        same_seed = self.baseline.draws[:1] == self.run.draws[:1]
+        if stored and same_seed and len({job.summary.fingerprint for job in jobs}) > 1:
+            said.append("the samples differ")
+        return "; ".join(said + list(self._other_settings()))
+
+    def _other_settings(self) -> Iterator[str]:
+        before, after = self.baseline.settings, self.run.settings
+        known = (*LABELS, self.key, self.key.replace("data.", "data.source."))
+        for key in before:
+            implied = key.startswith(f"{self.key}.") or key.endswith(("seed", "_target_"))
+            if after.get(key, before[key]) != before[key] and key not in known and not implied:
+                yield f"{key} is {after[key]} against {before[key]}"
+
+
+def compare(sweep: Sweep) -> list[Comparison]:
+    finished, found = sweep.finished(), []
+    for key in sweep.others(*NOT_COMPARED):
+        others = sweep.others(key)
+        for at, line in finished.split(others).items():
+            jobs, name = [p.runs[0] for p in line.split([key]).values()], sweep.name(others, at)
+            found += [Comparison(key, name, baseline, run) for baseline, run in pairs(jobs)]
+    return found
+
+
+def table(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    """`comparisons.csv`: a row for each pair of jobs and each metric."""
+    rows = [
+        (
+            *(each.key, *(job.settings.get(each.key) for job in (each.baseline, each.run))),
+            *(each.at, metric, change.mean, change.interval, change.n, direction(change)),
+            *(each.baseline.name, each.run.name, each.caveat),
+        )
+        for each in comparisons
+        for metric, change in each.differences.items()
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS, dtype=object)

@@ -1,0 +1,102 @@
+"""What each quantity and term in a report means, for a reader who has nothing else."""
+
+from bistable.report.sweep import Sweep
+
+_SET = "The mean loss of the trained model on the {}."
+_ERROR = "The share of the {} that the model classifies wrongly."
+METRICS = {
+    "train_loss": _SET.format("training samples, unweighted, with their labels as given"),
+    "val_loss": _SET.format("validation samples"),
+    "test_loss": _SET.format("test samples, which training never sees"),
+    "train_error": _ERROR.format("training samples, by their labels as given,"),
+    "val_error": _ERROR.format("validation samples"),
+    "test_error": _ERROR.format("test samples"),
+    "train_val_gap": (
+        "Validation minus training loss. It rises as the model overfits its training samples. It "
+        "can be negative where training labels are wrong and validation labels are right."
+    ),
+    "gap": (
+        "Test loss minus the loss on the {seen} samples: the paper's estimate of the "
+        "generalization gap. It is noisy, since one set is by chance harder than another."
+    ),
+    "swap_gap": (
+        "How much higher the loss is on unseen samples than on the {seen} samples that the result "
+        "was fitted to. A twin is trained on a second such set, with all else equal, and each is "
+        "scored on both sets, so that the sets' difficulty cancels."
+    ),
+    "replace_one_gap": (
+        "How much the loss on one {seen} sample rises when training has a fresh sample in its "
+        "place. Its expectation is the generalization gap too."
+    ),
+    "auroc": "The chance that a wrong label has a lower weight than a right one; 0.5 by guessing.",
+    "beta_l1": "The mean distance by which the result moves when one {seen} sample is replaced.",
+    "beta_l2_sq": "The mean square of the distance by which one replaced sample moves the result.",
+    "beta_l2_sq_x": "The part of β₂² that lies in the outer variable x.",
+    "beta_l2_sq_y": "The part of β₂² that lies in the inner variable y.",
+    "uniform_stability": (
+        "The largest expected change in the loss of any probed sample when one training sample is "
+        "replaced."
+    ),
+    "excess_loss": "How far the regularized training loss lies above its minimum.",
+    "hypergradient_error": "The distance to the exact hypergradient, over the length of that.",
+}
+OWN = "A measurement or score that the author of this experiment added."
+TERMS = {
+    "repeat": (
+        "One training run with its own draw of the samples, the label noise, the initialisation "
+        "and the batches. Numbers are means over repeats."
+    ),
+    "± and bands": "The 95% Student-t interval of a mean. One repeat has none.",
+    "paired": (
+        "Jobs with the same seed share each repeat's randomness, so a difference is taken within "
+        "each repeat, and its interval is that of these differences."
+    ),
+    "K and k": "The number of steps that a job is to take, and the number that it has taken.",
+}
+BILEVEL = {
+    "T": (
+        "The number of inner steps in each of the K outer steps. Inner steps fit the model y to "
+        "the training samples. Outer steps fit x, such as those samples' weights, to the "
+        "validation samples."
+    ),
+    "m₁": "The number of validation samples.",
+    "the paper": (
+        "Zhang et al., Fine-grained Analysis of Stability and Generalization for Stochastic "
+        "Bilevel Optimization, IJCAI 2024."
+    ),
+}
+DIVERGED = (
+    "A repeat whose values became infinite, or whose loss grew a thousandfold. It is left out of "
+    "the means from then on, and a cross in the figure marks where."
+)
+SOLVERS = {
+    "tsgd": "Two-timescale SGD: T inner steps from where the last ones ended, then an outer step.",
+    "ssgd": "Single-timescale SGD: one inner step, then an outer step.",
+    "ud": "Unrolled differentiation: T inner steps from the same start, then an outer step.",
+}
+STATEMENTS = {
+    "theorem1_I": "The size of the gap is at most L·β₁, for an L-Lipschitz loss.",
+    "theorem1_II": "The gap is bounded through β₂², for a smooth loss.",
+    "theorem1_III": "The gap is bounded through β₂², for a loss with a Hölder gradient.",
+    "tikhonov": "At the exact minimiser, replacing a sample changes its loss by at most 2ρ²/(λm).",
+    "uniform_stability": "The gap is at most the uniform stability.",
+    "sgd_stability": "The uniform stability of SGD is at most 2ρ²/m times the sum of its steps.",
+    "convex_rate": "The excess loss is at most Bρ/√K, for a convex loss.",
+    "strongly_convex_rate": "The excess loss falls like log K / K, for a strongly convex loss.",
+}
+
+
+def define(sweep: Sweep, metric: str) -> str:
+    levels = {run.summary.single_level for run in sweep.runs if len(run.steps)}
+    seen = " or ".join("training" if single else "validation" for single in sorted(levels))
+    return METRICS.get(metric, OWN).format(seen=seen)
+
+
+def terms(sweep: Sweep) -> dict[str, str]:
+    """Those that this sweep's page uses, beside its metrics."""
+    found = TERMS | (BILEVEL if any(not run.summary.single_level for run in sweep.runs) else {})
+    found |= {name.upper(): SOLVERS[name] for name in sweep.values("solver") if name in SOLVERS}
+    if any(run.diverged for run in sweep.runs):
+        found["diverged"] = DIVERGED
+    checked = dict.fromkeys(bound["name"] for run in sweep.runs for bound in run.bounds)
+    return found | {f"bound {name}": STATEMENTS[name] for name in checked if name in STATEMENTS}

@@ -1,0 +1,59 @@
+"""`results.tex`: the table of results, for a paper."""
+
+import re
+
+from bistable.report import names, tables
+from bistable.report.sweep import Sweep
+
+AS_TEXT = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+    # After the \\ that ends a row, these two would be its options.
+    | {"[": "{[}", "*": "{*}"}
+    | {"–": "--", "−": "$-$", "…": r"\ldots{}", "β": r"$\beta$", "λ": r"$\lambda$"}
+    | {"₁": "$_1$", "₂": "$_2$", "²": "$^2$"}
+)
+# The most characters on a line of a heading.
+HEADING = 16
+
+
+def render(sweep: Sweep) -> str:
+    """A `tabular` alone, so that the paper gives it its place and its caption."""
+    table, metrics = tables.readable_results(sweep), tables.headline(sweep)
+    heads = [
+        _stacked(sweep.title(name)) if name in metrics else _text(names.KEYS.get(name, name))
+        for name in table.columns
+    ]
+    rows = [
+        [_number(cell) if name in metrics else _text(cell) for name, cell in row.items()]
+        for row in table.to_dict("records")
+    ]
+    columns = "".join("r" if name in metrics else "l" for name in table.columns)
+    lines = [
+        f"% {names.capitalised(tables.basis(sweep))}. Needs \\usepackage{{booktabs}}.",
+        *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", _row(heads), r"\midrule"),
+        *map(_row, rows),
+        *(r"\bottomrule", r"\end{tabular}"),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _text(text: str) -> str:
+    return text.translate(AS_TEXT).replace("$$", "")
+
+
+def _stacked(title: str) -> str:
+    lines = re.findall(rf"\S.{{0,{HEADING - 1}}}(?=\s|$)|\S+", title)
+    return r"\shortstack[r]{" + r"\\".join(map(_text, lines)) + "}"
+
+
+def _number(estimate: str) -> str:
+    if not re.search(r"\d", estimate):
+        return _text(estimate)
+    powers = re.sub(r"e([+-]\d+)", lambda power: rf"\cdot10^{{{int(power[1])}}}", estimate)
+    return "$" + powers.replace("±", r"\pm") + "$"
+
+
+def _row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"

@@ -1,0 +1,162 @@
+"""Jobs that differ only in their seed, as more repeats of one job."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bistable.report.names import listed
+from bistable.runs.identity import identity
+from bistable.runs.reading import Run
+
+#: The `seed` of a pooled job, whichever seeds it has, so that this key does not tell jobs apart.
+POOLED = "pooled"
+
+
+class Pooled(Run):
+    """The repeats of its `parts`, numbered through. Path and summary are those of one part."""
+
+    def __init__(self, parts: list[Run], left_out: list[Run], seeds: dict[str, str]) -> None:
+        lead = next((part for part in parts if part.status == "finished"), parts[0])
+        stem = re.sub(r"(^|,|(?<=/))seed=\d+", "", lead.name).replace("/,", "/").strip(",")
+        joint = "," if stem and not stem.endswith("/") else ""
+        super().__init__(lead.path, f"{stem}{joint}seed={_span(parts)}", lead.summary, lead.origin)
+        self.parts, self.left_out, self.settings = parts, left_out, lead.settings | seeds
+
+    @property
+    def jobs(self) -> list[Run]:
+        return self.parts + self.left_out
+
+    @cached_property
+    def draws(self) -> list[tuple[int, int]]:
+        return [draw for part in self.parts for draw in part.draws]
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """A job ends once all its repeats have diverged. They stay diverged at the later steps."""
+        steps, tables = max(self.parts, key=lambda part: part.k).steps, []
+        for part in self.parts:
+            table = part.metrics
+            if len(later := steps[steps > part.k]) and part.draws:
+                rows = [(k, repeat, 1) for k in later for _, repeat in part.draws]
+                table = pd.concat([table, pd.DataFrame(rows, columns=["k", "repeat", "diverged"])])
+            tables.append(table)
+        joined = self._joined(tables)
+        return joined.sort_values(["k", "repeat"], ignore_index=True) if len(joined) else tables[0]
+
+    def table(self, name: str, **options: Any) -> pd.DataFrame:
+        return self._joined([part.table(name, **options) for part in self.parts])
+
+    def _joined(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
+        if all(table.empty for table in tables):
+            return pd.DataFrame()
+        joined = pd.concat([table for table in tables if len(table)], ignore_index=True)
+        if "repeat" in joined:
+            first = np.cumsum([0, *(part.repeats for part in self.parts[:-1])])
+            joined["repeat"] += np.repeat(first, [len(table) for table in tables])
+        return joined
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        """The mean over the jobs that recorded them."""
+        times = pd.DataFrame([dict(zip(p.steps, p.seconds, strict=True)) for p in self.parts])
+        return np.asarray(times.mean().reindex(self.steps), dtype=float)
+
+    @cached_property
+    def bounds(self) -> list[dict[str, Any]]:
+        """Each job's own checks, since a bound rests on the constants of that job's data."""
+        return [row | {"seed": _seed(part)} for part in self.parts for row in part.bounds]
+
+
+def pool_seeds(runs: Sequence[Run], warn: Callable[[str], None]) -> list[Run]:
+    """Jobs of other code, other data or another length stay apart, and `warn` is told."""
+    following = _following_the_seed(runs)
+    families = defaultdict(list)
+    for run in sorted(runs, key=_seed):
+        config = {k: v for k, v in identity(run.summary.config).items() if k not in following}
+        families[repr(sorted(config.items()))].append(run)
+    place = {run: number for number, run in enumerate(runs)}
+    remarks: dict[str, list[Run]] = defaultdict(list)
+    pooled = [
+        job
+        for family in sorted(families.values(), key=lambda jobs: min(map(place.__getitem__, jobs)))
+        for job in _pool(family, following, remarks)
+    ]
+    for text, jobs in remarks.items():
+        if jobs:
+            warn(f"{text}: {listed([job.name for job in jobs])}.")
+    return pooled
+
+
+def _pool(family: list[Run], following: set[str], remarks: dict[str, list[Run]]) -> list[Run]:
+    furthest = max(family, key=lambda run: (run.k, run.repeats))
+    ready = [run for run in family if run.summary.ended] or [furthest]
+    waiting = [run for run in family if run not in ready]
+    remarks["These jobs have not finished, so their repeats are not pooled"] += waiting
+
+    groups = defaultdict(list)
+    for run in ready:
+        groups[tuple(_kind(run).values())].append(run)
+    for aspect in _kind(ready[0]):
+        if len({_kind(run)[aspect] for run in ready}) > 1:
+            remarks[f"These jobs differ in {aspect}, so they are not all pooled"] += ready
+    folders_tell = len({group[0].origin for group in groups.values()}) == len(groups)
+
+    pooled: list[Run] = []
+    for group in groups.values():
+        parts = [next(same) for _, same in groupby(group, key=_seed)]
+        copies = [run for run in group if run not in parts]
+        remarks["These jobs have the seed of another, so they add no repeats"] += copies
+        if len({part.summary.versions.get("bistable") for part in parts}) > 1:
+            remarks["These pooled jobs were run by different versions of bistable"] += parts
+        if len(parts) > 1 and _holds_out(parts[0]):
+            text = "Each seed holds out other samples, so it is not checked that these pooled jobs"
+            remarks[f"{text} read the same files"] += parts
+        seeds = dict.fromkeys(following, POOLED if folders_tell else _span(parts))
+        pooled.append(Pooled(parts, copies + ([] if pooled else waiting), seeds))
+    return pooled
+
+
+def _kind(run: Run) -> dict[str, Any]:
+    """What must be equal, beside the config. A run of code that was edited midway equals none."""
+    summary, data = run.summary, run.summary.data
+    per_seed = data.generated or _holds_out(run)
+    return {
+        "their code": run.path if "mixed" in summary.code.values() else repr(summary.code),
+        "their data": repr((data.sizes, data.classes)) if per_seed else summary.fingerprint,
+        "their length": summary.k if summary.stopped_early else summary.K,
+    }
+
+
+def _holds_out(run: Run) -> bool:
+    """Whether the seed changes the samples that the source returns, and so their fingerprint."""
+    source = run.summary.config["data"].get("source", {})
+    return source.get("seed") == _seed(run) and not (source.get("val") or source.get("trusted"))
+
+
+def _following_the_seed(runs: Sequence[Run]) -> set[str]:
+    """`seed`, and keys like `data.source.seed` where they are set to it."""
+    named = [
+        (key, value == _seed(run))
+        for run in runs
+        for key, value in run.settings.items()
+        if key.rpartition(".")[2] in ("seed", "random_state")
+    ]
+    return {key for key, _ in named} - {key for key, equal in named if not equal}
+
+
+def _seed(run: Run) -> int:
+    seed = run.summary.config["seed"]
+    return seed if isinstance(seed, int) else -1  # a job that was refused for it
+
+
+def _span(parts: list[Run]) -> str:
+    """As in 0-3+7."""
+    stretches = groupby(enumerate(map(_seed, parts)), key=lambda entry: entry[1] - entry[0])
+    seeds = [[seed for _, seed in stretch] for _, stretch in stretches]
+    return "+".join(f"{s[0]}-{s[-1]}" if len(s) > 1 else str(s[0]) for s in seeds)

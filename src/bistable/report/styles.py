@@ -1,0 +1,93 @@
+"""How lines are told apart, in figures and on the page: by colour, dashes and markers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from bistable.report import names
+from bistable.report.sweep import Sweep
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)))
+MARKERS = "os^Dv"
+#: More lines than this are a crowd. They lose their bands, and share a few styles.
+CROWD = 12
+SHARED_STYLES = 5
+
+At = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Style:
+    """`dash` and `marker` are numbers. In a crowd, `group` names the lines that share it."""
+
+    colour: str
+    dash: int
+    marker: int
+    group: str = ""
+
+    @classmethod
+    def number(cls, i: int) -> "Style":
+        return cls(COLOURS[i % len(COLOURS)], i, i)
+
+    def options(self) -> dict[str, Any]:
+        """For Matplotlib."""
+        dash, marker = DASHES[self.dash % len(DASHES)], MARKERS[self.marker % len(MARKERS)]
+        return {"color": self.colour, "linestyle": dash, "marker": marker}
+
+
+def styles(sweep: Sweep, keys: Sequence[str]) -> dict[At, Style]:
+    """For each combination of the keys, whatever the metric.
+
+    Colour and marker follow the last key, and dashes the others, or that key too if it is alone.
+    """
+    lines = sweep.split(keys)
+    if len(lines) > CROWD:
+        return _shared(sweep, keys, lines)
+    firsts = list(dict.fromkeys(at[:-1] for at in lines))
+    if not keys or 1 < len(firsts) == len(lines) or len(firsts) > len(DASHES):
+        return {at: Style.number(i) for i, at in enumerate(lines)}
+    lasts = sweep.values(keys[-1])
+    found, own = {}, _scale(lasts)
+    for at in lines:
+        style = own[lasts.index(at[-1])]
+        dash = firsts.index(at[:-1]) if len(firsts) > 1 else style.dash
+        found[at] = Style(style.colour, dash, style.marker)
+    return found
+
+
+def _scale(values: Sequence[Any]) -> list[Style]:
+    """Numbers get a gradient, which ends dark and solid."""
+    count = len(values)
+    if count < 2 or not all(isinstance(value, int | float) for value in values):
+        return [Style.number(i) for i in range(count)]
+    colours = colormaps["viridis"](np.linspace(0.8, 0, count))
+    return [Style(to_hex(colour), count - 1 - i, i) for i, colour in enumerate(colours)]
+
+
+def _shared(sweep: Sweep, keys: Sequence[str], lines: dict[At, Sweep]) -> dict[At, Style]:
+    """By a few ranges of the key that says most about the final validation loss."""
+    ends = (line.longest().results.get("val_loss") for line in lines.values())
+    ranks = pd.Series([end.mean if end else np.nan for end in ends]).rank()
+
+    def ranges(key: str) -> list[list[Any]]:
+        values = sweep.values(key)
+        pieces = np.array_split(range(len(values)), min(len(values), SHARED_STYLES))
+        return [[values[i] for i in piece] for piece in pieces]
+
+    def numbers(key: str) -> list[int]:
+        number = {value: i for i, values in enumerate(ranges(key)) for value in values}
+        return [number[at[keys.index(key)]] for at in lines]
+
+    key = max(keys, key=lambda key: ranks.groupby(numbers(key)).transform("mean").var())
+    shared = []
+    for values, style in zip(ranges(key), _scale([v[0] for v in ranges(key)]), strict=True):
+        span = " to ".join(dict.fromkeys(sweep.short(key, v) for v in (values[0], values[-1])))
+        shared.append(Style(style.colour, style.dash, style.marker, names.setting(key, span)))
+    return {at: shared[number] for at, number in zip(lines, numbers(key), strict=True)}

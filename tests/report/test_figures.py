@@ -1,0 +1,118 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from stored_runs import noisy, write_run
+
+from bistable import InputError, Sweep, plot
+from bistable.report import names
+from bistable.runs.reading import find_runs
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+
+@pytest.fixture
+def drawn(report, monkeypatch):
+    """The figure of a report, as it was when its PDF was written."""
+    figures, save = [], Figure.savefig
+
+    def saved(figure, *arguments, **options):
+        figures.append(figure)
+        save(figure, *arguments, **options)
+
+    def draw(*arguments):
+        outcome = report(*arguments)
+        assert outcome.code == 0, outcome.err
+        return figures[-1]
+
+    monkeypatch.setattr(Figure, "savefig", saved)
+    return draw
+
+
+def titles(figure):
+    return [ax.get_title("left").replace("\n", " ") for ax in figure.axes]
+
+
+def legend(figure):
+    return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_figure1_is_fit_for_a_paper(drawn, tmp_path):
+    for T in 1, 2:
+        write_run(tmp_path / str(T), noisy(T) | {"my_norm": 1}, T=T)
+    figure = drawn(tmp_path)
+    assert titles(figure) == [
+        "(a) Validation loss",
+        "(b) Test loss",
+        "(c) Train/validation gap",
+        "(d) Generalization gap by twins",
+        "(e) The paper's estimate of the gap",
+        "(f) Gap by twins, against K·T",
+        "(g) my_norm",
+    ]
+    first, second = figure.axes[0].lines
+    assert first.get_linestyle() != second.get_linestyle()
+    assert first.get_marker() != second.get_marker()
+    assert not any(text.get_visible() for text in figure.texts)
+    pdf = Path("figure1.pdf").read_bytes()
+    assert float(re.search(rb"/MediaBox \[ 0 0 (\S+)", pdf)[1]) == 6.75 * 72
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+def test_chosen_panels_against_seconds(drawn, report, tmp_path):
+    for solver, seconds in ("tsgd", [0, 1.5, 3]), ("Mine", [0, 4, 9]):
+        write_run(tmp_path / solver, noisy(0), solver=solver)
+        timing = pd.DataFrame({"k": [0, 5, 10], "seconds": seconds})
+        timing.to_csv(tmp_path / solver / "timing.csv", index=False)
+    figure = drawn("tsgd", "Mine", "--out", "both", "--panels", "test_error,gap", "--x", "seconds")
+    assert titles(figure) == ["(a) Test error", "(b) The paper's estimate of the gap"]
+    assert legend(figure) == ["TSGD", "Mine"]
+    assert [list(line.get_xdata()) for line in figure.axes[0].lines] == [[0, 1.5, 3], [0, 4, 9]]
+    write_run(tmp_path / "old", noisy(0), solver="ud")
+    outcome = report("tsgd", "old", "--out", "both", "--panels", "gap", "--x", "seconds")
+    assert "no record of their seconds, and so no line: old" in outcome.err
+
+
+def test_long_values_are_shortened_and_stay_apart(drawn, tmp_path):
+    for i in range(2):
+        write_run(tmp_path / str(i), noisy(i), note=f"{'a_long_folder_name_' * 8}/{i}.npz")
+    assert legend(drawn(tmp_path)) == [f"note = …long_folder_name_/{i}.npz" for i in range(2)]
+    for values in ["x" * 50 + c + "y" * 50 for c in "ab"], [0.1234567891, 0.1234567892], ["a" * 99]:
+        short = names.shortened(values).values()
+        assert len(set(short)) == len(values) and max(map(len, short)) <= names.LONGEST
+
+
+def test_bands_respect_the_range_of_a_metric(tmp_path):
+    wide = [0.0, 0.1, 1.0]
+    write_run(tmp_path / "a", {"test_error": wide, "gap": wide, "val_loss": [-1, 0, 1]})
+    extents = {}
+    for metric in "test_error", "gap", "val_loss":
+        ax = Figure().subplots()
+        plot(ax, Sweep(find_runs(tmp_path)), "k", metric)
+        heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+        extents[metric] = heights.min(), heights.max()
+    assert extents["test_error"] == (0, 1)
+    assert extents["gap"][0] < 0 and extents["val_loss"][0] < -1
+
+
+def test_a_crowd_of_jobs_is_coloured_by_the_key_that_matters(drawn, tmp_path):
+    for i, (lr, T) in enumerate((lr, T) for lr in range(1, 11) for T in (1, 2, 3)):
+        write_run(tmp_path / str(i), {"val_loss": lr + T / 100}, inner__lr=lr, T=T)
+    figure = drawn(tmp_path, "--panels", "val_loss")
+    assert legend(figure) == [f"inner.lr = {lr} to {lr + 1}" for lr in range(1, 11, 2)]
+    heights = np.concatenate([line.get_ydata() for line in figure.axes[0].lines])
+    assert len(np.unique(heights[~np.isnan(heights)])) == 30
+
+
+def test_plot_takes_any_key_as_its_axis(tmp_path):
+    for solver, loss in ("tsgd", 1), ("ud", 2):
+        write_run(tmp_path / solver, {"val_loss": loss}, solver=solver)
+    ax, sweep = Figure().subplots(), Sweep(find_runs(tmp_path))
+    plot(ax, sweep, "solver", "val_loss")
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["tsgd", "ud"]
+    assert list(ax.lines[0].get_ydata()) == [1, 2]
+    with pytest.raises(InputError, match="Did you mean 'solver'"):
+        plot(ax, sweep, "solvr", "val_loss")

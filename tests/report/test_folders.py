@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from stored_runs import noisy, write_run
+
+from bistable.runs.reading import find_runs
+
+
+def test_several_folders_make_one_report(report, tmp_path):
+    write_run(tmp_path / "a/job", noisy(0), solver="tsgd")
+    write_run(tmp_path / "b/job", noisy(1), solver="ud", figure="curves")
+    assert "Add --out DIR" in report("a", "b").err
+    outcome = report("a", "b", "a/job", "--out", "both")
+    assert "UD against TSGD" in outcome.out
+    assert pd.read_csv("both/results.csv")["job"].tolist() == ["a/job", "b/job"]
+    assert [path.name for path in Path().rglob("*.png")] == ["curves.png"]
+
+
+def test_runs_of_one_config_go_by_their_folders(report, tmp_path):
+    for name in "before", "after":
+        write_run(tmp_path / name, noisy(len(name)))
+    outcome = report("before", "after", "--out", "both")
+    assert "folder = after against folder = before" in outcome.out
+
+
+def test_links_are_followed_once_and_never_upwards(tmp_path):
+    for name in "elsewhere/run", "elsewhere/sweep/job", "mine/own", "beside":
+        write_run(tmp_path / name)
+    links = {"run": "elsewhere/run", "sweep": "elsewhere/sweep", "latest": "mine/own"}
+    for name, target in (links | {"up": ".", "loop": "mine", "dangling": "gone"}).items():
+        (tmp_path / "mine" / name).symlink_to(tmp_path / target)
+    assert [run.name for run in find_runs(tmp_path / "mine")] == ["own", "run", "sweep/job"]
+
+
+@pytest.mark.parametrize("text", ['{"accuracy": 0.9}', "[1]", '{"format": 7}', "no JSON"])
+def test_a_strangers_summary_is_skipped(tmp_path, text):
+    write_run(tmp_path / "job")
+    for folder in tmp_path, tmp_path / "tool", tmp_path / "job/tool":
+        folder.mkdir(exist_ok=True)
+        (folder / "summary.json").write_text(text)
+    assert [run.name for run in find_runs(tmp_path)] == ["job"]
+
+
+def test_a_damaged_summary_of_ours_is_not_skipped(report, tmp_path):
+    for name in "ab":
+        write_run(tmp_path / name)
+    Path("b/summary.json").write_text(Path("b/summary.json").read_text()[:99])
+    assert "summary.json is damaged" in report(".").err
+
+
+@pytest.mark.parametrize(
+    "arguments, said",
+    [
+        ("--panels val_loss,swapgap", "Did you mean 'swap_gap'"),
+        ("--x seconds", "No job has its seconds"),
+        ("--out a/metrics.csv", "is a file"),
+        ("--figure nothing", "cannot be loaded"),
+    ],
+)
+def test_bad_options_are_explained(report, tmp_path, arguments, said):
+    write_run(tmp_path / "a", noisy(0))
+    outcome = report("a", *arguments.split())
+    assert outcome.code == 1 and said in outcome.err
+    assert not Path("a/report.html").exists()
