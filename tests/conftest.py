@@ -1,6 +1,8 @@
+import importlib
 import os
 import signal
 import sys
+import textwrap
 from dataclasses import dataclass
 
 import pytest
@@ -59,3 +61,22 @@ def report(command):
     from bistable.cli.report import main
 
     return lambda *arguments: command(main, *arguments)
+
+
+@pytest.fixture
+def module(tmp_path):
+    """Writes a user's file, which the next command imports afresh."""
+    names = []
+
+    def write(name, text):
+        (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
+        names.append(name)
+        for known in names:
+            sys.modules.pop(known, None)
+        importlib.invalidate_caches()
+
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    yield write
+    sys.dont_write_bytecode = before
+    for name in names:
+        sys.modules.pop(name, None)

@@ -19,6 +19,12 @@ BISTABLE = str(Path(sys.executable).with_name("bistable"))
 SMALL = ["data.n_train=60", "data.n_val=40", "data.n_test=30", "model.hidden=[8]", "repeats=2"]
 QUIET = ["logger=none", "report=false"]
 TINY = [*SMALL, *QUIET]
+BARE = {
+    "accelerator": "cpu",
+    "logger": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+}
 
 
 def blobs(n=400, shape=(6,), classes=3, density=1.0, seed=0):

@@ -27,6 +27,7 @@ def test_the_python_page_runs(bistable):
     for metrics in (names["metrics"], names["evaluation"].metrics):
         losses = metrics.groupby("k")["val_loss"].mean()
         assert losses[20] < losses[0]
+    assert Path("runs/results.csv").read_text().startswith("job,T,status")
     assert (names["logits"].shape, names["weights"].shape) == ((1, 10), (6, 500))
 
 

@@ -7,6 +7,8 @@ import pytest
 import yaml
 from support import QUIET, ROOT, summary_of
 
+from bistable import load_run
+
 SHORT = "repeats=2 data.n_train=40 data.n_test=20 logger=none"
 ONE = "hydra/launcher=basic"
 EXPERIMENTS = {
@@ -22,6 +24,13 @@ EXPERIMENTS = {
     "sgd_convergence": f"{ONE} K=5,10 data=logistic data.n_val=5",
     "regularizers": f"{ONE} K=2 data.n_val=20",
     "clean": "K=2 data.n_val=20 data=logistic model.hidden=[4] repeats=1",
+}
+# Every job of these experiments must check one of the statements.
+STATEMENTS = {
+    "theorem1": ["theorem1_III"],
+    "tikhonov": ["tikhonov"],
+    "sgd_stability": ["sgd_stability"],
+    "sgd_convergence": ["convex_rate", "strongly_convex_rate"],
 }
 
 
@@ -39,8 +48,16 @@ def test_experiment_ends_in_its_figure(bistable, recwarn, name):
     assert Path(f"out/{figure}.pdf").read_bytes().startswith(b"%PDF")
     assert set(pd.read_csv("out/results.csv")["status"]) == {"finished"}
     assert [str(w.message) for w in recwarn if w.category in (UserWarning, RuntimeWarning)] == []
-    for path in Path("out").glob("*/bounds.csv"):
-        assert pd.read_csv(path)["holds"].all()
+    jobs = [path.parent for path in Path("out").glob("*/summary.json")]
+    assert len(jobs) == len(pd.read_csv("out/results.csv")) > 0
+    for job in jobs:
+        if name in STATEMENTS:
+            bounds = pd.read_csv(job / "bounds.csv")
+            assert bounds["name"].isin(STATEMENTS[name]).any() and bounds["holds"].all()
+    metrics = load_run("out")
+    ends = metrics.groupby(["job", "k"])["train_loss"].mean().groupby("job").agg(["first", "last"])
+    assert (ends["last"] != ends["first"]).all()
+    assert ends["last"].mean() < ends["first"].mean()
 
 
 @pytest.mark.parametrize(
@@ -59,7 +76,8 @@ def test_choices_combine(bistable, choices):
     )
     summary = summary_of("out")
     assert (summary["status"], summary["k"]) == ("finished", 2)
-    assert 0 < summary["results"]["val_loss"]["mean"] < 5
+    start, end = load_run("out").groupby("k")["val_loss"].mean()
+    assert 0 < end < 5 and end != start
 
 
 def test_every_key_that_a_file_introduces_has_a_comment():

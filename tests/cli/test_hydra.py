@@ -1,0 +1,64 @@
+"""Hydra as its users know it."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from support import QUIET, ROOT, SMALL, TINY, summary_of
+
+SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
+
+
+def test_optuna_tunes_the_objective_and_ends_in_a_report(bistable):
+    search = "hydra/sweeper=optuna hydra.sweeper.n_trials=6 hydra.sweeper.sampler.seed=0"
+    outcome = bistable(
+        "-m", *SHORT, *search.split(), "inner.lr=0.01,0.3,1e9", "objective=test_loss"
+    )
+    best = yaml.safe_load(Path("out/optimization_results.yaml").read_text())
+    results = pd.read_csv("out/results.csv").sort_values("test_loss")
+    assert "diverged" in set(results["status"]) and "out/report.html" in outcome.out
+    assert best["best_value"] == pytest.approx(results["test_loss"].iloc[0])
+    assert best["best_params"]["inner.lr"] == results["inner.lr"].iloc[0]
+
+
+def test_hydras_own_sweeper_reports_despite_a_failed_job(bistable):
+    outcome = bistable("-m", *SHORT, "hydra/sweeper=basic", "repeats=0,1,2", fails=True)
+    assert "repeats=0 is not allowed" in outcome.err
+    assert pd.read_csv("out/results.csv")["repeats"].tolist() == [1, 2]
+
+
+def test_debug_keeps_the_traceback(bistable, module):
+    module("mine", "def broken(solver): return 1 / 0")
+    with pytest.raises(ZeroDivisionError):
+        bistable(*TINY, "K=1", "+measurements.m._target_=mine.broken", "debug=true")
+
+
+@pytest.mark.parametrize("mode", [["hydra.run.dir=out"], ["-m", "hydra.sweep.dir=out"]])
+def test_relative_paths_under_chdir(bistable, mode):
+    shutil.copy(ROOT / "examples/train.csv", "train.csv")
+    data = "data=table data.train=train.csv data.label=species data.id=tag repeats=1 K=1 T=1"
+    bistable(*mode, *data.split(), "logger=none", "hydra.job.chdir=true")
+    assert pd.read_csv("out/results.csv")["status"].tolist() == ["finished"]
+
+
+def test_job_numbers_survive_waves_and_later_launches(bistable):
+    sweep = ["-m", *TINY, "seed=${hydra:job.num}", "T=1", "hydra.sweep.dir=out"]
+    bistable(*sweep, "K=2,3")
+    bistable(*sweep, "K=1,2,3")
+    assert [summary_of(f"out/K={K}")["config"]["seed"] for K in (1, 2, 3)] == [2, 0, 1]
+
+
+@pytest.mark.parametrize("arguments", ["-m T=3,4 --cfg job", "--cfg job T=3 experiment=figure1"])
+def test_the_config_of_a_sweep_is_printed(bistable, arguments):
+    assert yaml.safe_load(bistable(*arguments.split()).out)["T"] == 3
+
+
+@pytest.mark.parametrize("mode", [["hydra.run.dir=out"], ["-m", "hydra.sweep.dir=out"]])
+def test_an_escaped_interpolation_stays_text(bistable, module, mode):
+    module("mine", "def note(solver, text): return {text: [1.0] * 5}")
+    own = ["+measurements.m._target_=mine.note", r"+measurements.m.text='\${K}'"]
+    bistable(*mode, *QUIET, "K=1", "T=1", "data=logistic", "model=linear", *own)
+    [metrics] = Path("out").rglob("metrics.csv")
+    assert "${K}" in pd.read_csv(metrics)
