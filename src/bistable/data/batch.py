@@ -7,11 +7,9 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from bistable.data.matrices import Dense, Matrices, Sparse, stretch
+from bistable.data.matrices import Matrices, stretch
 from bistable.data.pool import Pool
-
-# A sparse product pays for its set-up when the operand has at least this many columns.
-SPARSE_FROM_WIDTH = 32
+from bistable.kernels.arguments import Inputs, as_inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +50,13 @@ class Batch:
     def shared_inputs(self) -> Tensor:
         return self.pool.gather(self.rows)
 
-    def matrices(self, width: int) -> Matrices:
-        """The flattened inputs, in the form that is fastest for operands of `width` columns."""
-        if width < SPARSE_FROM_WIDTH or self.pool.sparse is None:
-            return Dense(self.shared_inputs.flatten(2))
-        return Sparse(self.pool.sparse[self.rows.ravel()], len(self.rows))
+    @property
+    def matrices(self) -> Matrices:
+        return Matrices(self.shared_inputs.flatten(2))
+
+    def in_place(self) -> tuple[Inputs, np.ndarray]:
+        """The inputs as the kernels read them, and which of them each list holds."""
+        if self.pool.in_place is not None:
+            return self.pool.in_place, np.ascontiguousarray(self.rows, np.int64)
+        inputs = as_inputs(self.shared_inputs.flatten(2).flatten(0, 1), self.pool.dtype)
+        return inputs, np.arange(self.rows.size, dtype=np.int64).reshape(self.rows.shape)

@@ -3,11 +3,12 @@
 from functools import cached_property
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
-# Above this share of non-zeros, dense products are the faster ones. MNIST has 19%.
+from bistable.kernels.arguments import Inputs, as_inputs
+
+# Below this share of non-zeros it pays to skip the zeros. MNIST has 19%.
 SPARSE_BELOW = 0.3
 
 
@@ -34,15 +35,15 @@ class Pool:
         return as_floats(self.inputs.index_select(0, index), self.dtype).unflatten(0, rows.shape)
 
     @cached_property
-    def sparse(self) -> scipy.sparse.csr_array | None:
-        """The flattened inputs by their non-zeros, where products are faster that way."""
-        flat = self.inputs.flatten(1)
-        if self.device.type != "cpu" or flat[:100].ne(0).double().mean() >= SPARSE_BELOW:
-            return None
-        pieces = [scipy.sparse.csr_array(piece.numpy()) for piece in flat.split(4096)]
-        matrix = scipy.sparse.vstack(pieces, format="csr")
-        matrix.data = as_floats(torch.from_numpy(matrix.data), self.dtype).numpy()
-        return matrix
+    def sparse(self) -> bool:
+        """Whether the inputs are mostly zeros, judging by the first hundred."""
+        return bool(self.inputs[:100].ne(0).double().mean() < SPARSE_BELOW)
+
+    @cached_property
+    def in_place(self) -> Inputs | None:
+        """The inputs as the kernels read them, unless that would take a copy."""
+        usable = self.inputs.dtype in (torch.uint8, self.dtype)
+        return as_inputs(self.inputs.flatten(1), self.dtype) if usable else None
 
     @cached_property
     def largest_norm(self) -> float:

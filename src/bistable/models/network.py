@@ -15,7 +15,7 @@ from bistable.data.randomness import torch_seeded
 from bistable.data.replicas import Replicas
 from bistable.errors import InputError
 from bistable.models.batch_norm import make_differentiable
-from bistable.models.mlp import ACTIVATIONS, MLP
+from bistable.models.mlp import MLP
 from bistable.models.params import BUFFER, Params
 
 Model = Callable[..., nn.Module] | nn.Module
@@ -69,33 +69,6 @@ class Network:
         return torch.stack(logits)
 
 
-class StackedMLP(Network):
-    """A plain MLP, with one batched product for each layer."""
-
-    def __init__(self, build: Callable[[], nn.Module], module: MLP) -> None:
-        super().__init__(build, module)
-        self.layers = [(f"{name}.weight", f"{name}.bias") for name in module.linears]
-        self.activation = module.activation
-        self._activate = ACTIVATIONS[module.activation]()
-
-    def start(self) -> Params:
-        """The first layer is stored feature by feature, as sparse products read it."""
-        params, first = super().start(), self.layers[0][0]
-        return params | {first: params[first].mT.contiguous().mT}
-
-    def __call__(
-        self, params: MutableMapping[str, Tensor], batch: Batch, train: bool = False
-    ) -> Tensor:
-        (W, b), *rest = ((params[w].mT, params[b][:, None]) for w, b in self.layers)
-        if W.requires_grad and torch.is_grad_enabled():
-            values = torch.baddbmm(b, batch.inputs.flatten(2), W)
-        else:
-            values = batch.matrices(W.shape[2]).times(W.detach()) + b
-        for W, b in rest:
-            values = torch.baddbmm(b, self._activate(values), W)
-        return values
-
-
 def network_for(model: Model, data: Replicas) -> Network:
     """Build the model for these data, and check that it fits them."""
     if not data.num_classes:
@@ -108,6 +81,8 @@ def network_for(model: Model, data: Replicas) -> Network:
     with torch_seeded(0):
         module = _checked(build, data)
     if type(module) is MLP and module.plain and all(p.requires_grad for p in module.parameters()):
+        from bistable.models.stacked import StackedMLP  # it derives from Network
+
         return StackedMLP(build, module)
     return Network(build, module)
 

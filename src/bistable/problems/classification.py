@@ -9,8 +9,9 @@ from torch import Tensor
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.models.mlp import MLP
-from bistable.models.network import Model, StackedMLP, network_for
+from bistable.models.network import Model, network_for
 from bistable.models.params import Params
+from bistable.models.stacked import StackedMLP
 from bistable.problems.base import Constants, Problem
 
 
