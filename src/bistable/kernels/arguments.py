@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-# Samples that skip their zeros together: a feature is left out if it is zero in all of them.
-GROUP = 8
+# The samples of a batch skip their zeros in groups: each half leaves out the features that are
+# zero in all of its samples, and the group passes over the weights once.
+GROUP, HALF = 8, 4
 # The activation. The linear model has none.
 NONE, ELU, RELU, TANH = range(4)
 ACTIVATIONS = {"elu": ELU, "relu": RELU, "tanh": TANH}
@@ -25,10 +26,12 @@ class Inputs(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """Batches end to end: rows of the `Inputs`, and their labels."""
+    """Batches end to end: rows of the inputs, their labels, and their positions in the set."""
 
+    inputs: Inputs
     rows: np.ndarray
     labels: np.ndarray
+    positions: np.ndarray
 
 
 class Layer(NamedTuple):
@@ -38,36 +41,56 @@ class Layer(NamedTuple):
     bias: np.ndarray
 
 
-class Gathered(NamedTuple):
-    """Room for a batch U. Its group g is zero outside the columns `used[g, : counts[g]]`.
+class Model(NamedTuple):
+    """The second layer of the linear model has no weights."""
 
-    `every` is 0, 1, 2, …, at least as far as the samples and the classes go.
+    first: Layer
+    second: Layer
+    activation: int
+
+
+class Gathered(NamedTuple):
+    """Room for a batch U, and for the features that each of its groups uses.
+
+    Attributes:
+        used: For each group, the features of its first half alone, of both halves, and of its
+            second half alone.
+        ends: Where those three lists end.
+        marks: For each feature, which halves of the latest group use it. Its length is padded.
+        every: 0, 1, 2, …, as far as the kernel needs to list rows.
     """
 
     values: np.ndarray
     used: np.ndarray
-    counts: np.ndarray
+    ends: np.ndarray
+    marks: np.ndarray
     every: np.ndarray
+
+
+class Adjoint(NamedTuple):
+    """The adjoint A of the first layer: as a layer, or, if D has rows, as the factors of Uᵀ D."""
+
+    layer: Layer
+    D: np.ndarray
+    gram: np.ndarray
 
 
 class Work(NamedTuple):
     """One thread's room for the low-rank hypergradient."""
 
-    # Kept from the forward sweep: H and P of every sample, and V before every step.
+    # Kept from the forward sweep: H, P and E of every sample, and V before every step.
     H: np.ndarray
     P: np.ndarray
+    E: np.ndarray
     V: np.ndarray
-    # The adjoints of the two layers.
-    A: np.ndarray
-    A_bias: np.ndarray
+    # The adjoint of the second layer.
     M: np.ndarray
     m: np.ndarray
     # For one batch.
     D: np.ndarray
-    EV: np.ndarray
+    G: np.ndarray
     Z_dot: np.ndarray
     H_dot: np.ndarray
-    E: np.ndarray
     E_dot: np.ndarray
     O_dot: np.ndarray
 
@@ -95,11 +118,12 @@ def room(dtype: torch.dtype, *shapes: tuple[int, int]) -> list[np.ndarray]:
     return [flat[at : at + m * n].reshape(m, n) for at, (m, n) in zip(starts, shapes, strict=False)]
 
 
-def room_to_gather(samples: int, features: int, classes: int, dtype: torch.dtype) -> Gathered:
+def room_to_gather(samples: int, features: int, listed: int, dtype: torch.dtype) -> Gathered:
     groups = -(-samples // GROUP)
     return Gathered(
-        torch.empty((samples, features), dtype=dtype, device="cpu").numpy(),
-        torch.empty((groups, features), dtype=torch.uint32, device="cpu").numpy(),
-        np.empty(groups, np.int64),
-        np.arange(max(samples, classes), dtype=np.uint32),
+        values=torch.empty((samples, features), dtype=dtype, device="cpu").numpy(),
+        used=torch.empty((groups, features), dtype=torch.uint32, device="cpu").numpy(),
+        ends=np.empty((groups, 3), np.int64),
+        marks=np.empty(-(-features // 64) * 64, np.uint8),
+        every=np.arange(max(samples, listed), dtype=np.uint32),
     )

@@ -34,12 +34,12 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, lanes, lanes.vector)
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any, **flags: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *values: Any, **flags: Any) -> Any:
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values, **flags)
 
 
-def _repeat(builder: Any, value: Any, count: int) -> Any:
+def repeat(builder: Any, value: Any, count: int) -> Any:
     vector = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT(0))
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, count)(None))
 
@@ -53,7 +53,7 @@ def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[An
     left = builder.sub(builder.extract_value(matrix.shape, 1), j)
     numbers = ir.VectorType(_INT, lanes.count)(list(range(lanes.count)))
     mask = builder.icmp_signed(
-        "<", numbers, _repeat(builder, builder.trunc(left, _INT), lanes.count)
+        "<", numbers, repeat(builder, builder.trunc(left, _INT), lanes.count)
     )
     whole = builder.icmp_signed(">=", left, left.type(lanes.count))
     return builder.bitcast(address, lanes.vector.as_pointer()), whole, mask
@@ -85,7 +85,7 @@ def load(_: Any, matrix: Any, i: Any, j: Any) -> Any:
                 builder.store(builder.load(address, align=4), result)
             with at_the_end:
                 name, rest = f"llvm.masked.load.{lanes.suffix}.p0", lanes.vector(None)
-                part = _call(builder, name, lanes.vector, address, _INT(4), mask, rest)
+                part = call(builder, name, lanes.vector, address, _INT(4), mask, rest)
                 builder.store(part, result)
         return builder.load(result)
 
@@ -103,7 +103,7 @@ def store(_: Any, matrix: Any, i: Any, j: Any, stretch: Any) -> Any:
                 builder.store(values[3], address, align=4)
             with at_the_end:
                 name = f"llvm.masked.store.{stretch.suffix}.p0"
-                _call(builder, name, ir.VoidType(), values[3], address, _INT(4), mask)
+                call(builder, name, ir.VoidType(), values[3], address, _INT(4), mask)
 
     return (types.void(matrix, i, j, stretch), generate) if matrix.layout == "C" else None
 
@@ -115,8 +115,8 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         factor, *rest = values
         if not isinstance(a, Lanes):
-            factor = _repeat(builder, context.cast(builder, factor, a, b.dtype), b.count)
-        return _call(builder, f"llvm.fmuladd.{b.suffix}", b.vector, factor, *rest)
+            factor = repeat(builder, context.cast(builder, factor, a, b.dtype), b.count)
+        return call(builder, f"llvm.fmuladd.{b.suffix}", b.vector, factor, *rest)
 
     return b(a, b, c), generate
 
@@ -127,6 +127,6 @@ def total(_: Any, stretch: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         name, number = f"llvm.vector.reduce.fadd.{stretch.suffix}", stretch.vector.element
-        return _call(builder, name, number, number(0), values[0], fastmath=("reassoc",))
+        return call(builder, name, number, number(0), values[0], fastmath=("reassoc",))
 
     return stretch.dtype(stretch), generate

@@ -10,135 +10,162 @@ import math
 import numpy as np
 from numpy import ndarray
 
+from bistable.kernels import adjoint
 from bistable.kernels.activations import activate, times_bend, times_slope
-from bistable.kernels.arguments import NONE, Draw, Gathered, Inputs, Layer, Work
+from bistable.kernels.arguments import NONE, Adjoint, Draw, Gathered, Model, Work
 from bistable.kernels.first_layer import add, apply, decay, gather
 from bistable.kernels.jit import jit
-from bistable.kernels.products import add_column_sums, add_dots, add_product, clear, fill, scale
+from bistable.kernels.products import (
+    add_column_sums,
+    add_dots,
+    add_product,
+    clear,
+    copy,
+    fill,
+    scale,
+)
 
 
 def hypergradient(
     gradient: ndarray,
     x: ndarray,
-    first: Layer,
-    second: Layer,
-    activation: int,
+    model: Model,
     lrs: ndarray,
     weight_decay: float,
-    train_inputs: Inputs,
     train: Draw,
-    positions: ndarray,
-    val_inputs: Inputs,
     val: Draw,
     U: Gathered,
+    A: Adjoint,
     work: Work,
 ) -> None:
-    """The kernel: takes the inner steps on both layers in place, and adds ∂f/∂x to `gradient`."""
-    T, B, hidden = len(lrs), len(train.rows) // len(lrs), activation != NONE
-    (V, c), A, M, m = second, Layer(work.A, work.A_bias), work.M, work.m
-    classes = U.every[: len(V)]
-    weights = np.empty(max(B, len(val.rows)))
+    """The kernel: takes the inner steps on the model in place, and adds ∂f/∂x to `gradient`."""
+    T, B = len(lrs), len(train.rows) // len(lrs)
+    first, (V, c), activation = model
+    hidden, classes, M, m = activation != NONE, U.every[: len(V)], work.M, work.m
+    sigma, a = _sample_weights(x, train.positions, lrs, len(val.rows))
 
     # Forward. The validation batch is step T, and its gradient starts the adjoints.
     owed = 1.0
     for t in range(T + 1):
-        inputs, draw, start, n = (
-            (train_inputs, train, t * B, B) if t < T else (val_inputs, val, 0, len(val.rows))
-        )
-        H, P = work.H[t * B : t * B + n], work.P[t * B : t * B + n]
-        E, D, a, samples = work.E[:n], work.D[:n], weights[:n], U.every[:n]
-        for i in range(n):
-            a[i] = lrs[t] * _sigmoid(x, positions[start + i]) / n if t < T else 1 / n
+        draw, start, n = (train, t * B, B) if t < T else (val, 0, len(val.rows))
+        drawn, taped, samples = slice(start, start + n), slice(t * B, t * B + n), U.every[:n]
+        H, P, E = work.H[taped], work.P[taped], work.E[taped]
+        D, G = work.D[:n] if hidden else E, work.G[:n]
 
-        unit = gather(U, inputs, draw.rows[start : start + n])
+        unit = gather(U, draw.inputs, draw.rows[drawn])
         apply(H if hidden else P, U, first, unit * owed)  # Z = U W + b
         if hidden:
             activate(H, activation)  # H = φ(Z)
             fill(P, c)
             add_dots(P, H, V)  # O = H Vᵀ + c
-        _softmax(P)
-        _errors(E, a, P, draw.labels[start : start + n])  # E = a ⊙ (P − Y)
+        _errors(E, P, a[taped], draw.labels[drawn])  # P = softmax(O), E = a ⊙ (P − Y)
         if hidden:
-            EV = work.EV[:n]
-            clear(EV)
-            add_product(EV, 1.0, E, V, samples, classes)
-            times_slope(D, EV, H, activation)  # D = (E V) ⊙ φ′(Z)
+            clear(G)
+            add_product(G, 1.0, E, V, samples, classes)
+            times_slope(D, G, H, activation)  # D = (E V) ⊙ φ′(Z)
 
         if t < T:
             rho = 1 - lrs[t] * weight_decay
             owed = decay(first, owed, rho)
-            add(first, -1.0, U, D if hidden else E, unit / owed)  # W ← ρ W − Uᵀ D
+            add(first, -1.0, U, D, unit / owed)  # W ← ρ W − Uᵀ D
             if hidden:
-                scale(work.V[t * len(V) : (t + 1) * len(V)], 1.0, V)
-                scale(V, rho, V)
-                scale(c, rho, c)
+                copy(work.V[t * len(V) : (t + 1) * len(V)], 1.0, V)
+                scale(V, rho)
+                scale(c, rho)
                 add_product(V, -1.0, E.T, H, classes, samples)  # V ← ρ V − Eᵀ H
                 add_column_sums(c, -1.0, E)
         else:
-            if owed != 1:
-                scale(first.weights, owed, first.weights)
-            for adjoint in (A.weights, A.bias, M, m):
-                clear(adjoint)
-            add(A, 1.0, U, D if hidden else E, unit)  # A = Uᵀ D
+            scale(first.weights, owed)
+            adjoint.start(A)
+            adjoint.add(A, np.int64(0), 1.0, U, D, unit)  # A = Uᵀ D
             if hidden:
+                clear(M)
+                clear(m)
                 add_product(M, 1.0, E.T, H, classes, samples)  # M = Eᵀ H
                 add_column_sums(m, 1.0, E)
 
     # Backward.
-    Z_dot, H_dot, D_dot = work.Z_dot[:B], work.H_dot[:B], work.D[:B]
-    E, E_dot, O_dot, a, samples = (
-        work.E[:B],
-        work.E_dot[:B],
-        work.O_dot[:B],
-        weights[:B],
-        U.every[:B],
-    )
+    E_dot, O_dot, H_dot, G, samples = work.E_dot, work.O_dot, work.H_dot, work.G[:B], U.every[:B]
+    Z_dot, D_dot = (work.Z_dot, work.D[:B]) if hidden else (O_dot, E_dot)
     owed = 1.0
     for t in range(T - 1, -1, -1):
-        start, stop, rho = t * B, (t + 1) * B, 1 - lrs[t] * weight_decay
-        H, P, V = work.H[start:stop], work.P[start:stop], work.V[t * len(M) : (t + 1) * len(M)]
-        for i in range(B):
-            a[i] = lrs[t] * _sigmoid(x, positions[start + i]) / B
-        _errors(E, a, P, train.labels[start:stop])
+        taped, terms = slice(t * B, (t + 1) * B), len(val.rows) + (T - 1 - t) * B
+        H, P, E = work.H[taped], work.P[taped], work.E[taped]
+        V, rho = work.V[t * len(M) : (t + 1) * len(M)], 1 - lrs[t] * weight_decay
 
-        unit = gather(U, train_inputs, train.rows[start:stop])
-        apply(Z_dot if hidden else O_dot, U, A, unit * owed)  # Ż = U A
+        unit = gather(U, train.inputs, train.rows[taped])
+        adjoint.apply(Z_dot, U, A, terms, unit * owed)  # Ż = U A
         if hidden:
             times_slope(H_dot, Z_dot, H, activation)  # Ḣ = φ′(Z) ⊙ Ż
             fill(O_dot, m)
             add_dots(O_dot, H_dot, V)
             add_dots(O_dot, H, M)  # Ȯ = Ḣ Vᵀ + H Mᵀ + m
-        for i in range(B):
-            at = positions[start + i]
-            gradient[at] += (_sigmoid(x, at) - 1) * _dot(E, O_dot, i)  # (σ(xᵢ) − 1) ⟨Eᵢ, Ȯᵢ⟩
-            mean = _dot(P, O_dot, i)
-            for k in range(P.shape[1]):
-                E_dot[i, k] = a[i] * P[i, k] * (O_dot[i, k] - mean)  # a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ))
+        for i in range(B):  # ∂f/∂xᵢ += (σ(xᵢ) − 1) ⟨Eᵢ, Ȯᵢ⟩
+            gradient[train.positions[t * B + i]] += (sigma[t * B + i] - 1) * _dot(E, O_dot, i)
         if t == 0:
             break
 
-        if hidden:  # Ḋ = ((E V) ⊙ Ż ⊙ φ″(Z)/φ′(Z) + Ė V + E M) ⊙ φ′(Z)
-            G = work.EV[:B]
+        _errors_dot(E_dot, P, a[taped], O_dot)  # Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ))
+        if hidden:
             clear(G)
             add_product(G, 1.0, E, V, samples, classes)
             times_bend(G, Z_dot, H, activation)
             add_product(G, 1.0, E_dot, V, samples, classes)
             add_product(G, 1.0, E, M, samples, classes)
-            times_slope(D_dot, G, H, activation)
-            scale(M, rho, M)
-            scale(m, rho, m)
+            times_slope(D_dot, G, H, activation)  # Ḋ = (E V) ⊙ φ″(Z) ⊙ Ż + (Ė V + E M) ⊙ φ′(Z)
+            scale(M, rho)
+            scale(m, rho)
             add_product(M, -1.0, E_dot.T, H, classes, samples)
             add_product(M, -1.0, E.T, H_dot, classes, samples)  # M ← ρ M − Ėᵀ H − Eᵀ Ḣ
             add_column_sums(m, -1.0, E_dot)
-        owed = decay(A, owed, rho)
-        add(A, -1.0, U, D_dot if hidden else E_dot, unit / owed)  # A ← ρ A − Uᵀ Ḋ
+        owed = adjoint.decay(A, terms, owed, rho)
+        adjoint.add(A, terms, -1.0, U, D_dot, unit / owed)  # A ← ρ A − Uᵀ Ḋ
 
 
 @jit
-def _sigmoid(x: ndarray, position: int) -> float:
-    if not 0 <= position < len(x):
-        raise IndexError("a batch names a position that x does not have")
-    return 1 / (1 + math.exp(-np.float64(x[position])))
+def _sample_weights(
+    x: ndarray, positions: ndarray, lrs: ndarray, B_val: int
+) -> tuple[ndarray, ndarray]:
+    """σ(xᵢ) of each training sample; a = η σ(xᵢ)/B of those, then 1/B of the validation batch."""
+    sigma, a, B = (
+        np.empty(len(positions)),
+        np.empty(len(positions) + B_val),
+        len(positions) // len(lrs),
+    )
+    for i in range(len(positions)):
+        if not 0 <= positions[i] < len(x):
+            raise IndexError("a batch names a position that x does not have")
+        sigma[i] = 1 / (1 + math.exp(-np.float64(x[positions[i]])))
+        a[i] = lrs[i // B] * sigma[i] / B
+    for i in range(len(positions), len(a)):
+        a[i] = 1 / B_val
+    return sigma, a
+
+
+@jit
+def _errors(E: ndarray, P: ndarray, a: ndarray, labels: ndarray) -> None:
+    """P comes as the logits."""
+    classes = P.shape[1]
+    for i in range(len(P)):
+        if not 0 <= labels[i] < classes:
+            raise IndexError("a label is not one of the model's classes")
+        largest, total = P[i, 0], 0.0
+        for k in range(classes):
+            largest = P[i, k] if P[i, k] > largest else largest
+        for k in range(classes):
+            P[i, k] = math.exp(P[i, k] - largest)
+            total += P[i, k]
+        for k in range(classes):
+            P[i, k] *= 1 / total
+            E[i, k] = a[i] * (P[i, k] - (k == labels[i]))
+
+
+@jit
+def _errors_dot(E_dot: ndarray, P: ndarray, a: ndarray, O_dot: ndarray) -> None:
+    for i in range(len(P)):
+        mean = _dot(P, O_dot, i)
+        for k in range(P.shape[1]):
+            E_dot[i, k] = a[i] * P[i, k] * (O_dot[i, k] - mean)
 
 
 @jit
@@ -147,25 +174,3 @@ def _dot(A: ndarray, B: ndarray, i: int) -> float:
     for k in range(A.shape[1]):
         result += A[i, k] * B[i, k]
     return result
-
-
-@jit
-def _softmax(P: ndarray) -> None:
-    for i in range(len(P)):
-        largest, total = P[i, 0], 0.0
-        for k in range(P.shape[1]):
-            largest = P[i, k] if P[i, k] > largest else largest
-        for k in range(P.shape[1]):
-            P[i, k] = math.exp(P[i, k] - largest)
-            total += P[i, k]
-        for k in range(P.shape[1]):
-            P[i, k] *= 1 / total
-
-
-@jit
-def _errors(E: ndarray, a: ndarray, P: ndarray, labels: ndarray) -> None:
-    for i in range(len(P)):
-        if not 0 <= labels[i] < P.shape[1]:
-            raise IndexError("a label is not one of the model's classes")
-        for k in range(P.shape[1]):
-            E[i, k] = a[i] * (P[i, k] - (k == labels[i]))

@@ -76,8 +76,14 @@ def clear(C: ndarray) -> None:
 
 
 @jit
-def scale(C: ndarray, factor: float, A: ndarray) -> None:
+def copy(C: ndarray, factor: float, A: ndarray) -> None:
     """C = factor · A, where C may be A."""
     for i in range(len(C)):
         for j in range(0, C.shape[1], count(C)):
             store(C, i, j, fma(factor, load(A, i, j), zeros(C)))
+
+
+@jit
+def scale(C: ndarray, factor: float) -> None:
+    if factor != 1:
+        copy(C, factor, C)

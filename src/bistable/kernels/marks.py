@@ -1,0 +1,44 @@
+"""List where an array of bytes has a given value, 64 bytes at a time."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy import ndarray
+
+from bistable.kernels.jit import jit
+from bistable.kernels.lanes import repeat
+
+
+@jit
+def list_matches(places: ndarray, found: int, marks: ndarray, value: int) -> int:
+    """Append to `places[:found]`, and return its new length. 64 divides the number of marks."""
+    for start in range(0, len(marks), 64):
+        bits = _matches(marks, start, value)
+        while bits:
+            places[np.uint64(found)] = start + _lowest(bits)
+            found, bits = found + 1, bits & (bits - 1)
+    return found
+
+
+@intrinsic
+def _matches(_: Any, marks: Any, start: Any, value: Any) -> Any:
+    """Bit i says whether marks[start + i] is the value."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.gep(
+            context.make_array(marks)(context, builder, values[0]).data, values[1:2]
+        )
+        wanted = repeat(builder, builder.trunc(values[2], ir.IntType(8)), 64)
+        given = builder.load(builder.bitcast(first, wanted.type.as_pointer()), align=1)
+        return builder.bitcast(builder.icmp_unsigned("==", given, wanted), ir.IntType(64))
+
+    return types.int64(marks, types.int64, types.int64), generate
+
+
+@intrinsic
+def _lowest(_: Any, bits: Any) -> Any:
+    """The number of the lowest bit that is set."""
+    return bits(bits), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(1))
