@@ -1,5 +1,6 @@
 """Samples for every replica, held as indices until their inputs are asked for."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -54,8 +55,10 @@ class Batch:
     def matrices(self) -> Matrices:
         return Matrices(self.shared_inputs.flatten(2))
 
-    def in_place(self) -> tuple[Inputs, np.ndarray]:
+    def in_place(self, features: int) -> tuple[Inputs, np.ndarray]:
         """The inputs as the kernels read them, and which of them each list holds."""
+        if math.prod(self.pool.inputs.shape[1:]) != features:
+            raise ValueError(f"these samples do not have the model's {features} features")
         if self.pool.in_place is not None:
             return self.pool.in_place, np.ascontiguousarray(self.rows, np.int64)
         inputs = as_inputs(self.shared_inputs.flatten(2).flatten(0, 1), self.pool.dtype)

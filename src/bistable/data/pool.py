@@ -27,6 +27,9 @@ class Pool:
         self, inputs: np.ndarray, dtype: torch.dtype, device: torch.device, max_norm: float | None
     ) -> None:
         self.dtype, self.device = dtype, device
+        self.on_cpu = device.type == "cpu"
+        #: Whether the compiled kernels can work on these samples.
+        self.suits_kernels = self.on_cpu and dtype in (torch.float32, torch.float64)
         stored = torch.from_numpy(np.require(inputs, requirements=["C", "W"]))
         self.inputs = bound_norm(stored, max_norm, dtype).to(device)
 

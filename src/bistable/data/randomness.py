@@ -53,7 +53,7 @@ class Positions:
         for number in range(start // self.length, -(-stop // self.length)):
             offset = number * self.length
             pieces.append(self._chunk(number)[:, max(start - offset, 0) : stop - offset])
-        return np.concatenate(pieces, axis=1)
+        return pieces[0].copy() if len(pieces) == 1 else np.concatenate(pieces, axis=1)
 
     def _chunk(self, number: int) -> np.ndarray:
         if self._last is None or self._last[0] != number:

@@ -109,11 +109,12 @@ class Replicas:
     def _vary(
         self, original: np.ndarray, ghost: np.ndarray, spare: np.ndarray, positions: np.ndarray
     ) -> np.ndarray:
-        copies = np.repeat(original[:, None], self.copies, axis=1)
+        copies = original[:, None].repeat(self.copies, axis=1)
         if self.swap:
             copies[:, 1] = ghost[self._repeat, positions]
-        group, neighbour, column = np.nonzero(positions[:, None] == self.edited[:, :, None])
-        copies[group, 1 + self.swap + neighbour, column] = spare[group // self.orders, neighbour]
+        if self.neighbours:
+            group, which, column = np.nonzero(positions[:, None] == self.edited[:, :, None])
+            copies[group, 1 + self.swap + which, column] = spare[group // self.orders, which]
         return copies.reshape(-1, *original.shape[1:])
 
     def look_up(self, name: str, positions: np.ndarray | None = None, copies: int = 1) -> Batch:
@@ -130,15 +131,20 @@ class Replicas:
     def _batch(
         self, rows: np.ndarray, targets: np.ndarray, positions: np.ndarray, count: int, at: int = 0
     ) -> Batch:
+        pool = self.pool
+
         def spread(array: np.ndarray) -> np.ndarray:
             return array.repeat(count // len(array), axis=0)
 
-        device, dtype = self.pool.device, torch.int64 if self.num_classes else self.pool.dtype
+        def tensor(array: np.ndarray, dtype: torch.dtype) -> Tensor:
+            value = torch.from_numpy(spread(array))
+            return value if pool.on_cpu and value.dtype == dtype else value.to(pool.device, dtype)
+
         return Batch(
-            self.pool,
+            pool,
             rows,
-            torch.from_numpy(spread(targets)).to(device, dtype),
-            torch.from_numpy(spread(positions)).to(device),
+            tensor(targets, torch.int64 if self.num_classes else pool.dtype),
+            tensor(positions, torch.int64),
             spread(self._seeds) + at,
         )
 

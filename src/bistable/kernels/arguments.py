@@ -1,4 +1,7 @@
-"""What the kernels take. All arrays are contiguous, and belong to one replica."""
+"""What the kernels take. All arrays are contiguous, and belong to one replica.
+
+The kernels check the indices that they are given, but trust types and shapes: callers check those.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +13,7 @@ import torch
 GROUP, HALF = 8, 4
 # The activation. The linear model has none.
 NONE, ELU, RELU, TANH = range(4)
-ACTIVATIONS = {"elu": ELU, "relu": RELU, "tanh": TANH}
+CODES = {"elu": ELU, "relu": RELU, "tanh": TANH}
 
 
 class Inputs(NamedTuple):
@@ -18,11 +21,6 @@ class Inputs(NamedTuple):
 
     floats: np.ndarray
     pixels: np.ndarray
-
-    def require(self, features: int) -> None:
-        """The kernels trust shapes, so their callers check them."""
-        if self.floats.shape[1] != features:
-            raise ValueError(f"the model takes {features} features, not {self.floats.shape[1]}")
 
 
 class Draw(NamedTuple):
@@ -93,10 +91,6 @@ class Work(NamedTuple):
     H_dot: np.ndarray
     E_dot: np.ndarray
     O_dot: np.ndarray
-
-
-def usable(device: torch.device, dtype: torch.dtype) -> bool:
-    return device.type == "cpu" and dtype in (torch.float32, torch.float64)
 
 
 def as_inputs(samples: torch.Tensor, dtype: torch.dtype) -> Inputs:

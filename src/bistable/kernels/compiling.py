@@ -49,8 +49,8 @@ def compile_kernel(name: str, arguments: tuple[Any, ...]) -> Kernel:
         else:
             with FileLock(Path(compiled.stats.cache_path, f"{function.__qualname__}.lock")):
                 compiled.compile(signature)
-    compiled.disable_compile()
-    return compiled  # type: ignore[no-any-return]
+    # Without the dispatcher, which would take a fifth of a short call to work out the types again.
+    return compiled.get_overload(signature)  # type: ignore[no-any-return]
 
 
 def _versioned(name: str, dtype: str) -> FunctionType:

@@ -71,10 +71,3 @@ def decay(layer: Layer, owed: float, rho: float) -> float:
         return owed
     scale(layer.weights, owed)
     return 1.0
-
-
-def outputs(Z: ndarray, inputs: Inputs, rows: ndarray, layer: Layer, U: Gathered) -> None:
-    """The kernel for Z = U W + b on any number of rows. U has room for one group."""
-    for start in range(0, len(rows), GROUP):
-        unit = gather(U, inputs, rows[start : start + GROUP])
-        apply(Z[start : start + GROUP], U, layer, unit)

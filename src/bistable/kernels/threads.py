@@ -1,9 +1,10 @@
 """Run a kernel for every replica, on as many threads as PyTorch may use."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, lru_cache
+from threading import get_ident
 from typing import Any, TypeVar
 
 import torch
@@ -17,13 +18,14 @@ def for_replicas(
     name: str,
     count: int,
     arguments: Callable[[int, Room], tuple[Any, ...]],
-    make_room: Callable[[], Room],
+    make_room: Callable[..., Room],
+    shapes: tuple[Any, ...],
 ) -> None:
-    """Call the kernel with `arguments(replica, room)`. Each thread has its own room.
+    """Call the kernel with `arguments(replica, room)`. Each thread has its own `make_room(*shapes)`.
 
     A replica is one thread's work from start to end, so no result depends on who takes it.
     """
-    rooms = [make_room() for _ in range(min(count, torch.get_num_threads()))]
+    rooms = kept_rooms(make_room, shapes, min(count, torch.get_num_threads()), get_ident())
     function, replicas = kernel(name, arguments(0, rooms[0])), iter(range(count))
 
     def work(room: Room) -> None:
@@ -39,6 +41,14 @@ def for_replicas(
         wait(helpers)
     for helper in helpers:
         helper.result()
+
+
+@lru_cache(maxsize=2)
+def kept_rooms(
+    make: Callable[..., Any], shapes: tuple[Any, ...], count: int, caller: int
+) -> list[Any]:
+    """Kept from step to step, since making room takes as long as a short inner loop does."""
+    return [make(*shapes) for _ in range(count)]
 
 
 @cache

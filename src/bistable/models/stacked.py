@@ -1,6 +1,7 @@
 """A plain MLP for all replicas at once."""
 
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from bistable.data.batch import Batch
-from bistable.kernels.arguments import GROUP, Gathered, Layer, room_to_gather, usable
+from bistable.kernels.arguments import (
+    CODES,
+    GROUP,
+    NONE,
+    Gathered,
+    Layer,
+    Model,
+    room,
+    room_to_gather,
+)
 from bistable.kernels.threads import for_replicas
 from bistable.models.mlp import ACTIVATIONS, MLP
 from bistable.models.network import Network
@@ -19,63 +29,88 @@ SPARSE_FROM_WIDTH = 32
 
 
 class StackedMLP(Network):
-    """One batched product for each layer. Without a gradient, the first skips the inputs' zeros."""
+    """One batched product for each layer. Without a gradient, sparse inputs go to a kernel."""
 
     def __init__(self, build: Callable[[], nn.Module], module: MLP) -> None:
         super().__init__(build, module)
         self.layers = [(f"{name}.weight", f"{name}.bias") for name in module.linears]
         self.activation = module.activation
         self._activate = ACTIVATIONS[module.activation]()
-        self._shapes = {name: value.shape for name, value in module.named_parameters()}
+        self._shapes = {name: tuple(value.shape) for name, value in module.named_parameters()}
         #: Of the inputs, and of each layer's outputs.
-        self.widths = [self._shapes[self.layers[0][0]][1]]
-        self.widths += [self._shapes[bias][0] for _, bias in self.layers]
+        self.widths = (
+            self._shapes[self.layers[0][0]][1],
+            *(self._shapes[b][0] for _, b in self.layers),
+        )
 
     def start(self) -> Params:
         """The first layer is stored feature by feature, as the kernels read it."""
         params, first = super().start(), self.layers[0][0]
         return params | {first: params[first].mT.contiguous().mT}
 
-    def laid_out(self, params: Params, batch: Batch) -> Params:
-        """The parameters stored as `start` stores them; copies only of those that are not."""
-        result, first = dict(params), self.layers[0][0]
-        for name, shape in self._shapes.items():
-            value = params[name].detach()
-            if value.shape != (len(batch.targets), *shape):
-                raise ValueError(f"{name} has shape {tuple(value.shape)}, which does not fit")
-            result[name] = value.mT.contiguous().mT if name == first else value.contiguous()
-        return result
-
     def __call__(
         self, params: MutableMapping[str, Tensor], batch: Batch, train: bool = False
     ) -> Tensor:
-        (W, b), *rest = ((params[w].mT, params[b][:, None]) for w, b in self.layers)
+        layers = [(params[w].mT, params[b][:, None]) for w, b in self.layers]
+        (W, b), *rest = layers
+        tracked = torch.is_grad_enabled() and any(v.requires_grad for pair in layers for v in pair)
         pool = batch.pool
-        if (W.requires_grad or b.requires_grad) and torch.is_grad_enabled():
+        if (
+            not tracked
+            and self.widths[1] >= SPARSE_FROM_WIDTH
+            and pool.suits_kernels
+            and pool.sparse
+        ):
+            # The kernel's second layer is fast only where it is narrow, as the last one is.
+            depth = 2 if len(layers) == 2 else 1
+            values, rest = self._skipping_zeros(params, batch, depth), layers[depth:]
+        elif W.requires_grad and torch.is_grad_enabled():
             values = torch.baddbmm(b, batch.inputs.flatten(2), W)
-        elif W.shape[2] >= SPARSE_FROM_WIDTH and usable(pool.device, pool.dtype) and pool.sparse:
-            values = _skipping_zeros(batch, W.detach(), b.detach())
         else:
             values = batch.matrices.times(W.detach()) + b
         for W, b in rest:
             values = torch.baddbmm(b, self._activate(values), W)
         return values
 
+    def in_place(self, params: Params, dtype: torch.dtype, depth: int) -> list[Model]:
+        """Each replica's first one or two layers as the kernels take them, in `params`' memory.
 
-def _skipping_zeros(batch: Batch, W: Tensor, b: Tensor) -> Tensor:
-    """U W + b."""
-    (inputs, rows), (_, features, width) = batch.in_place(), W.shape
-    inputs.require(features)
-    count = max(len(rows), len(W))
-    result = W.new_empty(count, len(batch), width)
-    Z, weights, bias = result.numpy(), W.numpy(), b.expand(len(W), 1, width).numpy()
+        A tensor that is not stored as `start` stores it is first replaced by a copy that is.
+        """
+        arrays: list[np.ndarray] = []
+        replicas = len(params[self.layers[0][0]])
+        for name in chain(*self.layers[:depth]):
+            value, shape = params[name], (replicas, *self._shapes[name])
+            if value.shape != shape or value.dtype != dtype:
+                raise ValueError(f"{name} must be {dtype} of shape {shape}")
+            array = (value.detach() if value.requires_grad else value).numpy()
+            array = array if arrays else array.swapaxes(1, 2)
+            if not array[0].flags.c_contiguous or (replicas > 1 and array.strides[0] == 0):
+                array = array.copy()
+                params[name] = torch.from_numpy(array if arrays else array.swapaxes(1, 2))
+            arrays.append(array)
+        W, b, V, c = arrays if depth == 2 else (*arrays, arrays[0][:, :0], arrays[1])
+        activation = CODES[self.activation] if depth == 2 else NONE
+        return [
+            Model(Layer(W[r], b[r, None]), Layer(V[r], c[r, None]), activation)
+            for r in range(replicas)
+        ]
 
-    def arguments(r: int, U: Gathered) -> tuple[Any, ...]:
-        at = r * len(weights) // count
-        layer = Layer(np.ascontiguousarray(weights[at]), np.ascontiguousarray(bias[at]))
-        return Z[r], inputs, rows[r * len(rows) // count], layer, U
+    def _skipping_zeros(self, params: Mapping[str, Tensor], batch: Batch, depth: int) -> Tensor:
+        dtype = batch.pool.dtype
+        models = self.in_place(dict(params), dtype, depth)
+        inputs, rows = batch.in_place(self.widths[0])
+        count = max(len(rows), len(models))
+        result = torch.empty(count, len(batch), self.widths[depth], dtype=dtype, device="cpu")
+        outputs = result.numpy()
 
-    for_replicas(
-        "first_layer.outputs", count, arguments, lambda: room_to_gather(GROUP, features, 0, W.dtype)
-    )
-    return result
+        def arguments(r: int, space: tuple[Any, ...]) -> tuple[Any, ...]:
+            model, listed = models[r * len(models) // count], rows[r * len(rows) // count]
+            return outputs[r], model, inputs, listed, *space
+
+        for_replicas("outputs.outputs", count, arguments, _room, (*self.widths[:2], dtype))
+        return result
+
+
+def _room(features: int, width: int, dtype: torch.dtype) -> tuple[Gathered, np.ndarray]:
+    return room_to_gather(GROUP, features, 0, dtype), room(dtype, (GROUP, width))[0]

@@ -8,18 +8,7 @@ from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.hypergradients.base import InnerSteps
-from bistable.kernels.arguments import (
-    ACTIVATIONS,
-    NONE,
-    Adjoint,
-    Draw,
-    Gathered,
-    Layer,
-    Model,
-    Work,
-    room,
-    room_to_gather,
-)
+from bistable.kernels.arguments import Adjoint, Draw, Gathered, Layer, Work, room, room_to_gather
 from bistable.kernels.threads import for_replicas
 from bistable.models.params import Params
 from bistable.models.stacked import StackedMLP
@@ -31,34 +20,31 @@ def hypergradient(
     network: StackedMLP, logits: Tensor, y: Params, inner: InnerSteps, outer: Batch
 ) -> tuple[Params, Tensor]:
     """The last inner iterate, written over y, and the gradient for the logits."""
-    y, dtype = network.laid_out(y, inner.batch), inner.batch.pool.dtype
-    W, b, *second = (y[name].numpy() for layer in network.layers for name in layer)
-    W, b = W.transpose(0, 2, 1), b[:, None]
-    V, c = (second[0], second[1][:, None]) if second else (W[:, :0], b)
-    activation = ACTIVATIONS[network.activation] if second else NONE
+    y, dtype, features = dict(y), outer.pool.dtype, network.widths[0]
+    models = network.in_place(y, dtype, len(network.layers))
+    train, val = _draws(inner.batch, features), _draws(outer, features)
     x, lrs = np.ascontiguousarray(logits.numpy()), np.array(inner.lrs, np.float64)
+    if not (
+        len(x) == len(models) == len(train) == len(val)
+        and len(inner.batch) == len(lrs) * inner.batch_size
+        and logits.dtype == inner.batch.pool.dtype == dtype
+    ):
+        raise ValueError("x, y, the step sizes and the batches do not fit each other")
     gradient, decay = np.zeros(x.shape, x.dtype), float(inner.weight_decay)
-    train, val = _draws(inner.batch, W.shape[1]), _draws(outer, W.shape[1])
-    if not len(train) == len(val) == len(x) or len(inner.batch) != len(lrs) * inner.batch_size:
-        raise ValueError("x, the step sizes and the batches do not fit each other")
 
     def arguments(r: int, space: Room) -> tuple[Any, ...]:
-        model = Model(Layer(W[r], b[r]), Layer(V[r], c[r]), activation)
-        return gradient[r], x[r], model, lrs, decay, train[r], val[r], *space
+        return gradient[r], x[r], models[r], lrs, decay, train[r], val[r], *space
 
-    def make_room() -> Room:
-        return _room(network.widths, len(lrs), inner.batch_size, len(outer), dtype)
-
-    for_replicas("lowrank.hypergradient", len(x), arguments, make_room)
+    shapes = network.widths, len(lrs), inner.batch_size, len(outer), dtype
+    for_replicas("lowrank.hypergradient", len(x), arguments, _room, shapes)
     return y, torch.from_numpy(gradient)
 
 
 def _draws(batch: Batch, features: int) -> list[Draw]:
     """One for each replica."""
-    inputs, rows = batch.in_place()
-    inputs.require(features)
-    labels = np.ascontiguousarray(batch.targets.numpy())
-    positions, count = np.ascontiguousarray(batch.positions.numpy()), len(labels)
+    inputs, rows = batch.in_place(features)
+    labels = np.ascontiguousarray(batch.targets.numpy(), np.int64)
+    positions, count = np.ascontiguousarray(batch.positions.numpy(), np.int64), len(labels)
     return [
         Draw(inputs, rows[r * len(rows) // count], labels[r], positions[r]) for r in range(count)
     ]
@@ -69,7 +55,7 @@ def factored(rows: int, features: int, width: int) -> bool:
     return rows * (features + width) <= 2 * features * width
 
 
-def _room(widths: list[int], T: int, B: int, B_val: int, dtype: torch.dtype) -> Room:
+def _room(widths: tuple[int, ...], T: int, B: int, B_val: int, dtype: torch.dtype) -> Room:
     features, width, classes = widths[0], widths[1], widths[-1]
     hidden, rows, most = width if len(widths) > 2 else 0, T * B + B_val, max(B, B_val)
     # Nothing reads the adjoint after step 0, so the factors do without that step.

@@ -6,7 +6,6 @@ from bistable.data.batch import Batch
 from bistable.errors import InputError
 from bistable.hypergradients.base import Hypergradient, InnerSteps
 from bistable.hypergradients.lowrank import batched, compiled
-from bistable.kernels.arguments import usable
 from bistable.models.params import Params
 from bistable.models.stacked import StackedMLP
 from bistable.problems.base import Problem
@@ -52,7 +51,7 @@ class LowRank(Hypergradient):
 
     def takes_kernel(self, network: StackedMLP, inner: InnerSteps, outer: Batch) -> bool:
         pool = outer.pool
-        return self.block_rows is None and usable(pool.device, pool.dtype)
+        return self.block_rows is None and pool.suits_kernels
 
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch

@@ -1,0 +1,23 @@
+"""The first one or two layers of a network, on any number of samples."""
+
+from numpy import ndarray
+
+from bistable.kernels.activations import activate
+from bistable.kernels.arguments import GROUP, NONE, Gathered, Inputs, Model
+from bistable.kernels.first_layer import apply, gather
+from bistable.kernels.products import add_dots, fill
+
+
+def outputs(
+    result: ndarray, model: Model, inputs: Inputs, rows: ndarray, U: Gathered, hidden: ndarray
+) -> None:
+    """The kernel. U and `hidden` have room for one group."""
+    first, (V, c), activation = model
+    for start in range(0, len(rows), GROUP):
+        logits = result[start : start + GROUP]
+        H = logits if activation == NONE else hidden[: len(logits)]
+        apply(H, U, first, gather(U, inputs, rows[start : start + GROUP]))
+        if activation != NONE:
+            activate(H, activation)
+            fill(logits, c)
+            add_dots(logits, H, V)
