@@ -1,3 +1,3 @@
 # The value of unrolled, for reweighting with at most one hidden layer.
 _target_: bistable.hypergradients.lowrank.LowRank
-block_rows: null  # the most samples in a block of steps; null suits the model
+block_rows: null  # a number takes the PyTorch version, with at most so many samples in a block

@@ -15,7 +15,10 @@ _kernels: dict[tuple[str, str], Kernel] = {}
 
 
 def kernel(name: str, arguments: tuple[Any, ...]) -> Kernel:
-    """The kernel `module.function` for arguments like these, of which the first has the dtype."""
+    """The kernel `module.function` for arguments like these, of which the first has the dtype.
+
+    It does not check that later arguments have the types of the first ones.
+    """
     key = name, arguments[0].dtype.char
     if key not in _kernels:
         _kernels[key] = compile_kernel(name, arguments)
@@ -43,11 +46,13 @@ def compile_kernel(name: str, arguments: tuple[Any, ...]) -> Kernel:
         compiled, outlook = jit(function), "This happens once."
         try:
             compiled.enable_caching()
-        except RuntimeError:  # Numba found no folder to write to
-            outlook = "To keep the result, set NUMBA_CACHE_DIR to a folder that can be written."
-            compiled.compile(signature)
-        else:
+            # A second process waits here, and then finds the result.
             with FileLock(Path(compiled.stats.cache_path, f"{function.__qualname__}.lock")):
+                compiled.compile(signature)
+        except (OSError, RuntimeError):  # no folder can be written, or locked
+            if not compiled.signatures:
+                compiled = jit(function)
+                outlook = "To keep the result, set NUMBA_CACHE_DIR to a folder that can be written."
                 compiled.compile(signature)
     # Without the dispatcher, which would take a fifth of a short call to work out the types again.
     return compiled.get_overload(signature)  # type: ignore[no-any-return]

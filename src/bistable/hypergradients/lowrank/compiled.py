@@ -45,12 +45,14 @@ def _draws(batch: Batch, features: int) -> list[Draw]:
     inputs, rows = batch.in_place(features)
     labels = np.ascontiguousarray(batch.targets.numpy(), np.int64)
     positions, count = np.ascontiguousarray(batch.positions.numpy(), np.int64), len(labels)
+    if not labels.shape == positions.shape == (count, len(batch)):
+        raise ValueError("a batch needs a label and a position for each sample")
     return [
         Draw(inputs, rows[r * len(rows) // count], labels[r], positions[r]) for r in range(count)
     ]
 
 
-def factored(rows: int, features: int, width: int) -> bool:
+def _factored(rows: int, features: int, width: int) -> bool:
     """Whether the adjoint of this many samples is faster to read through their Gram matrix."""
     return rows * (features + width) <= 2 * features * width
 
@@ -59,7 +61,7 @@ def _room(widths: tuple[int, ...], T: int, B: int, B_val: int, dtype: torch.dtyp
     features, width, classes = widths[0], widths[1], widths[-1]
     hidden, rows, most = width if len(widths) > 2 else 0, T * B + B_val, max(B, B_val)
     # Nothing reads the adjoint after step 0, so the factors do without that step.
-    terms = rows - B if factored(rows - B, features, width) else 0
+    terms = rows - B if _factored(rows - B, features, width) else 0
     columns = -(-terms // 16) * 16 or width
     A, A_bias, D, gram, *work = room(
         dtype,

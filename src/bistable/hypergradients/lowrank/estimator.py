@@ -11,13 +11,16 @@ from bistable.models.stacked import StackedMLP
 from bistable.problems.base import Problem
 from bistable.problems.reweighting import Reweighting
 
+# PyTorch is the faster one on large batches with many classes, or with many dense features.
+LARGE_BATCH, MANY_CLASSES, MANY_FEATURES = 64, 64, 128
+
 
 class LowRank(Hypergradient):
     """The value of `Unrolled`, for reweighting with a linear or a one-hidden-layer model.
 
     An SGD step changes the first layer W by a matrix of rank B, and so does a step of its
-    adjoint. A compiled kernel applies both in place, over the features that the batch uses. The
-    PyTorch version reads both through the Gram matrix of a block of steps.
+    adjoint. A compiled kernel takes these steps over the features that the batch uses. The
+    PyTorch version reads both matrices through the Gram matrix of a block of steps.
 
     Time: at most four products of the size of U W. Memory: O(T · B · (width + block_rows)), and
     no copy of W per step.
@@ -50,8 +53,13 @@ class LowRank(Hypergradient):
         return self
 
     def takes_kernel(self, network: StackedMLP, inner: InnerSteps, outer: Batch) -> bool:
-        pool = outer.pool
-        return self.block_rows is None and pool.suits_kernels
+        """A rule on shapes and settings alone. The number of replicas or threads plays no part."""
+        if self.block_rows is not None or not outer.pool.suits_kernels:
+            return False
+        if len(inner.batch) + len(outer) < LARGE_BATCH * (len(inner) + 1):
+            return True
+        features, *_, classes = network.widths
+        return classes < MANY_CLASSES and (features < MANY_FEATURES or outer.pool.sparse)
 
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
