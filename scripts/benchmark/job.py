@@ -5,6 +5,7 @@ import statistics
 import sys
 import tempfile
 import time
+from argparse import Namespace
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 from unittest import mock
@@ -16,9 +17,9 @@ from bistable.cli.main import main
 from bistable.hypergradients.lowrank import LowRank
 
 
-def profile(K: int) -> str:
+def report(options: Namespace) -> None:
     """Start-up ends with the first step. The job ends when its folder and W&B run are closed."""
-    calls, ends = [], []
+    K, calls, ends = options.job_steps, [], []
     estimator, run_job = LowRank.__call__, job.run_job
 
     def timed(*args: Any) -> Any:
@@ -45,7 +46,7 @@ def profile(K: int) -> str:
     early, late = slice(K // 4, K // 2), slice(-K // 4, None)
     slowdown = statistics.median(seconds[late]) / statistics.median(seconds[early])
     growth = max(memory[late]) / max(memory[early])
-    return (
+    print(
         f"A job with T = 32 and K = {K} spends {sum(seconds) / (ends[0] - starts[0]):.0%} of its "
         f"time after start-up in the estimator. From its second quarter to its last, the time per "
         f"step changes {slowdown:.2f}× and the memory {growth:.2f}×."

@@ -94,15 +94,3 @@ def jax(start: list[Tensor]) -> Step:
         return torch.from_numpy(np.array(jax.block_until_ready(compiled[0](*arguments))[0]))
 
     return step
-
-
-def floor(start: list[Tensor]) -> Step:
-    """No hypergradient: only the two large products, dense."""
-    W = start[0].clone()
-
-    def step(x: Tensor, U: Tensor, *_: Tensor) -> Tensor:
-        rows = U.flatten(0, 1)
-        W.addmm_((rows @ W.T).T, rows, alpha=-1e-12)
-        return x
-
-    return step

@@ -129,6 +129,15 @@ def test_any_storage_of_y_serves(version):
     torch.testing.assert_close(estimate_with(version, solver), estimate_with(Unrolled(), solver))
 
 
+def test_no_step_reads_what_an_earlier_one_left():
+    """The kernel keeps its room, and in it the Gram matrix that the copies of a repeat share."""
+    for seed, k in (0, 0), (0, 1), (1, 1):
+        data = replicas(blobs(shape=(40,), density=0.2, seed=seed), swap=True)
+        solver = solver_for(data, Reweighting(mlp(40)), T=3)
+        expected = estimate_with(Unrolled(), solver, k)
+        torch.testing.assert_close(estimate_with(Kernel(), solver, k), expected)
+
+
 def test_the_kernel_refuses_what_does_not_fit():
     solver = solver_for()
     (y, inner), outer = solver.inner_loop(0), solver.outer_batch(0)

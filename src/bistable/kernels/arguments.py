@@ -24,12 +24,16 @@ class Inputs(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """Batches end to end: rows of the inputs, their labels, and their positions in the set."""
+    """Batches end to end: rows of the inputs, their labels, and their positions in the set.
+
+    Draws with the same `key` have the same inputs.
+    """
 
     inputs: Inputs
     rows: np.ndarray
     labels: np.ndarray
     positions: np.ndarray
+    key: int
 
 
 class Layer(NamedTuple):
@@ -66,11 +70,17 @@ class Gathered(NamedTuple):
 
 
 class Adjoint(NamedTuple):
-    """The adjoint A of the first layer: as a layer, or, if D has rows, as the factors of Uᵀ D."""
+    """The adjoint A of the first layer: as a layer, or, if D has rows, as the factors of Uᵀ D.
+
+    With factors, `layer` is Uᵀ of the training batches above a bias of ones, and `gram` is U Uᵀ,
+    computed a `block` at a time. `holds` is the key of the draw that they stand for.
+    """
 
     layer: Layer
     D: np.ndarray
     gram: np.ndarray
+    block: np.ndarray
+    holds: np.ndarray
 
 
 class Work(NamedTuple):

@@ -55,7 +55,7 @@ def compile_kernel(name: str, arguments: tuple[Any, ...]) -> Kernel:
                 outlook = "To keep the result, set NUMBA_CACHE_DIR to a folder that can be written."
                 compiled.compile(signature)
     # Without the dispatcher, which would take a fifth of a short call to work out the types again.
-    return compiled.get_overload(signature)  # type: ignore[no-any-return]
+    return compiled.get_overload(signature)
 
 
 def _versioned(name: str, dtype: str) -> FunctionType:

@@ -76,8 +76,8 @@ def hypergradient(
                 add_column_sums(c, -1.0, E)
         else:
             scale(first.weights, owed)
-            adjoint.start(A)
-            adjoint.add(A, np.int64(0), 1.0, U, D, unit)  # A = Uᵀ D
+            adjoint.start(A, U, train, val, B)
+            adjoint.add(A, T * B, 1.0, U, D, unit)  # A = Uᵀ D
             if hidden:
                 clear(M)
                 clear(m)
@@ -89,12 +89,11 @@ def hypergradient(
     Z_dot, D_dot = (work.Z_dot, work.D[:B]) if hidden else (O_dot, E_dot)
     owed = 1.0
     for t in range(T - 1, -1, -1):
-        taped, terms = slice(t * B, (t + 1) * B), len(val.rows) + (T - 1 - t) * B
+        taped = slice(t * B, (t + 1) * B)
         H, P, E = work.H[taped], work.P[taped], work.E[taped]
         V, rho = work.V[t * len(M) : (t + 1) * len(M)], 1 - lrs[t] * weight_decay
 
-        unit = gather(U, train.inputs, train.rows[taped])
-        adjoint.apply(Z_dot, U, A, terms, unit * owed)  # Ż = U A
+        unit = adjoint.apply(Z_dot, U, A, train, t * B, owed)  # Ż = U A
         if hidden:
             times_slope(H_dot, Z_dot, H, activation)  # Ḣ = φ′(Z) ⊙ Ż
             fill(O_dot, m)
@@ -118,8 +117,8 @@ def hypergradient(
             add_product(M, -1.0, E_dot.T, H, classes, samples)
             add_product(M, -1.0, E.T, H_dot, classes, samples)  # M ← ρ M − Ėᵀ H − Eᵀ Ḣ
             add_column_sums(m, -1.0, E_dot)
-        owed = adjoint.decay(A, terms, owed, rho)
-        adjoint.add(A, terms, -1.0, U, D_dot, unit / owed)  # A ← ρ A − Uᵀ Ḋ
+        owed = adjoint.decay(A, (t + 1) * B, owed, rho)
+        adjoint.add(A, t * B, -1.0, U, D_dot, unit / owed)  # A ← ρ A − Uᵀ Ḋ
 
 
 @jit

@@ -77,7 +77,7 @@ def clear(C: ndarray) -> None:
 
 @jit
 def copy(C: ndarray, factor: float, A: ndarray) -> None:
-    """C = factor · A, where C may be A."""
+    """C = factor · A, where C may be A. A narrower A is filled up with zeros."""
     for i in range(len(C)):
         for j in range(0, C.shape[1], count(C)):
             store(C, i, j, fma(factor, load(A, i, j), zeros(C)))

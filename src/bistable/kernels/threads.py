@@ -21,7 +21,7 @@ def for_replicas(
     make_room: Callable[..., Room],
     shapes: tuple[Any, ...],
 ) -> None:
-    """Call the kernel with `arguments(replica, room)`. Each thread has its own `make_room(*shapes)`.
+    """Call the kernel with `arguments(replica, room)`. Each thread has a `make_room(*shapes)`.
 
     A replica is one thread's work from start to end, so no result depends on who takes it.
     """
@@ -33,7 +33,8 @@ def for_replicas(
             function(*arguments(replica, room))
 
     if len(rooms) == 1:
-        return work(rooms[0])
+        work(rooms[0])
+        return
     helpers = [_executor().submit(work, room) for room in rooms[1:]]
     try:
         work(rooms[0])

@@ -1,5 +1,6 @@
 """The low-rank hypergradient by the compiled kernel, one replica at a time."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bistable.models.params import Params
 from bistable.models.stacked import StackedMLP
 
 Room = tuple[Gathered, Adjoint, Work]
+_keys = itertools.count()
 
 
 def hypergradient(
@@ -47,8 +49,10 @@ def _draws(batch: Batch, features: int) -> list[Draw]:
     positions, count = np.ascontiguousarray(batch.positions.numpy(), np.int64), len(labels)
     if not labels.shape == positions.shape == (count, len(batch)):
         raise ValueError("a batch needs a label and a position for each sample")
+    lists = [(listed, next(_keys)) for listed in rows]
+    shared = (lists[r * len(lists) // count] for r in range(count))
     return [
-        Draw(inputs, rows[r * len(rows) // count], labels[r], positions[r]) for r in range(count)
+        Draw(inputs, listed, labels[r], positions[r], key) for r, (listed, key) in enumerate(shared)
     ]
 
 
@@ -60,15 +64,14 @@ def _factored(rows: int, features: int, width: int) -> bool:
 def _room(widths: tuple[int, ...], T: int, B: int, B_val: int, dtype: torch.dtype) -> Room:
     features, width, classes = widths[0], widths[1], widths[-1]
     hidden, rows, most = width if len(widths) > 2 else 0, T * B + B_val, max(B, B_val)
-    # Nothing reads the adjoint after step 0, so the factors do without that step.
-    terms = rows - B if _factored(rows - B, features, width) else 0
-    columns = -(-terms // 16) * 16 or width
-    A, A_bias, D, gram, *work = room(
+    terms, overlaps = (rows, T * B) if _factored(rows, features, width) else (0, 0)
+    columns = -(-overlaps // 16) * 16 or width
+    A, A_bias, D, gram, block, *work = room(
         dtype,
-        *[(features, columns), (1, columns), (terms, width), (B, terms)],
+        *[(features, columns), (1, columns), (terms, width), (terms, overlaps), (most, overlaps)],
         *[(rows, hidden), (rows, classes), (rows, classes), (T * classes, hidden)],
         *[(classes if hidden else 0, width), (1, classes)],
         *[(most, hidden), (most, hidden), (B, hidden), (B, hidden), (B, classes), (B, classes)],
     )
     U = room_to_gather(most, features, max(classes, terms), dtype)
-    return U, Adjoint(Layer(A, A_bias), D, gram), Work(*work)
+    return U, Adjoint(Layer(A, A_bias), D, gram, block, np.full(1, -1, np.int64)), Work(*work)
