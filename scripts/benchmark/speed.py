@@ -96,7 +96,7 @@ def report(options: Namespace) -> None:
         race(field, options.rounds)
         speed[title] = {name: f"{field[BASELINE].ms / c.ms:.1f}×" for name, c in field.items()}
         speed[title][BASELINE] = f"{field[BASELINE].ms:.1f} ms"
-        memory[title] = {name: f"{contender.megabytes:.1f}" for name, contender in field.items()}
+        memory[title] = {name: f"{contender.megabytes:.2f}" for name, contender in field.items()}
         if jax := field.get(PEERS["jax"]):
             lines.append(
                 f"{jax.ms / field[TEN].ms:.1f}× and {jax.ms / field[ONE].ms:.1f}× at {title}"
