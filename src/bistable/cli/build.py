@@ -136,7 +136,6 @@ class Builder:
         dealt = sum(s.rows.nbytes + s.targets.nbytes for s in one.sets.values())
         dealt += 2 * one.samples.inputs.nbytes * isinstance(self.source, Population)
         free = available_bytes(self.device) / workers
-        _ = one.pool.sparse  # shared by all replicas, so made before the count
         try:
             with PeakMemory(limit=(free - 4 * dealt * groups) / replicas) as memory:
                 fit(self.solver(one), 1)
