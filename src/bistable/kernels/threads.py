@@ -1,6 +1,7 @@
 """Run a kernel for every replica, on as many threads as PyTorch may use."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, lru_cache
@@ -26,22 +27,33 @@ def for_replicas(
     A replica is one thread's work from start to end, so no result depends on who takes it.
     """
     rooms = kept_rooms(make_room, shapes, min(count, torch.get_num_threads()), get_ident())
-    function, replicas = kernel(name, arguments(0, rooms[0])), iter(range(count))
+    function, n = kernel(name, arguments(0, rooms[0])), len(rooms)
+    shares = [deque(range(i * count // n, (i + 1) * count // n)) for i in range(n)]
 
-    def work(room: Room) -> None:
-        for replica in replicas:
-            function(*arguments(replica, room))
+    def work(i: int) -> None:
+        """Consecutive replicas first, which may share their batches. Then what others have left."""
+        for take in (shares[i].popleft, *(share.pop for share in shares)):
+            while (replica := _taken(take)) is not None:
+                function(*arguments(replica, rooms[i]))
 
-    if len(rooms) == 1:
-        work(rooms[0])
+    if n == 1:
+        for replica in range(count):
+            function(*arguments(replica, rooms[0]))
         return
-    helpers = [_executor().submit(work, room) for room in rooms[1:]]
+    helpers = [_executor().submit(work, i) for i in range(1, n)]
     try:
-        work(rooms[0])
+        work(0)
     finally:
         wait(helpers)
     for helper in helpers:
         helper.result()
+
+
+def _taken(take: Callable[[], int]) -> int | None:
+    try:
+        return take()
+    except IndexError:
+        return None
 
 
 @lru_cache(maxsize=2)
