@@ -26,6 +26,7 @@ swap: true  # train each repeat's twin, for swap_gap
 sampling: uniform  # uniform (with replacement) or epochs (through random permutations)
 dtype: float32  # or float64
 device: cpu  # or cuda, cuda:1, ...
+compile: false  # compile the inner step of a model that has no fast path; needs a C++ compiler
 threads: null  # of one job; null shares out the cores
 checkpoint_every: 60  # most seconds between checkpoints; each evaluation writes one too
 report: true  # end with the figure, results.csv and report.html

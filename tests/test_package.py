@@ -1,11 +1,13 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support import QUIET, ROOT, SMALL
 
@@ -42,6 +44,18 @@ def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.slow
+def test_the_readmes_cleaning_command_finds_what_it_says(bistable):
+    readme = (ROOT / "README.md").read_text()
+    shutil.copytree(ROOT / "examples", "examples")
+    command = re.search(r"bistable (experiment=clean.*?)```", readme, re.S)[1].replace("\\\n", "")
+    assert "out/report.html" in bistable(*shlex.split(command), "hydra.run.dir=out").out
+    suspects = pd.read_csv("out/suspects.csv")
+    wrong = suspects["id"][suspects["flagged"]] % 8 == 0  # as scripts/build_example.py plants them
+    said = re.search(r"flags (\d+) of their 75\s+wrong labels, and (\d+) of", readme).groups()
+    assert [wrong.sum(), (~wrong).sum()] == pytest.approx(list(map(int, said)), abs=3)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """Measure speed and memory. Every part prints Markdown.
 
-python scripts/benchmark [--only speed threads job] [--T 1 8 32 128] [--rounds 9]
+python scripts/benchmark [--only speed threads generic job] [--T 1 8 32 128] [--rounds 9]
 """
 
 import argparse
@@ -14,12 +14,18 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 os.environ["JAX_PLATFORMS"] = "cpu"
 cores.use(1)
 
+import generic  # noqa: E402
 import job  # noqa: E402
 import speed  # noqa: E402
 import threads  # noqa: E402
 import torch  # noqa: E402
 
-PARTS = {"speed": speed.report, "threads": threads.report, "job": job.report}
+PARTS = {
+    "speed": speed.report,
+    "threads": threads.report,
+    "generic": generic.report,
+    "job": job.report,
+}
 
 
 def main() -> None:

@@ -78,6 +78,11 @@ class Attributes:
             if type(value) in (bool, int, float, str) and "._" not in path
         }
 
+    def snapshot(self, root: Any, codec: Codec) -> dict[str, Any]:
+        """Differs later where an attribute has changed, other than within its tensors."""
+        found = self._walk(root, self.name, {id(root)})
+        return {path: _signature(value, codec) or id(value) for path, _, value in found}
+
     def save(self, root: Any, codec: Codec) -> tuple[dict[str, Any], list[str]]:
         """The state by path, and what has changed but cannot be saved."""
         saved, lost = {}, []

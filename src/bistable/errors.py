@@ -16,6 +16,10 @@ class Caution(str):
     """A note that needs the user's attention. Any other string among notes only informs."""
 
 
+class Doubt(UserWarning):
+    """A `Caution` under the user's own trainer, where no run folder shows it."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the near matches of `word`, with a leading space; or nothing."""
     by_folded = {name.casefold(): name for name in known}

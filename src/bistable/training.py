@@ -15,7 +15,7 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from bistable.callbacks.seeding import globally_seeded
-from bistable.errors import InputError, did_you_mean
+from bistable.errors import Doubt, InputError, did_you_mean
 from bistable.runs.stopping import Interrupted
 from bistable.solvers.base import Solver
 from bistable.solvers.steps import check_trainer
@@ -52,6 +52,7 @@ def fit(solver: Solver, K: int, callbacks: Sequence[Callback] = (), /, **options
         logging.getLogger(name).setLevel(logging.WARNING)
     with warnings.catch_warnings(), globally_seeded(solver.data.seed, solver.data.pool.device):
         warnings.filterwarnings("ignore", f".*({HARMLESS})")
+        warnings.simplefilter("ignore", Doubt)
         try:
             _trainer(solver, K, callbacks, options).fit(solver)
         except SIGTERMException:  # it came before the first step

@@ -59,6 +59,7 @@ class Config(Section):
     figure: str
     objective: str | list[str]
     debug: bool
+    compile: bool
     inner: Level
     outer: Level
     stability: Stability

@@ -57,6 +57,8 @@ def run_job(config: Config, described: Description, earlier: Summary | None, pla
     solver = builder.solver(builder.data())
     require_same_data(earlier, solver.data.fingerprint(), folder)
     K = builder.steps(solver.data)
+    if config.compile:
+        solver.compile()
 
     summary = open_summary(solver, K, described, earlier)
     summary.command = sweep.command if sweep else reproducing_command()

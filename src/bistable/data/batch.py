@@ -1,7 +1,7 @@
 """Samples for every replica, held as indices until their inputs are asked for."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -50,6 +50,10 @@ class Batch:
     @cached_property
     def shared_inputs(self) -> Tensor:
         return self.pool.gather(self.rows)
+
+    def random(self, draw: Callable[[np.ndarray], list[Tensor]]) -> list[Tensor]:
+        """What `draw` makes of the seeds. Compiled code gets it as an input, for each batch."""
+        return draw(self.seeds)
 
     @property
     def matrices(self) -> Matrices:

@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bistable.data.batch import Batch
+from bistable.models.compiled import CompiledStep
 from bistable.models.params import Params, added, detached, gradient, leaves, scaled, trainable
 from bistable.problems.base import Problem
 
@@ -48,15 +51,38 @@ def descend(
 
     If `differentiable`, y must come from `leaves`, and the result keeps the graph of all steps.
     """
+    if problem.compiled_steps is not None:
+        return _descend_compiled(problem, x, y, steps, differentiable)
     for batch, lr in steps:
-        y = dict(y) if differentiable else leaves(y)
-        loss = total(problem.inner_loss(x, y, batch))
-        params = trainable(y)
-        [slope] = gradient(loss, params, create_graph=differentiable)
-        if steps.weight_decay:
-            params = scaled(params, 1 - lr * steps.weight_decay)
-        y |= added(params, slope, -lr)
+        y = y if differentiable else leaves(y)
+        y = _step(problem, steps.weight_decay, x, y, batch, lr, differentiable)
     return y if differentiable else detached(y)
+
+
+def _step(
+    problem: Problem, decay: float, x: Params, y: Params, batch: Batch, lr: Any, graph: bool
+) -> Params:
+    y = dict(y)
+    loss = total(problem.inner_loss(x, y, batch))
+    params = trainable(y)
+    [slope] = gradient(loss, params, create_graph=graph)
+    if decay:
+        params = scaled(params, 1 - lr * decay)
+    return y | added(params, slope, -lr)
+
+
+def _descend_compiled(
+    problem: Problem, x: Params, y: Params, steps: InnerSteps, differentiable: bool
+) -> Params:
+    known, decay = problem.compiled_steps, steps.weight_decay
+    assert known is not None
+    if decay not in known:
+        known[decay] = CompiledStep(partial(_step, problem, decay), problem)
+    known[decay].check_owner()
+    with torch.set_grad_enabled(differentiable):
+        for batch, lr in steps:
+            y = known[decay](x, y, batch, lr)
+    return y
 
 
 class Hypergradient(ABC):
@@ -70,6 +96,8 @@ class Hypergradient(ABC):
     name: str
     #: Whether it follows the dependence of y on x at all.
     through_y = True
+    #: Whether it differentiates the gradient of g again.
+    second_order = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

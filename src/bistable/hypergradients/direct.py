@@ -13,7 +13,7 @@ class Direct(AtPoint):
     """
 
     name = "direct"
-    through_y = False
+    through_y = second_order = False
 
     def at(self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch) -> Params:
         x = leaves(x)

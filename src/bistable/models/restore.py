@@ -5,6 +5,7 @@ from itertools import chain
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from bistable.errors import InputError
 from bistable.models.params import BUFFER
@@ -20,6 +21,9 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
 def restore(module: nn.Module, params: Mapping[str, Tensor]) -> nn.Module:
     """Fill `module` with one replica's tensors, and put it in evaluation mode."""
     given = {name.removeprefix(BUFFER): value for name, value in params.items()}
+    for name, value in chain(module.named_parameters(), module.named_buffers()):
+        if is_lazy(value) and name in given:
+            value.materialize(given[name].shape)  # type: ignore[attr-defined]
     module.to(next(value.dtype for value in given.values() if value.is_floating_point()))
     for name, value in tensors_of(module).items():
         if name not in given or given[name].shape != value.shape:

@@ -8,6 +8,7 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.measurements.bounds import Statements
 from bistable.measurements.columns import Measurement
+from bistable.models.compiled import CompiledStep
 from bistable.models.params import Params
 from bistable.theory.constants import Constants
 
@@ -22,7 +23,9 @@ class Problem(ABC):
     #: Whether g is strongly convex in y, so that implicit estimators need no damping.
     strongly_convex = False
     #: Attributes that checkpoints leave out, such as caches and large constants.
-    unsaved: tuple[str, ...] = ()
+    unsaved: tuple[str, ...] = ("compiled_steps",)
+    #: After `compile_steps`, its inner step for each weight decay.
+    compiled_steps: dict[float, CompiledStep] | None = None
 
     def prepare(self, data: Replicas) -> None:  # noqa: B027
         """Called once, before all else."""
@@ -45,6 +48,14 @@ class Problem(ABC):
         A key `error` becomes the columns `train_error`, `val_error` and `test_error`.
         """
         return {"loss": self.outer_loss(x, y, batch)}
+
+    def check_model(self, y: Params, second_order: bool) -> list[str]:
+        """Raise `InputError` if a solver would get wrong derivatives. Returns any cautions."""
+        return []
+
+    def compile_steps(self) -> None:
+        """Have `descend` take compiled steps from now on."""
+        self.compiled_steps = {}
 
     def constants(self, data: Replicas) -> Constants | None:
         """The constants of f. Without them, the theory is checked with estimates."""

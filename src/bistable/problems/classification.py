@@ -2,15 +2,18 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import MutableMapping
+from collections.abc import Collection, MutableMapping
 
 from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.models.building import Blueprint, Model
+from bistable.models.choosing import network_for
+from bistable.models.cnn import CNN
+from bistable.models.derivatives import check_derivatives
 from bistable.models.mlp import MLP
-from bistable.models.network import Model, network_for
-from bistable.models.params import Params
+from bistable.models.params import Params, trainable
 from bistable.models.stacked import StackedMLP
 from bistable.problems.base import Problem
 from bistable.theory.constants import Constants
@@ -35,6 +38,14 @@ class Classification:
 
     def prepare(self, data: Replicas) -> None:
         self.network = network_for(self.model, data)
+
+    def check(self, twice_by: Collection[str] = ()) -> list[str]:
+        """Try a user's model against finite differences. Tests do that for the built-in ones."""
+        module, build = self.network.module, self.network.build
+        assert isinstance(build, Blueprint)
+        own = trainable(self.network.tensors_of(module))
+        names = [name for name in twice_by if name in own]
+        return [] if type(module) in (MLP, CNN) else check_derivatives(build, names)
 
     def start(self) -> Params:
         return self.network.start()
@@ -75,6 +86,13 @@ class ClassifierProblem(Problem):
 
     def prepare(self, data: Replicas) -> None:
         self.classifier.prepare(data)
+
+    def check_model(self, y: Params, second_order: bool) -> list[str]:
+        return self.classifier.check(y if second_order else ())
+
+    def compile_steps(self) -> None:
+        super().compile_steps()
+        self.classifier.network.prepare_to_compile()
 
     @abstractmethod
     def parameters(self, x: Params, y: Params) -> Params:

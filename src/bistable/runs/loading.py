@@ -12,6 +12,7 @@ from bistable.arguments import bind_accepted
 from bistable.data.pool import as_floats, bound_norm
 from bistable.errors import InputError
 from bistable.ingest.new_data import encode
+from bistable.models.building import main_logits
 from bistable.models.params import Params
 from bistable.models.restore import restore
 from bistable.runs import checkpoint
@@ -56,7 +57,9 @@ def predict(folder: str | Path, data: Any, into: nn.Module | None = None) -> pd.
     dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
     with torch.no_grad():
         pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)
-        best = torch.cat([model(as_floats(piece, dtype)) for piece in pieces]).softmax(1).max(1)
+        outputs = (model(as_floats(piece, dtype)) for piece in pieces)
+        logits = [main_logits(output, len(summary.data.classes)) for output in outputs]
+        best = torch.cat(logits).softmax(1).max(1)
     labels = [summary.data.classes[index] for index in best.indices]
     return pd.DataFrame({"id": ids, "prediction": labels, "probability": best.values.numpy()})
 

@@ -18,6 +18,7 @@ ADDED: Json = {
     "trainer": {},
     "objective": "val_loss",
     "debug": False,
+    "compile": False,
 }
 
 

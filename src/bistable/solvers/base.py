@@ -1,5 +1,6 @@
 """What all solvers share: the step counter, their state, and what is measured of them."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from bistable.attributes import Attributes, refuse_lost
 from bistable.data.batch import Batch
 from bistable.data.randomness import torch_seeded
 from bistable.data.replicas import Replicas
-from bistable.errors import InputError
+from bistable.errors import Doubt, InputError
 from bistable.measurements.bounds import Statements
 from bistable.measurements.columns import Measurement
 from bistable.measurements.gaps import gaps
@@ -45,7 +46,7 @@ class Solver(LightningModule, ABC):
     #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.
     unsaved: tuple[str, ...] = (
         *vars(LightningModule()),
-        *("k", "drawn", "optimizer", "_stepped", "_attributes", "_pending"),
+        *("k", "drawn", "optimizer", "_stepped", "_attributes", "_pending", "_cautions"),
     )
     optimizer: torch.optim.Optimizer | None = None
 
@@ -61,6 +62,7 @@ class Solver(LightningModule, ABC):
         self.k = 0
         #: Whether each neighbour has drawn its fresh sample yet, (groups, neighbours).
         self.drawn = data.drawn = np.zeros(data.edited.shape, dtype=bool)
+        self._cautions: list[str] = []
         self._attributes: Attributes | None = None
         self._pending: dict[str, Any] | None = None
 
@@ -101,7 +103,11 @@ class Solver(LightningModule, ABC):
 
     def notes(self) -> list[str]:
         """What a run says about it at the start."""
-        return []
+        return list(self._cautions)
+
+    def compile(self) -> None:  # type: ignore[override]
+        """Compile the inner step, as `compile=true` does. Call it before training."""
+        raise InputError(f"{self.name} has no inner step to compile. Set compile=false.")
 
     @property
     def perturbed_batch_size(self) -> int | None:
@@ -175,6 +181,8 @@ class Solver(LightningModule, ABC):
 
     def train_dataloader(self) -> Steps:
         check_trainer(self.trainer, self)
+        for caution in self._cautions:
+            warnings.warn(caution, Doubt, stacklevel=2)
         set_global_step(self.trainer, self.k)
         return Steps(self)
 

@@ -11,6 +11,7 @@ from bistable.hypergradients.base import InnerSteps
 from bistable.measurements.bilevel_statements import THEOREM_1
 from bistable.measurements.bounds import Statements
 from bistable.measurements.columns import Measurement
+from bistable.models.compiled import require_compiler
 from bistable.models.params import Params, leaves
 from bistable.problems.base import Problem
 from bistable.settings import STRICT, Level
@@ -28,6 +29,8 @@ class BilevelSolver(Solver):
         optimizer: Builds the outer optimizer from parameters, `lr` and `weight_decay`.
     """
 
+    #: Whether it differentiates the gradient of g again. If so, models must allow that.
+    second_order = True
     unsaved: tuple[str, ...] = ("x", "y")  # they are saved as the variables
 
     @validate_call(config=STRICT)
@@ -49,6 +52,7 @@ class BilevelSolver(Solver):
         self.y = self.replicate([y for _, y in starts])
         self.make_optimizer(optimizer, self.x, outer)
         with data.unrecorded():
+            self._cautions += problem.check_model(self.y, self.second_order)
             self._check_losses()
 
     def _check_losses(self) -> None:
@@ -71,6 +75,10 @@ class BilevelSolver(Solver):
     def outer_batch(self, k: int) -> Batch:
         """The validation batch of outer step k."""
         return self.data.draw("val", self.outer.batch_size, range(k, k + 1))
+
+    def compile(self) -> None:  # type: ignore[override]
+        require_compiler(self.data.pool.device)
+        self.problem.compile_steps()
 
     def variables(self) -> dict[str, Params]:
         return {"x": self.x, "y": self.y}

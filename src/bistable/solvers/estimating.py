@@ -25,6 +25,7 @@ class EstimatingSolver(BilevelSolver):
         hypergradient: InstanceOf[Hypergradient] | None = None,
         **kwargs: Any,
     ) -> None:
+        self.second_order = hypergradient is None or hypergradient.second_order
         super().__init__(*args, **kwargs)
         self._asked = hypergradient is not None and type(hypergradient) is not Auto
         self.hypergradient = (hypergradient or Auto()).suited_to(self.problem)
@@ -43,6 +44,10 @@ class EstimatingSolver(BilevelSolver):
     def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:
         """Where the inner loop of outer step k starts, and its steps."""
 
+    def compile(self) -> None:  # type: ignore[override]
+        if self.hypergradient.name != "lowrank":  # which is compiled already, and by hand
+            super().compile()
+
     def measurements(self) -> list[Measurement]:
         exact = getattr(self.problem, "exact_hypergradient", None)
         return super().measurements() + (
@@ -51,5 +56,5 @@ class EstimatingSolver(BilevelSolver):
 
     def notes(self) -> list[str]:
         name = self.hypergradient.name
-        kind = "the exact fast path" if name == "lowrank" else "plain autograd"
+        kind = "the exact fast path" if name == "lowrank" else "autograd"
         return super().notes() + ([] if self._asked else [f"Hypergradient: {name} ({kind})."])

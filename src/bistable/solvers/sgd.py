@@ -3,12 +3,13 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, validate_call
 from torch import Tensor
 
+from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.errors import InputError
 from bistable.hypergradients.base import total
@@ -16,6 +17,7 @@ from bistable.measurements import closed_forms
 from bistable.measurements import single_level_statements as theory
 from bistable.measurements.bounds import Statements
 from bistable.measurements.columns import Measurement
+from bistable.models.compiled import CompiledStep, require_compiler
 from bistable.models.params import Params, cloned, detached, gradient, leaves, trainable
 from bistable.problems.classification import Classification
 from bistable.settings import STRICT, Level
@@ -37,7 +39,8 @@ class SGD(SingleLevelSolver):
         excess_loss: Have evaluations measure the risk above its minimum; a `rate` implies it.
     """
 
-    unsaved = ("mean", "least_risk")
+    unsaved = ("mean", "least_risk", "_compiled")
+    _compiled: CompiledStep | None = None
 
     @validate_call(config=STRICT)
     def __init__(
@@ -80,14 +83,28 @@ class SGD(SingleLevelSolver):
         for name, mean in (self.mean or {}).items():
             mean.lerp_(self.w[name], 1 / (k + 1))
         z = self.data.draw("train", self.level.batch_size, range(k, k + 1))
-        params = leaves(trainable(self.w))
-        w = self.w | params
-        [slope] = gradient(total(self.problem.loss(w, z, train=True)), params)
-        self.w |= detached({name: w[name] for name in w.keys() - params.keys()})  # the buffers
+        if self._compiled is None:
+            found = self._slope({}, self.w | leaves(trainable(self.w)), z)
+        else:
+            self._compiled.check_owner()
+            found = self._compiled({}, self.w, z, 0.0)
+        slope = trainable(found)
+        self.w |= detached({name: found[name] for name in found.keys() - slope.keys()})
         self.step_along(slope, self.level.step_size(k + 1))
         if self.radius is not None:
             for name, value in self.project(trainable(self.w)).items():
                 self.w[name].copy_(value)
+
+    def _slope(self, _: Params, w: Params, z: Batch, *__: Any) -> Params:
+        """The gradient for each parameter, and the new value of each buffer."""
+        w = dict(w)
+        loss = total(self.problem.loss(w, z, train=True))
+        return w | gradient(loss, trainable(w))[0]
+
+    def compile(self) -> None:  # type: ignore[override]
+        require_compiler(self.data.pool.device)
+        self.problem.network.prepare_to_compile()
+        self._compiled = CompiledStep(self._slope, self.problem)
 
     def variables(self) -> dict[str, Params]:
         return {"w": self.w} | ({"mean": self.mean} if self.mean else {})

@@ -1,0 +1,108 @@
+"""Models without a fast path: `unrolled` at T = 8 with ten replicas, in three ways and in JAX."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from importlib.util import find_spec
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import peers
+import torch
+from racing import Contender, race, table
+from speed import ours
+from torch import Tensor, nn
+
+import bistable as bs
+
+T, LOOP = 8, "a loop over the replicas"
+
+
+def normed(*widths: int) -> nn.Module:
+    hidden = [(nn.Linear(a, b), nn.LayerNorm(b), nn.ELU()) for a, b in pairwise(widths[:-1])]
+    return nn.Sequential(nn.Flatten(), *sum(hidden, ()), nn.Linear(*widths[-2:]))
+
+
+def convolutions() -> nn.Module:
+    first, second = nn.Conv2d(1, 8, 3, 2, 1), nn.Conv2d(8, 16, 3, 2, 1)
+    return nn.Sequential(first, nn.ELU(), second, nn.ELU(), nn.Flatten(), nn.Linear(784, 10))
+
+
+def table_data() -> bs.Samples:
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(8000, 30)).astype(np.float32)
+    return bs.Samples(inputs, inputs[:, :10].argmax(axis=1), tuple("0123456789"))
+
+
+MODELS: dict[str, tuple[Callable[[], nn.Module], Callable[[], bs.Samples]]] = {
+    "30-64-64-10 with layer norm": (lambda: normed(30, 64, 64, 10), table_data),
+    "784-256-64-10 with layer norm": (lambda: normed(784, 256, 64, 10), bs.mnist10k),
+    "two small convolutions": (convolutions, bs.mnist10k),
+}
+
+
+def solver(name: str, way: str = "") -> bs.TSGD:
+    model, source = MODELS[name]
+    split = bs.Split(n_train=2000, n_val=2000, n_test=1000, noise=0.5)
+    data = bs.Replicas(source(), split, repeats=5, swap=True)
+    levels = {"inner": bs.Level(lr=peers.LR), "outer": bs.Level(lr=5)}
+    own = bs.TSGD(bs.Reweighting(model), data, T=T, **levels)
+    if way == "loop":
+        own.problem.classifier.network.maps = False
+    if way == "compiled":
+        own.compile()
+    return own
+
+
+def in_jax(own: bs.TSGD) -> Contender:
+    """`jit` of `vmap` over the replicas, with `scan` over the steps."""
+    import jax
+    import jax.numpy as jnp
+
+    def apply(layer: nn.Module, W: Any, b: Any, h: Any) -> Any:
+        if isinstance(layer, nn.Linear):
+            return h @ W + b
+        if isinstance(layer, nn.LayerNorm):
+            return jax.nn.standardize(h, epsilon=layer.eps) * W + b
+        if isinstance(layer, nn.Conv2d):
+            return jax.lax.conv(h, W, (2, 2), [(1, 1), (1, 1)]) + b[:, None, None]
+        return jax.nn.elu(h) if isinstance(layer, nn.ELU) else h.reshape(len(h), -1)
+
+    def losses(y: Any, h: Any, labels: Any) -> Any:
+        for i, layer in enumerate(own.problem.classifier.network.module):
+            h = apply(layer, y.get(f"{i}.weight"), y.get(f"{i}.bias"), h)
+        return -jnp.take_along_axis(jax.nn.log_softmax(h), labels[:, None], axis=1)[:, 0]
+
+    def inner(y: Any, batch: Any) -> Any:
+        slopes = jax.grad(lambda y: (jax.nn.sigmoid(batch[0]) * losses(y, *batch[1:])).mean())(y)
+        return {name: value - peers.LR * slopes[name] for name, value in y.items()}, None
+
+    def outer(x: Any, y: Any, U: Any, Y: Any, *val: Any) -> Any:
+        last, _ = jax.lax.scan(inner, y, (x, U, Y))
+        return losses(last, *val).mean(), last
+
+    compiled = jax.jit(jax.vmap(jax.grad(outer, has_aux=True)))
+    y = {name: jnp.asarray((v.mT if v.ndim == 3 else v).numpy()) for name, v in own.y.items()}
+
+    def step(k: int) -> Tensor:
+        train, val, x = own.inner_loop(k)[1].batch, own.outer_batch(k), own.x["logits"]
+        given = x.gather(1, train.positions), train.inputs, train.targets
+        logits, U, Y = (value.unflatten(1, (T, -1)).numpy() for value in given)
+        found = compiled(logits, y, U, Y, val.inputs.numpy(), val.targets.numpy())
+        slopes = torch.from_numpy(np.array(jax.block_until_ready(found)[0])).flatten(1)
+        return torch.zeros_like(x).scatter_add_(1, train.positions, slopes)[0]
+
+    return Contender(step, replicas=len(own.data))
+
+
+def report(options: Namespace) -> None:
+    columns = {}
+    for name in MODELS:
+        ways = {LOOP: "loop", "the default": "", "`compile=true`": "compiled"}
+        field = {title: ours(solver(name, way), bs.Unrolled()) for title, way in ways.items()}
+        if find_spec("jax"):
+            field["JAX, `jit` over `vmap` and `scan`"] = in_jax(solver(name))
+        race(field, options.rounds)
+        columns[name] = {title: f"{field[LOOP].ms / c.ms:.1f}×" for title, c in field.items()}
+        columns[name][LOOP] = f"{field[LOOP].ms:.1f} ms"
+    table("Speed per replica", columns)

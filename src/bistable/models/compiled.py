@@ -1,0 +1,212 @@
+"""A training step as compiled code, with its derivative as compiled code of its own.
+
+`torch.compile` cannot differentiate twice, and a step contains a gradient. So the step, and the
+product of its Jacobian with an adjoint, are each traced from plain autograd into a graph without
+autograd in it, and those graphs are compiled. The way back computes the step again.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from bistable import clock
+from bistable.attributes import Attributes
+from bistable.data.batch import Batch
+from bistable.errors import InputError
+from bistable.models.params import Params, leaves
+from bistable.plain import Codec
+
+#: (x, y, batch, step size, whether to keep the graph) → the new y.
+Step = Callable[[Params, Params, Batch, Any, bool], Params]
+
+
+def require_compiler(device: torch.device) -> None:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    try:
+        if device.type == "cpu":
+            get_cpp_compiler()
+    except RuntimeError:
+        raise InputError(
+            "compile=true needs a C++ compiler, and there is none. Install g++ or clang++, name "
+            "one in the variable CXX, or set compile=false."
+        ) from None
+
+
+class CompiledStep:
+    """`step`, compiled once for each shape of batch. `owner` is the problem that it reads."""
+
+    stateless = True
+
+    def __init__(self, step: Step, owner: Any) -> None:
+        self.step, self.owner = step, owner
+        self._programs: dict[Any, _Program] = {}
+        self._codec = Codec(torch.device("cpu"))
+        self._attributes = Attributes("problem", owner, self._codec)
+        self._fixed: dict[str, Any] | None = None
+
+    def check_owner(self) -> None:
+        """Compiled code holds the problem's attributes as constants."""
+        now = self._attributes.snapshot(self.owner, self._codec)
+        self._fixed = now if self._fixed is None else self._fixed
+        if changed := [path for path in now if now[path] != self._fixed.get(path)]:
+            raise InputError(
+                f"{', '.join(changed)} changes in training, and compiled code would not follow. "
+                "Keep it in a tensor that you change in place, or set compile=false."
+            )
+
+    def __call__(self, x: Params, y: Params, batch: Batch, lr: float) -> Params:
+        key = len(batch), len(batch.rows), *((v.shape, v.stride()) for v in y.values())
+        if key not in self._programs:
+            with clock.paused():
+                self.check_owner()
+                self._programs[key] = _Program(self.step, x, y, batch)
+                self.check_owner()
+        program = self._programs[key]
+        new = _Apply.apply(program, program.constants(batch, lr), *x.values(), *y.values())
+        return dict(zip(y, new, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class _Given(Batch):
+    """A batch of tensors alone, so that a trace cannot take one batch's samples for constants."""
+
+    given: Tensor
+    draws: Callable[[Any], Any]
+
+    @property
+    def shared_inputs(self) -> Tensor:  # type: ignore[override]
+        return self.given
+
+    def random(self, draw: Callable[[Any], list[Tensor]]) -> list[Tensor]:
+        return list(self.draws(draw))
+
+    def __getitem__(self, samples: slice) -> Batch:
+        given, targets, positions = (
+            v[:, samples] for v in (self.given, self.targets, self.positions)
+        )
+        rows: Any = SimpleNamespace(shape=given.shape[:2])
+        return replace(self, rows=rows, given=given, targets=targets, positions=positions)
+
+
+class _Program:
+    def __init__(self, step: Step, x: Params, y: Params, batch: Batch) -> None:
+        self.step, self.x, self.y, self.seeds = step, list(x), list(y), batch.seeds
+        self.draws: list[Any] = []
+        self.compiled: dict[Any, Callable[..., Sequence[Tensor]]] = {}
+
+        def record(draw: Any) -> list[Tensor]:
+            self.draws.append(draw)
+            return batch.random(draw)
+
+        with torch.enable_grad():
+            tensors = batch.shared_inputs, batch.targets, batch.positions
+            step(x, leaves(y), self._batch(*tensors, record), 0.0, False)
+
+    def _batch(self, inputs: Tensor, targets: Tensor, positions: Tensor, draws: Any) -> Batch:
+        rows, pool = SimpleNamespace(shape=inputs.shape[:2]), SimpleNamespace()
+        return _Given(pool, rows, targets, positions, self.seeds, inputs, draws)  # type: ignore[arg-type]
+
+    def constants(self, batch: Batch, lr: float) -> list[Any]:
+        """What a step takes beside x and y."""
+        inputs, random = batch.shared_inputs, [batch.random(draw) for draw in self.draws]
+        labels = batch.targets.contiguous(), batch.positions.contiguous()
+        return [inputs.new_tensor([lr]), inputs, *labels, random]
+
+    def _run(
+        self, constants: list[Any], values: list[Tensor], graph: bool
+    ) -> tuple[Params, Params]:
+        lr, inputs, targets, positions, random = constants
+        drawn = iter(random)
+        point = leaves({str(i): value for i, value in enumerate(values)})
+        listed = list(point.values())
+        x, y = (
+            dict(zip(self.x, listed, strict=False)),
+            dict(zip(self.y, listed[len(self.x) :], strict=True)),
+        )
+        batch = self._batch(inputs, targets, positions, lambda _: next(drawn))
+        return point, self.step(x, y, batch, lr, graph)
+
+    @torch.enable_grad()
+    def forward(self, constants: list[Any], values: list[Tensor]) -> list[Tensor]:
+        _, new = self._run(constants, values, graph=False)
+        return _laid_out([new[name] for name in self.y], values[len(self.x) :])
+
+    @torch.enable_grad()
+    def backward(
+        self, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
+    ) -> list[Tensor]:
+        point, new = self._run(constants, values, graph=True)
+        floats = [new[name] for name in self.y if new[name].is_floating_point()]
+        pairs = [(v, a) for v, a in zip(floats, adjoints, strict=True) if v.requires_grad]
+        wanted = [value for value in point.values() if value.requires_grad]
+        outputs, weights = zip(*pairs, strict=True)
+        return _laid_out(
+            torch.autograd.grad(outputs, wanted, weights, materialize_grads=True), wanted
+        )
+
+    def call(self, direction: Callable[..., list[Tensor]], *arguments: Any) -> Sequence[Tensor]:
+        constants, *rest = arguments
+        flat = [*constants[:-1], *(v for drawn in constants[-1] for v in drawn)]
+        flat += [value.detach() for values in rest for value in values]
+        if direction.__name__ in self.compiled:
+            return self.compiled[direction.__name__](*flat)
+        with clock.paused(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of PyTorch's compiler, about its own parts
+            print(f"Compiling the inner step ({direction.__name__}) ...", file=sys.stderr)
+            self.compiled[direction.__name__] = _compile(direction, arguments, flat)
+            return self.compiled[direction.__name__](*flat)
+
+
+def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
+    """New tensors with the strides of `like`, so that every step meets the same layout."""
+    return [torch.empty_like(b).copy_(a.detach()) for a, b in zip(values, like, strict=True)]
+
+
+def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -> Any:
+    from torch.utils._pytree import tree_structure, tree_unflatten
+
+    structure = tree_structure(list(arguments))
+    try:
+        graph = make_fx(lambda *values: function(*tree_unflatten(list(values), structure)))(*flat)
+    except (RuntimeError, AttributeError, TypeError) as error:
+        reason = (str(error).splitlines() or [""])[0][:140]
+        raise InputError(
+            f"compile=true cannot follow this inner step ({reason}). Its operations must not "
+            "depend on the values of tensors. Set compile=false."
+        ) from error
+    for node in graph.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            raise InputError(
+                f"compile=true cannot share the random numbers of {node.target} between twins. "
+                "Use nn.Dropout layers alone, or set compile=false."
+            )
+    return torch.compile(graph, dynamic=False, fullgraph=True)
+
+
+class _Apply(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, program: _Program, constants: list[Any], *values: Tensor) -> Any:
+        context.program, context.constants = program, constants
+        context.save_for_backward(*values)
+        return tuple(program.call(program.forward, constants, list(values)))
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, *adjoints: Tensor) -> Any:
+        program, values = context.program, list(context.saved_tensors)
+        given = [
+            a if a.stride() == v.stride() else torch.empty_like(v).copy_(a)
+            for a, v in zip(adjoints, values[len(program.x) :], strict=True)
+            if v.is_floating_point()
+        ]
+        found = iter(program.call(program.backward, context.constants, values, given))
+        return None, None, *(next(found) if v.is_floating_point() else None for v in values)

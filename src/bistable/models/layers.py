@@ -1,0 +1,38 @@
+"""Layers that PyTorch does not differentiate twice, or wrongly, written out so that it does."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import _WeightNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+
+def write_out(module: nn.Module) -> None:
+    """Changes how `module` is computed, and neither its values nor its parameters."""
+    for layer in module.modules():
+        if type(layer) is nn.Hardsigmoid:
+            layer.forward = _hard_sigmoid  # type: ignore[method-assign,assignment]
+        elif type(layer) is _WeightNorm:
+            layer.forward = partial(_weight_norm, dim=layer.dim)  # type: ignore[method-assign]
+        elif isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False  # replicas are stacked densely, and Adam refuses sparse gradients
+        for hook in layer._forward_pre_hooks.values():
+            if isinstance(hook, WeightNorm):
+                hook.compute_weight = partial(_hooked_weight_norm, hook)  # type: ignore[method-assign]
+
+
+def _hard_sigmoid(inputs: Tensor) -> Tensor:
+    return nn.functional.relu6(inputs + 3) / 6
+
+
+def _weight_norm(g: Tensor, v: Tensor, dim: int) -> Tensor:
+    """PyTorch's fused version has a wrong second derivative."""
+    return v * (g / torch.norm_except_dim(v, 2, dim))
+
+
+def _hooked_weight_norm(hook: Any, layer: nn.Module) -> Tensor:
+    return _weight_norm(
+        getattr(layer, f"{hook.name}_g"), getattr(layer, f"{hook.name}_v"), hook.dim
+    )

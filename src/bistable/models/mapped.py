@@ -1,0 +1,155 @@
+"""Any module for all replicas in one call, by `vmap`, where that is possible and faster."""
+
+import warnings
+from collections.abc import Callable, Iterator, MutableMapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bistable.data.batch import Batch
+from bistable.data.randomness import torch_seeded
+from bistable.models.network import Network
+from bistable.models.params import BUFFER, Params, gradient, leaves, trainable
+
+DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+# `vmap` saves the overhead of small operations. It loses with few replicas, and where one replica's
+# parameters or a batch's activations (in numbers) are large enough for the cache to matter.
+FEWEST_REPLICAS, MOST_PARAMETERS, MOST_ACTIVATIONS = 3, 100_000, 200_000
+
+
+class Mapped(Network):
+    """Gives the loop's values. Dropout's masks are drawn beforehand, as the loop draws them."""
+
+    def __init__(
+        self,
+        build: Callable[[], nn.Module],
+        module: nn.Module,
+        probe: Callable[[], tuple[Params, Batch]],
+    ) -> None:
+        """`probe` makes the parameters and the batch on which `vmap` is first tried."""
+        super().__init__(build, module)
+        self._probe = probe
+        #: Whether training takes `vmap` whatever the sizes, as compiling wants it.
+        self.always = False
+        self._parameters = sum(value.numel() for value in module.parameters())
+        self._activations = 0  # for each sample
+        self._masks: Iterator[Tensor] | None = None
+        self._calls: list[tuple[Any, Tensor]] | None = None
+        self._dropouts: dict[int, list[tuple[Any, Tensor]]] = {}
+        for layer in module.modules():
+            if type(layer) in DROPOUTS:
+                layer.forward = partial(self._dropout, layer)  # type: ignore[method-assign]
+
+    def prepare_to_compile(self) -> None:
+        self.always = self.maps
+
+    def is_faster(self, batch: Batch) -> bool:
+        return (
+            len(batch.targets) >= FEWEST_REPLICAS
+            and self._parameters <= MOST_PARAMETERS
+            and self.maps
+            and self._activations * len(batch) <= MOST_ACTIVATIONS
+        )
+
+    def __call__(
+        self, params: MutableMapping[str, Tensor], batch: Batch, train: bool = False
+    ) -> Tensor:
+        if (train and self.always) or self.is_faster(batch):
+            return self.together(params, batch, train)
+        return super().__call__(params, batch, train)
+
+    def together(self, params: MutableMapping[str, Tensor], batch: Batch, train: bool) -> Tensor:
+        state = dict(self._named(params, train))
+        if train and len(batch) not in self._dropouts:
+            self._note_dropouts(state, batch)
+        calls = self._dropouts[len(batch)] if train else []
+        masks = batch.random(partial(_draw_masks, calls)) if calls else []
+
+        def one(state: Params, inputs: Tensor, masks: list[Tensor]) -> tuple[Tensor, Params]:
+            self._masks = iter(masks)
+            try:
+                return self._one(state, inputs)
+            finally:
+                self._masks = None
+
+        logits, buffers = torch.vmap(one)(state, batch.inputs, masks)
+        for name in self._buffers if train else ():
+            params[BUFFER + name] = buffers[name]
+        return logits
+
+    def _dropout(self, layer: Any, inputs: Tensor) -> Tensor:
+        if layer.training and self._masks is not None:
+            return inputs * next(self._masks)
+        if layer.training and self._calls is not None:
+            self._calls.append((layer, torch.ones_like(inputs)))
+        result: Tensor = type(layer).forward(layer, inputs)
+        return result
+
+    @torch.no_grad()
+    def _note_dropouts(self, state: Params, batch: Batch) -> None:
+        self._calls = self._dropouts[len(batch)] = []
+        with torch_seeded(0, batch.inputs.device):
+            self._one({name: value[0] for name, value in state.items()}, batch.inputs[0])
+        self._calls = None
+
+    @cached_property
+    def maps(self) -> bool:
+        """Tries both ways in both modes, up to the second derivative. `vmap` may just fail."""
+        params, batch = self._probe()
+        self._count_activations(params, batch)
+        tolerance = torch.finfo(batch.pool.dtype).eps ** 0.4
+        for train in (True, False):
+            try:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("error", ".*batching rule")  # it would loop inside
+                    ours = _derivatives(partial(self.together, batch=batch, train=train), params)
+                loop = _derivatives(
+                    partial(Network.__call__, self, batch=batch, train=train), params
+                )
+            except Exception:
+                return False
+            pairs = zip(ours, loop, strict=True)
+            if not all((a - b).norm() <= tolerance * b.norm() for a, b in pairs):
+                return False
+        return True
+
+    @torch.no_grad()
+    def _count_activations(self, params: Params, batch: Batch) -> None:
+        def count(_: Any, __: Any, output: Any) -> None:
+            self._activations += output.numel() // len(batch) if isinstance(output, Tensor) else 0
+
+        layers = [layer for layer in self.module.modules() if not list(layer.children())]
+        hooks = [layer.register_forward_hook(count) for layer in layers]
+        self.in_turn(dict(params), batch.shared_inputs[:1], [0], train=False)
+        for hook in hooks:
+            hook.remove()
+
+
+def _draw_masks(calls: list[tuple[Any, Tensor]], seeds: np.ndarray) -> list[Tensor]:
+    drawn = {}
+    for seed in set(seeds):
+        with torch_seeded(seed, calls[0][1].device):
+            drawn[seed] = [_mask(layer, ones) for layer, ones in calls]
+    return [torch.stack(masks) for masks in zip(*(drawn[seed] for seed in seeds), strict=True)]
+
+
+def _mask(layer: Any, ones: Tensor) -> Tensor:
+    before, layer.training = layer.training, True
+    mask: Tensor = type(layer).forward(layer, ones.clone())
+    layer.training = before
+    return mask
+
+
+@torch.enable_grad()
+def _derivatives(call: Callable[[Params], Tensor], params: Params) -> list[Tensor]:
+    """The logits, the buffers afterwards, a gradient and a second derivative, each as a vector."""
+    point = leaves(trainable(params))
+    state = params | point
+    logits = call(state)
+    [slope] = gradient(logits.logsumexp(dim=-1).sum(), point, create_graph=True)
+    [curvature] = gradient(torch.stack([v.square().sum() for v in slope.values()]).sum(), point)
+    parts = {"logits": logits}, state, slope, curvature
+    return [torch.cat([v.detach().flatten().double() for v in part.values()]) for part in parts]
