@@ -60,6 +60,7 @@ class Config(Section):
     pool: Literal["seed"] | None
     objective: str | list[str]
     debug: bool
+    compile: bool
     inner: Level
     outer: Level
     stability: Stability

@@ -19,6 +19,7 @@ ADDED: Json = {
     "objective": "val_loss",
     "debug": False,
     "pool": None,
+    "compile": False,
 }
 
 
