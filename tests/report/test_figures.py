@@ -49,7 +49,7 @@ def test_figure1_is_fit_for_a_paper(drawn, tmp_path):
         "(b) Test loss",
         "(c) Train/validation gap",
         "(d) Generalization gap by twins",
-        "(e) The paper's estimate of the gap",
+        "(e) The paper's gap estimate",
         "(f) Gap by twins, against K·T",
         "(g) my_norm",
     ]
@@ -68,7 +68,7 @@ def test_chosen_panels_against_seconds(drawn, report, tmp_path):
         timing = pd.DataFrame({"k": [0, 5, 10], "seconds": seconds})
         timing.to_csv(tmp_path / solver / "timing.csv", index=False)
     figure = drawn("tsgd", "Mine", "--out", "both", "--panels", "test_error,gap", "--x", "seconds")
-    assert titles(figure) == ["(a) Test error", "(b) The paper's estimate of the gap"]
+    assert titles(figure) == ["(a) Test error", "(b) The paper's gap estimate"]
     assert legend(figure) == ["TSGD", "Mine"]
     assert [list(line.get_xdata()) for line in figure.axes[0].lines] == [[0, 1.5, 3], [0, 4, 9]]
     write_run(tmp_path / "old", noisy(0), solver="ud")

@@ -110,7 +110,7 @@ def test_the_latex_table_has_the_results(report, tmp_path):
     write_run(tmp_path / "a", {"test_loss": [1, 2, 3], "my_%": [-1e-9, -2e-9, -3e-9]})
     report("a")
     _, begin, _, head, _, row, *_ = Path("a/results.tex").read_text().splitlines()
-    assert begin == r"\begin{tabular}{rrr}" and head.endswith(r"{my\_\%} \\")
+    assert begin == r"\begin{tabular}{rrr}" and head.endswith(r"& my\_\% \\")
     assert row == r"$1 \pm 0$ & $2.0 \pm 2.5$ & $-2.00\cdot10^{-9} \pm 2.5\cdot10^{-9}$ \\"
 
 

@@ -84,5 +84,6 @@ def test_a_comparison_names_what_else_differs(report, tmp_path):
     outcome = report(tmp_path)
     assert "code of mine.f differs" in outcome.err and "one data source differ" in outcome.err
     assert set(pd.read_csv("comparisons.csv")["caveat"]) == {
-        "at k = 2 against k = 10; mine.f was edited; the samples differ; inner.lr is 0.25 against 0.5"
+        "at k = 2 against k = 10; mine.f was edited; the samples differ; "
+        "inner.lr is 0.25 against 0.5"
     }

@@ -66,7 +66,7 @@ def show(sweep: Sweep, files: list[Path]) -> None:
 
 
 def _show_results(sweep: Sweep) -> None:
-    table = tables.readable_results(sweep)
+    table = tables.readable_results(sweep, tables.headline(sweep))
     if len(table) == 1:
         title = "mean ± 95% interval" if sweep.runs[0].repeats > 1 else "one repeat"
         _print(pd.DataFrame({"metric": table.columns, title: table.iloc[0].to_numpy()}))

@@ -8,6 +8,7 @@ from bistable.report import names, product, tables, verdicts
 from bistable.report.comparisons import Comparison, direction
 from bistable.report.series import remark
 from bistable.report.sweep import Sweep
+from bistable.runs.reading import Run
 
 # More findings of one kind than this are counted, and not told one by one.
 MOST = 4
@@ -25,6 +26,9 @@ class Finding:
 
 def findings(sweep: Sweep, comparisons: Sequence[Comparison]) -> list[Finding]:
     found = [*_bounds(sweep), *_claims(sweep), *_product(sweep), *_contrasts(sweep, comparisons)]
+    if "seed" in sweep.keys and all(type(run) is Run for run in sweep.runs):
+        cure = "pool=seed, or bistable-report --pool seed, counts them as repeats of one job."
+        found.append(Finding("Each seed is shown on its own.", cure))
     return sorted(found, key=lambda finding: finding.tone != "failed")
 
 

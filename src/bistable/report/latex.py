@@ -1,6 +1,7 @@
 """`results.tex`: the table of results, for a paper."""
 
 import re
+from collections.abc import Sequence
 
 from bistable.report import names, tables
 from bistable.report.sweep import Sweep
@@ -18,9 +19,9 @@ AS_TEXT = str.maketrans(
 HEADING = 16
 
 
-def render(sweep: Sweep) -> str:
+def render(sweep: Sweep, metrics: Sequence[str]) -> str:
     """A `tabular` alone, so that the paper gives it its place and its caption."""
-    table, metrics = tables.readable_results(sweep), tables.headline(sweep)
+    table = tables.readable_results(sweep, metrics)
     heads = [
         _stacked(sweep.title(name)) if name in metrics else _text(names.KEYS.get(name, name))
         for name in table.columns
@@ -40,12 +41,13 @@ def render(sweep: Sweep) -> str:
 
 
 def _text(text: str) -> str:
-    return text.translate(AS_TEXT).replace("$$", "")
+    return text.translate(AS_TEXT)
 
 
 def _stacked(title: str) -> str:
     lines = re.findall(rf"\S.{{0,{HEADING - 1}}}(?=\s|$)|\S+", title)
-    return r"\shortstack[r]{" + r"\\".join(map(_text, lines)) + "}"
+    text = r"\\".join(map(_text, lines))
+    return rf"\shortstack[r]{{{text}}}" if lines[1:] else text
 
 
 def _number(estimate: str) -> str:

@@ -84,7 +84,7 @@ def _setting(sweep: Sweep) -> str:
 
 def _results(sweep: Sweep) -> pd.DataFrame:
     """The keys and the status share one column, which stays in view when the table scrolls."""
-    table = tables.readable_results(sweep)
+    table = tables.readable_results(sweep, tables.headline(sweep))
     statuses = table["status"] if "status" in table else [""] * len(table)
     labels = [
         (sweep.name_of(run) or run.name) + (f" ({status})" if status else "")

@@ -33,7 +33,7 @@ def results(sweep: Sweep) -> pd.DataFrame:
         row = sweep.labels(run) | {
             "status": run.status,
             "k": run.k,
-            "repeats_used": len(run.draws) - run.diverged,
+            "repeats_used": run.repeats - run.diverged,
             "repeats_diverged": run.diverged,
         }
         for name, value in run.results.items():
@@ -47,9 +47,9 @@ def headline(sweep: Sweep) -> list[str]:
     return [name for name in HEADLINE if name in sweep.metrics] + sweep.added_metrics()
 
 
-def readable_results(sweep: Sweep) -> pd.DataFrame:
-    """The keys and the headline metrics as text, and the status if there is one to mention."""
-    metrics, most, rows = headline(sweep), max(len(run.draws) for run in sweep.runs), []
+def readable_results(sweep: Sweep, metrics: Sequence[str]) -> pd.DataFrame:
+    """The keys and these metrics as text, and the status if there is one to mention."""
+    most, rows = max(run.repeats for run in sweep.runs), []
     for run in sweep.in_order():
         row = {key: str(run.settings.get(key, "–")) for key in sweep.keys}
         row |= {name: str(run.results.get(name, "–")) for name in metrics}
@@ -62,14 +62,14 @@ def _status(run: Run, most_repeats: int) -> str:
     remarks = [remark(run)]
     if run.diverged and run.status != "diverged":
         remarks.append(f"{run.diverged} of {run.repeats} diverged")
-    elif 0 < len(run.draws) < most_repeats:
+    elif 0 < run.repeats < most_repeats:
         remarks.append(repeats([run]))
     return ", ".join(filter(None, remarks))
 
 
 def repeats(runs: Sequence[Run]) -> str:
     """As in "5 repeats" or "5 to 20 repeats"."""
-    counts = sorted({len(run.draws) for run in runs} - {0}) or [0]
+    counts = sorted({run.repeats for run in runs} - {0}) or [0]
     if counts == [1]:
         return "one repeat"
     return f"{counts[0]} to {counts[-1]} repeats" if counts[1:] else f"{counts[0]} repeats"

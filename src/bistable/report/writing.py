@@ -67,7 +67,8 @@ def write_files(
         pictures={name: files["png"] for name, files in drawn.items()},
         x=request.x,
     )
-    texts = {"results.tex": latex.render(sweep), "report.html": html}
+    tabular = latex.render(sweep, request.panels or tables.headline(sweep))
+    texts = {"results.tex": tabular, "report.html": html}
     with _alone(out):
         for name, files in drawn.items():
             for kind, content in files.items():

@@ -59,7 +59,7 @@ class Run:
 
     @property
     def repeats(self) -> int:
-        return len(self.draws) or int(self.settings["repeats"])
+        return len(self.draws)
 
     def table(self, name: str, **options: Any) -> pd.DataFrame:
         """One of the folder's CSV files; empty if it has none."""

@@ -1,12 +1,13 @@
 """Losses and gaps at a paper's text width: its two figures, and the curves of any run."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from bistable.report import names, product, tables
 from bistable.report.figures import panels
@@ -15,7 +16,7 @@ from bistable.report.styles import CROWD
 from bistable.report.sweep import Sweep
 
 # In inches and points. Two-column papers have a text width of 6.75 to 7 inches.
-WIDTH, ROW, TYPE = 6.75, 1.95, 8
+WIDTH, ROW, TYPE = 6.75, 2.05, 8
 PRINT = {
     "font.size": TYPE,
     "axes.linewidth": 0.6,
@@ -91,11 +92,18 @@ def _panel(ax: Axes, sweep: Sweep, x: str, metric: str, characters: int) -> None
     ylabel = DIFFERENCES.get(metric, sweep.title(metric) if metric == "gap" else "")
     if metric == "gap":
         plain = all(run.summary.single_level for run in sweep.runs)
-        title = "Plain estimate of the gap" if plain else "The paper's estimate of the gap"
+        title = "Plain estimate of the gap" if plain else "The paper's gap estimate"
+        reach = max(map(abs, ax.get_ylim()))
+        if ax.get_ylim()[0] < -reach / 2:  # noise around zero must not look like a fall
+            ax.set_ylim(-reach, reach)
+    if ax.get_yscale() == "log" and ax.get_ylim()[1] > 50 * ax.get_ylim()[0]:
+        ax.yaxis.set_major_formatter(_power)
     if x == "K·T":
         title = "Gap by twins, against K·T"
         ax.set_xscale("log")
-        ax.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}")
+        ax.xaxis.set_major_formatter(_power)
+        ax.xaxis.set_minor_formatter(NullFormatter())
+        ax.set_xlim(left=min(ax.get_xlim()[0], ax.get_xlim()[1] / 10))  # so that it has a mark
     elif x == M1:
         title = f"{title}, against m₁"
     else:
@@ -105,6 +113,10 @@ def _panel(ax: Axes, sweep: Sweep, x: str, metric: str, characters: int) -> None
     ax.tick_params(labelsize=TYPE - 1, length=2.5, width=0.6, pad=2)
     ax.tick_params(which="minor", length=1.2, width=0.4)
     ax.yaxis.get_offset_text().set_size(TYPE - 1)
+
+
+def _power(value: float, _: object) -> str:
+    return "10" + f"{math.log10(value):.0f}".translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 
 def _steps(sweep: Sweep) -> str:
