@@ -1,6 +1,7 @@
 """What the first release stored and named still works. `whole/` has what it computed itself."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_a_sweep_reports_and_continues(bistable, report):
     assert "pending" in report(folder).out
     finished = (folder / "T=1,K=3/summary.json").read_bytes()
     bistable(
-        *json.loads((folder / "sweep.json").read_text())["command"].split()[1:],
+        *shlex.split(json.loads((folder / "sweep.json").read_text())["command"])[1:],
         "hydra.sweep.dir=sweep",
     )
     assert (folder / "T=1,K=3/summary.json").read_bytes() == finished

@@ -58,7 +58,7 @@ def function(backward):
         def backward(context, adjoint):
             return backward(context.saved_tensors[0], adjoint)
 
-    return Apply(Cube.apply)
+    return Apply(lambda h: Cube.apply(h.tanh()))
 
 
 def checkpointed(reentrant):

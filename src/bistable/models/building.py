@@ -79,10 +79,12 @@ class Blueprint:
 
 
 def copied(module: nn.Module) -> nn.Module:
-    """A deep copy, also where a hook has left a computed weight in an attribute."""
+    """A deep copy, also of lazy buffers and of weights that a hook has computed."""
     values = (value for layer in module.modules() for value in vars(layer).values())
     computed = [value for value in values if isinstance(value, Tensor) and not value.is_leaf]
-    return copy.deepcopy(module, {id(value): value.detach().clone() for value in computed})
+    known: dict[int, Any] = {id(value): value.detach().clone() for value in computed}
+    known |= {id(value): type(value)() for value in module.buffers() if is_lazy(value)}
+    return copy.deepcopy(module, known)
 
 
 def main_logits(output: Any, classes: int) -> Tensor:
