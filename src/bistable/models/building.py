@@ -120,7 +120,7 @@ def _keep_in_eval(module: nn.Module) -> None:
         if not part.training and (module.training or frozen):
             kept += [layer for layer in part.modules() if not layer.training]
     for layer in kept:
-        layer.train = partial(_train_children_only, layer)  # type: ignore[method-assign,assignment]
+        layer.train = partial(_train_children_only, layer)  # type: ignore[method-assign]
 
 
 def _train_children_only(layer: nn.Module, mode: bool = True) -> nn.Module:

@@ -83,7 +83,7 @@ class _Given(Batch):
     draws: Callable[[Any], Any]
 
     @property
-    def shared_inputs(self) -> Tensor:  # type: ignore[override]
+    def shared_inputs(self) -> Tensor:
         return self.given
 
     def random(self, draw: Callable[[Any], list[Tensor]]) -> list[Tensor]:

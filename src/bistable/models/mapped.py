@@ -41,7 +41,7 @@ class Mapped(Network):
         self._dropouts: dict[int, list[tuple[Any, Tensor]]] = {}
         for layer in module.modules():
             if type(layer) in DROPOUTS:
-                layer.forward = partial(self._dropout, layer)  # type: ignore[method-assign]
+                layer.forward = partial(self._dropout, layer)
 
     def prepare_to_compile(self) -> None:
         self.always = self.maps

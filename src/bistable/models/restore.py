@@ -23,7 +23,7 @@ def restore(module: nn.Module, params: Mapping[str, Tensor]) -> nn.Module:
     given = {name.removeprefix(BUFFER): value for name, value in params.items()}
     for name, value in chain(module.named_parameters(), module.named_buffers()):
         if is_lazy(value) and name in given:
-            value.materialize(given[name].shape)  # type: ignore[attr-defined]
+            value.materialize(given[name].shape)
     module.to(next(value.dtype for value in given.values() if value.is_floating_point()))
     for name, value in tensors_of(module).items():
         if name not in given or given[name].shape != value.shape:

@@ -105,7 +105,7 @@ class Solver(LightningModule, ABC):
         """What a run says about it at the start."""
         return list(self._cautions)
 
-    def compile(self) -> None:  # type: ignore[override]
+    def compile(self) -> None:
         """Compile the inner step, as `compile=true` does. Call it before training."""
         raise InputError(f"{self.name} has no inner step to compile. Set compile=false.")
 

@@ -76,7 +76,7 @@ class BilevelSolver(Solver):
         """The validation batch of outer step k."""
         return self.data.draw("val", self.outer.batch_size, range(k, k + 1))
 
-    def compile(self) -> None:  # type: ignore[override]
+    def compile(self) -> None:
         require_compiler(self.data.pool.device)
         self.problem.compile_steps()
 

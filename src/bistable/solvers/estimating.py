@@ -44,7 +44,7 @@ class EstimatingSolver(BilevelSolver):
     def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:
         """Where the inner loop of outer step k starts, and its steps."""
 
-    def compile(self) -> None:  # type: ignore[override]
+    def compile(self) -> None:
         if self.hypergradient.name != "lowrank":  # which is compiled already, and by hand
             super().compile()
 

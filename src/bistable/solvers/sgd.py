@@ -101,7 +101,7 @@ class SGD(SingleLevelSolver):
         loss = total(self.problem.loss(w, z, train=True))
         return w | gradient(loss, trainable(w))[0]
 
-    def compile(self) -> None:  # type: ignore[override]
+    def compile(self) -> None:
         require_compiler(self.data.pool.device)
         self.problem.network.prepare_to_compile()
         self._compiled = CompiledStep(self._slope, self.problem)
