@@ -79,10 +79,12 @@ class Blueprint:
 
 
 def copied(module: nn.Module) -> nn.Module:
-    """A deep copy, also where a hook has left a computed weight in an attribute."""
+    """A deep copy, also of lazy buffers and of weights that a hook has computed."""
     values = (value for layer in module.modules() for value in vars(layer).values())
     computed = [value for value in values if isinstance(value, Tensor) and not value.is_leaf]
-    return copy.deepcopy(module, {id(value): value.detach().clone() for value in computed})
+    known: dict[int, Any] = {id(value): value.detach().clone() for value in computed}
+    known |= {id(value): type(value)() for value in module.buffers() if is_lazy(value)}
+    return copy.deepcopy(module, known)
 
 
 def main_logits(output: Any, classes: int) -> Tensor:
@@ -118,7 +120,7 @@ def _keep_in_eval(module: nn.Module) -> None:
         if not part.training and (module.training or frozen):
             kept += [layer for layer in part.modules() if not layer.training]
     for layer in kept:
-        layer.train = partial(_train_children_only, layer)  # type: ignore[method-assign,assignment]
+        layer.train = partial(_train_children_only, layer)  # type: ignore[method-assign]
 
 
 def _train_children_only(layer: nn.Module, mode: bool = True) -> nn.Module:
