@@ -90,7 +90,7 @@ function draw() {
   element("meaning").textContent = curve.meaning;
   element("note").textContent = scale.note;
   return Plotly.react(plot, curve.lines.flatMap(line => traces(line, named)), {
-    height: 480, margin: {l: 60, r: 10, t: 30, b: 50}, showlegend: true,
+    margin: {l: 60, r: 10, t: 30, b: 50}, showlegend: true,
     dragmode: touch.matches ? false : "zoom",
     legend: {orientation: "h", y: -0.2, yanchor: "top", itemwidth: 40},
     xaxis: axis(chart.axes[state.x], state.zoom["x " + state.x]?.slice()),

@@ -86,6 +86,8 @@ def _commands(sweep: Sweep, folders: Sequence[Path]) -> list[str]:
     commands: list[str | None] = [manifest.command for manifest in manifests if manifest]
     if not all(manifests):
         commands += [job.summary.command for run in sweep.runs for job in run.jobs]
+    if any(len(run.jobs) > 1 and not run.summary.config["pool"] for run in sweep.runs):
+        commands.append("bistable-report DIR --pool seed")
     return list(dict.fromkeys(filter(None, commands)))
 
 

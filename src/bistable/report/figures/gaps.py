@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from bistable.report import names, product, tables
@@ -69,7 +70,8 @@ def _sheet(sweep: Sweep, wanted: list[Panel]) -> Figure:
     columns = 2 if len(wanted) == 4 else min(len(wanted), 3)
     rows = -(-len(wanted) // columns)
     with matplotlib.rc_context(PRINT):  # type: ignore[arg-type]
-        figure = Figure(figsize=(WIDTH, max(ROW * rows, 2.4)), layout="constrained")
+        layout = ConstrainedLayoutEngine(wspace=0.06, hspace=0.05)
+        figure = Figure(figsize=(WIDTH, max(ROW * rows, 2.4)), layout=layout)
         for place, (x, metric) in enumerate(wanted, 1):
             _panel(figure.add_subplot(rows, columns, place), sweep, x, metric, 96 // columns)
         # Lines against m1 stand for other keys than those along the steps.
