@@ -47,14 +47,14 @@ def _with_moved_targets(node: Any) -> Any:
 def summary(stored: Json) -> Json:
     if stored["format"] == 1:
         marked = [note for note in stored["notes"] if note.startswith("Warning: ")]
-        source = stored["config"]["data"].get("source", {}).get("_target_", "")
         stored = stored | {
-            "data": stored["data"] | {"generated": ".sources.synthetic." in source},
             "single_level": stored["hypergradient"] is None,
             "notes": [note for note in stored["notes"] if note not in marked],
             "warnings": [note.removeprefix("Warning: ") for note in marked],
         }
-    return stored | {"config": config(stored["config"])}
+    today = config(stored["config"])
+    data = {"generated": ".sources.synthetic." in str(today["data"])} | stored["data"]
+    return stored | {"config": today, "data": data}
 
 
 def manifest(stored: Json) -> Json:
