@@ -33,7 +33,7 @@ class Series:
     @property
     def label(self) -> str:
         lost = self.lost.any(axis=0)
-        remarks = [self.remark, f"{lost.sum()} of {len(lost)} diverged" if lost.any() else ""]
+        remarks = [self.remark, f"{lost.sum()} of {lost.size} diverged" if lost.any() else ""]
         said = ", ".join(filter(None, remarks))
         return f"{self.name} ({said})".strip() if said else self.name
 

@@ -114,7 +114,7 @@ def _panel(ax: Axes, sweep: Sweep, x: str, metric: str, characters: int) -> None
     ax.set(xlabel=_steps(sweep) if x == "k" else ax.get_xlabel(), ylabel=ylabel or _unit(metric))
     ax.tick_params(labelsize=TYPE - 1, length=2.5, width=0.6, pad=2)
     ax.tick_params(which="minor", length=1.2, width=0.4)
-    ax.yaxis.get_offset_text().set_size(TYPE - 1)
+    ax.yaxis.get_offset_text().set_fontsize(TYPE - 1)
 
 
 def _power(value: float, _: object) -> str:

@@ -53,8 +53,8 @@ def band(ax: Axes, points: pd.DataFrame, label: str, **style: Any) -> None:
     """A mean with its interval. A cross marks where repeats have diverged."""
     x, mean, low, high = (points[n].to_numpy(dtype=float) for n in ("x", "mean", "low", "high"))
     every = 1 if len(x) <= 8 else len(x) // 5
-    style = {"marker": "o", "markevery": slice((len(x) - 1) % every, None, every)} | style
-    [line] = ax.plot(x, mean, label=label, **style)
+    style.setdefault("marker", "o")
+    [line] = ax.plot(x, mean, label=label, markevery=((len(x) - 1) % every, every), **style)
     colour = line.get_color()
     if len(x) == 1:
         ax.errorbar(x, mean, np.abs([mean - low, high - mean]), color=colour, capsize=3)
@@ -73,7 +73,8 @@ def _crowd(ax: Axes, lines: Sequence[Series], style: Style) -> None:
     x, mean = (np.concatenate([np.append(c[n], np.nan) for c in columns]) for n in ("x", "mean"))
     lost = [c["x"][c["diverged"]][0] for c in columns if c["diverged"].any()]
     label = style.group + (f" ({len(lost)} with diverged repeats)" if lost else "")
-    options = style.options() | {"marker": "." if len(x) == 2 * len(lines) else None}
+    options = style.options()
+    options["marker"] = "." if len(x) == 2 * len(lines) else None  # lines of one point
     ax.plot(x, mean, label=label, linewidth=0.7, alpha=0.7, **options)
     _crosses(ax, lost, style.colour)
 
@@ -148,7 +149,7 @@ def entries(axes: Sequence[Axes]) -> dict[str, Any]:
 def legend(row: Sequence[Axes]) -> None:
     """One for a row of panels, beside it."""
     if lines := entries(row):
-        place = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
+        place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
         row[-1].legend(lines.values(), lines, ncols=1 + len(lines) // 13, **place)
 
 
