@@ -2,12 +2,12 @@
 
 import hashlib
 import inspect
-import pkgutil
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +16,16 @@ from typing import Any
 # A summary's `versions` speak for these.
 VERSIONED = ("bistable", "torch", "torchvision", "pytorch_lightning", "lightning_fabric")
 _LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+
+
+def locate(name: str) -> Any:
+    """What a dotted name stands for. As in Hydra, a function wins over a module of its name."""
+    parts = name.split(".")
+    found = import_module(parts[0])
+    for count, part in enumerate(parts[1:], 2):
+        is_there = hasattr(found, part) or not hasattr(found, "__path__")
+        found = getattr(found, part) if is_there else import_module(".".join(parts[:count]))
+    return found
 
 
 def is_installed(module: ModuleType | None) -> bool:
@@ -64,7 +74,7 @@ def source_hashes(targets: Iterable[str]) -> dict[str, str]:
         if name.split(".")[0] in VERSIONED:
             continue
         try:
-            home = inspect.getmodule(pkgutil.resolve_name(name))
+            home = inspect.getmodule(locate(name))
         except (ImportError, AttributeError, ValueError):
             continue  # nothing of this run calls it, or the job would have failed
         files = sorted(_file_hash(module) for module in _reached_from(home))

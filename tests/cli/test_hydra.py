@@ -6,7 +6,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from hydra.utils import instantiate
 from support import QUIET, ROOT, SMALL, TINY, summary_of
+
+from bistable.cli.targets import factory
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
 
@@ -62,3 +65,13 @@ def test_an_escaped_interpolation_stays_text(bistable, module, mode):
     bistable(*mode, *QUIET, "K=1", "T=1", "data=logistic", "model=linear", *own)
     [metrics] = Path("out").rglob("metrics.csv")
     assert "${K}" in pd.read_csv(metrics)
+
+
+def test_targets_are_found_and_built_as_hydra_does():
+    nested = {"_target_": "builtins.dict", "a": {"_target_": "torch.tensor", "_args_": [[1, 2]]}}
+    later = {"_target_": "builtins.max", "_partial_": True, "_args_": [3]}
+    node = {"_target_": "torchvision.models.googlenet", "now": [nested], "later": later}
+    ours, theirs = factory(node, "model"), instantiate(node, _partial_=True, _convert_="all")
+    assert ours.func is theirs.func
+    assert ours.keywords["now"][0]["a"].equal(theirs.keywords["now"][0]["a"])
+    assert ours.keywords["later"](5) == theirs.keywords["later"](5) == 5

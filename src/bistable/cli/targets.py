@@ -1,13 +1,13 @@
 """From a config's `_target_` nodes to the classes, functions and objects that they name."""
 
 import inspect
-import pkgutil
 from functools import partial
 from typing import Any
 
 from bistable.arguments import bind_accepted, explained, takes_any_keyword
 from bistable.cli.config import Node
 from bistable.errors import InputError, did_you_mean
+from bistable.user_code import locate
 
 # Hydra's own keys. Its `instantiate` would resolve an escaped \${...} a second time.
 RESERVED = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
@@ -15,11 +15,21 @@ RESERVED = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
 
 def factory(node: Node, section: str) -> "partial[Any]":
     """The node's `_target_`, with the node's other keys as its arguments."""
+    function = _bound(node, section)
+    if not takes_any_keyword(function.func):
+        parameters = inspect.signature(function.func).parameters
+        for key in function.keywords.keys() - parameters.keys():
+            hint = did_you_mean(key, parameters) or " Remove it."
+            raise InputError(f"{section}.{key} is not an argument of {node['_target_']}.{hint}")
+    return function
+
+
+def _bound(node: Node, section: str) -> "partial[Any]":
     name = node.get("_target_")
     if not name:
         raise InputError(f"{section} has no _target_. Choose an option, or set {section}._target_=")
     try:
-        target = pkgutil.resolve_name(name)
+        target = locate(name)
         if not callable(target):
             raise TypeError("it is not a class or a function")
     except Exception as error:  # importing runs the user's code
@@ -28,11 +38,6 @@ def factory(node: Node, section: str) -> "partial[Any]":
             "Name a class or function that Python can import from this folder."
         ) from error
     given = {key: value for key, value in node.items() if key not in RESERVED}
-    parameters = inspect.signature(target).parameters
-    if not takes_any_keyword(target):
-        for key in given.keys() - parameters.keys():
-            hint = did_you_mean(key, parameters) or " Remove it."
-            raise InputError(f"{section}.{key} is not an argument of {name}.{hint}")
     positional = node.get("_args_", [])
     if node.get("_recursive_", True):
         positional = _built(positional, section)
@@ -47,7 +52,8 @@ def _built(value: Any, section: str) -> Any:
         return value
     if "_target_" not in value:
         return {key: _built(entry, f"{section}.{key}") for key, entry in value.items()}
-    return factory(value, section) if value.get("_partial_") else make(value, section)
+    function = _bound(value, section)
+    return function if value.get("_partial_") else function()
 
 
 def make(node: Node, section: str, **offered: Any) -> Any:
