@@ -83,7 +83,11 @@ def test_a_comparison_names_what_else_differs(report, tmp_path):
     write_run(tmp_path / "b", noisy(1), other, [0, 1, 2], solver="ud", inner__lr=0.25)
     outcome = report(tmp_path)
     assert "code of mine.f differs" in outcome.err and "one data source differ" in outcome.err
-    assert set(pd.read_csv("comparisons.csv")["caveat"]) == {
-        "at k = 2 against k = 10; mine.f was edited; the samples differ; "
-        "inner.lr is 0.25 against 0.5"
-    }
+    [caveat] = set(pd.read_csv("comparisons.csv")["caveat"])
+    assert caveat.split("; ") == [
+        "at k = 2 against k = 10",
+        "mine.f was edited",
+        "the samples differ, so a pair shares only its seed",
+        "inner.lr is 0.25 against 0.5",
+    ]
+    assert "UD against TSGD" not in outcome.out

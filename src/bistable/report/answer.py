@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bistable.report import names, product, tables, verdicts
-from bistable.report.comparisons import Comparison, direction
+from bistable.report.comparisons import Comparison, direction, same_samples
 from bistable.report.series import remark
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
@@ -37,6 +37,8 @@ def outcome(sweep: Sweep) -> Finding:
     measured = [run for run in sweep.finished().runs or sweep.runs if "test_loss" in run.results]
     if not measured:
         return Finding("No job has results to show.")
+    if not _one_task(measured):
+        return Finding("The jobs differ in their problem or data, so their losses are not ranked.")
     run = min(measured, key=lambda run: run.results["test_loss"].mean)
     shown = [name for name in (*TOLD, *sweep.added_metrics()[:MOST]) if name in run.results]
     first, *rest = (f"{sweep.title(name)} is {run.results[name]}" for name in shown)
@@ -47,6 +49,12 @@ def outcome(sweep: Sweep) -> Finding:
         f"The {'lowest ' * (len(measured) > 1)}{first}, {where}{f' ({state})' if state else ''}.",
         f"There the {', and the '.join(rest)}." if rest else "",
     )
+
+
+def _one_task(runs: Sequence[Run]) -> bool:
+    """The losses of two problems compare if both classify the same samples."""
+    problems = {run.settings.get("problem") for run in runs}
+    return same_samples(runs) and (len(problems) == 1 or bool(runs[0].summary.data.classes))
 
 
 def _bounds(sweep: Sweep) -> Iterator[Finding]:
@@ -105,7 +113,7 @@ def _counted(claim: str, found: list[str], cases: str) -> Finding:
 def _contrasts(sweep: Sweep, comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     """For the keys that no claim has spoken about."""
     claimed = verdicts.CLAIMS if verdicts.about_the_gap(sweep).runs else ()
-    own = [each for each in comparisons if each.key not in claimed]
+    own = [c for c in comparisons if c.key not in claimed and _one_task([c.baseline, c.run])]
     # Of jobs that differ in K too, the longest ones tell most.
     longest = max((each.run.settings["K"] for each in own), default=0)
     if len(own) > MOST:

@@ -41,6 +41,17 @@ def shared_repeats(first: Run, second: Run) -> tuple[list[int], list[int]]:
     return own, [theirs[first.draws[i]] for i in own]
 
 
+def same_samples(runs: Sequence[Run]) -> bool:
+    """Whether they draw from the same ones. Generated samples go by their population."""
+    sources = {
+        repr(run.summary.config["data"].get("source"))
+        if run.summary.data.generated
+        else run.summary.fingerprint
+        for run in runs
+    }
+    return len(sources) < 2
+
+
 def differences(baseline: Run, run: Run) -> dict[str, Estimate]:
     """`run` minus `baseline` at their ends, over the shared repeats that are sound in both."""
     metrics = [name for name in baseline.courses if name in run.courses]
@@ -88,10 +99,8 @@ class Comparison:
         said += [
             f"{name} was edited" for name in before if after.get(name) not in (None, before[name])
         ]
-        stored = not any(job.summary.data.generated for job in jobs)
-        same_seed = self.baseline.draws[:1] == self.run.draws[:1]
-        if stored and same_seed and len({job.summary.fingerprint for job in jobs}) > 1:
-            said.append("the samples differ")
+        if not same_samples(jobs):
+            said.append("the samples differ, so a pair shares only its seed")
         return "; ".join(said + list(self._other_settings()))
 
     def _other_settings(self) -> Iterator[str]:
