@@ -128,7 +128,7 @@ def test_on_a_phone_a_swipe_scrolls_and_tables_keep_their_keys(visit):
     assert page.evaluate("plot.layout.yaxis.autorange")
 
     table = page.locator(".scroll").first
-    table.evaluate("table => { table.style.maxHeight = '9rem'; table.scrollTo(300, 30) }")
+    table.evaluate("table => { table.style.maxHeight = '6rem'; table.scrollTo(300, 30) }")
     assert table.evaluate("table => [table.scrollLeft, table.scrollTop]") == [300, 30]
     frame = table.bounding_box()
     assert table.locator("tbody th").last.bounding_box()["x"] == pytest.approx(frame["x"], abs=1)
