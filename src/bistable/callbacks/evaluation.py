@@ -15,8 +15,9 @@ from bistable import clock
 from bistable.attributes import Attributes, refuse_lost
 from bistable.measurements.columns import Measurement, measure
 from bistable.measurements.divergence import diverged
-from bistable.metrics import KEYS, latest, summarise
+from bistable.metrics import KEYS, summarise
 from bistable.plain import Codec
+from bistable.runs.history import History
 from bistable.solvers.base import Solver
 
 
@@ -35,7 +36,7 @@ class Evaluation(Callback):
     @validate_call
     def __init__(self, every: PositiveInt = 100, measurements: Sequence[Measurement] = ()) -> None:
         self.every, self.measurements = every, list(measurements)
-        self.metrics = pd.DataFrame()
+        self.history = History()
         self._declared: list[Measurement] = []
         self._seconds_at: dict[int, float] = {}
         self._seconds = self._began = 0.0
@@ -45,13 +46,21 @@ class Evaluation(Callback):
         self._attributes = Attributes("measurements", self._own, self._codec)
 
     @property
+    def metrics(self) -> pd.DataFrame:
+        return self.history.table
+
+    @metrics.setter
+    def metrics(self, table: pd.DataFrame) -> None:
+        self.history = History(table)
+
+    @property
     def k(self) -> int:
         """The step of the latest evaluation, and -1 before the first."""
-        return int(self.metrics["k"].iloc[-1]) if len(self.metrics) else -1
+        return int(self.history.last["k"].iloc[-1]) if self.history else -1
 
     @property
     def all_diverged(self) -> bool:
-        return len(self.metrics) > 0 and bool(latest(self.metrics)["diverged"].all())
+        return bool(self.history and self.history.last["diverged"].all())
 
     @property
     def timing(self) -> pd.DataFrame:
@@ -66,7 +75,7 @@ class Evaluation(Callback):
             self.metrics = self.metrics[self.metrics["k"] < self.k]
         if solver.k % self.every == 0:
             self._evaluate(trainer, solver)
-        if len(self.metrics):
+        if self.history:
             self._publish(trainer)
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
@@ -90,15 +99,15 @@ class Evaluation(Callback):
     def _evaluate(self, trainer: Trainer, solver: Solver) -> bool:
         if not self.measure(solver):
             return False
-        self.log_rows(trainer, latest(self.metrics))
+        self.log_rows(trainer, self.history.last)
         self._publish(trainer)
         trainer.should_stop |= self.all_diverged
         return True
 
     def _publish(self, trainer: Trainer) -> None:
         """As `self.log` would, at a fraction of its time. With no sound repeat a mean is NaN."""
-        means = summarise(latest(self.metrics))
-        for name in self.metrics.columns.difference(KEYS):
+        means = summarise(self.history.last)
+        for name in self.history.last.columns.difference(KEYS):
             mean = means[name].mean if name in means else math.nan
             trainer.callback_metrics[name] = torch.tensor(mean, dtype=torch.float64)
 
@@ -126,10 +135,9 @@ class Evaluation(Callback):
         self._declared = self._declared or solver.measurements()
         columns = measure(solver, self._declared + self.measurements)
         rows = pd.DataFrame({"k": solver.k, "repeat": range(solver.data.repeats)} | columns)
-        rows["diverged"] = diverged(solver, rows, self.metrics).astype(int)
-        self.metrics = pd.concat([self.metrics, rows], ignore_index=True) if self.k >= 0 else rows
-        if self.metrics.columns[-1] != "diverged":  # a column has appeared
-            self.metrics["diverged"] = self.metrics.pop("diverged")
+        ends = pd.concat([self.history.first, self.history.last])
+        rows["diverged"] = diverged(solver, rows, ends).astype(int)
+        self.history.append(rows)
         self._seconds_at[solver.k] = self._seconds
         return True
 
@@ -147,8 +155,7 @@ class Evaluation(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Format 1 has no timing, so the seconds of such a run stay unknown."""
         refuse_lost(state_dict.get("lost", []))
-        metrics = pd.DataFrame(state_dict["values"].cpu().numpy(), columns=state_dict["columns"])
-        self.metrics = metrics.astype({key: int for key in KEYS if key in metrics})
+        self.history = History.restored(state_dict)
         self._seconds = state_dict.get("seconds", math.nan)
         self._seconds_at = dict(state_dict.get("seconds_at", {}))
         self._attributes.restore(self._own, state_dict.get("state", {}), self._codec)

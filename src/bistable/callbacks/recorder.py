@@ -15,21 +15,25 @@ from bistable.attributes import describe_lost
 from bistable.callbacks.evaluation import Evaluation
 from bistable.errors import Caution, InputError
 from bistable.measurements import weights
-from bistable.metrics import latest, summarise
+from bistable.metrics import summarise
 from bistable.runs import checkpoint
 from bistable.runs.failure import explain_failure
-from bistable.runs.files import CHECKPOINT, METRICS, TIMING, write_text
-from bistable.runs.identity import shorter_jobs
+from bistable.runs.files import CHECKPOINT, METRICS, TIMING, remove_partial, write_text
+from bistable.runs.history import as_csv
+from bistable.runs.shorter import list_finished, shorter_jobs
 from bistable.runs.state import capture, reinstate
 from bistable.runs.stopping import STOP, is_interruption
 from bistable.runs.summary import Summary
 
 # Seconds between two updates of the step in the summary, which the progress bar reads.
 HEARTBEAT = 1.0
+# A save writes all rows. So that the sum of the saves is linear in them, an evaluation brings one
+# about only once the rows have grown by this factor.
+GROWTH = 1.25
 
 
 class Recorder(Checkpoint):
-    """Resumes from the folder, and saves after each evaluation or `checkpoint_every` seconds.
+    """Resumes from the folder, and saves as evaluations add up, and every `checkpoint_every` s.
 
     The checkpoint holds the metrics too and is written first. All other files follow from it, so
     a crash at any point loses no row and doubles none. Lightning calls a `Checkpoint` after the
@@ -55,17 +59,22 @@ class Recorder(Checkpoint):
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self.trainer, self.solver = trainer, solver
+        remove_partial(self.folder / CHECKPOINT)
         if (self.folder / CHECKPOINT).exists():
             self._restore(checkpoint.load(self.folder / CHECKPOINT))
         elif self.from_shorter:
             self._continue_shorter()
 
     def _continue_shorter(self) -> None:
-        for folder, other in shorter_jobs(self.folder, self.summary).items():
+        for folder, other in shorter_jobs(self.folder, self.summary):
             if other.code != self.summary.code:
                 self.summary.say([f"{folder.name} is of other code, so no job continues it."])
                 continue
-            content = checkpoint.load(folder / CHECKPOINT)
+            try:
+                content = checkpoint.load(folder / CHECKPOINT)
+            except InputError as error:
+                self.summary.say([Caution(f"No job continues {folder.name}: {error}")])
+                continue
             if not content.get("lost") and not content.get("stopped"):
                 self._restore(content)
                 self.summary.continued_from = folder.name
@@ -96,7 +105,8 @@ class Recorder(Checkpoint):
         if solver.k == self.summary.K:
             return  # callbacks have yet to see the end of the epoch
         now = time.monotonic()
-        due = len(self.evaluation.metrics) > self._rows or now > self._saved + self.checkpoint_every
+        grown = len(self.evaluation.history) >= GROWTH * max(self._rows, 1)
+        due = grown or now > self._saved + self.checkpoint_every
         if (stopping := STOP.requested) or due:
             self.save()
         elif now > self._beaten + HEARTBEAT:
@@ -114,6 +124,8 @@ class Recorder(Checkpoint):
             self.summary.status == "finished" and solver.k != self.summary.K
         )
         self.write_summary()
+        if self.from_shorter:
+            list_finished(self.folder, self.summary)
 
     def on_exception(self, trainer: Trainer, solver: Any, error: BaseException) -> None:
         if not self._started:
@@ -150,8 +162,7 @@ class Recorder(Checkpoint):
         metrics = self.evaluation.metrics
         if list(metrics.columns) != self._columns:
             self._csv, self._rows, self._columns = "", 0, list(metrics.columns)
-        new = metrics[self._rows :]
-        self._csv += new.to_csv(index=False, header=not self._rows, lineterminator="\n")
+        self._csv += as_csv(metrics[self._rows :], header=not self._rows)
         self._rows = len(metrics)
         write_text(self.folder / METRICS, self._csv)
         timing = self.evaluation.timing.to_csv(
@@ -160,7 +171,7 @@ class Recorder(Checkpoint):
         write_text(self.folder / TIMING, timing)
 
     def _summarise(self) -> None:
-        summary, last = self.summary, latest(self.evaluation.metrics)
+        summary, last = self.summary, self.evaluation.history.last
         summary.results = {name: asdict(value) for name, value in summarise(last).items()}
         summary.diverged_repeats = last["repeat"][last["diverged"] == 1].tolist()
         if weights.has_weights(self.solver):

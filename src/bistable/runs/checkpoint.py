@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import torch
 
@@ -19,9 +20,19 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 def load(path: Path) -> dict[str, Any]:
     try:
-        content = dict(torch.load(path, map_location="cpu", weights_only=True))
+        content = read_verified(path)
         version = int(content["format"])
     except Exception as error:
         raise damaged(path, error) from None
     check_format(version, path)
     return content
+
+
+def read_verified(path: Path) -> dict[str, Any]:
+    """`torch.save` writes a zip file with checksums, which `torch.load` does not look at."""
+    with path.open("rb") as file:
+        with ZipFile(file) as archive:
+            if entry := archive.testzip():
+                raise ValueError(f"the checksum of {entry} does not match")
+        file.seek(0)
+        return dict(torch.load(file, map_location="cpu", weights_only=True))

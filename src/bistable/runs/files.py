@@ -1,11 +1,15 @@
 """Writing files so that a crash leaves the old one or the new one, never a part."""
 
+import errno
 import json
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -20,25 +24,47 @@ if TYPE_CHECKING:
 FORMAT = 2
 SUMMARY, MANIFEST, METRICS, TIMING = "summary.json", "sweep.json", "metrics.csv", "timing.csv"
 CHECKPOINT, FINAL_MODEL = "checkpoints/last.ckpt", "model.pt"
+# How a file system says that it has no locks.
+NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @contextmanager
 def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
-    """Write a sibling file, and move it over `path` once it is whole."""
-    partial = path.with_name(f".{path.name}.partial")
+    """Write a sibling file, and move it over `path` once it is whole.
+
+    The sibling is new and this call's own, so it is neither another writer's nor a planted link.
+    """
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            with partial.open("xb") as file:
                 yield file
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise unwritable(path, error) from None
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows refuses while a reader has `path` open, so this tries for five seconds."""
+    for attempt in range(9):
+        with suppress(PermissionError):
+            new.replace(path)
+            return
+        time.sleep(0.01 * 2**attempt)
+    new.replace(path)
+
+
+def remove_partial(path: Path) -> None:
+    """What a killed writer has left. Only for a file that nobody else may be writing."""
+    for partial in path.parent.glob(f".{path.name}*.partial"):
+        with suppress(OSError):
+            partial.unlink()
 
 
 def unwritable(path: object, error: OSError) -> Unwritable:
@@ -93,18 +119,27 @@ def _as_text(cell: Any) -> Any:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def exclusive(folder: Path, warn: Callable[[str], None] = warnings.warn) -> Iterator[None]:
     """Hold a folder for this process. The system lets go of it when the process dies."""
-    lock = FileLock(folder / ".lock")
+    path = folder / ".lock"
+    lock = FileLock(path)
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if path.is_symlink():
+            path.unlink()
         lock.acquire(timeout=2)
     except Timeout:
         raise InputError(
-            f"{folder} is in use by a live process. Wait for it or stop it, or use another folder."
+            f"{folder} is in use by a live process. Wait for it or stop it, or use another folder. "
+            f"If no process on any machine uses it, the lock is stale: delete {path}."
         ) from None
-    except OSError as error:
-        raise unwritable(folder, error) from None
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, OSError) and error.errno not in NO_LOCKS:
+            raise unwritable(folder, error) from None
+        warn(
+            f"The file system of {folder} has no locks. Take care not to launch into this folder "
+            "twice at the same time."
+        )
     try:
         yield
     finally:
@@ -112,8 +147,14 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 def in_use(folder: Path) -> bool:
+    """Without locks nobody can tell, and the answer is no."""
+    path = folder / ".lock"
     try:
-        with FileLock(folder / ".lock", timeout=0):
-            return False
-    except OSError:  # held, or not ours to ask
-        return True
+        if path.is_file() and not path.is_symlink():
+            with FileLock(path, timeout=0):
+                pass
+    except OSError as error:  # held, or not ours to ask
+        return error.errno not in NO_LOCKS
+    except NotImplementedError:
+        pass
+    return False

@@ -1,5 +1,6 @@
 """When two jobs are the same run, and when one may continue the other."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,10 @@ def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
     ignored = tuple(f"{key}." for key in (*INCIDENTAL, without))
     flat = flatten(upgrade.config(dict(config)))
     return {key: value for key, value in flat.items() if not f"{key}.".startswith(ignored)}
+
+
+def signature(config: Mapping[str, Any], without: str = "") -> str:
+    return json.dumps(identity(config, without), sort_keys=True, default=str)
 
 
 def earlier_summary(folder: Path, config: Mapping[str, Any]) -> Summary | None:
@@ -83,24 +88,3 @@ def edits(earlier: Summary, code: Mapping[str, str]) -> list[str]:
         for name in code
         if earlier.code.get(name) != code[name]
     ]
-
-
-def shorter_jobs(folder: Path, summary: Summary) -> dict[Path, Summary]:
-    """The finished jobs beside `folder` that differ by a smaller K alone, the longest first."""
-    own, found = identity(summary.config, without="K"), {}
-    for path in folder.parent.glob(f"*/{SUMMARY}"):
-        try:
-            other = Summary.read(path.parent)
-        except InputError:
-            continue  # that job reports it
-        if (
-            other is not None
-            and other.status == "finished"
-            and not other.stopped_early
-            and other.k < (summary.K or 0)
-            and (other.fingerprint, other.versions) == (summary.fingerprint, summary.versions)
-            and identity(other.config, without="K") == own
-            and (path.parent / CHECKPOINT).exists()
-        ):
-            found[path.parent] = other
-    return dict(sorted(found.items(), key=lambda entry: -entry[1].k))

@@ -1,6 +1,7 @@
 """Results and trained models from run folders, for use in Python."""
 
 import pkgutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,9 @@ from bistable.ingest.new_data import encode
 from bistable.models.params import Params
 from bistable.models.restore import restore
 from bistable.runs import checkpoint
-from bistable.runs.files import CHECKPOINT, FINAL_MODEL, damaged
+from bistable.runs.files import CHECKPOINT, FINAL_MODEL, MANIFEST, damaged
 from bistable.runs.summary import Summary
+from bistable.user_code import VERSIONED, lies_in
 
 
 def load_model(
@@ -24,6 +26,7 @@ def load_model(
     repeat: int | None = None,
     into: nn.Module | None = None,
     ckpt_path: str | Path | None = None,
+    trust_code: bool = False,
 ) -> nn.Module:
     """A run's trained classifier, on the CPU and in evaluation mode.
 
@@ -32,6 +35,7 @@ def load_model(
             model, and for other runs the first repeat's.
         into: A module to fill. Without it, the run's config builds one.
         ckpt_path: A file that a `ModelCheckpoint` of the run wrote, in place of the last one.
+        trust_code: Whether the model's class may be imported from the folder or its sweep's.
     """
     folder = Path(folder)
     summary = _summary(folder)
@@ -42,16 +46,18 @@ def load_model(
     else:
         params = _of_repeat(checkpoint.load(folder / CHECKPOINT), summary, repeat or 0)
     with torch.random.fork_rng(devices=[]):
-        return restore(_build(summary) if into is None else into, params)
+        return restore(_build(summary, folder, trust_code) if into is None else into, params)
 
 
-def predict(folder: str | Path, data: Any, into: nn.Module | None = None) -> pd.DataFrame:
+def predict(
+    folder: str | Path, data: Any, into: nn.Module | None = None, trust_code: bool = False
+) -> pd.DataFrame:
     """The `prediction` and its `probability` for each `id` in new data, by a run's `load_model`.
 
     `data` is of the kind that the run was trained on: a table's path or DataFrame, an NPZ file or
     array, or a folder of images. It is prepared as the training data was.
     """
-    summary, model = _summary(Path(folder)), load_model(folder, into=into)
+    summary, model = _summary(Path(folder)), load_model(folder, into=into, trust_code=trust_code)
     inputs, ids = encode(summary.data.encoding, data)
     dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
     with torch.no_grad():
@@ -74,7 +80,7 @@ def _lightning_state(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give one that a ModelCheckpoint wrote.")
     try:
-        return dict(torch.load(path, "cpu", weights_only=True)["state_dict"]["_extra_state"])
+        return dict(checkpoint.read_verified(path)["state_dict"]["_extra_state"])
     except Exception as error:
         raise damaged(path, error) from None
 
@@ -87,19 +93,37 @@ def _of_repeat(state: dict[str, Any], summary: Summary, repeat: int) -> Params:
     return {name: v[repeat * len(v) // repeats] for part in parts for name, v in part.items()}
 
 
-def _build(summary: Summary) -> nn.Module:
+def _build(summary: Summary, folder: Path, trust_code: bool) -> nn.Module:
     """A folder may come from a stranger, so its config may name a model but not any function."""
     arguments = dict(summary.config["model"])
-    name = arguments.pop("_target_")
+    name = str(arguments.pop("_target_"))
     cure = "Build the module yourself, and pass it as `into`."
+    parts = name.replace(":", ".").split(".")
     try:
-        target = pkgutil.resolve_name(name)
+        if not trust_code and (home := _brings_code(parts, folder)):
+            raise InputError(
+                f"The run's model {name} is code inside {home}, and importing would run it. "
+                "If you trust that code, pass trust_code=True."
+            )
+        # Some of Python's own modules act when they are imported, and so does a `__main__.py`.
+        acts = parts[0] in sys.stdlib_module_names or "__main__" in parts[1:]
+        target: Any = None if acts else pkgutil.resolve_name(name)
+    except InputError:
+        raise
     except (ImportError, AttributeError, ValueError):
         raise InputError(f"The run's model {name} cannot be imported from here. {cure}") from None
     is_module = isinstance(target, type) and issubclass(target, nn.Module)
-    is_torchvision = getattr(target, "__module__", "").startswith("torchvision.models.")
+    is_torchvision = str(getattr(target, "__module__", "")).startswith("torchvision.models.")
     if not (is_module or is_torchvision) or "_target_" in str(arguments) or "_repr_" in arguments:
         raise InputError(f"The run's model {name} is not a plain nn.Module class. {cure}")
     shape, classes = summary.data.input_shape, len(summary.data.classes)
     module: nn.Module = bind_accepted(target, input_shape=shape, num_classes=classes)(**arguments)
     return module
+
+
+def _brings_code(parts: list[str], folder: Path) -> Path | None:
+    """The run's folder or its sweep's, if importing this name would run new code from there."""
+    if parts[0] in (*VERSIONED, "__main__") or ".".join(parts[:-1]) in sys.modules:
+        return None
+    sweeps = [above for above in folder.resolve().parents if (above / MANIFEST).exists()]
+    return next((home for home in (folder, *sweeps[:1]) if lies_in(".".join(parts), home)), None)
