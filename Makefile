@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run figure1 test test-slow lint bench figures
+.PHONY: install run figure1 test test-slow test-oldest lint bench figures
 
 install: .venv/installed
 
@@ -22,6 +22,13 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest --quiet --numprocesses 2 -m slow
+
+# The lowest version of each dependency that pyproject.toml allows, in an environment of its own.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/pip install --quiet uv
+	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[dev]'
+	.venv-oldest/bin/pytest --quiet --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ sampling: uniform  # uniform (with replacement) or epochs (through random permut
 dtype: float32  # or float64
 device: cpu  # or cuda, cuda:1, ...
 threads: null  # of one job; null shares out the cores
-checkpoint_every: 60  # most seconds between checkpoints; each evaluation writes one too
+checkpoint_every: 60  # most seconds between checkpoints; evaluations write them too
 report: true  # end with the figure, results.csv and report.html
 figure: figure1  # what the report draws: curves, an experiment's figure, or mine.function
 objective: val_loss  # the metric that a job returns to an optimising sweeper, such as Optuna

@@ -1,62 +1,60 @@
-"""Count the memory that tensors take, exactly and on any device."""
+"""How much memory tensors take, and how much there is."""
 
-import math
-import weakref
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller, for cgroup v2 and v1: the file with the limit, and the entry of `memory.stat` with
+# what is used of it. That leaves out cached files, which give way.
+ACCOUNTS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
-class PeakMemory(TorchDispatchMode):
-    """While entered, `peak` is the most bytes held at once by tensors created inside.
+class PeakMemory:
+    """After the block, `peak` is the most bytes that PyTorch had allocated in it at one time."""
 
-    Raises `MemoryError` once that passes `limit`.
-    """
+    def __enter__(self) -> Self:
+        from torch.autograd.profiler import profile
 
-    def __init__(self, limit: float = math.inf) -> None:
-        super().__init__()
-        self.limit, self.peak, self._held = limit, 0, 0
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
+        self.peak = 0
+        self._profile: Any = profile(profile_memory=True).__enter__()
+        return self
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        known = set(_storages((args, kwargs)))
-        for address, storage in _storages(result).items():
-            if address not in known:
-                self._held += storage.nbytes()
-                weakref.finalize(storage, self._release, storage.nbytes())
-        self.peak = max(self.peak, self._held)
-        if self._held > self.limit:
-            self.limit = math.inf
-            raise MemoryError
-        return result
-
-    def _release(self, size: int) -> None:
-        self._held -= size
+    def __exit__(self, *error: Any) -> None:
+        self._profile.__exit__(*error)
+        events = (e for e in self._profile.kineto_results.events() if e.name() == "[memory]")
+        held, blocks = 0, Counter[int]()
+        for event in sorted(events, key=lambda event: event.start_ns()):
+            size = event.nbytes()
+            if size > 0 or blocks[-size]:  # the others were allocated before
+                blocks[abs(size)] += 1 if size > 0 else -1
+                held += size
+                self.peak = max(self.peak, held)
+        del self._profile
 
 
-def _storages(tree: Any) -> dict[int, torch.UntypedStorage]:
-    tensors = (
-        v for v in tree_leaves(tree) if type(v) is torch.Tensor or isinstance(v, torch.nn.Parameter)
-    )
-    dense = (
-        v.untyped_storage() for v in tensors if v.layout == torch.strided and not v._is_zerotensor()
-    )
-    return {storage.data_ptr(): storage for storage in dense}
+def available_bytes() -> int:
+    """Free main memory, within the limits of this process's container or batch job."""
+    return min([int(psutil.virtual_memory().available), *_left_in_cgroups()])
 
 
-def available_bytes(device: torch.device) -> int:
-    """Free memory, within the limit of this process's container or batch job if it has one."""
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    limits = [int(psutil.virtual_memory().available)]
-    try:
-        group = Path(Path("/proc/self/cgroup").read_text().split("0::")[-1].strip())
-        files = (Path(f"/sys/fs/cgroup{folder}/memory.max") for folder in (group, *group.parents))
-        texts = [file.read_text().strip() for file in files if file.exists()]
-    except OSError:
-        texts = []
-    return min(limits + [int(text) for text in texts if text.isdigit()])
+def _left_in_cgroups() -> Iterator[int]:
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        for controller in ACCOUNTS.keys() & controllers.split(","):
+            (limit, entry), own = ACCOUNTS[controller], Path(group.lstrip("/"))
+            for folder in (CGROUPS / controller / part for part in (own, *own.parents)):
+                with suppress(OSError, ValueError):  # no such group here, or no limit
+                    yield int((folder / limit).read_text()) - _used(folder, entry)
+
+
+def _used(group: Path, entry: str) -> int:
+    stat = group / "memory.stat"
+    lines = stat.read_text().splitlines() if stat.exists() else []
+    return sum(int(line.split()[1]) for line in lines if line.startswith(f"{entry} "))

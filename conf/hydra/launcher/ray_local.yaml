@@ -1,4 +1,4 @@
-# Ray on this machine, from the `ray` extra. hydra.launcher.ray.init.address=auto joins a cluster.
+# Ray on this machine, from the `ray` extra. ray_cluster joins a cluster.
 defaults:
   - ray
 
@@ -7,5 +7,7 @@ ray:
     address: local  # start a new instance
     include_dashboard: false  # it needs further packages
     logging_level: error  # no start-up banner
+    object_store_memory: null  # Ray's default; the launcher's own is refused by a cluster
   remote:
     num_cpus: 1  # cores of one job
+    num_gpus: null  # GPUs of one job, such as 0.5; null is 1 with device=cuda

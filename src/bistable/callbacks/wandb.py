@@ -11,46 +11,38 @@ from bistable.errors import Caution
 from bistable.measurements import weights
 from bistable.runs.stopping import is_interruption
 from bistable.runs.summary import WandbProgress
-from bistable.runs.wandb_run import WandbRun, WandbSettings
+from bistable.runs.wandb_run import Group, WandbRun
+from bistable.runs.wandb_settings import WandbSettings
 
 
 class MirrorToWandb(Callback):
     """A continued run keeps its id, and sends the evaluations that it has not sent yet."""
 
     def __init__(
-        self, recorder: Recorder, settings: WandbSettings, name: str, group: str | None
+        self, recorder: Recorder, settings: WandbSettings, name: str, group: Group | None
     ) -> None:
-        self.recorder, self.summary, self.name, self.group = recorder, recorder.summary, name, group
+        self.recorder, self.summary, self.name = recorder, recorder.summary, name
         self.progress = self.summary.wandb or WandbProgress(id=secrets.token_hex(6))
-        self.summary.wandb, self.progress.failed = self.progress, False
-        self.run, self._rows, self._open = WandbRun(settings, self._warn), 0, False
+        self.summary.wandb, self.progress.failed, self.progress.where = self.progress, False, None
+        self.run, self._rows, self._open = WandbRun(settings, self._warn, group), 0, False
 
     def _warn(self, text: str) -> None:
         self.summary.say([Caution(text)])
         self.progress.failed = True
 
     def on_train_start(self, trainer: Trainer, solver: Any) -> None:
-        summary, self._open = self.summary, True
-        self.run.start(
-            self.recorder.folder,
-            id=self.progress.id,
-            name=self.name,
-            group=self.group,
-            job_type="train",
-            config=summary.config | {"K": summary.K, "choices": summary.choices},
-        )
+        progress, self._open = self.progress, True
+        self.run.start_job(self.recorder.folder, self.summary, progress.id, self.name, progress.k)
+        progress.where = self.run.where
         self.on_train_batch_end(trainer, solver)
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        metrics = self.recorder.evaluation.metrics
-        if len(metrics) == self._rows or not self.run.active:
+        history = self.recorder.evaluation.history
+        if len(history) == self._rows or not self.run.active:
             return
-        self._rows = len(metrics)
-        for k, rows in metrics[metrics["k"] > self.progress.k].groupby("k"):
-            weighted = k == solver.k and weights.has_weights(solver)
-            self.run.log_evaluation(rows, weights.histograms(solver) if weighted else None)
-            if self.run.active:
-                self.progress.k = int(k)
+        histograms = weights.histograms(solver) if weights.has_weights(solver) else None
+        self.run.log_metrics(history.since(self._rows), histograms, solver.k)
+        self._rows, self.progress.k = len(history), self.run.k
 
     def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
         self.recorder.bring_up_to_date()

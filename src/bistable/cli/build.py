@@ -12,12 +12,10 @@ from bistable.callbacks.seeding import globally_seeded
 from bistable.cli.config import Config, overridden_keys
 from bistable.cli.targets import factory, make
 from bistable.data.replicas import Replicas
-from bistable.data.samples import Population, Source
+from bistable.data.samples import Source
 from bistable.errors import Caution, InputError
-from bistable.memory import PeakMemory, available_bytes
 from bistable.problems.base import Problem
 from bistable.solvers.base import Solver
-from bistable.training import fit
 
 # K=null takes `epochs` passes over the training set, within these numbers of steps.
 FEWEST_STEPS, MOST_STEPS = 200, 4000
@@ -125,24 +123,3 @@ class Builder:
             optimizer=optimizer,
             hypergradient=make(config.hypergradient, "hypergradient"),
         )
-
-    def rehearse(self, workers: int) -> int:
-        """Take one step with one replica. Returns its bytes, and refuses if all would not fit."""
-        config = self.config
-        groups = config.repeats * config.stability.orders
-        replicas = groups * (1 + config.swap + config.stability.neighbours)
-        self.data(repeats=1, orders=1)
-        one = self.data(repeats=1, swap=False, neighbours=0, orders=1)
-        dealt = sum(s.rows.nbytes + s.targets.nbytes for s in one.sets.values())
-        dealt += 2 * one.samples.inputs.nbytes * isinstance(self.source, Population)
-        free = available_bytes(self.device) / workers
-        try:
-            with PeakMemory(limit=(free - 4 * dealt * groups) / replicas) as memory:
-                fit(self.solver(one), 1)
-        except MemoryError:
-            raise InputError(
-                f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
-                "job has. Lower repeats or stability.neighbours, or save memory with "
-                "hypergradient=unrolled hypergradient.segment=8."
-            ) from None
-        return memory.peak

@@ -20,15 +20,21 @@ from bistable.cli import extensions
 from bistable.cli.build import Builder
 from bistable.cli.command import reproducing_command
 from bistable.cli.config import Config
+from bistable.cli.progress import warn
+from bistable.cli.rehearsal import rehearse
 from bistable.report.figures import figure_named
 from bistable.runs.identity import code_of, edits, require_same_data
 from bistable.runs.opening import open_summary
+from bistable.runs.repair import restore_metrics
 from bistable.runs.stopping import STOP
-from bistable.runs.summary import Description, Manifest, Summary
-from bistable.runs.wandb_run import WandbSettings
+from bistable.runs.summary import Description, Launch, Summary
+from bistable.runs.wandb_run import Group
+from bistable.runs.wandb_settings import WandbSettings
 from bistable.training import fit
 
 DEFAULT_THREADS = torch.get_num_threads()
+# What has been imported stays, and each job's collection would take longer to pass over it.
+gc.freeze()
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Place:
     folder: Path
     name: str
     home: Path
-    sweep: Manifest | None
+    sweep: Launch | None
 
 
 def run_job(config: Config, described: Description, earlier: Summary | None, place: Place) -> None:
@@ -49,11 +55,12 @@ def run_job(config: Config, described: Description, earlier: Summary | None, pla
     builder, folder, sweep = Builder(config, place.home), place.folder, place.sweep
     if earlier and earlier.ended:
         require_same_data(earlier, builder.data().fingerprint(), folder)
+        restore_metrics(folder, earlier, warn)
         if earlier.code and (edited := edits(earlier, code_of(described.config))):
             earlier.say(edited)
             earlier.write(folder)
         return
-    bytes_per_replica = builder.rehearse(sweep.workers if sweep else 1)
+    bytes_per_replica = rehearse(builder, sweep)
     solver = builder.solver(builder.data())
     require_same_data(earlier, solver.data.fingerprint(), folder)
     K = builder.steps(solver.data)
@@ -88,5 +95,8 @@ def _writers(config: Config, recorder: Recorder, place: Place) -> list[Callback]
     if config.clean:
         with explained("clean.refit"):
             writers.append(Clean(recorder, config.clean.threshold, Refit(**config.clean.refit)))
-    settings, group = WandbSettings.of(config.logger), place.sweep.group if place.sweep else None
+    settings, group = WandbSettings.of(config.logger), None
+    if place.sweep:
+        depth = len(Path(place.name).parts)
+        group = Group(place.sweep.group, place.folder.parents[depth - 1], depth)
     return [*writers, MirrorToWandb(recorder, settings, place.name, group), recorder]

@@ -11,12 +11,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, open_dict, read_write
 
 from bistable.cli.config import checked, describe
+from bistable.cli.progress import warn
 from bistable.errors import Unwritable
 from bistable.runs.failure import explain_failure
 from bistable.runs.files import exclusive
 from bistable.runs.identity import earlier_summary
 from bistable.runs.stopping import STOP, Interrupted, die_with
-from bistable.runs.summary import Manifest
+from bistable.runs.summary import Launch, Manifest
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,13 @@ class Failure:
     passing: bool = False
 
 
-def launch(composed: DictConfig) -> Failure | None:
-    """Run one job. A failure is returned, not raised, since it must not end a sweep."""
+def launch(composed: DictConfig, manifest: Launch | None = None) -> Failure | None:
+    """Run one job. A failure is returned, not raised, since it must not end a sweep.
+
+    Our sweeper gives the `manifest`, so that no job reads the list of all the others.
+    """
+    # The rehearsal's profiler remarks on every older tensor that is freed.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     hydra = HydraConfig.get()
     folder, sweep, name = Path(hydra.runtime.output_dir), None, None
     if hydra.mode == RunMode.MULTIRUN:
@@ -37,17 +43,18 @@ def launch(composed: DictConfig) -> Failure | None:
     STOP.listen(sweep)
     importable(hydra.runtime.cwd)
     try:
-        manifest = Manifest.read(sweep) if sweep else None
+        manifest = manifest or (Manifest.read(sweep) if sweep else None)
         if manifest and manifest.owner not in (None, os.getpid()):
             die_with(manifest.owner or 0)
-        if manifest and name in manifest.jobs:  # launchers count from 0 in each wave
+        if (number := getattr(hydra.sweep, "number", None)) is not None:
+            # Launchers count from 0 in each wave.
             with read_write(hydra), open_dict(hydra):  # type: ignore[arg-type]
-                hydra.job.num = hydra.job.id = manifest.jobs[name].number  # type: ignore[assignment]
+                hydra.job.num = hydra.job.id = number
         STOP.check()
         described = describe(composed, hydra)
         config = checked(described.config)
         name = name or " ".join(described.overrides) or "default"
-        with exclusive(folder):
+        with exclusive(folder, (lambda _: None) if sweep else warn):  # a sweep has said it
             earlier = earlier_summary(folder, described.config)
             from bistable.cli.job import Place, run_job
 

@@ -17,7 +17,7 @@ from yaml import YAMLError
 from bistable.cli.command import for_hydra, misplaced
 from bistable.cli.conclusion import conclude, fail, remove_if_unused
 from bistable.cli.launch import Failure, importable, launch
-from bistable.cli.other_sweepers import OtherSweep, conclude_other, is_ours, trial
+from bistable.cli.other_sweepers import OtherSweep, conclude_other, trial
 from bistable.cli.progress import Track, console, warn, watching
 from bistable.cli.usage import CONF, known_keys, options_with, usage
 from bistable.errors import InputError, did_you_mean
@@ -33,11 +33,13 @@ class _Debugged(Exception):
 def task(composed: DictConfig) -> Failure | float | list[float] | None:
     settings = HydraConfig.get()
     if settings.mode == RunMode.MULTIRUN:
-        return launch(composed) if is_ours(settings) else trial(composed)
+        return trial(composed)  # our own sweeper calls `launch`
     folder = Path(settings.runtime.output_dir if settings.job.chdir else settings.run.dir)
     if mistake := misplaced(settings, sweep=False):
         remove_if_unused(folder)
         fail(mistake)
+    if (launcher := settings.runtime.choices.get("hydra/launcher", "basic")) != "basic":
+        warn(f"hydra/launcher={launcher} has no effect without -m: this job runs here. Add -m.")
     try:
         with watching([Track(folder)]):
             failure = launch(composed)

@@ -4,12 +4,20 @@ import secrets
 from pathlib import Path
 
 from bistable.cli.command import reproducing_command
-from bistable.runs.files import CHECKPOINT
+from bistable.runs.files import CHECKPOINT, UNREACHABLE
+from bistable.runs.stopping import STOP_FILE
 from bistable.runs.summary import Manifest
+
+
+def clear_marks(folder: Path) -> None:
+    """The files by which the processes of one launch tell each other something."""
+    for name in (STOP_FILE, UNREACHABLE):
+        (folder / name).unlink(missing_ok=True)
 
 
 def new_manifest(folder: Path, experiment: str | None) -> Manifest:
     """A second launch keeps the sweep's identity, and the earlier jobs that have results."""
+    clear_marks(folder)
     token = secrets.token_hex(6)
     earlier = Manifest.read(folder)
     if earlier is None:

@@ -10,11 +10,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from bistable.cli.conclusion import conclude
 from bistable.cli.launch import launch
+from bistable.cli.launchers import anchor
 from bistable.cli.manifest import new_manifest
 from bistable.cli.progress import Track, console, watching
 from bistable.errors import InputError
 from bistable.runs.files import SUMMARY
-from bistable.runs.stopping import STOP, STOP_FILE, Interrupted
+from bistable.runs.stopping import STOP, Interrupted
 from bistable.runs.summary import Summary
 
 BEST = "optimization_results.yaml"
@@ -35,7 +36,7 @@ class OtherSweep(Callback):
         OtherSweep.folder = folder = Path(config.hydra.sweep.dir)
         if not (folder / SUMMARY).exists():
             new_manifest(folder, config.hydra.runtime.choices.get("experiment")).write(folder)
-            (folder / STOP_FILE).unlink(missing_ok=True)
+            anchor(config)
             STOP.lead(folder)
 
 

@@ -1,18 +1,16 @@
 """Which jobs a sweep has, what their folders are called, and in which order they start."""
 
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from bistable.errors import InputError
-from bistable.runs.identity import identity
+from bistable.runs.identity import signature
 from bistable.runs.summary import Description, PlannedJob
 
 # Each key as it is written (`+model.depth`), with its values.
@@ -76,32 +74,33 @@ def expand(
 
 def folder_names(jobs: list[dict[str, str]]) -> list[str]:
     """The values that vary, as in `T=4,K=500`. A name that had to be cut or changed gets a hash."""
-    names: list[str] = []
+    values = defaultdict(set)
     for job in jobs:
-        varying = [key for key in job if len({other.get(key, job[key]) for other in jobs}) > 1]
+        for key, value in job.items():
+            values[key].add(value)
+    names, taken = [], set()
+    for job in jobs:
+        varying = [key for key in job if len(values[key]) > 1]
         full = ",".join(f"{key.lstrip('+')}={job[key]}" for key in varying) or "job"
         name = re.sub(r"[^\w.=,+-]", "_", full, flags=re.ASCII)[:120]
-        if name != full or name.lower() in map(str.lower, names):
+        if name != full or name.lower() in taken:
             name += "-" + hashlib.sha256(repr(job).encode()).hexdigest()[:6]
         names.append(name)
+        taken.add(name.lower())
     return names
 
 
 def reuse_folders(jobs: list[Job], earlier: dict[str, PlannedJob]) -> None:
     """A job that an earlier launch had keeps its folder, even if other keys vary now."""
-    known = {_signature(entry.config): name for name, entry in earlier.items()}
+    known = {signature(entry.config): name for name, entry in earlier.items()}
     for job in jobs:
         if job.name not in earlier:
-            job.name = known.get(_signature(job.described.config), job.name)
+            job.name = known.get(signature(job.described.config), job.name)
 
 
 def family(job: Job) -> str:
     """What jobs have in common if they differ in K alone."""
-    return _signature(job.described.config, without="K")
-
-
-def _signature(config: dict[str, Any], without: str = "") -> str:
-    return json.dumps(identity(config, without), sort_keys=True, default=str)
+    return signature(job.described.config, without="K")
 
 
 def cost(job: Job) -> float:

@@ -102,6 +102,8 @@ class Display:
             self._say(note, None)
         for warning in summary.warnings:
             self._say(f"Warning: {warning}", "yellow")
+        if summary.wandb and summary.wandb.where:
+            self._say(summary.wandb.where, None)
         track.done, alone = summary.status != "running", len(self.tracks) == 1
         if track.done:
             if not alone and not self.progress.console.is_terminal:
@@ -134,7 +136,7 @@ def watching(tracks: list[Track], bars: bool = True) -> Iterator[None]:
     display, over = Display(tracks, bars), threading.Event()
 
     def keep_polling() -> None:
-        while not over.wait(0.5):
+        while not over.wait(max(0.5, len(tracks) / 200)):  # a poll looks at every job
             display.poll()
 
     thread = threading.Thread(target=keep_polling, daemon=True)

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,20 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from bistable.cli import plan
+from bistable.cli import launchers, plan
 from bistable.cli.command import misplaced, quoted
 from bistable.cli.conclusion import conclude
 from bistable.cli.config import checked, describe
-from bistable.cli.launch import Failure
+from bistable.cli.launch import Failure, launch
 from bistable.cli.manifest import new_manifest
 from bistable.cli.progress import Track, warn, watching
 from bistable.errors import InputError
+from bistable.memory import available_bytes
 from bistable.runs.files import SUMMARY, exclusive, in_use
 from bistable.runs.identity import earlier_summary
-from bistable.runs.stopping import STOP, STOP_FILE
-from bistable.runs.summary import Manifest, PlannedJob
+from bistable.runs.shorter import list_finished
+from bistable.runs.stopping import STOP
+from bistable.runs.summary import Launch, Manifest, PlannedJob, Summary
 
 
 class GridSweeper(Sweeper):
@@ -40,12 +43,13 @@ class GridSweeper(Sweeper):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self.context, self.task, self.root = hydra_context, task_function, config
+        self.context, self.root = hydra_context, config
         self.folder = Path(config.hydra.sweep.dir)
 
     def sweep(self, arguments: list[str]) -> None:
         if mistake := misplaced(self.root.hydra, sweep=True):
             raise InputError(mistake)
+        launchers.anchor(self.root)
         jobs = self._plan(arguments)
         invalid = {job.name: error for job in jobs if (error := _error_in(job))}
         if len(invalid) == len(jobs):
@@ -53,20 +57,22 @@ class GridSweeper(Sweeper):
         if (self.folder / SUMMARY).exists():
             raise InputError(f"{self.folder} holds a single run. Choose another folder.")
         waves = plan.waves([job for job in jobs if job.name not in invalid])
-        with exclusive(self.folder):
+        with exclusive(self.folder, warn):
             for job in jobs:
                 earlier_summary(self.folder / job.name, job.described.config)
-            (self.folder / STOP_FILE).unlink(missing_ok=True)
-            self._write_manifest(jobs, self._share_cores(max(map(len, waves))))
-            for name, error in invalid.items():
-                self._fail(name, Failure(error))
+            settings = self.root.hydra.launcher
+            launchers.ask_for_gpus(settings, [job.described.config.get("device") for job in jobs])
+            self._write_manifest(jobs, launchers.share_cores(settings, max(map(len, waves))))
+            self._fail({name: Failure(error) for name, error in invalid.items()})
             self.launcher = Plugins.instance().instantiate_launcher(
-                hydra_context=self.context, task_function=self.task, config=self.root
+                hydra_context=self.context,
+                task_function=partial(launch, manifest=Launch(**dict(self.manifest))),
+                config=self.root,
             )
             STOP.lead(self.folder)
             with watching([self._track(job) for wave in waves for job in wave]):
                 for wave in waves:
-                    self._launch(wave)
+                    self._fail(dict(zip((job.name for job in wave), self._run(wave), strict=True)))
             conclude(self.folder, [job.name for job in jobs], self.failures)
 
     def _plan(self, arguments: list[str]) -> list[plan.Job]:
@@ -104,21 +110,16 @@ class GridSweeper(Sweeper):
             )
         return jobs
 
-    def _share_cores(self, widest: int) -> int:
-        """joblib's workers. It shares out the cores among them, so there should be no idle ones."""
-        launcher = self.root.hydra.launcher
-        if "n_jobs" not in launcher:
-            return 1
-        if launcher.n_jobs < 0:
-            from joblib import effective_n_jobs
-
-            launcher.n_jobs = min(effective_n_jobs(launcher.n_jobs), widest)
-        return int(launcher.n_jobs)
-
     def _write_manifest(self, jobs: list[plan.Job], workers: int) -> None:
         self.failures: dict[str, Failure] = {}
         self.manifest = new_manifest(self.folder, jobs[0].described.choices.get("experiment"))
-        self.manifest.workers, self.manifest.owner = workers, os.getpid() if workers > 1 else None
+        for name in self.manifest.jobs:  # the first release kept no list of finished jobs
+            with suppress(InputError):
+                if summary := Summary.read(self.folder / name):
+                    list_finished(self.folder / name, summary)
+        if workers > 1:
+            self.manifest.workers, self.manifest.owner = workers, os.getpid()
+            self.manifest.memory = available_bytes()
         for job in jobs:
             self.manifest.jobs[job.name] = PlannedJob(**dict(job.described), number=job.number)
         self.manifest.write(self.folder)
@@ -126,36 +127,47 @@ class GridSweeper(Sweeper):
     def _track(self, job: plan.Job) -> Track:
         return Track(self.folder / job.name, plan.steps(job), plan.cost(job), plan.family(job))
 
-    def _launch(self, jobs: list[plan.Job]) -> None:
+    def _run(self, jobs: list[plan.Job]) -> list[Failure | None]:
         assert self.launcher is not None
+        settings = self.root.hydra.launcher
         if STOP.requested:
-            return
+            return [None] * len(jobs)
+        if settings._target_.endswith(".BasicLauncher") and len(jobs) > 1:
+            # It would hold on to every job's configs, and each job would be slower than the last.
+            return [outcome for job in jobs for outcome in self._run([job])]
         overrides = [
-            [*job.described.overrides, f"hydra.sweep.subdir={quoted(job.name)}"] for job in jobs
+            [
+                *job.described.overrides,
+                f"hydra.sweep.subdir={quoted(job.name)}",
+                f"+hydra.sweep.number={job.number}",
+            ]
+            for job in jobs
         ]
+        if "submitit_folder" in settings:
+            return launchers.run_with_submitit(self.launcher, settings, overrides)
         try:
-            errors = [result.return_value for result in self.launcher.launch(overrides, 0)]
+            return [result.return_value for result in self.launcher.launch(overrides, 0)]
         except Exception as error:
-            # A worker died, and the launcher gave up. One by one, only the guilty job fails.
-            errors = []
-            for job in jobs if len(jobs) > 1 else ():
-                while (self.folder / job.name).is_dir() and in_use(self.folder / job.name):
-                    time.sleep(1)
-                self._launch([job])
-            if len(jobs) == 1 and not STOP.requested:
-                reason = (str(error).strip().splitlines() or [""])[0]
-                errors = [
-                    Failure(f"The launcher lost this job ({type(error).__name__}: {reason}).")
-                ]
-        for job, failure in zip(jobs, errors, strict=False):
-            if failure:
-                self._fail(job.name, failure)
+            reason = f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[0]}"
+        launchers.cancel_queued(settings)
+        if len(jobs) == 1:
+            return [None if STOP.requested else Failure(f"The launcher lost this job ({reason}).")]
+        # A worker died, and the launcher gave up. One by one, only the guilty job fails.
+        outcomes = []
+        for job in jobs:
+            while in_use(self.folder / job.name):
+                time.sleep(1)
+            outcomes += self._run([job])
+        return outcomes
 
-    def _fail(self, name: str, failure: Failure) -> None:
-        self.failures[name], job = failure, self.manifest.jobs[name]
-        job.status, job.error = "failed", failure.message
-        with suppress(InputError):
-            self.manifest.write(self.folder)
+    def _fail(self, outcomes: dict[str, Failure | None]) -> None:
+        failures = {name: failure for name, failure in outcomes.items() if failure}
+        for name, failure in failures.items():
+            self.failures[name], job = failure, self.manifest.jobs[name]
+            job.status, job.error = "failed", failure.message
+        if failures:
+            with suppress(InputError):
+                self.manifest.write(self.folder)
 
 
 def _error_in(job: plan.Job) -> str | None:

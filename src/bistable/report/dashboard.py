@@ -8,7 +8,8 @@ from bistable.errors import InputError
 from bistable.report import tables
 from bistable.report.sweep import Sweep
 from bistable.runs.summary import Manifest
-from bistable.runs.wandb_run import WandbRun, WandbSettings, mode_for
+from bistable.runs.wandb_run import Group, WandbRun
+from bistable.runs.wandb_settings import WandbSettings, logged_in, session
 
 SECTIONS = {
     "Gaps": ("swap_gap", "gap", "train_val_gap"),
@@ -24,19 +25,18 @@ def _logger(sweep: Sweep) -> WandbSettings:
 def log_summary(
     sweep: Sweep, folder: Path, pictures: list[Path], warn: Callable[[str], None]
 ) -> None:
-    manifest, mirror = Manifest.read(folder), WandbRun(_logger(sweep), warn)
-    if manifest is None:
-        return
+    if manifest := Manifest.read(folder):
+        mirror = WandbRun(_logger(sweep), warn, Group(manifest.group, folder))
+        summarise_in(mirror, folder, sweep, manifest, pictures)
+
+
+def summarise_in(
+    mirror: WandbRun, records: Path, sweep: Sweep, manifest: Manifest, pictures: list[Path]
+) -> None:
     config = {"command": manifest.command, "keys": sweep.keys}
-    mirror.start(
-        folder,
-        id=manifest.id,
-        name="summary",
-        group=manifest.group,
-        job_type="summary",
-        config=config,
-    )
-    mirror.log_files(pictures, {"results": tables.results(sweep)})
+    mirror.start(records, id=manifest.id, name="summary", job_type="summary", config=config)
+    if mirror.active:
+        mirror.log_files(pictures, {"results": tables.results(sweep)})
     mirror.finish("finished")
 
 
@@ -59,7 +59,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
     filters = [ws.Metric("JobType") == "train"] + ([ws.Metric("Group") == group] if group else [])
     return ws.Workspace(
         entity=entity,
-        project=_logger(sweep).project,
+        project=_logger(sweep).project_name(),
         name=group or "bistable",
         sections=sections,
         settings=ws.WorkspaceSettings(x_axis="k"),
@@ -72,15 +72,15 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
 def save_workspace(sweep: Sweep, folder: Path) -> str:
     """Returns its address."""
     logger = _logger(sweep)
-    if mode_for(WandbSettings()) in ("offline", "disabled"):
-        raise InputError(
-            "--wandb saves a workspace on W&B's server, but W&B is offline here. "
-            "Run `wandb login`, unset WANDB_MODE, and try again."
-        )
     try:
+        if WandbSettings().wanted_mode() != "online" or not logged_in():
+            raise InputError(
+                "--wandb saves a workspace on W&B's server, but W&B is offline here. "
+                "Run `wandb login`, unset WANDB_MODE, and try again."
+            )
         import wandb
 
-        entity = str(logger.entity or wandb.Api().default_entity)
+        entity = str(logger.entity or session().entity or wandb.Api().default_entity)
         group = manifest.group if (manifest := Manifest.read(folder)) else None
         return str(workspace(sweep, group, entity).save().url)
     except InputError:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 FORMAT = 2
 SUMMARY, MANIFEST, METRICS, TIMING = "summary.json", "sweep.json", "metrics.csv", "timing.csv"
 CHECKPOINT, FINAL_MODEL = "checkpoints/last.ckpt", "model.pt"
+# In a sweep's folder, once a job has waited for W&B in vain.
+UNREACHABLE = ".wandb-unreachable"
 # How a file system says that it has no locks.
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 

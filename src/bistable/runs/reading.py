@@ -1,5 +1,6 @@
 """A run folder as it lies on disk, finished or not."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from bistable.intervals import Estimate
 from bistable.metrics import KEYS, healthy, latest, summarise
 from bistable.runs.files import METRICS, SUMMARY, damaged, in_use
 from bistable.runs.identity import identity
+from bistable.runs.repair import restore_metrics
 from bistable.runs.summary import Manifest, Summary
 
 
@@ -49,6 +51,7 @@ class Run:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
+        restore_metrics(self.path, self.summary, warnings.warn)
         metrics = self.table(METRICS, dtype=float)
         if metrics.empty:
             return pd.DataFrame(columns=KEYS)

@@ -30,4 +30,6 @@ def restore_metrics(folder: Path, summary: Summary, warn: Callable[[str], None])
         raise damaged(path, ValueError(f"{loss}, and the checkpoint cannot be read")) from None
     if len(history) > found:
         write_text(path, as_csv(history.table))
-        warn(f"{path} was cut short to {found} of {expected} rows, and has been restored from the checkpoint.")
+        warn(
+            f"{path} was cut short to {found} of {expected} rows, and has been restored from the checkpoint."
+        )

@@ -45,6 +45,8 @@ class WandbProgress(BaseModel):
     #: The last step sent.
     k: int = -1
     failed: bool = False
+    #: Where the run can be seen, or how to upload it.
+    where: str | None = None
 
 
 class Summary(Description):
@@ -108,8 +110,8 @@ class PlannedJob(Description):
     number: int
 
 
-class Manifest(BaseModel):
-    """A sweep. Under another sweeper than ours, the jobs are not known beforehand."""
+class Launch(BaseModel):
+    """What each job needs to know of its sweep."""
 
     format: int = FORMAT
     id: str
@@ -118,6 +120,13 @@ class Manifest(BaseModel):
     workers: int = 1
     #: The process with which local workers end.
     owner: int | None = None
+    #: The bytes that were free for local workers to share.
+    memory: int | None = None
+
+
+class Manifest(Launch):
+    """A sweep. Under another sweeper than ours, the jobs are not known beforehand."""
+
     jobs: dict[str, PlannedJob] = {}
 
     @classmethod

@@ -1,126 +1,152 @@
 """A run in Weights & Biases. It mirrors the run folder, and can never stop a job."""
 
-import configparser
-import netrc
 import os
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
-from urllib.parse import urlparse
+from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
-from pydantic.dataclasses import dataclass
 
-from bistable.arguments import explained
+from bistable.errors import InputError
 from bistable.metrics import summarise
-from bistable.settings import STRICT
+from bistable.runs.files import UNREACHABLE, write_text
+from bistable.runs.summary import Summary
+from bistable.runs.wandb_settings import WandbSettings, logged_in, session
+
+OPTIONS: dict[str, Any] = {
+    "silent": True,
+    "show_warnings": False,
+    # What W&B would collect of its own accord. The terminal shows users' columns and classes.
+    "console": "off",
+    "save_code": False,
+    "disable_git": True,
+    "host": "",
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "finish_timeout_raises": True,
+}
+# In seconds, unless the user has set them for W&B.
+TIMEOUTS = {"init_timeout": 15, "finish_timeout": 120}
+# Dashboards sort panels by name, and `wandb leet` shows this many at first.
+FIRST_SCREEN = 12
+MAIN = ("train_loss", "val_loss", "test_loss", "gap", "swap_gap", "train_val_gap")
 
 
-@dataclass(frozen=True, config=STRICT, kw_only=True)
-class WandbSettings:
-    """`conf/logger/wandb.yaml` describes each field."""
+@dataclass(frozen=True)
+class Group:
+    """A sweep, whose jobs' folders lie `depth` levels below its own."""
 
-    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
-    project: str = "bistable"
-    entity: str | None = None
-    share_samples: bool = False
-
-    @classmethod
-    def of(cls, logger: Mapping[str, Any]) -> Self:
-        """From the config's `logger`. One with a `_target_` takes the place of W&B."""
-        if logger.get("_target_"):
-            return cls(mode="disabled")
-        with explained("logger"):
-            return cls(**{key: value for key, value in logger.items() if key != "_target_"})
-
-
-def logged_in() -> bool:
-    """Whether there are credentials. W&B's own check would call the service."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    saved = configparser.ConfigParser(interpolation=None)  # where `wandb login --host` writes
-    with suppress(configparser.Error):
-        saved.read(
-            Path(os.environ.get("WANDB_CONFIG_DIR", "~/.config/wandb"), "settings").expanduser()
-        )
-    server = saved.get("default", "base_url", fallback="https://api.wandb.ai")
-    host = urlparse(os.environ.get("WANDB_BASE_URL", server)).netloc
-    for path in (os.environ.get("NETRC") or "~/.netrc", "~/_netrc"):
-        with suppress(OSError, netrc.NetrcParseError):
-            return host in netrc.netrc(Path(path).expanduser()).hosts
-    return False
-
-
-def mode_for(settings: WandbSettings) -> Any:
-    """The mode for `wandb.init`. None leaves it to W&B's own settings, online by default."""
-    wanted = os.environ.get("WANDB_MODE") if settings.mode == "auto" else settings.mode
-    return wanted if wanted in ("offline", "disabled") or logged_in() else "offline"
+    name: str
+    folder: Path
+    depth: int = 1
 
 
 class WandbRun:
     """After its first failure, which goes to `warn`, it does nothing."""
 
-    def __init__(self, settings: WandbSettings, warn: Callable[[str], None]) -> None:
-        self.settings, self.warn = settings, warn
+    def __init__(
+        self, settings: WandbSettings, warn: Callable[[str], None], group: Group | None = None
+    ) -> None:
+        self.settings, self.warn, self.group = settings, warn, group
         self.run: Any = None
+        self.online = False
+        #: For the user: its address, or how to upload it.
+        self.where: str | None = None
+        #: The last step that it holds.
+        self.k = -1
 
     @property
     def active(self) -> bool:
         return self.run is not None
 
-    def start(self, folder: Path, **identity: Any) -> None:
-        mode = mode_for(self.settings)
-        if mode == "disabled":
-            return
-        if (self.settings.mode, mode) == ("online", "offline"):
-            self.warn("W&B stays offline, as you are not logged in. Run `wandb login`.")
+    def start_job(self, folder: Path, summary: Summary, id: str, name: str, k: int = -1) -> None:
+        """`k` is the last step in earlier offline records. The service knows its own."""
+        config = summary.config | {"K": summary.K, "choices": summary.choices}
+        self.start(folder, id=id, name=name, job_type="train", config=config)
         with self._forgiving():
-            if mode == "offline":
-                os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-            import wandb
+            self.k = self.run.step - 1 if self.online else k
 
-            # The terminal shows users' columns and classes, so it is not captured.
-            options = wandb.Settings(
-                silent=True,
-                show_warnings=False,
-                console="off",
-                save_code=False,
-                x_disable_meta=True,
-                x_disable_stats=True,
-                init_timeout=30,
-                finish_timeout=120,
-            )
-            self.run = wandb.init(
-                project=self.settings.project,
-                entity=self.settings.entity,
-                dir=folder,
-                mode=mode,
-                resume=None if mode == "offline" else "allow",
-                reinit="create_new",
-                settings=options,
-                **identity,
-            )
+    def start(self, folder: Path, **identity: Any) -> None:
+        with self._forgiving():
+            if (mode := self.settings.wanted_mode()) == "disabled":
+                return
+            why = self._connect(folder, identity) if mode == "online" else "as asked"
+            if self.run is None:
+                self.run = self._init(folder, "offline", identity)
+                self.where = f"W&B is offline, {why}. To upload later: {self._upload(folder)}"
             self.run.define_metric("*", step_metric="k")
 
-    def log_evaluation(self, rows: pd.DataFrame, weights: Mapping[str, Any] | None) -> None:
-        if self.run is None:
-            return
-        record: dict[str, Any] = {"k": int(rows["k"].iloc[0])}
-        record["diverged"] = int(rows["diverged"].sum())
-        for name, value in summarise(rows).items():
-            record[name] = value.mean
-            if value.n > 1:
-                record[f"low/{name}"] = value.mean - value.interval
-                record[f"high/{name}"] = value.mean + value.interval
-        with self._forgiving():
-            import wandb
+    def _connect(self, folder: Path, identity: dict[str, Any]) -> str:
+        """Start online, or return why not. A sweep waits for the service only once."""
+        mark = self.group and self.group.folder / UNREACHABLE
+        if mark and mark.exists():
+            reason = mark.read_text(encoding="utf-8")
+        else:
+            try:
+                if not logged_in():
+                    if self.settings.mode == "online":
+                        self.warn("W&B stays offline, as you are not logged in. Run `wandb login`.")
+                    return "as you are not logged in (`wandb login`)"
+                self.run, self.online = self._init(folder, "online", identity), True
+            except Exception as error:
+                reason = self._give_up(error)
+            else:
+                page = self.group and f"{self.run.project_url}/groups/{quote(self.group.name)}"
+                self.where = f"W&B: {page or self.run.url}"
+                return ""
+        self.warn(f"W&B could not go online ({reason}). Check the network and `wandb login`.")
+        return "as it could not connect"
 
-            for kind in ("right", "wrong") if weights else ():
-                assert weights is not None
-                counts = weights[kind], weights["edges"]
-                record[f"weights/{kind}"] = wandb.Histogram(np_histogram=counts)
-            self.run.log(record)
+    def _init(self, folder: Path, mode: Any, identity: dict[str, Any]) -> Any:
+        import wandb
+
+        own = session()
+        timeouts = {name: s for name, s in TIMEOUTS.items() if name not in own.model_fields_set}
+        agent = own.sweep_id
+        # An agent has one id for the whole command. In a sweep, that is for the summary run.
+        if self.group and identity["job_type"] == "train":
+            own.sweep_id = None
+        try:
+            return wandb.init(
+                project=self.settings.project_name(),
+                entity=self.settings.entity,
+                dir=os.environ.get("WANDB_DIR") or folder,
+                group=self.group.name if self.group else None,
+                mode=mode,
+                resume="allow",
+                reinit="create_new",
+                settings=wandb.Settings(**OPTIONS, **timeouts),
+                **identity,
+            )
+        finally:
+            own.sweep_id = agent
+
+    def _upload(self, folder: Path) -> str:
+        """The command, which is the same for all jobs of a sweep."""
+        root = os.environ.get("WANDB_DIR")
+        if root or not self.group or not self.group.depth:
+            return f"wandb sync {shlex.quote(str(Path(root or folder, 'wandb').absolute()))}"
+        (self.group.folder / "wandb").mkdir(exist_ok=True)  # the summary's, if there will be one
+        top = shlex.quote(str(self.group.folder.absolute()))
+        return f"wandb sync {top}/{'*/' * self.group.depth}wandb {top}/wandb"
+
+    def log_metrics(
+        self, metrics: pd.DataFrame, weights: Mapping[str, Any] | None, weights_at: int
+    ) -> None:
+        """The evaluations that it lacks. W&B's step is k, so no piece of a run overlaps another."""
+        for k, rows in metrics[metrics["k"] > self.k].groupby("k") if self.active else ():
+            with self._forgiving():
+                record = _record(rows, weights if k == weights_at else None)
+                self.run.log(record, step=int(k), commit=True)
+                self.k = int(k)
+            if not self.active:
+                return
 
     def log_files(self, pictures: list[Path], tables: Mapping[str, pd.DataFrame]) -> None:
         if self.run is None:
@@ -138,17 +164,48 @@ class WandbRun:
         if self.run is None:
             return
         with self._forgiving():
-            self.run.summary["status"] = status
-            self.run.finish(exit_code=int(status != "finished"))
-        self.run = None
+            run, self.run = self.run, None
+            run.summary["status"] = status
+            run.finish(exit_code=int(status != "finished"))
+
+    def _give_up(self, error: Exception) -> str:
+        """Tell the sweep's other jobs. Returns the reason."""
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        if self.group:
+            with suppress(InputError):
+                write_text(self.group.folder / UNREACHABLE, reason)
+        return reason
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
         try:
             yield
+        except InputError:  # from a `warn` that does not forgive
+            raise
         except Exception as error:
-            run, self.run = self.run, None
-            reason = (str(error).splitlines() or [type(error).__name__])[0]
-            self.warn(f"W&B failed ({reason}). The run folders hold all results.")
+            run, self.run, self.online = self.run, None, False
+            self.warn(
+                f"W&B failed ({self._give_up(error)}). The run folders hold all results, and "
+                "`bistable-report DIR --send` sends them later."
+            )
             with suppress(Exception):
                 run.finish(exit_code=1)
+
+
+def _record(rows: pd.DataFrame, weights: Mapping[str, Any] | None) -> dict[str, Any]:
+    import wandb
+
+    record: dict[str, Any] = {"k": int(rows["k"].iloc[0]), "diverged": int(rows["diverged"].sum())}
+    estimates = summarise(rows)
+    record |= {name: value.mean for name, value in estimates.items()}
+    if len(record) > FIRST_SCREEN:  # capitals come first
+        record |= {f"Main/{name}": record[name] for name in MAIN if name in record}
+    for name, value in estimates.items():
+        if value.n > 1:
+            record[f"within/low/{name}"] = value.mean - value.interval
+            record[f"within/high/{name}"] = value.mean + value.interval
+    for kind in ("right", "wrong"):
+        if weights:
+            counts = weights[kind], weights["edges"]
+            record[f"weights/{kind}"] = wandb.Histogram(np_histogram=counts)
+    return record

@@ -1,16 +1,18 @@
 """MNIST and Fashion-MNIST. Every split comes from the training file."""
 
 import gzip
-import io
 import math
+import socket
+import sys
 import zlib
 from contextlib import redirect_stderr, redirect_stdout
+from http.client import HTTPException
 from importlib.resources import as_file, files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from zipfile import BadZipFile
 
 import numpy as np
-from filelock import FileLock
 from pydantic import PositiveInt, validate_call
 
 from bistable.data.samples import Samples
@@ -21,6 +23,8 @@ CLOTHES = "top trousers pullover dress coat sandal shirt sneaker bag boot"
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 # Twenty times the official file of images.
 MAX_BYTES = 2**30
+# Seconds for which a server may be silent.
+TIMEOUT = 30
 
 
 @validate_call
@@ -60,28 +64,35 @@ def read_official(root: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _find(folder: Path) -> list[Path]:
-    # The archive first: another job may be unpacking it.
     forms = [[folder / f"{stem}.gz", folder / stem] for stem in (IMAGES, LABELS)]
     present = [[path for path in paths if path.is_file()] for paths in forms]
     return [paths[0] for paths in present] if all(present) else []
 
 
 def _download(root: Path, name: str) -> list[Path]:
+    """Into a folder of its own, so that no job ever finds a part of a file."""
     import torchvision
 
-    folder = root / name / "raw"
+    folder, timeout = root / name / "raw", socket.getdefaulttimeout()
+    # torchvision's bar needs the terminal itself, which the job's own bar has wrapped.
+    terminal = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"), redirect_stdout(io.StringIO()) as sink:
-            if not _find(folder):
-                with redirect_stderr(sink):
-                    getattr(torchvision.datasets, name)(root, download=True)
-    except (OSError, RuntimeError, EOFError) as error:
+        socket.setdefaulttimeout(TIMEOUT)
+        print(f"Downloading {name} to {folder}", file=sys.stderr)
+        with TemporaryDirectory(dir=folder) as scratch:
+            with redirect_stdout(terminal), redirect_stderr(terminal):
+                getattr(torchvision.datasets, name)(Path(scratch), download=True)
+            for path in _find(Path(scratch, name, "raw")):
+                path.replace(folder / path.name)
+    except (OSError, RuntimeError, EOFError, HTTPException) as error:
         raise InputError(
             f"{name} is not in {folder}, and the download failed "
-            f"({str(error).splitlines()[0].rstrip(':')}). Put {IMAGES}.gz and {LABELS}.gz there, "
+            f"({' '.join(str(error).split()).rstrip('.')}). Put {IMAGES}.gz and {LABELS}.gz there, "
             "point data.root at them, or use data=mnist10k."
         ) from None
+    finally:
+        socket.setdefaulttimeout(timeout)
     return _find(folder)
 
 

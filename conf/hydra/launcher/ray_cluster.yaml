@@ -1,0 +1,7 @@
+# A running Ray cluster, from the `ray` extra. Every node must see the sweep's folder and the data.
+defaults:
+  - ray_local
+
+ray:
+  init:
+    address: auto  # the cluster that this machine is part of, or HOST:PORT of its head

@@ -1,0 +1,102 @@
+"""What a sweep must know about each of Hydra's launchers."""
+
+import sys
+from contextlib import suppress
+from glob import escape, glob
+from pathlib import Path
+from typing import Any
+
+import psutil
+from hydra.plugins.launcher import Launcher
+from omegaconf import DictConfig
+
+from bistable.cli.command import quoted
+from bistable.cli.launch import Failure
+from bistable.cli.progress import warn
+from bistable.runs.stopping import STOP
+
+CURES = {
+    "OUT_OF_MEMORY": "Raise hydra.launcher.mem_gb, and launch again.",
+    "TIMEOUT": "Raise hydra.launcher.timeout_min or max_num_timeout, and launch again.",
+}
+
+
+def anchor(root: DictConfig) -> None:
+    """Workers may have working folders of their own, so jobs get the sweep's folder in full."""
+    folder = Path(root.hydra.sweep.dir).absolute()
+    root.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(str(folder))}")
+
+
+def share_cores(settings: DictConfig, widest: int) -> int:
+    """joblib's workers. It shares out the cores among them, so there should be no idle ones."""
+    if "n_jobs" not in settings:
+        return 1
+    if settings.n_jobs < 0:
+        from joblib import effective_n_jobs
+
+        settings.n_jobs = min(effective_n_jobs(settings.n_jobs), widest)
+    return int(settings.n_jobs)
+
+
+def ask_for_gpus(settings: DictConfig, devices: list[Any]) -> None:
+    """Ray hides the GPUs from a job that has asked for none."""
+    on_gpu = any(str(device).startswith("cuda") for device in devices)
+    if on_gpu and "ray" in settings and settings.ray.remote.get("num_gpus") is None:
+        settings.ray.remote.num_gpus = 1
+        warn("Each job waits for a GPU from Ray. hydra.launcher.ray.remote.num_gpus changes that.")
+
+
+def run_with_submitit(
+    launcher: Launcher, settings: DictConfig, jobs: list[list[str]]
+) -> list[Failure | None]:
+    """The launcher gives up at the first lost task, while the others may still be queued.
+
+    So they are found by what submitit has written about them, and awaited.
+    """
+    from submitit import LocalJob, SlurmJob
+
+    logs, local = settings.submitit_folder, settings._target_.endswith(".LocalLauncher")
+
+    def submitted() -> set[str]:
+        paths = glob(f"{escape(logs).replace('%j', '*')}/*_submitted.pkl")  # noqa: PTH207
+        return {Path(path).name.removesuffix("_submitted.pkl") for path in paths}
+
+    before = submitted()
+    try:
+        return [result.return_value for result in launcher.launch(jobs, 0)]
+    except Exception as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+    outcomes = {}
+    for name in submitted() - before:
+        task: Any = LocalJob(logs, name) if local else SlurmJob(logs, name)
+        if local:
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(int(name)).wait()
+        task.wait()
+        outcomes[tuple(task.submission().args[0])] = _outcome(task)
+    refusal = Failure(
+        f"The job could not be submitted ({reason}). Check hydra.launcher.partition and the "
+        "launcher's other keys."
+    )
+    return [outcomes.get(tuple(overrides), refusal) for overrides in jobs]
+
+
+def _outcome(task: Any) -> Failure | None:
+    # A result may take a while to show on a shared file system, and `result` waits for it.
+    if task.paths.result_pickle.exists() or task.state == "COMPLETED":
+        with suppress(Exception):
+            failure: Failure | None = task.result().return_value
+            return failure
+    if STOP.requested:
+        return None
+    state = task.state
+    return Failure(
+        f"The launcher lost this job: task {task.job_id} is in the state {state}. "
+        f"{CURES.get(state, 'Launch again to continue it.')} Its log is {task.paths.stderr}"
+    )
+
+
+def cancel_queued(settings: DictConfig) -> None:
+    """After Ray's launcher has given up, its other tasks would still start. joblib ends its own."""
+    if "ray" in settings and (ray := sys.modules.get("ray")):
+        ray.shutdown()

@@ -1,0 +1,53 @@
+"""Whether and where a run goes to Weights & Biases."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic.dataclasses import dataclass
+
+from bistable.arguments import explained
+from bistable.settings import STRICT
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class WandbSettings:
+    """`conf/logger/wandb.yaml` describes each field."""
+
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    project: str | None = None
+    entity: str | None = None
+    share_samples: bool = False
+
+    @classmethod
+    def of(cls, logger: Mapping[str, Any]) -> Self:
+        """From the config's `logger`. One with a `_target_` takes the place of W&B."""
+        if logger.get("_target_"):
+            return cls(mode="disabled")
+        with explained("logger"):
+            return cls(**{key: value for key, value in logger.items() if key != "_target_"})
+
+    def wanted_mode(self) -> str:
+        """`online`, `offline` or `disabled`, whether or not the user is logged in."""
+        mode = session().mode if self.mode == "auto" else self.mode
+        return {"dryrun": "offline", "run": "online", "shared": "online"}.get(mode, mode)
+
+    def project_name(self) -> str:
+        return str(self.project or session().project or "bistable")
+
+
+def session() -> Any:
+    """W&B's settings in this process, from its own files and variables."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    from wandb.sdk import wandb_setup
+
+    return wandb_setup.singleton().settings
+
+
+def logged_in() -> bool:
+    """Whether W&B finds credentials. `wandb.login` would also call the service."""
+    host = session().base_url
+    from wandb.sdk.lib.wbauth import authenticate_session
+
+    found = authenticate_session(host=host, source="bistable", prompt=False, update_session=False)
+    return found is not None
