@@ -32,9 +32,10 @@ def main() -> None:
         importable(str(Path.cwd()))
     try:
         sweep = Sweep(find_runs(arguments.folder))
-        show(sweep, write_files(sweep, arguments.folder, warn, figure=arguments.figure))
+        files = write_files(sweep, arguments.folder, warn, figure=arguments.figure)
+        show(sweep, files)
         if arguments.send:
-            print(*send(arguments.folder, arguments.folder), sep="\n")
+            print(*send(arguments.folder, arguments.folder, files), sep="\n")
         if arguments.wandb:
             print(f"  {save_workspace(sweep, arguments.folder)}")
     except InputError as error:

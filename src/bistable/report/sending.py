@@ -17,10 +17,11 @@ from bistable.runs.wandb_run import Group, WandbRun
 from bistable.runs.wandb_settings import WandbSettings
 
 
-def send(folder: Path, out: Path) -> list[str]:
+def send(folder: Path, out: Path, files: list[Path]) -> list[str]:
     """Returns where the runs are now. Offline, their records go to a new folder in `out`.
 
-    A run keeps its id, so the service gets only the steps that it lacks.
+    A run keeps its id, so the service gets only the steps that it lacks. `files` are those
+    of the folder's report.
     """
     runs, manifest = [run for run in find_runs(folder) if len(run.metrics)], Manifest.read(folder)
     if not runs:
@@ -51,7 +52,7 @@ def send(folder: Path, out: Path) -> list[str]:
             job.log_metrics(run.metrics, run.summary.weights, run.summary.k)
             job.finish(run.status)
         if manifest:
-            pictures = [path for path in sorted(out.glob("*.png")) if not path.is_symlink()]
+            pictures = [path for path in files if path.suffix == ".png"]
             manifest.id = _usable(manifest.id, str(folder.resolve()))
             summarise_in(mirror(runs[0], manifest), records, Sweep(runs), manifest, pictures)
     finally:

@@ -23,13 +23,13 @@ def restore_metrics(folder: Path, summary: Summary, warn: Callable[[str], None])
     from bistable.runs import checkpoint  # PyTorch takes seconds to import
     from bistable.runs.history import History, as_csv
 
-    loss = f"{found} of {expected} rows are left"
+    loss = f"only {found} of {expected} rows"
     try:
         history = History.restored(checkpoint.load(folder / CHECKPOINT)["metrics"])
     except InputError:
-        raise damaged(path, ValueError(f"{loss}, and the checkpoint cannot be read")) from None
+        raise damaged(path, ValueError(f"{loss}, and no readable checkpoint")) from None
     if len(history) > found:
         write_text(path, as_csv(history.table))
         warn(
-            f"{path} was cut short to {found} of {expected} rows, and has been restored from the checkpoint."
+            f"{path} had {loss}, and has been restored from the checkpoint."
         )

@@ -25,6 +25,7 @@ OPTIONS: dict[str, Any] = {
     "save_code": False,
     "disable_git": True,
     "host": "",
+    "program": "bistable",
     "x_disable_meta": True,
     "x_disable_stats": True,
     "x_disable_machine_info": True,
@@ -70,7 +71,7 @@ class WandbRun:
         config = summary.config | {"K": summary.K, "choices": summary.choices}
         self.start(folder, id=id, name=name, job_type="train", config=config)
         with self._forgiving():
-            self.k = self.run.step - 1 if self.online else k
+            self.k = int(self.run.summary.get("k", -1)) if self.online else k
 
     def start(self, folder: Path, **identity: Any) -> None:
         with self._forgiving():
@@ -96,6 +97,9 @@ class WandbRun:
                 self.run, self.online = self._init(folder, "online", identity), True
             except Exception as error:
                 reason = self._give_up(error)
+                import wandb
+
+                wandb.teardown()  # or the run's id would stay in use
             else:
                 page = self.group and f"{self.run.project_url}/groups/{quote(self.group.name)}"
                 self.where = f"W&B: {page or self.run.url}"

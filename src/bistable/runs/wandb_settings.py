@@ -39,6 +39,7 @@ class WandbSettings:
 def session() -> Any:
     """W&B's settings in this process, from its own files and variables."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
     from wandb.sdk import wandb_setup
 
     return wandb_setup.singleton().settings
