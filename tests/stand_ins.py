@@ -74,15 +74,18 @@ class Wandb:
 
     def _state(self, name):
         rows = self.history[name]
-        return name in self.runs and {
-            "id": name,
-            "name": name,
-            "historyLineCount": len(rows),
-            "eventsLineCount": 0,
-            "logLineCount": 0,
-            "historyTail": json.dumps([json.dumps(row) for row in rows[-1:]]),
-            "eventsTail": "[]",
-            "summaryMetrics": json.dumps(rows[-1] if rows else {}),
-            "config": "{}",
-            "wandbConfig": '{"t": 1}',
-        } or None
+        return (
+            name in self.runs
+            and {
+                "id": name,
+                "name": name,
+                "historyLineCount": len(rows),
+                "eventsLineCount": 0,
+                "logLineCount": 0,
+                "historyTail": json.dumps([json.dumps(row) for row in rows[-1:]]),
+                "eventsTail": "[]",
+                "summaryMetrics": json.dumps(rows[-1] if rows else {}),
+                "config": "{}",
+                "wandbConfig": '{"t": 1}',
+            }
+        ) or None

@@ -1,11 +1,14 @@
 """Small problems and independent references that several test files use."""
 
 import json
+import shutil
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
@@ -99,3 +102,18 @@ def summary_of(folder):
 
 def metrics_by_job(folder):
     return {path.parent.name: path.read_text() for path in Path(folder).glob("*/metrics.csv")}
+
+
+def isolated(command):
+    """Ray looks for cloud services on the network, so it gets loopback alone.
+
+    It also gets processes of its own, which end with the command.
+    """
+    wrapped = ["unshare", "-rnp", "--kill-child", "--mount-proc", "sh", "-c"]
+    wrapped += ['ip link set lo up && "$@"', "sh"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*wrapped, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("cannot make a network namespace")
+    return [*wrapped, *command]

@@ -1,12 +1,11 @@
 import json
 import os
-import shutil
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import BISTABLE, QUIET, SMALL, TINY, metrics_by_job, summary_of
+from support import BISTABLE, QUIET, SMALL, TINY, isolated, metrics_by_job, summary_of
 
 from bistable.cli import plan
 from bistable.runs.summary import Description
@@ -80,17 +79,6 @@ def test_a_worker_that_dies_fails_its_job_alone(tmp_path):
     )
     assert done.returncode == 1 and "model.die=1: The launcher lost this job" in done.stderr
     assert summary_of(tmp_path / "out/model.die=0")["status"] == "finished"
-
-
-def isolated(command):
-    """Ray looks for cloud services on the network, so it gets loopback alone."""
-    wrapped = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*wrapped, "true"], capture_output=True).returncode
-    ):
-        pytest.skip("cannot make a network namespace")
-    return [*wrapped, *command]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 import gzip
-from urllib.error import URLError
+import hashlib
+import threading
 
 import numpy as np
 import pytest
 import torchvision
+from stand_ins import Quiet, serving
 
 from bistable import InputError
 from bistable.data.sources import mnist
@@ -51,18 +53,44 @@ def test_a_damaged_file_is_named(tmp_path, damage):
         mnist.mnist(tmp_path)
 
 
-def test_missing_files_are_downloaded(tmp_path, monkeypatch):
-    def download(root, download):
-        save(root / "FashionMNIST" / "raw")
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """Serves the two files in place of every mirror, with the `fault` that a test sets."""
+    save(tmp_path / "served", ".gz", gzip.compress)
+    served = {path.name: path.read_bytes() for path in (tmp_path / "served").iterdir()}
+    over = threading.Event()
 
-    monkeypatch.setattr(torchvision.datasets, "FashionMNIST", download)
-    assert (mnist.fashion_mnist(tmp_path).targets == LABELS).all()
+    class Mirror(Quiet):
+        fault = None
+
+        def do_HEAD(self):
+            self.answer(200, b"")
+
+        def do_GET(self):
+            if self.fault == "stalls" and "labels" in self.path:
+                self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 99\r\n\r\npart")
+                over.wait(60)
+            else:
+                self.answer(403 if self.fault == "refuses" else 200, served[self.path[1:]])
+
+    with serving(Mirror) as url:
+        sums = [(name, hashlib.md5(content).hexdigest()) for name, content in served.items()]
+        monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [f"{url}/"])
+        monkeypatch.setattr(torchvision.datasets.MNIST, "resources", sums)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield Mirror
+        over.set()
 
 
-def test_a_failed_download_names_the_cure(tmp_path, monkeypatch):
-    def download(root, download):
-        raise URLError("no route")
+def test_missing_files_are_downloaded_in_plain_sight(tmp_path, mirror, capsys):
+    assert (mnist.mnist(tmp_path).targets == LABELS).all()
+    assert "100%" in capsys.readouterr().err
 
-    monkeypatch.setattr(torchvision.datasets, "MNIST", download)
-    with pytest.raises(InputError, match=r"download failed.*data=mnist10k"):
+
+@pytest.mark.parametrize(("fault", "reason"), [("refuses", "403"), ("stalls", "timed out")])
+def test_a_failed_download_names_cause_and_cure(tmp_path, mirror, monkeypatch, fault, reason):
+    mirror.fault = fault
+    monkeypatch.setattr(mnist, "TIMEOUT", 1)
+    with pytest.raises(InputError, match=rf"download failed.*{reason}.*data=mnist10k"):
         mnist.mnist(tmp_path)
+    assert not list((tmp_path / "MNIST/raw").iterdir())

@@ -1,15 +1,23 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import wandb
-from support import SMALL, summary_of
+from support import SMALL, TINY, summary_of
 
 from bistable.callbacks.recorder import Recorder
-from bistable.runs.wandb_run import WandbSettings, mode_for
+
+SHORT = [*SMALL, "T=1", "K=2", "report=false", "hydra.run.dir=out"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_session():
+    """W&B reads its variables once."""
+    wandb.teardown()
+    yield
+    wandb.teardown()
 
 
 def records(folder):
@@ -39,7 +47,7 @@ def test_a_two_by_two_sweep_leaves_four_runs_and_a_summary(bistable):
         for name in ("gap", "swap_gap", "train_val_gap"):
             result = summary["results"][name]
             assert rows[-1][name] == result["mean"]
-            assert rows[-1][f"high/{name}"] == result["mean"] + result["interval"]
+            assert rows[-1][f"within/high/{name}"] == result["mean"] + result["interval"]
         assert sum(rows[-1]["weights/right.values"] + rows[-1]["weights/wrong.values"]) == 2 * 60
     assert len({run["run_id"] for run in runs}) == 4
     assert len({run["run_group"] for run in runs}) == 1
@@ -58,7 +66,8 @@ def test_a_resumed_run_keeps_its_id_and_logs_each_step_once(bistable, monkeypatc
     bistable(*run)
     pieces = records("out")
     assert {r["run"]["run_id"] for r in pieces if "run" in r} == {summary_of("out")["wandb"]["id"]}
-    assert [row["k"] for row in history(pieces)] == [0, 2, 4, 6]
+    assert [(row["k"], row["_step"]) for row in history(pieces)] == [(k, k) for k in (0, 2, 4, 6)]
+    assert all(run["resume"] for run in runs_in("out"))
 
 
 def test_training_outlives_wandb_with_one_warning(bistable, monkeypatch):
@@ -87,12 +96,46 @@ def test_users_ids_go_to_wandb_only_on_request(bistable, share):
     assert (b"secret1" in sent) == share
 
 
-def test_online_only_with_credentials(monkeypatch, tmp_path):
-    netrc = tmp_path / "netrc"
-    monkeypatch.setattr(os, "environ", {"NETRC": str(netrc), "HOME": str(tmp_path)})
-    assert mode_for(WandbSettings()) == mode_for(WandbSettings(mode="online")) == "offline"
-    netrc.write_text("machine api.wandb.ai login user password example")
-    assert mode_for(WandbSettings()) is None
-    assert mode_for(WandbSettings(mode="offline")) == "offline"
-    os.environ["WANDB_MODE"] = "offline"
-    assert mode_for(WandbSettings()) == "offline"
+def runs_in(folder):
+    return [record["run"] for record in records(folder) if "run" in record]
+
+
+def test_an_offline_launch_says_so_once_with_the_command_that_uploads(bistable):
+    outcome = bistable("-m", *SMALL, "T=1,2", "K=2", "report=false", "hydra.sweep.dir='a b'")
+    [line] = [line for line in outcome.err.splitlines() if "W&B is offline" in line]
+    paths = line.split("wandb sync ")[1]
+    listed = subprocess.run(f"ls {paths}", shell=True, capture_output=True, text=True, check=True)
+    assert listed.stdout.count("offline-run-") == 2
+
+
+@pytest.mark.parametrize("neighbours", [0, 2])
+def test_the_first_twelve_panels_show_the_losses_and_the_gaps(bistable, neighbours):
+    bistable(*SHORT, f"stability.neighbours={neighbours}")
+    names = [n for n in history(records("out"))[-1] if n[0] != "_" and "weights/" not in n]
+    first = {name.removeprefix("Main/") for name in sorted(names)[:12]}
+    assert {"train_loss", "val_loss", "test_loss", "gap", "swap_gap", "train_val_gap"} <= first
+    assert not [name for name in first if "/" in name]
+
+
+def test_wandbs_variables_count_and_an_agent_merges_no_jobs(bistable, monkeypatch, tmp_path):
+    variables = {"PROJECT": "mine", "ENTITY": "team", "DIR": str(tmp_path / "elsewhere")}
+    for name, value in (variables | {"SWEEP_ID": "search", "RUN_ID": "agents"}).items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    bistable("-m", *SMALL, "T=1,2", "K=2", "hydra.sweep.dir=out")
+    runs = runs_in("elsewhere")
+    assert {(run["project"], run["entity"]) for run in runs} == {("mine", "team")}
+    ids = {summary_of(f"out/T={T}")["wandb"]["id"] for T in (1, 2)}
+    assert {run["run_id"] for run in runs} == ids | {"agents"}
+    assert not list(Path("out").rglob("*.wandb"))
+
+
+def test_any_folder_can_be_sent_later(bistable, report):
+    bistable("-m", *TINY, "T=1,2", "K=4", "eval_every=2", "hydra.sweep.dir=out")
+    outcome = report("out", "--send")
+    [folder] = Path("out").glob("wandb-*")
+    assert outcome.code == 0 and f"wandb sync {folder.absolute()}/wandb" in outcome.out
+    assert {run["display_name"] for run in runs_in(folder)} == {"T=1", "T=2", "summary"}
+    rows = [row for row in history(records(folder)) if "k" in row]
+    assert sorted(row["k"] for row in rows) == [0, 0, 2, 2, 4, 4]
+    means = {summary_of(f"out/T={T}")["results"]["val_loss"]["mean"] for T in (1, 2)}
+    assert sorted(row["val_loss"] for row in rows if row["k"] == 4) == pytest.approx(sorted(means))

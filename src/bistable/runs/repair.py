@@ -30,6 +30,4 @@ def restore_metrics(folder: Path, summary: Summary, warn: Callable[[str], None])
         raise damaged(path, ValueError(f"{loss}, and no readable checkpoint")) from None
     if len(history) > found:
         write_text(path, as_csv(history.table))
-        warn(
-            f"{path} had {loss}, and has been restored from the checkpoint."
-        )
+        warn(f"{path} had {loss}, and has been restored from the checkpoint.")

@@ -1,0 +1,141 @@
+"""Slurm by fake commands, and Ray on two nodes that have loopback alone."""
+
+import os
+import shlex
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import submitit
+from omegaconf import OmegaConf
+from support import BISTABLE, TINY, isolated, metrics_by_job
+
+from bistable.cli import launchers
+
+SWEEP = ["-m", *TINY, "T=1,2,3", "K=2", "threads=1"]
+SLURM = [*SWEEP, "hydra/launcher=slurm", "hydra.sweep.dir=out"]
+# Task 0 is lost at once. The others stay queued until sacct has been asked for the third time.
+COMMANDS = {
+    "sbatch": """
+        echo "$1" >> submitted
+        [ -z "$REFUSAL" ] || { echo "$REFUSAL" >&2; exit 1; }
+        cp "$1" batch.sh
+        echo "Submitted batch job $((6 + $(wc -l < submitted)))"
+    """,
+    "sacct": """
+        echo >> asked
+        state=PENDING
+        if [ "$(wc -l < asked)" -ge 3 ]; then
+            state=$FATE
+            export SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7
+            for task in 1 2; do
+                [ "$FATE" != COMPLETED ] || SLURM_ARRAY_TASK_ID=$task bash batch.sh >> log 2>&1
+            done
+        fi
+        printf 'JobID|State|NodeList\\n7_0|OUT_OF_MEMORY|a\\n7_[1-2]|%s|a\\n' "$state"
+    """,
+    "srun": 'shift 5; exec "$@"',
+}
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for name, text in COMMANDS.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)(delay_s=0.5))
+    monkeypatch.setattr(submitit.SlurmJob, "_results_timeout_s", 0)
+
+
+@pytest.mark.parametrize("fate", ["NODE_FAIL", pytest.param("COMPLETED", marks=pytest.mark.slow)])
+def test_a_lost_task_is_reported_and_nothing_is_submitted_twice(bistable, slurm, monkeypatch, fate):
+    monkeypatch.setenv("FATE", fate)
+    errors = bistable(*SLURM, fails=True).err
+    assert len(Path("submitted").read_text().splitlines()) == 1
+    assert "T=3: The launcher lost this job: task 7_0 is in the state OUT_OF_MEMORY" in errors
+    assert "hydra.launcher.mem_gb" in errors
+    if fate == "COMPLETED":
+        assert "1 of 3 jobs failed" in errors
+        assert sorted(metrics_by_job("out")) == ["T=1", "T=2"]
+    else:
+        assert errors.count("state NODE_FAIL") == 2
+
+
+def test_a_refusal_by_sbatch_is_passed_on(bistable, slurm, monkeypatch):
+    monkeypatch.setenv("REFUSAL", "sbatch: error: invalid partition specified")
+    [line] = bistable(*SLURM, fails=True).err.splitlines()
+    assert "invalid partition" in line
+    assert len(Path("submitted").read_text().splitlines()) == 1
+
+
+def test_a_launcher_without_a_sweep_warns(bistable):
+    run = [*TINY, "T=1", "K=1"]
+    assert "has no effect without -m" in bistable(*run, "hydra/launcher=slurm").err
+    assert "without -m" not in bistable(*run).err
+
+
+@pytest.mark.parametrize("sweeper", ["grid", "basic"])
+def test_jobs_find_the_sweep_from_another_working_folder(bistable, monkeypatch, sweeper):
+    from hydra._internal.core_plugins import basic_launcher
+
+    def elsewhere(run_job=basic_launcher.run_job, **options):
+        with monkeypatch.context() as patch:
+            patch.chdir("worker")
+            return run_job(**options)
+
+    Path("worker").mkdir()
+    monkeypatch.setattr(basic_launcher, "run_job", elsewhere)
+    bistable(*SWEEP, f"hydra/sweeper={sweeper}", "hydra.sweep.dir=out")
+    assert len(metrics_by_job("out")) == 3 and not list(Path("worker").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("device", "given", "asked"), [("cpu", None, None), ("cuda", None, 1), ("cuda:0", 0.5, 0.5)]
+)
+def test_a_job_on_a_gpu_asks_ray_for_one(device, given, asked):
+    settings = OmegaConf.create({"ray": {"remote": {"num_gpus": given}}})
+    launchers.ask_for_gpus(settings, ["cpu", device])
+    assert settings.ray.remote.num_gpus == asked
+
+
+TWO_NODES = """
+    set -e
+    options="--node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=1 --object-store-memory=80000000"
+    (cd first && {ray} start --head --port=6399 --include-dashboard=false --disable-usage-stats \\
+        $options)
+    (cd second && {ray} start --address=127.0.0.1:6399 $options)
+    "$@"
+"""
+WITNESS = """
+import os, time
+from pathlib import Path
+def note(solver):
+    Path("gpus").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+    while len(list(Path("..").glob("*/gpus"))) < 2:  # so that each node gets a job
+        time.sleep(0.1)
+    return {}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
+def test_a_sweep_on_two_ray_nodes(bistable, module, tmp_path):
+    module("witness", WITNESS)
+    for node in ("first", "second"):
+        Path(node).mkdir()
+    ray = shlex.join([sys.executable, "-m", "ray.scripts.scripts"])
+    launch = [BISTABLE, *SWEEP, "+measurements.m._target_=witness.note", "hydra.sweep.dir=out"]
+    launch += ["hydra/launcher=ray_cluster", "hydra.launcher.ray.remote.num_gpus=1"]
+    launch += ["hydra.launcher.ray.init.address=127.0.0.1:6399"]
+    command = isolated(["sh", "-c", TWO_NODES.format(ray=ray), "sh", *launch])
+    env = os.environ | {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    for node in ("first", "second"):
+        assert {path.name: path.read_text() for path in Path(node).iterdir()} == {"gpus": "0"}
+    bistable(*SWEEP, "hydra.sweep.dir=basic")
+    assert metrics_by_job("out") == metrics_by_job("basic")

@@ -1,0 +1,72 @@
+import pytest
+import torch
+from support import QUIET, TINY, summary_of
+
+from bistable import memory
+from bistable.cli import rehearsal
+from bistable.cli.build import Builder
+from bistable.runs.summary import Launch
+
+GB = 10**9
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "limit", "none", "stat"),
+    [
+        ("0::/job/step", "", "memory.max", "max", "anon 300\nanon_thp 7\nfile 500"),
+        ("4:memory:/job/step", "memory", "memory.limit_in_bytes", 2**63, "total_rss 300\ncache 5"),
+    ],
+)
+def test_the_limit_of_a_cgroup_counts(tmp_path, monkeypatch, line, folder, limit, none, stat):
+    (tmp_path / "cgroup").write_text(f"7:cpu,cpuacct:/other\n{line}\n")
+    (step := tmp_path / folder / "job/step").mkdir(parents=True)
+    (step / limit).write_text(f"{none}\n")
+    (step.parent / limit).write_text("1000\n")
+    (step.parent / "memory.stat").write_text(stat)
+    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    assert memory.available_bytes() == 700
+
+
+def test_running_siblings_count_once(monkeypatch):
+    sweep = Launch(id="", group="", command="", workers=4, memory=16 * GB)
+    for left, share in (16 * GB, 4 * GB), (5 * GB, 4 * GB), (3 * GB, 3 * GB):
+        monkeypatch.setattr(rehearsal, "available_bytes", lambda left=left: left)
+        assert rehearsal._free(torch.device("cpu"), sweep) == share
+
+
+def test_the_peak_is_of_what_the_block_allocates():
+    with memory.PeakMemory():
+        older = torch.empty(5000)
+    with memory.PeakMemory() as counted:
+        del older
+        for _ in range(3):
+            torch.empty(1000), torch.empty(500)
+    assert counted.peak == 4 * 1500
+
+
+@pytest.mark.parametrize("choice", ["hypergradient=auto", "hypergradient=unrolled", "model=cnn"])
+def test_a_huge_inner_loop_is_refused_untried(bistable, monkeypatch, choice):
+    tried, solver = [], Builder.solver
+    monkeypatch.setattr(Builder, "solver", lambda b, d: tried.append(b.config.T) or solver(b, d))
+    monkeypatch.setattr(rehearsal, "available_bytes", lambda: 16 * GB)
+    assert "would not fit" in bistable(*QUIET, choice, "T=1000000", fails=True).err
+    assert max(tried) <= 256
+
+
+def test_segments_that_fit_are_not_refused(bistable, monkeypatch):
+    run = [*TINY, "hypergradient=unrolled", "T=64", "K=1"]
+    bistable(*run, "hypergradient.segment=8", "hydra.run.dir=out")
+    needed = 4 * 1e6 * summary_of("out")["cost"]["mb_per_replica"]
+    monkeypatch.setattr(rehearsal, "available_bytes", lambda: 1.5 * needed)
+    bistable(*run, "hypergradient.segment=8")
+    assert "would not fit" in bistable(*run, fails=True).err
+
+
+def test_a_long_loops_memory_is_extrapolated_well(bistable, monkeypatch):
+    run = [*TINY, "hypergradient=unrolled", "T=100", "K=1"]
+    bistable(*run, "hydra.run.dir=measured")
+    monkeypatch.setattr(rehearsal, "LONGEST", 16)
+    bistable(*run, "hydra.run.dir=guessed")
+    measured, guessed = (summary_of(f)["cost"]["mb_per_replica"] for f in ("measured", "guessed"))
+    assert guessed == pytest.approx(measured, rel=0.05)

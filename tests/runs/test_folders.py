@@ -1,0 +1,168 @@
+"""Folders from strangers, damaged ones, and file systems that behave otherwise."""
+
+import errno
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock, Timeout
+from support import ROOT, TINY, metrics_by_job, summary_of
+
+from bistable import InputError, load_model, load_run, predict
+from bistable.runs import files
+
+RUN = [*TINY, "T=1", "K=4", "eval_every=2", "hydra.run.dir=out"]
+NET = """
+from pathlib import Path
+from torch import nn
+Path(__file__).with_name("imported").touch()
+class Net(nn.Linear):
+    def __init__(self): super().__init__(784, 10)
+    def forward(self, u): return super().forward(u.flatten(1))
+"""
+
+
+def edit_summary(folder, change):
+    summary = summary_of(folder)
+    change(summary)
+    Path(folder, "summary.json").write_text(json.dumps(summary))
+
+
+def test_a_report_writes_through_no_link(bistable, report):
+    bistable(*RUN)
+    edit_summary("out", lambda summary: summary.update(status="running"))
+    Path("mine.txt").write_text("precious")
+    Path("out/.lock").unlink(missing_ok=True)
+    for name in (".results.csv.partial", ".report.html.partial", "results.csv", ".lock"):
+        Path("out", name).symlink_to(Path("mine.txt").absolute())
+    assert report("out").code == 0
+    assert Path("mine.txt").read_text() == "precious"
+    assert "val_loss" in Path("out/results.csv").read_text()
+
+
+def test_a_report_does_not_import_from_the_folder(bistable, report, monkeypatch):
+    bistable(*RUN)
+    monkeypatch.chdir("out")
+    assert report(".").code == 0
+    assert str(Path.cwd()) not in sys.path
+
+
+@pytest.mark.parametrize("place", ["out", "out/job"])
+@pytest.mark.parametrize("name", ["theirs.Net", "theirs:Net"])
+def test_code_in_a_folder_runs_only_on_request(bistable, module, monkeypatch, place, name):
+    module("theirs", NET)
+    sweep = ["-m", *TINY, "T=1", "K=1", "model._target_=theirs.Net", "hydra.sweep.dir=out"]
+    bistable(*[argument for argument in sweep if "hidden" not in argument])
+    del sys.modules["theirs"]
+    assert load_model("out/job")(torch.zeros(1, 784)).shape == (1, 10)  # from the user's own file
+
+    del sys.modules["theirs"]
+    Path("theirs.py").rename(f"{place}/theirs.py")
+    edit_summary("out/job", lambda summary: summary["config"]["model"].update(_target_=name))
+    monkeypatch.syspath_prepend(Path(place).absolute())
+    for function in (load_model, lambda folder: predict(folder, None)):
+        with pytest.raises(InputError, match="trust_code=True"):
+            function("out/job")
+    assert not Path(place, "imported").exists()
+    assert load_model("out/job", trust_code=True)(torch.zeros(1, 784)).shape == (1, 10)
+
+
+def test_a_folder_cannot_have_pythons_own_modules_act(bistable, capsys):
+    bistable(*RUN)
+    edit_summary("out", lambda summary: summary["config"]["model"].update(_target_="this.s"))
+    with pytest.raises(InputError, match="not a plain"):
+        load_model("out")
+    assert "this" not in sys.modules
+
+
+def zero_4_kb(path):
+    content = bytearray(Path(path).read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 4096] = bytes(4096)
+    Path(path).write_bytes(content)
+
+
+def test_zeros_in_a_checkpoint_are_noticed(bistable):
+    bistable(*RUN)
+    edit_summary("out", lambda summary: summary.update(status="interrupted"))
+    zero_4_kb("out/checkpoints/last.ckpt")
+    assert "last.ckpt is damaged (the checksum" in bistable(*RUN, fails=True).err
+    with pytest.raises(InputError, match="damaged"):
+        load_model("out")
+
+
+def test_a_longer_job_does_not_start_from_a_damaged_one(bistable):
+    sweep = ["-m", *TINY, "T=1"]
+    bistable(*sweep, "K=1,2", "hydra.sweep.dir=out")
+    zero_4_kb("out/K=2/checkpoints/last.ckpt")
+    assert "No job continues K=2" in bistable(*sweep, "K=1,2,3", "hydra.sweep.dir=out").err
+    bistable(*sweep, "K=1,2,3", "hydra.sweep.dir=whole")
+    assert metrics_by_job("out") == metrics_by_job("whole")
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.999])
+def test_shortened_metrics_are_restored(bistable, kept):
+    bistable(*RUN)
+    path = Path("out/metrics.csv")
+    whole = path.read_bytes()
+    path.write_bytes(short := whole[: int(kept * len(whole))])
+    assert "restored from the checkpoint" in bistable(*RUN).err
+    assert path.read_bytes() == whole
+    path.write_bytes(short)
+    with pytest.warns(match="restored from the checkpoint"):
+        assert load_run("out")["k"].max() == 4
+    assert path.read_bytes() == whole
+    path.write_bytes(short)
+    Path("out/checkpoints/last.ckpt").unlink()
+    with pytest.raises(InputError, match=r"metrics\.csv is damaged"):
+        load_run("out")
+
+
+def test_the_first_releases_metrics_are_restored_to_the_byte(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/released/cleaning", tmp_path / "old")
+    whole = (folder / "metrics.csv").read_bytes()
+    (folder / "metrics.csv").unlink()
+    with pytest.warns(match="restored"):
+        load_run(folder)
+    assert (folder / "metrics.csv").read_bytes() == whole
+
+
+def refusing(error):
+    def acquire(*_, **__):
+        raise error
+
+    return acquire
+
+
+@pytest.mark.parametrize("mode", [["hydra.run.dir=out"], ["-m", "seed=0,1", "hydra.sweep.dir=out"]])
+def test_without_locks_there_is_one_warning_and_a_run(bistable, monkeypatch, mode):
+    bistable(*TINY, "T=1", "K=1")  # the compiler's cache has locks of its own
+    monkeypatch.setattr(FileLock, "acquire", refusing(OSError(errno.ENOLCK, "No locks available")))
+    assert bistable(*mode, *TINY, "T=1", "K=1").err.count("has no locks") == 1
+
+
+def test_a_stale_lock_is_named(bistable, monkeypatch):
+    monkeypatch.setattr(FileLock, "acquire", refusing(Timeout("out/.lock")))
+    assert f"delete {Path('out/.lock').absolute()}" in bistable(*RUN, fails=True).err
+
+
+def test_replacing_a_file_waits_for_its_reader(tmp_path, monkeypatch):
+    refusals, replace = [PermissionError(errno.EACCES, "Access is denied")] * 3, Path.replace
+    monkeypatch.setattr(files.time, "sleep", lambda _: None)
+    monkeypatch.setattr(
+        Path, "replace", lambda *paths: refusing(refusals.pop())() if refusals else replace(*paths)
+    )
+    files.write_text(tmp_path / "file", "first")
+    refusals += [PermissionError(errno.EACCES, "Access is denied")] * 100
+    with pytest.raises(InputError, match="Access is denied"):
+        files.write_text(tmp_path / "file", "second")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
+
+
+def test_two_writers_of_one_file_do_not_meet(tmp_path):
+    with files.replacing(tmp_path / "file") as outer:
+        outer.write(b"outer")
+        files.write_text(tmp_path / "file", "inner")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["outer"]
