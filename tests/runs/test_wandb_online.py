@@ -1,8 +1,10 @@
 """Against a stand-in on loopback."""
 
 import os
+import shlex
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,6 +67,17 @@ def test_a_run_prints_its_address_and_continues_there(bistable, service, monkeyp
         bistable(*RUN, fails=True)
     outcome = bistable(*RUN)
     assert f"W&B: {service.url}/me/bistable/runs/{summary_of('out')['wandb']['id']}" in outcome.err
+    assert steps_of(service, "out") == [0, 2, 4, 6]
+
+
+def test_the_pieces_of_an_offline_run_are_uploaded_end_to_end(bistable, service, monkeypatch):
+    save, run = Recorder.save, [*RUN, "logger.mode=offline"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Recorder, "save", lambda self: save(self) if self.solver.k < 4 else 1 / 0)
+        bistable(*run, fails=True)
+    command = bistable(*run).err.split("To upload later: ")[1].splitlines()[0]
+    wandb.teardown()
+    subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True, timeout=100)
     assert steps_of(service, "out") == [0, 2, 4, 6]
 
 

@@ -1,7 +1,9 @@
 """What a sweep must know about each of Hydra's launchers."""
 
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,29 @@ def share_cores(settings: DictConfig, widest: int) -> int:
 
         settings.n_jobs = min(effective_n_jobs(settings.n_jobs), widest)
     return int(settings.n_jobs)
+
+
+@contextmanager
+def shielding_workers(settings: DictConfig) -> Iterator[None]:
+    """A worker that is still starting would answer Ctrl-C with a traceback.
+
+    So joblib's workers inherit a mask that blocks it, and learn of it from the sweep's folder.
+    This process gets it in the thread of its progress bars.
+    """
+    if settings.get("n_jobs", 1) == 1 or not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    from joblib.externals.loky.backend import resource_tracker as lokys
+
+    for tracker in (resource_tracker, lokys):  # starting one of these would lift the mask
+        tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def ask_for_gpus(settings: DictConfig, devices: list[Any]) -> None:

@@ -70,7 +70,8 @@ class GridSweeper(Sweeper):
                 config=self.root,
             )
             STOP.lead(self.folder)
-            with watching([self._track(job) for wave in waves for job in wave]):
+            tracks = [self._track(job) for wave in waves for job in wave]
+            with watching(tracks), launchers.shielding_workers(settings):
                 for wave in waves:
                     self._fail(dict(zip((job.name for job in wave), self._run(wave), strict=True)))
             conclude(self.folder, [job.name for job in jobs], self.failures)
