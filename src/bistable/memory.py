@@ -26,13 +26,22 @@ class PeakMemory:
         self._profile: Any = profile(profile_memory=True).__enter__()
         return self
 
+    def restart(self) -> None:
+        """Forget the peak so far. What is still held goes on counting."""
+        from torch.profiler import record_function
+
+        with record_function("[restart]"):
+            pass
+
     def __exit__(self, *error: Any) -> None:
         self._profile.__exit__(*error)
-        events = (e for e in self._profile.kineto_results.events() if e.name() == "[memory]")
+        events = self._profile.kineto_results.events()
+        wanted = (event for event in events if event.name() in ("[memory]", "[restart]"))
         held, blocks = 0, Counter[int]()
-        for event in sorted(events, key=lambda event: event.start_ns()):
-            size = event.nbytes()
-            if size > 0 or blocks[-size]:  # the others were allocated before
+        for event in sorted(wanted, key=lambda event: event.start_ns()):
+            if event.name() == "[restart]":
+                self.peak = held
+            elif (size := event.nbytes()) > 0 or blocks[-size]:  # others are from before the block
                 blocks[abs(size)] += 1 if size > 0 else -1
                 held += size
                 self.peak = max(self.peak, held)

@@ -40,6 +40,8 @@ def test_the_peak_is_of_what_the_block_allocates():
         older = torch.empty(5000)
     with memory.PeakMemory() as counted:
         del older
+        torch.empty(9000)
+        counted.restart()
         for _ in range(3):
             torch.empty(1000), torch.empty(500)
     assert counted.peak == 4 * 1500

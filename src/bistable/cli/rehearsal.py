@@ -84,5 +84,7 @@ def _peak(builder: Builder, data: Replicas, T: int) -> int:
     builder.config = builder.config.model_copy(update={"T": T})
     kept_rooms.cache_clear()  # so that the kernels make their room where it is counted
     with PeakMemory() as memory:
-        fit(builder.solver(data), 1)
+        solver = builder.solver(data)
+        memory.restart()  # checking a model takes the same memory for any number of replicas
+        fit(solver, 1)
     return memory.peak
