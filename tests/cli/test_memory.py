@@ -68,7 +68,7 @@ def test_segments_that_fit_are_not_refused(bistable, monkeypatch):
 def test_a_long_loops_memory_is_extrapolated_well(bistable, monkeypatch):
     run = [*TINY, "hypergradient=unrolled", "T=100", "K=1"]
     bistable(*run, "hydra.run.dir=measured")
-    monkeypatch.setattr(rehearsal, "LONGEST", 16)
+    monkeypatch.setattr(rehearsal, "LONGEST", 32)
     bistable(*run, "hydra.run.dir=guessed")
     measured, guessed = (summary_of(f)["cost"]["mb_per_replica"] for f in ("measured", "guessed"))
     assert guessed == pytest.approx(measured, rel=0.05)

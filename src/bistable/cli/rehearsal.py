@@ -32,7 +32,7 @@ def rehearse(builder: Builder, sweep: Launch | None) -> int:
     T = config.T if "T" in accepted(builder.kind) else 1
     drawn = T * (config.inner.batch_size or one.size("train"))
     allowed = (free - 4 * dealt * groups) / replicas - INDEX_BYTES * drawn
-    if allowed < 0 or (needed := _needed(builder, one, T, allowed)) > allowed:
+    if allowed < 0 or (needed := _needed(builder, one, T, allowed, free)) > allowed:
         raise InputError(
             f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
             "job has. Lower T, repeats or stability.neighbours, or save memory with "
@@ -50,18 +50,23 @@ def _free(device: torch.device, sweep: Launch | None) -> float:
     return min(free, sweep.memory / sweep.workers) if sweep and sweep.memory else free
 
 
-def _needed(builder: Builder, data: Replicas, T: int, allowed: float) -> int:
-    """Short inner loops come first, so that one that is too long is never tried."""
+def _needed(builder: Builder, data: Replicas, T: int, allowed: float, free: float) -> int:
+    """Short inner loops come first, so that one that is too long is never tried.
+
+    Each replica of the job may take `allowed` bytes, and the rehearsal itself all that are `free`.
+    """
     # An estimator's memory may grow more slowly beyond its segment, or where it truncates.
     bend = max([4, *(v for v in builder.config.hypergradient.values() if type(v) is int)])
-    longest = min(T, max(LONGEST, 4 * bend))
+    longest = min(T, max(LONGEST, 8 * bend))
     peaks = {0: 0}
     for t in [*(4**n for n in range(longest.bit_length()) if 4**n < longest), longest]:
         last = max(peaks)
         if t < longest == T and last and peaks[last] * T / last <= allowed:
             continue  # it fits even if all of it grows with T
-        if len(peaks) > 2 and (ahead := _line(peaks, T if last >= 4 * bend else t)) > allowed:
-            return ahead
+        if len(peaks) > 2:
+            beyond_bend = sorted(peaks)[-2] >= 2 * bend
+            if _line(peaks, T) > allowed if beyond_bend else _line(peaks, t) > free:
+                break
         try:
             peaks[t] = _peak(builder, data, t if t < T else builder.config.T)
         except Exception:
