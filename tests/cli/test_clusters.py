@@ -67,8 +67,8 @@ def test_a_lost_task_is_reported_and_nothing_is_submitted_twice(bistable, slurm,
 
 def test_a_refusal_by_sbatch_is_passed_on(bistable, slurm, monkeypatch):
     monkeypatch.setenv("REFUSAL", "sbatch: error: invalid partition specified")
-    [line] = bistable(*SLURM, fails=True).err.splitlines()
-    assert "invalid partition" in line
+    errors = bistable(*SLURM, fails=True).err
+    assert errors.count("could not be submitted (sbatch: error: invalid partition") == 1
     assert len(Path("submitted").read_text().splitlines()) == 1
 
 
@@ -104,6 +104,7 @@ def test_a_job_on_a_gpu_asks_ray_for_one(device, given, asked):
 
 TWO_NODES = """
     set -e
+    {ray} get-auth-token --generate > /dev/null
     options="--node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=1 --object-store-memory=80000000"
     (cd first && {ray} start --head --port=6399 --include-dashboard=false --disable-usage-stats \\
         $options)

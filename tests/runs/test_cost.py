@@ -61,7 +61,7 @@ def test_jobs(bistable, spent, axis):
     sweep = ["-m", *TOY, *(["K=1"] if "seed" in axis else [])]
     few, many = (
         spent(lambda n=n: bistable(*sweep, axis.format(n + ("K" in axis)), f"hydra.sweep.dir={n}"))
-        for n in (3, 30)
+        for n in (2, 20)
     )
     assert all(many[cost] <= 12 * few[cost] for cost in ("written", "read")), (few, many)
 

@@ -11,6 +11,7 @@ import pytest
 import wandb
 from stand_ins import Wandb, serving
 from support import SMALL, TINY, summary_of
+from wandb.sdk.lib.service import service_process
 
 from bistable.callbacks.recorder import Recorder
 from bistable.runs.wandb_settings import logged_in
@@ -47,7 +48,7 @@ def steps_of(service, folder):
 @pytest.mark.parametrize("host", [wandb.Settings().base_url.split("//")[1], "api.wandb.ai"])
 def test_a_login_is_found_without_a_connection(logged_out, monkeypatch, tmp_path, host):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it connects"))
-    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("it starts a service"))
+    monkeypatch.setattr(service_process, "start", lambda *_: pytest.fail("it starts a service"))
     assert not logged_in()
     (tmp_path / ".netrc").write_text(f"machine {host} login user password {KEY}")
     assert logged_in()
