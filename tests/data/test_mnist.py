@@ -93,4 +93,4 @@ def test_a_failed_download_names_cause_and_cure(tmp_path, mirror, monkeypatch, f
     monkeypatch.setattr(mnist, "TIMEOUT", 1)
     with pytest.raises(InputError, match=rf"download failed.*{reason}.*data=mnist10k"):
         mnist.mnist(tmp_path)
-    assert not list((tmp_path / "MNIST/raw").iterdir())
+    assert not list((tmp_path / "MNIST/raw").glob("[!.]*"))

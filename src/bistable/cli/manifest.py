@@ -9,15 +9,10 @@ from bistable.runs.stopping import STOP_FILE
 from bistable.runs.summary import Manifest
 
 
-def clear_marks(folder: Path) -> None:
-    """The files by which the processes of one launch tell each other something."""
-    for name in (STOP_FILE, UNREACHABLE):
-        (folder / name).unlink(missing_ok=True)
-
-
 def new_manifest(folder: Path, experiment: str | None) -> Manifest:
     """A second launch keeps the sweep's identity, and the earlier jobs that have results."""
-    clear_marks(folder)
+    for mark in (STOP_FILE, UNREACHABLE):  # what the processes of the last launch told each other
+        (folder / mark).unlink(missing_ok=True)
     token = secrets.token_hex(6)
     earlier = Manifest.read(folder)
     if earlier is None:

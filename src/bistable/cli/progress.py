@@ -3,19 +3,22 @@
 import io
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import track as track_progress
 
 from bistable.errors import InputError
 from bistable.runs.files import SUMMARY
 from bistable.runs.summary import Summary
 
 MOST_BARS = 8
+Item = TypeVar("Item")
 
 
 def console(stderr: bool = False) -> Console:
@@ -28,6 +31,13 @@ def console(stderr: bool = False) -> Console:
 
 def warn(text: str) -> None:
     console(stderr=True).print(f"Warning: {text}", style="yellow")
+
+
+def counted(items: list[Item], title: str) -> Iterable[Item]:
+    """With a bar, if they are many."""
+    terminal = console(stderr=True)
+    hidden = len(items) < 20 or not terminal.is_terminal
+    return items if hidden else track_progress(items, title, console=terminal, transient=True)
 
 
 @dataclass

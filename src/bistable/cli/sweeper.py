@@ -21,7 +21,7 @@ from bistable.cli.conclusion import conclude
 from bistable.cli.config import checked, describe
 from bistable.cli.launch import Failure, launch
 from bistable.cli.manifest import new_manifest
-from bistable.cli.progress import Track, warn, watching
+from bistable.cli.progress import Track, counted, warn, watching
 from bistable.errors import InputError
 from bistable.memory import available_bytes
 from bistable.runs.files import SUMMARY, exclusive, in_use
@@ -90,8 +90,8 @@ class GridSweeper(Sweeper):
         numbers = {frozenset(job.overrides): job.number for job in earlier.values()}
         by_name = {name: job.number for name, job in earlier.items()}
         fresh = count(max(by_name.values(), default=-1) + 1)
-        jobs = []
-        for values, name in zip(grid, plan.folder_names(grid), strict=True):
+        jobs, named = [], list(zip(grid, plan.folder_names(grid), strict=True))
+        for values, name in counted(named, "planning"):
             overrides = [k if k[0] == "~" else f"{k}={v}" for k, v in values.items()]
             composed = loader.load_sweep_config(self.root, overrides)
             number = by_name.get(name, numbers.get(frozenset(composed.hydra.overrides.task)))

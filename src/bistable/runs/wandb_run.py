@@ -33,7 +33,7 @@ OPTIONS: dict[str, Any] = {
     "finish_timeout_raises": True,
 }
 # In seconds, unless the user has set them for W&B.
-TIMEOUTS = {"init_timeout": 15, "finish_timeout": 120}
+TIMEOUTS: dict[str, Any] = {"init_timeout": 15, "finish_timeout": 120}
 # Dashboards sort panels by name, and `wandb leet` shows this many at first.
 FIRST_SCREEN = 12
 MAIN = ("train_loss", "val_loss", "test_loss", "gap", "swap_gap", "train_val_gap")
@@ -125,7 +125,7 @@ class WandbRun:
                 mode=mode,
                 resume="allow",
                 reinit="create_new",
-                settings=wandb.Settings(**OPTIONS, **timeouts),
+                settings=wandb.Settings(**OPTIONS | timeouts),
                 **identity,
             )
         finally:

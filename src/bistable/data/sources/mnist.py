@@ -5,7 +5,7 @@ import math
 import socket
 import sys
 import zlib
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from http.client import HTTPException
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from zipfile import BadZipFile
 
 import numpy as np
+from filelock import FileLock
 from pydantic import PositiveInt, validate_call
 
 from bistable.data.samples import Samples
@@ -79,8 +80,13 @@ def _download(root: Path, name: str) -> list[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         socket.setdefaulttimeout(TIMEOUT)
-        print(f"Downloading {name} to {folder}", file=sys.stderr)
-        with TemporaryDirectory(dir=folder) as scratch:
+        with ExitStack() as stack:
+            with suppress(OSError, NotImplementedError):  # without locks, each job downloads
+                stack.enter_context(FileLock(folder / ".lock"))
+            if found := _find(folder):
+                return found
+            print(f"Downloading {name} to {folder}", file=sys.stderr)
+            scratch = stack.enter_context(TemporaryDirectory(dir=folder))
             with redirect_stdout(terminal), redirect_stderr(terminal):
                 getattr(torchvision.datasets, name)(Path(scratch), download=True)
             for path in _find(Path(scratch, name, "raw")):
