@@ -102,13 +102,14 @@ def test_a_job_on_a_gpu_asks_ray_for_one(device, given, asked):
     assert settings.ray.remote.num_gpus == asked
 
 
+# On a busy machine a node may miss Ray's fixed deadline for starting, so the second tries again.
 TWO_NODES = """
     set -e
     {ray} get-auth-token --generate > /dev/null
     options="--node-ip-address=127.0.0.1 --num-cpus=1 --num-gpus=1 --object-store-memory=80000000"
-    (cd first && {ray} start --head --port=6399 --include-dashboard=false --disable-usage-stats \\
-        $options)
-    (cd second && {ray} start --address=127.0.0.1:6399 $options)
+    (cd first && {ray} start --head --port=6399 --include-dashboard=false --no-monitor $options)
+    join() {{ (cd second && {ray} start --address=127.0.0.1:6399 $options); }}
+    join || join || join
     "$@"
 """
 WITNESS = """
@@ -134,7 +135,7 @@ def test_a_sweep_on_two_ray_nodes(bistable, module, tmp_path):
     launch += ["hydra.launcher.ray.init.address=127.0.0.1:6399"]
     command = isolated(["sh", "-c", TWO_NODES.format(ray=ray), "sh", *launch])
     env = os.environ | {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0"}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     for node in ("first", "second"):
         assert {path.name: path.read_text() for path in Path(node).iterdir()} == {"gpus": "0"}

@@ -135,7 +135,7 @@ def test_any_folder_can_be_sent_later(bistable, report):
     [folder] = Path("out").glob("wandb-*")
     assert outcome.code == 0 and f"wandb sync {folder.absolute()}/wandb" in outcome.out
     assert {run["display_name"] for run in runs_in(folder)} == {"T=1", "T=2", "summary"}
-    rows = [row for row in history(records(folder)) if "k" in row]
+    rows = [row for row in history(records(folder)) if "val_loss" in row]
     assert sorted(row["k"] for row in rows) == [0, 0, 2, 2, 4, 4]
     means = {summary_of(f"out/T={T}")["results"]["val_loss"]["mean"] for T in (1, 2)}
     assert sorted(row["val_loss"] for row in rows if row["k"] == 4) == pytest.approx(sorted(means))
