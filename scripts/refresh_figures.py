@@ -12,8 +12,10 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-# Cleaning is shown on the full MNIST.
-EXTRA = {"clean": "data=mnist data.n_train=5000 data.n_val=5000 data.n_test=10000"}
+EXTRA = {
+    "figure1": "seed=range(4) pool=seed",  # 20 repeats
+    "clean": "data=mnist data.n_train=5000 data.n_val=5000 data.n_test=10000",  # the full MNIST
+}
 
 
 def main() -> None:
@@ -22,7 +24,8 @@ def main() -> None:
         overrides = [f"experiment={name}", *EXTRA.get(name, "").split()]
         places = [f"hydra.{kind}.dir=outputs/docs/{name}" for kind in ("run", "sweep")]
         subprocess.run([command, *overrides, *places], cwd=ROOT, check=True)
-        [figure] = (ROOT / "outputs/docs" / name).glob("*.png")
+        pictures = (ROOT / "outputs/docs" / name).glob("*.png")
+        figure = max(pictures, key=lambda path: path.stat().st_mtime)
         shutil.copyfile(figure, ROOT / "docs/figures" / f"{name}.png")
 
 

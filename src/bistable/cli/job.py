@@ -23,7 +23,7 @@ from bistable.cli.config import Config
 from bistable.cli.progress import warn
 from bistable.cli.rehearsal import rehearse
 from bistable.report.figures import figure_named
-from bistable.runs.identity import code_of, edits, require_same_data
+from bistable.runs.identity import SHOWN, code_of, edits, require_same_data
 from bistable.runs.opening import open_summary
 from bistable.runs.repair import restore_metrics
 from bistable.runs.stopping import STOP
@@ -58,6 +58,9 @@ def run_job(config: Config, described: Description, earlier: Summary | None, pla
         restore_metrics(folder, earlier, warn)
         if earlier.code and (edited := edits(earlier, code_of(described.config))):
             earlier.say(edited)
+            earlier.write(folder)
+        if any(earlier.config[key] != described.config[key] for key in SHOWN):
+            earlier.config |= {key: described.config[key] for key in SHOWN}
             earlier.write(folder)
         return
     bytes_per_replica = rehearse(builder, sweep)

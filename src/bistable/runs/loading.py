@@ -1,6 +1,5 @@
 """Results and trained models from run folders, for use in Python."""
 
-import pkgutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from bistable.models.restore import restore
 from bistable.runs import checkpoint
 from bistable.runs.files import CHECKPOINT, FINAL_MODEL, MANIFEST, damaged
 from bistable.runs.summary import Summary
-from bistable.user_code import VERSIONED, lies_in
+from bistable.user_code import VERSIONED, lies_in, locate
 
 
 def load_model(
@@ -110,7 +109,7 @@ def _build(summary: Summary, folder: Path, trust_code: bool) -> nn.Module:
             )
         # Some of Python's own modules act when they are imported, and so does a `__main__.py`.
         acts = parts[0] in sys.stdlib_module_names or "__main__" in parts[1:]
-        target: Any = None if acts else pkgutil.resolve_name(name)
+        target: Any = None if acts else locate(".".join(parts))
     except InputError:
         raise
     except (ImportError, AttributeError, ValueError):

@@ -18,6 +18,7 @@ ADDED: Json = {
     "trainer": {},
     "objective": "val_loss",
     "debug": False,
+    "pool": None,
     "compile": False,
 }
 
@@ -51,7 +52,9 @@ def summary(stored: Json) -> Json:
             "notes": [note for note in stored["notes"] if note not in marked],
             "warnings": [note.removeprefix("Warning: ") for note in marked],
         }
-    return stored | {"config": config(stored["config"])}
+    today = config(stored["config"])
+    data = {"generated": ".sources.synthetic." in str(today["data"])} | stored["data"]
+    return stored | {"config": today, "data": data}
 
 
 def manifest(stored: Json) -> Json:
