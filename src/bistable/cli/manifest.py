@@ -4,12 +4,15 @@ import secrets
 from pathlib import Path
 
 from bistable.cli.command import reproducing_command
-from bistable.runs.files import CHECKPOINT
+from bistable.runs.files import CHECKPOINT, UNREACHABLE
+from bistable.runs.stopping import STOP_FILE
 from bistable.runs.summary import Manifest
 
 
 def new_manifest(folder: Path, experiment: str | None) -> Manifest:
     """A second launch keeps the sweep's identity, and the earlier jobs that have results."""
+    for mark in (STOP_FILE, UNREACHABLE):  # what the processes of the last launch told each other
+        (folder / mark).unlink(missing_ok=True)
     token = secrets.token_hex(6)
     earlier = Manifest.read(folder)
     if earlier is None:

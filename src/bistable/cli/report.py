@@ -11,7 +11,10 @@ from bistable.errors import InputError
 
 def main() -> None:
     arguments = _parser().parse_args()
-    importable(str(Path.cwd()))
+    # In a stranger's folder, any file could pass for a module that a library looks for.
+    inside = any(Path.cwd().is_relative_to(folder.resolve()) for folder in arguments.folders)
+    if arguments.figure or not inside:
+        importable(str(Path.cwd()))
     try:
         _report(arguments)
     except InputError as error:
@@ -35,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     drawing = parser.add_mutually_exclusive_group().add_argument
     drawing("--panels", metavar="A,B", help="draw these metrics, as in val_loss,swap_gap")
     drawing("--figure", metavar="NAME", help="draw this figure, or this mine.function")
+    add("--send", action="store_true", help="also send its runs to W&B")
     add("--wandb", action="store_true", help="also save a W&B workspace for it")
     return parser
 
@@ -44,6 +48,7 @@ def _report(arguments: argparse.Namespace) -> None:
     from bistable.report.dashboard import save_workspace
     from bistable.report.figures import Request
     from bistable.report.gathering import gather
+    from bistable.report.sending import send
     from bistable.report.writing import write_files
     from bistable.runs.reading import find_runs
 
@@ -59,6 +64,9 @@ def _report(arguments: argparse.Namespace) -> None:
         warn(caution)
     panels = [] if arguments.panels is None else arguments.panels.split(",")
     request = Request(arguments.figure, list(dict.fromkeys(map(str.strip, panels))), arguments.x)
-    show(sweep, write_files(sweep, folders, out, request, warn))
+    files = write_files(sweep, folders, out, request, warn)
+    show(sweep, files)
+    for folder in folders if arguments.send else ():
+        print(*send(folder, out, files), sep="\n")
     if arguments.wandb:
         print(f"  {save_workspace(sweep, folders[0])}")

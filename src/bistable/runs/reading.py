@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from bistable.intervals import Estimate, estimate
 from bistable.metrics import KEYS, healthy, latest
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY, TIMING, damaged, in_use
 from bistable.runs.identity import identity
+from bistable.runs.repair import restore_metrics
 from bistable.runs.summary import Manifest, Summary
 
 # What a run or a sweep keeps beside its own files. No runs lie there.
@@ -72,6 +74,7 @@ class Run:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
+        restore_metrics(self.path, self.summary, warnings.warn)
         metrics = self.table(METRICS, dtype=float)
         if metrics.empty:
             return pd.DataFrame(columns=KEYS)
