@@ -130,6 +130,9 @@ def test_on_a_phone_a_swipe_scrolls_and_tables_keep_their_keys(visit):
     table = page.locator(".scroll").first
     table.evaluate("table => { table.style.maxHeight = '6rem'; table.scrollTo(300, 30) }")
     assert table.evaluate("table => [table.scrollLeft, table.scrollTop]") == [300, 30]
-    frame = table.bounding_box()
-    assert table.locator("tbody th").last.bounding_box()["x"] == pytest.approx(frame["x"], abs=1)
-    assert table.locator("thead th").last.bounding_box()["y"] == pytest.approx(frame["y"], abs=1)
+    # In one call, since the page may still be gliding after the swipe.
+    offsets = """table => {
+        const [frame, key, head] = [table, ...["tbody th", "thead th:last-child"].map(
+            cell => table.querySelector(cell))].map(each => each.getBoundingClientRect());
+        return [key.x - frame.x, head.y - frame.y] }"""
+    assert table.evaluate(offsets) == pytest.approx([0, 0], abs=1)
