@@ -19,6 +19,7 @@ def _template():
 def write_run(folder, columns=None, summary=None, steps=None, **settings):
     """Each of the `columns` is broadcast to (steps, repeats). Dots in keys are written as __."""
     stored = deepcopy(_template())
+    stored["config"]["eval_every"] = 1000  # so that no rows seem to be missing
     settings = {key.replace("__", "."): value for key, value in settings.items()}
     for key, value in ({"repeats": 3, "K": 10, "T": 1, "seed": 0} | settings).items():
         *sections, name = key.split(".")

@@ -59,7 +59,8 @@ def _report(arguments: argparse.Namespace) -> None:
         raise InputError("A W&B workspace shows one sweep. With --wandb, give one folder.")
     if out.is_file():
         raise InputError(f"{out} is a file. Give a folder.")
-    sweep = gather(find_runs(*folders), arguments.pool and arguments.pool == "seed")
+    pool = arguments.pool and arguments.pool == "seed"
+    sweep = gather(find_runs(*folders), pool)
     for caution in sweep.cautions:
         warn(caution)
     panels = [] if arguments.panels is None else arguments.panels.split(",")
@@ -67,6 +68,6 @@ def _report(arguments: argparse.Namespace) -> None:
     files = write_files(sweep, folders, out, request, warn)
     show(sweep, files)
     for folder in folders if arguments.send else ():
-        print(*send(folder, out, files), sep="\n")
+        print(*send(folder, out, files, pool), sep="\n")
     if arguments.wandb:
         print(f"  {save_workspace(sweep, folders[0])}")

@@ -9,7 +9,7 @@ from tempfile import mkdtemp
 
 from bistable.errors import InputError
 from bistable.report.dashboard import summarise_in
-from bistable.report.sweep import Sweep
+from bistable.report.gathering import gather
 from bistable.runs.files import unwritable
 from bistable.runs.reading import Run, find_runs
 from bistable.runs.summary import Manifest
@@ -17,7 +17,7 @@ from bistable.runs.wandb_run import Group, WandbRun
 from bistable.runs.wandb_settings import WandbSettings
 
 
-def send(folder: Path, out: Path, files: list[Path]) -> list[str]:
+def send(folder: Path, out: Path, files: list[Path], pool: bool | None = None) -> list[str]:
     """Returns where the runs are now. Offline, their records go to a new folder in `out`.
 
     A run keeps its id, so the service gets only the steps that it lacks. `files` are those
@@ -54,7 +54,7 @@ def send(folder: Path, out: Path, files: list[Path]) -> list[str]:
         if manifest:
             pictures = [path for path in files if path.suffix == ".png"]
             manifest.id = _usable(manifest.id, str(folder.resolve()))
-            summarise_in(mirror(runs[0], manifest), records, Sweep(runs), manifest, pictures)
+            summarise_in(mirror(runs[0], manifest), records, gather(runs, pool), manifest, pictures)
     finally:
         if all(each.online or not each.where for each in mirrors):
             shutil.rmtree(records, ignore_errors=True)
