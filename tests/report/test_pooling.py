@@ -21,7 +21,7 @@ def by_hand(values):
 def test_more_seeds_add_repeats_to_a_finished_sweep(bistable, monkeypatch):
     sent = {}
     monkeypatch.setattr(WandbRun, "log_files", lambda _, pictures, tables: sent.update(tables))
-    sweep = ["-m", *SMALL, "logger=none", "T=1,2", "K=2", "hydra.sweep.dir=out"]
+    sweep = ["-m", *SMALL, "T=1,2", "K=2", "hydra.sweep.dir=out"]
     bistable(*sweep, "report=false")
     refusal = bistable(*sweep, "repeats=6", fails=True)
     assert "keep repeats=2 and launch the sweep with 'seed=range(4)' pool=seed" in refusal.err
