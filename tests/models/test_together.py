@@ -81,6 +81,7 @@ def test_compiled_steps_give_the_same_run(compiler):
             regression_replicas(repeats=2), Convex(), T=4, hypergradient=Unrolled(2)
         ),
         lambda: solver_of(mlp(5, 4)),
+        lambda: solver_of(mlp(3000, dropout=0.1), inner=Level(lr=0.002)),
         lambda: SGD(Classification(CNN), replicas(IMAGES, single_level=True), inner=Level(lr=0.1)),
     ],
 )

@@ -43,8 +43,13 @@ class Mapped(Network):
             if type(layer) in DROPOUTS:
                 layer.forward = partial(self._dropout, layer)
 
-    def prepare_to_compile(self) -> None:
+    def prepare_to_compile(self, params: Params) -> None:
+        """`vmap` gives a linear layer's gradient by columns. Large models store it so too."""
         self.always = self.maps
+        for name, layer in self.module.named_modules():
+            large = self.always and self._parameters > MOST_PARAMETERS
+            if large and type(layer) is nn.Linear and (key := f"{name}.weight") in params:
+                params[key] = params[key].mT.contiguous().mT
 
     def is_faster(self, batch: Batch) -> bool:
         return (

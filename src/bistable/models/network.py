@@ -42,8 +42,8 @@ class Network:
         """The logits, (replicas, samples, classes). Training rebinds the buffers in `params`."""
         return self.in_turn(params, batch.shared_inputs, list(batch.seeds), train)
 
-    def prepare_to_compile(self) -> None:
-        """From now on, train in the way that compiles best."""
+    def prepare_to_compile(self, params: Params) -> None:
+        """From now on, train in the way that compiles best. It may lay `params` out anew."""
 
     def in_turn(
         self, params: MutableMapping[str, Tensor], inputs: Tensor, seeds: list[int], train: bool

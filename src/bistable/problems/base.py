@@ -53,8 +53,8 @@ class Problem(ABC):
         """Raise `InputError` if a solver would get wrong derivatives. Returns any cautions."""
         return []
 
-    def compile_steps(self) -> None:
-        """Have `descend` take compiled steps from now on."""
+    def compile_steps(self, y: Params) -> None:
+        """Have `descend` take compiled steps from now on, which start at this y."""
         self.compiled_steps = {}
 
     def constants(self, data: Replicas) -> Constants | None:

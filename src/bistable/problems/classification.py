@@ -90,9 +90,9 @@ class ClassifierProblem(Problem):
     def check_model(self, y: Params, second_order: bool) -> list[str]:
         return self.classifier.check(y if second_order else ())
 
-    def compile_steps(self) -> None:
-        super().compile_steps()
-        self.classifier.network.prepare_to_compile()
+    def compile_steps(self, y: Params) -> None:
+        super().compile_steps(y)
+        self.classifier.network.prepare_to_compile(y)
 
     @abstractmethod
     def parameters(self, x: Params, y: Params) -> Params:

@@ -78,7 +78,7 @@ class BilevelSolver(Solver):
 
     def compile(self) -> None:
         require_compiler(self.data.pool.device)
-        self.problem.compile_steps()
+        self.problem.compile_steps(self.y)
 
     def variables(self) -> dict[str, Params]:
         return {"x": self.x, "y": self.y}

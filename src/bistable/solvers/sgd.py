@@ -103,7 +103,7 @@ class SGD(SingleLevelSolver):
 
     def compile(self) -> None:
         require_compiler(self.data.pool.device)
-        self.problem.network.prepare_to_compile()
+        self.problem.network.prepare_to_compile({})  # the optimizer holds w as it is
         self._compiled = CompiledStep(self._slope, self.problem)
 
     def variables(self) -> dict[str, Params]:
