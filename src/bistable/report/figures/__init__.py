@@ -1,7 +1,6 @@
 """The figures. The config key `figure` names one."""
 
 import io
-import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from bistable.report.figures import cleaning, estimators, gaps, panels, single_l
 from bistable.report.names import listed
 from bistable.report.sweep import Sweep
 from bistable.runs.failure import explain_failure
-from bistable.user_code import is_own_file
+from bistable.user_code import is_own_file, locate
 
 Drawing = Callable[[Sweep], Figure]
 
@@ -44,7 +43,7 @@ def figure_named(name: str) -> Drawing:
     if name in FIGURES:
         return FIGURES[name]
     try:
-        function: Drawing = pkgutil.resolve_name(name)
+        function: Drawing = locate(name)
         if "." in name and callable(function):
             return function
         reason = "it is not a function"
