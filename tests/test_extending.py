@@ -133,9 +133,9 @@ def test_a_solver_that_is_given_K_starts_afresh(bistable, module):
 
 def test_edited_code_is_noticed(bistable, module):
     crash = MOMENTUM + "            assert self.k < 5\n"
-    helper = "def keep(): return {}\nKEEP = keep()"
+    helper = "KEEP = {}"
     module("helper", helper.format(0.9))
-    module("mine", crash.replace("import KEEP", "import KEEP, keep"))
+    module("mine", crash)
     bistable("-m", *HEAVY, "K=2,6", "hydra.sweep.dir=out", fails=True)
 
     module("helper", helper.format(0.5))

@@ -1,5 +1,6 @@
 """Code that configs name: finding it, and noticing when it has been edited."""
 
+import ast
 import hashlib
 import inspect
 import site
@@ -8,7 +9,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -86,7 +87,9 @@ def _reached_from(home: ModuleType | None) -> set[ModuleType]:
     found, waiting = set(), [home] if home else []
     while waiting:
         found.add(module := waiting.pop())
-        for value in list(vars(module).values()) if not is_installed(module) else ():
+        if is_installed(module):
+            continue
+        for value in [*vars(module).values(), *_imported_from(module)]:
             named = inspect.isclass(value) or inspect.isfunction(value)
             other = sys.modules.get(value.__module__) if named else value
             if not inspect.ismodule(other) or other in found or is_installed(other):
@@ -96,8 +99,21 @@ def _reached_from(home: ModuleType | None) -> set[ModuleType]:
     return found
 
 
-@cache
+def _imported_from(module: ModuleType) -> Iterator[ModuleType | None]:
+    """A constant does not know the module that it came from, but its import statement does."""
+    is_python = str(getattr(module, "__file__", "")).endswith(".py")
+    for node in ast.parse(_source(module)).body if is_python else ():
+        if isinstance(node, ast.ImportFrom):
+            name = "." * node.level + (node.module or "")
+            yield sys.modules.get(resolve_name(name, module.__package__))
+
+
 def _file_hash(module: ModuleType) -> str:
+    return hashlib.sha256(_source(module)).hexdigest()
+
+
+@cache
+def _source(module: ModuleType) -> bytes:
     """Once for each import: a process goes on running the code that it imported."""
     file = Path(getattr(module, "__file__", None) or "")
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else ""
+    return file.read_bytes() if file.is_file() else b""
