@@ -19,6 +19,7 @@ defaults:
 K: 200  # outer steps; null takes `epochs` passes over the training set, in 200 to 4000 steps
 T: 32  # inner steps in each outer step
 epochs: 60  # for K=null
+budget: null  # K=null then takes as many steps as draw this many samples, and not `epochs`
 seed: 0  # with the repeat's number, it decides all randomness
 repeats: 5  # independent draws of split, label noise, initialisation and batches
 eval_every: 100  # outer steps between two evaluations
@@ -42,6 +43,10 @@ inner:  # the steps on y, or on w for solver=sgd
   batch_size: 8  # null is the whole training set
   weight_decay: 0.0  # adds this times y to the gradient
   schedule: constant  # c, inverse (c/n) or inverse_sqrt (c/√n)
+  optimizer: sgd  # or adam; a bilevel solver differentiates through either
+  momentum: 0.0  # heavy-ball momentum, for sgd
+  betas: [0.9, 0.999]  # the decay of Adam's two moving averages
+  eps: 1e-8  # added to Adam's denominator
 
 outer:  # the steps on x, by the `optimizer`
   lr: 5.0  # the constant c of the schedule

@@ -19,17 +19,31 @@ STRICT = ConfigDict(
 # Annotates an argument that is not checked.
 AS_IS = GetPydanticSchema(lambda _, handler: handler(Any))
 Share = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
 Sampling = Literal["uniform", "epochs"]
 
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class Level:
-    """The steps of one level. A `batch_size` of None takes the whole set at every step."""
+    """The steps of one level. A `batch_size` of None takes the whole set at every step.
+
+    `optimizer`, `momentum`, and Adam's `betas` and `eps` are for the inner level of a bilevel
+    solver. Any other level is stepped by the solver's own `optimizer`.
+    """
 
     lr: NonNegativeFloat
     batch_size: PositiveInt | None = 8
     weight_decay: NonNegativeFloat = 0.0
     schedule: Literal["constant", "inverse", "inverse_sqrt"] = "constant"
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    momentum: Decay = 0.0
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    eps: PositiveFloat = 1e-8
+
+    @property
+    def plain(self) -> bool:
+        """Whether its steps keep no state."""
+        return self.optimizer == "sgd" and not self.momentum
 
     def step_size(self, n: int) -> float:
         """The size of step n, counted from 1: c, c/n or c/√n."""

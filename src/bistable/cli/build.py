@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from bistable.data.samples import Source
 from bistable.errors import Caution, InputError
 from bistable.problems.base import Problem
 from bistable.solvers.base import Solver
+from bistable.training import fit
 
 # K=null takes `epochs` passes over the training set, within these numbers of steps.
 FEWEST_STEPS, MOST_STEPS = 200, 4000
@@ -81,9 +84,21 @@ class Builder:
     def steps(self, data: Replicas) -> int:
         """K."""
         config, size = self.config, data.size("train")
-        per_step = (config.inner.batch_size or size) * (1 if self.single_level else config.T)
-        passes = math.ceil(config.epochs * size / per_step)
+        if config.K is None and config.budget:
+            return max(config.budget // self._samples_per_step, 1)
+        T = config.T if "T" in accepted(self.kind) and not self.single_level else 1
+        passes = math.ceil(config.epochs * size / ((config.inner.batch_size or size) * T))
         return config.K or min(max(passes, FEWEST_STEPS), MOST_STEPS)
+
+    @cached_property
+    def _samples_per_step(self) -> int:
+        """Counted in a first step, so that it holds for any solver."""
+        one = copy(self)
+        one.config = self.config.model_copy(update={"K": 1})
+        solver = one.solver(one.data(repeats=1, swap=False, neighbours=0, orders=1))
+        solver.data.taken = 0
+        fit(solver, 1)
+        return max(solver.data.taken, 1)
 
     def solver(self, data: Replicas) -> Solver:
         with globally_seeded(data.seed, self.device):

@@ -46,6 +46,7 @@ class Config(Section):
     K: PositiveInt | None
     T: PositiveInt
     epochs: PositiveFloat
+    budget: PositiveInt | None
     seed: NonNegativeInt
     repeats: PositiveInt
     eval_every: PositiveInt

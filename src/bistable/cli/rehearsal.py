@@ -35,8 +35,8 @@ def rehearse(builder: Builder, sweep: Launch | None) -> int:
     if allowed < 0 or (needed := _needed(builder, one, T, allowed, free)) > allowed:
         raise InputError(
             f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
-            "job has. Lower T, repeats or stability.neighbours, or save memory with "
-            "hypergradient=unrolled hypergradient.segment=8."
+            "job has. Lower repeats or stability.neighbours, or "
+            f"{getattr(builder.kind, 'to_save_memory', 'lower T')}."
         )
     return needed
 
@@ -85,8 +85,10 @@ def _line(peaks: dict[int, int], T: int) -> int:
 
 
 def _peak(builder: Builder, data: Replicas, T: int) -> int:
-    builder = copy(builder)
-    builder.config = builder.config.model_copy(update={"T": T})
+    builder, K = copy(builder), builder.config.K
+    if K is None and builder.config.budget:  # counting a step's samples would take that step
+        K = 1
+    builder.config = builder.config.model_copy(update={"T": T, "K": K})
     kept_rooms.cache_clear()  # so that the kernels make their room where it is counted
     with PeakMemory() as memory:
         solver = builder.solver(data)

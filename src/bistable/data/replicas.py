@@ -69,6 +69,8 @@ class Replicas:
         self.edited = np.repeat(edited, orders, axis=0)
         #: Where `draw` marks the neighbours that it has given their fresh sample, for a solver.
         self.drawn: np.ndarray | None = None
+        #: How many samples each replica has been given by `draw` and `take`.
+        self.taken = 0
         self._positions = {
             name: Positions(seed, self.groups, name, self.size(name), sampling)
             for name in ("train", "val")
@@ -103,14 +105,18 @@ class Replicas:
 
     def draw(self, name: str, batch_size: int | None, steps: range) -> Batch:
         """The batches of consecutive steps, end to end, each replica's from its own set."""
-        positions = self.positions(name, batch_size, steps)
+        first = steps.start * (batch_size or self.size(name))
+        return self.take(name, self.positions(name, batch_size, steps), first)
+
+    def take(self, name: str, positions: np.ndarray, first: int) -> Batch:
+        """Like `draw`, at positions shaped (groups, samples). `first` counts the earlier ones."""
+        self.taken += positions.shape[1]
         at, given = (self._repeat, positions), self.sets[name]
         rows, targets = given.rows[at], given.targets[at]
         if name == self.perturbed and self.copies > 1:
             ghost, spare = self.sets["ghost"], self.sets["spare"]
             rows = self._vary(rows, ghost.rows, spare.rows, positions)
             targets = self._vary(targets, ghost.targets, spare.targets, positions)
-        first = steps.start * (batch_size or self.size(name))
         return self._batch(rows, targets, positions, len(self), first)
 
     def _vary(

@@ -11,5 +11,8 @@ class Auto(Unrolled):
 
     name = "unrolled"
 
+    def under_moments(self) -> Hypergradient:
+        return Unrolled(self.segment)
+
     def suited_to(self, problem: Problem) -> Hypergradient:
         return LowRank() if LowRank.applies_to(problem) else self

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bistable.data.batch import Batch
+from bistable.hypergradients.moments import Moments, apart
 from bistable.models.compiled import CompiledStep
 from bistable.models.params import Params, added, detached, gradient, leaves, scaled, trainable
 from bistable.problems.base import Problem
@@ -17,12 +18,18 @@ from bistable.problems.base import Problem
 
 @dataclass(frozen=True)
 class InnerSteps:
-    """Consecutive SGD steps on y: their batches end to end, and a step size for each."""
+    """Consecutive steps on y: their batches end to end, and a step size for each.
+
+    Under momentum or Adam, `moments` has the optimizer's state, and `taken` counts the steps
+    before these.
+    """
 
     batch: Batch
     lrs: Sequence[float]
     batch_size: int
     weight_decay: float = 0.0
+    moments: Moments | None = None
+    taken: int = 0
 
     def __len__(self) -> int:
         return len(self.lrs)
@@ -30,13 +37,21 @@ class InnerSteps:
     def __getitem__(self, steps: slice) -> "InnerSteps":
         start, stop, _ = steps.indices(len(self))
         batch = self.batch[start * self.batch_size : stop * self.batch_size]
-        return InnerSteps(batch, self.lrs[steps], self.batch_size, self.weight_decay)
+        return replace(self, batch=batch, lrs=self.lrs[steps], taken=self.taken + start)
 
     def __iter__(self) -> Iterator[tuple[Batch, float]]:
         return zip(self.batch.split(self.batch_size), self.lrs, strict=True)
 
     def split(self, size: int) -> list["InnerSteps"]:
         return [self[start : start + size] for start in range(0, len(self), size)]
+
+    def state(self, y: Params) -> Params:
+        """That of the optimizer before these steps."""
+        return self.moments.after(self.taken, y) if self.moments else {}
+
+    def ended_in(self, state: Params) -> None:
+        if self.moments:
+            self.moments.states[self.taken + len(self)] = state
 
 
 def total(losses: Tensor) -> Tensor:
@@ -47,42 +62,55 @@ def total(losses: Tensor) -> Tensor:
 def descend(
     problem: Problem, x: Params, y: Params, steps: InnerSteps, differentiable: bool = False
 ) -> Params:
-    """y ← y − η (∇_y g(x, y) + decay · y), for each step.
+    """y ← y − η (∇_y g(x, y) + decay · y) for each step, or that step under momentum or Adam.
 
     If `differentiable`, y must come from `leaves`, and the result keeps the graph of all steps.
     """
+    both = y | steps.state(y)
     if problem.compiled_steps is not None:
-        return _descend_compiled(problem, x, y, steps, differentiable)
-    for batch, lr in steps:
-        y = y if differentiable else leaves(y)
-        y = _step(problem, steps.weight_decay, x, y, batch, lr, differentiable)
-    return y if differentiable else detached(y)
+        both = _descend_compiled(problem, x, both, steps, differentiable)
+    else:
+        for batch, lr in steps:
+            both = both if differentiable else leaves(both)
+            both = _step(problem, steps, x, both, batch, lr, differentiable)
+    y, state = apart(both if differentiable else detached(both))
+    steps.ended_in(state)
+    return y
+
+
+def moved(
+    w: Params, slope: Params, state: Params, lr: Any, rule: InnerSteps
+) -> tuple[Params, Params]:
+    """The trainable part of y after one step, and the optimizer's new state."""
+    decay = rule.weight_decay
+    if rule.moments is None:
+        return added(scaled(w, 1 - lr * decay) if decay else w, slope, -lr), state
+    direction, state = rule.moments.direction(added(slope, w, decay) if decay else slope, state)
+    return added(w, direction, -lr), state
 
 
 def _step(
-    problem: Problem, decay: float, x: Params, y: Params, batch: Batch, lr: Any, graph: bool
+    problem: Problem, rule: InnerSteps, x: Params, both: Params, batch: Batch, lr: Any, graph: bool
 ) -> Params:
-    y = dict(y)
+    y, state = apart(both)
     loss = total(problem.inner_loss(x, y, batch))
-    params = trainable(y)
-    [slope] = gradient(loss, params, create_graph=graph)
-    if decay:
-        params = scaled(params, 1 - lr * decay)
-    return y | added(params, slope, -lr)
+    [slope] = gradient(loss, trainable(y), create_graph=graph)
+    w, state = moved(trainable(y), slope, state, lr, rule)
+    return y | w | state
 
 
 def _descend_compiled(
-    problem: Problem, x: Params, y: Params, steps: InnerSteps, differentiable: bool
+    problem: Problem, x: Params, both: Params, steps: InnerSteps, differentiable: bool
 ) -> Params:
-    known, decay = problem.compiled_steps, steps.weight_decay
+    known, rule = problem.compiled_steps, (steps.weight_decay, steps.moments and steps.moments.level)
     assert known is not None
-    if decay not in known:
-        known[decay] = CompiledStep(partial(_step, problem, decay), problem)
-    known[decay].check_owner()
+    if rule not in known:
+        known[rule] = CompiledStep(partial(_step, problem, steps), problem)
+    known[rule].check_owner()
     with torch.set_grad_enabled(differentiable):
         for batch, lr in steps:
-            y = known[decay](x, y, batch, lr)
-    return y
+            both = known[rule](x, both, batch, lr)
+    return both
 
 
 class Hypergradient(ABC):
@@ -105,6 +133,10 @@ class Hypergradient(ABC):
 
     def suited_to(self, problem: Problem) -> "Hypergradient":
         """The estimator to use for a prepared problem. Raises `InputError` if there is none."""
+        return self
+
+    def under_moments(self) -> "Hypergradient":
+        """Like `suited_to`, and called before it if the inner steps have momentum or Adam."""
         return self
 
     @abstractmethod

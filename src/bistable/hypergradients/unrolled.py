@@ -9,7 +9,7 @@ from bistable.problems.base import Problem
 
 
 class Unrolled(Hypergradient):
-    """d/dx f(x, y_T(x)) by autograd, with y_0 held constant (Franceschi et al., 2017).
+    """d/dx f(x, y_T(x)) by autograd, with the start held constant (Franceschi et al., 2017).
 
     Time: about 3T steps. Memory: T graphs.
 
@@ -32,9 +32,10 @@ class Unrolled(Hypergradient):
         for steps in segments[:-1]:
             starts.append(descend(problem, detached(x), starts[-1], steps))
 
-        x, start = leaves(x), leaves(starts.pop())
-        end = descend(problem, x, start, segments.pop(), differentiable=True)
+        x = leaves(x)
+        start, end, state = _traced(problem, x, starts.pop(), segments.pop())
         last, objective = detached(end), total(problem.outer_loss(x, end, outer))
+        inner.ended_in(detached(state))
         result = None
         while True:
             carried = {name: v for name, v in start.items() if segments and v.requires_grad}
@@ -42,6 +43,15 @@ class Unrolled(Hypergradient):
             result = for_x if result is None else added(result, for_x)
             if not segments:
                 return last, result
-            start = leaves(starts.pop())
-            end = descend(problem, x, start, segments.pop(), differentiable=True)
-            objective = dot(adjoint, end).sum()
+            start, end, state = _traced(problem, x, starts.pop(), segments.pop())
+            objective = dot(adjoint, end | state).sum()
+
+
+def _traced(
+    problem: Problem, x: Params, y: Params, steps: InnerSteps
+) -> tuple[Params, Params, Params]:
+    """The leaves of a new graph, which are y and the optimizer's state; and both at its end."""
+    y, state = leaves(y), leaves(steps.state(y))
+    steps[:0].ended_in(state)
+    end = descend(problem, x, y, steps, differentiable=True)
+    return y | state, end, steps[len(steps) :].state(end)

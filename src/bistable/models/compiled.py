@@ -24,7 +24,8 @@ from bistable.errors import InputError
 from bistable.models.params import Params, leaves
 from bistable.plain import Codec
 
-#: (x, y, batch, step size, whether to keep the graph) → the new y.
+#: (x, y, batch, step size, whether to keep the graph) → the new y. A step that is not differentiated
+#: may return any tensors.
 Step = Callable[[Params, Params, Batch, Any, bool], Params]
 
 
@@ -46,8 +47,8 @@ class CompiledStep:
 
     stateless = True
 
-    def __init__(self, step: Step, owner: Any) -> None:
-        self.step, self.owner = step, owner
+    def __init__(self, step: Step, owner: Any, title: str = "the inner step") -> None:
+        self.step, self.owner, self.title = step, owner, title
         self._programs: dict[Any, _Program] = {}
         self._codec = Codec(torch.device("cpu"))
         self._attributes = Attributes("problem", owner, self._codec)
@@ -64,15 +65,15 @@ class CompiledStep:
             )
 
     def __call__(self, x: Params, y: Params, batch: Batch, lr: float) -> Params:
-        key = len(batch), len(batch.rows), *((v.shape, v.stride()) for v in y.values())
+        key = len(batch), len(batch.rows), *x, *((v.shape, v.stride()) for v in y.values())
         if key not in self._programs:
             with clock.paused():
                 self.check_owner()
-                self._programs[key] = _Program(self.step, x, y, batch)
+                self._programs[key] = _Program(self.step, x, y, batch, self.title)
                 self.check_owner()
         program = self._programs[key]
         new = _Apply.apply(program, program.constants(batch, lr), *x.values(), *y.values())
-        return dict(zip(y, new, strict=True))
+        return dict(zip(program.results, new, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,8 @@ class _Given(Batch):
 
 
 class _Program:
-    def __init__(self, step: Step, x: Params, y: Params, batch: Batch) -> None:
+    def __init__(self, step: Step, x: Params, y: Params, batch: Batch, title: str) -> None:
+        self.title = title
         self.step, self.x, self.y, self.seeds = step, list(x), list(y), batch.seeds
         self.draws: list[Any] = []
         self.compiled: dict[Any, Callable[..., Sequence[Tensor]]] = {}
@@ -109,7 +111,7 @@ class _Program:
 
         with torch.enable_grad():
             tensors = batch.shared_inputs, batch.targets, batch.positions
-            step(x, leaves(y), self._batch(*tensors, record), 0.0, False)
+            self.results = list(step(x, leaves(y), self._batch(*tensors, record), 0.0, False))
 
     def _batch(self, inputs: Tensor, targets: Tensor, positions: Tensor, draws: Any) -> Batch:
         rows, pool = SimpleNamespace(shape=inputs.shape[:2]), SimpleNamespace()
@@ -138,14 +140,15 @@ class _Program:
     @torch.enable_grad()
     def forward(self, constants: list[Any], values: list[Tensor]) -> list[Tensor]:
         _, new = self._run(constants, values, graph=False)
-        return _laid_out([new[name] for name in self.y], values[len(self.x) :])
+        like = new | dict(zip(self.y, values[len(self.x) :], strict=True))
+        return _laid_out([new[n] for n in self.results], [like[n] for n in self.results])
 
     @torch.enable_grad()
     def backward(
         self, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
     ) -> list[Tensor]:
         point, new = self._run(constants, values, graph=True)
-        floats = [new[name] for name in self.y if new[name].is_floating_point()]
+        floats = [new[name] for name in self.results if new[name].is_floating_point()]
         pairs = [(v, a) for v, a in zip(floats, adjoints, strict=True) if v.requires_grad]
         wanted = [value for value in point.values() if value.requires_grad]
         outputs, weights = zip(*pairs, strict=True)
@@ -161,7 +164,7 @@ class _Program:
             return self.compiled[direction.__name__](*flat)
         with clock.paused(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of PyTorch's compiler, about its own parts
-            print(f"Compiling the inner step ({direction.__name__}) ...", file=sys.stderr)
+            print(f"Compiling {self.title} ({direction.__name__}) ...", file=sys.stderr)
             self.compiled[direction.__name__] = _compile(direction, arguments, flat)
             return self.compiled[direction.__name__](*flat)
 

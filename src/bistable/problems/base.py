@@ -24,8 +24,8 @@ class Problem(ABC):
     strongly_convex = False
     #: Attributes that checkpoints leave out, such as caches and large constants.
     unsaved: tuple[str, ...] = ("compiled_steps",)
-    #: After `compile_steps`, its inner step for each weight decay.
-    compiled_steps: dict[float, CompiledStep] | None = None
+    #: After `compile_steps`, its inner step for each rule.
+    compiled_steps: dict[object, CompiledStep] | None = None
 
     def prepare(self, data: Replicas) -> None:  # noqa: B027
         """Called once, before all else."""

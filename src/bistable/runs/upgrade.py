@@ -20,6 +20,11 @@ ADDED: Json = {
     "debug": False,
     "pool": None,
     "compile": False,
+    "budget": None,
+    "inner.optimizer": "sgd",
+    "inner.momentum": 0.0,
+    "inner.betas": [0.9, 0.999],
+    "inner.eps": 1e-8,
 }
 
 

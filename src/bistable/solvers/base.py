@@ -20,6 +20,7 @@ from bistable.measurements.columns import Measurement
 from bistable.measurements.gaps import gaps
 from bistable.measurements.stability import drawn_by_schedule, stability
 from bistable.measurements.weights import has_weights, separation
+from bistable.memory import available_bytes
 from bistable.models.params import Params, detached, replicate
 from bistable.plain import Codec
 from bistable.settings import Level
@@ -43,6 +44,8 @@ class Solver(LightningModule, ABC):
     single_level = False
     #: Whether the steps would be others in a longer run. None assumes so if it is given `K`.
     depends_on_horizon: bool | None = None
+    #: What a refusal for lack of memory advises, beside fewer replicas.
+    to_save_memory = "lower T"
     #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.
     unsaved: tuple[str, ...] = (
         *vars(LightningModule()),
@@ -142,8 +145,23 @@ class Solver(LightningModule, ABC):
         """
         return self.replicate(self.starts(draw, f"{purpose} {self.k}"))
 
+    def require_memory(self, size: int, what: str) -> None:
+        """Refuse state of `size` bytes unless it fits twice, as it must when a run resumes."""
+        device = self.data.pool.device
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_bytes()
+        if 2 * size > free:
+            raise InputError(
+                f"{what} would take {size / 1e9:.1f} GB, which is more than half of the "
+                f"{free / 1e9:.1f} GB that are free. Use fewer replicas, or {self.to_save_memory}."
+            )
+
     def make_optimizer(self, optimizer: Optimizer, params: Params, level: Level) -> None:
         """For `step_along`. `params` belong to the variables."""
+        if not level.plain:
+            raise InputError(
+                f"{self.name} takes these steps by the `optimizer`, so their level can have no "
+                "momentum or optimizer of its own. Use optimizer.momentum, or optimizer=adam."
+            )
         held = {name: value for name, value in vars(self).items() if isinstance(value, dict)}
         homes = (name for name, d in held.items() if all(d.get(n) is v for n, v in params.items()))
         attribute = next(homes, None)

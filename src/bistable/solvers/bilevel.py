@@ -1,13 +1,16 @@
 """What bilevel solvers share: x, y and their batches."""
 
+from functools import cached_property
+
 import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
-from bistable.errors import InputError
+from bistable.errors import Caution, InputError
 from bistable.hypergradients.base import InnerSteps
+from bistable.hypergradients.moments import Moments
 from bistable.measurements.bilevel_statements import THEOREM_1
 from bistable.measurements.bounds import Statements
 from bistable.measurements.columns import Measurement
@@ -16,6 +19,7 @@ from bistable.models.params import Params, leaves
 from bistable.problems.base import Problem
 from bistable.settings import STRICT, Level
 from bistable.solvers.base import Optimizer, Solver
+from bistable.solvers.objective import Objective
 from bistable.theory.constants import Constants
 
 
@@ -31,6 +35,8 @@ class BilevelSolver(Solver):
 
     #: Whether it differentiates the gradient of g again. If so, models must allow that.
     second_order = True
+    #: Whether it steps y itself, and not by `descend`. Then it has no inner momentum or Adam.
+    plain_steps = False
     unsaved: tuple[str, ...] = ("x", "y")  # they are saved as the variables
 
     @validate_call(config=STRICT)
@@ -46,6 +52,8 @@ class BilevelSolver(Solver):
     ) -> None:
         super().__init__(data)
         self.problem, self.T, self.inner, self.outer = problem, T, inner, outer
+        self.moments = None if inner.plain or self.plain_steps else Moments(inner)
+        self._cautions += [Caution(f"{self.name} ignores {what}.") for what in self._ignored()]
         problem.prepare(data)
         starts = self.starts(lambda: problem.start(data))
         self.x = self.replicate([x for x, _ in starts])
@@ -54,6 +62,17 @@ class BilevelSolver(Solver):
         with data.unrecorded():
             self._cautions += problem.check_model(self.y, self.second_order)
             self._check_losses()
+
+    def _ignored(self) -> list[str]:
+        inner, adam = self.inner, self.inner.optimizer == "adam"
+        if self.plain_steps and not inner.plain:
+            key = "inner.optimizer" if adam else "inner.momentum"
+            return [f"{key}, since it takes plain steps on y"]
+        if adam and inner.momentum:
+            return ["inner.momentum, since inner.optimizer=adam has inner.betas instead"]
+        if not adam and (inner.betas, inner.eps) != (Level.betas, Level.eps):
+            return ["inner.betas and inner.eps, since they are for inner.optimizer=adam"]
+        return []
 
     def _check_losses(self) -> None:
         x, batch = leaves(self.x), self.data.draw("train", 2, range(1))
@@ -66,15 +85,38 @@ class BilevelSolver(Solver):
                 )
         self._f_contains_x = f.requires_grad
 
-    def inner_steps(self, k: int, taken: int) -> InnerSteps:
-        """The T steps of outer step k, after y has `taken` steps since it was initialised."""
-        batch = self.data.draw("train", self.inner.batch_size, range(k * self.T, (k + 1) * self.T))
-        lrs = [self.inner.step_size(taken + t + 1) for t in range(self.T)]
-        return InnerSteps(batch, lrs, len(batch) // self.T, self.inner.weight_decay)
+    @cached_property
+    def f(self) -> Objective:
+        return Objective(self.problem, self.problem.outer_loss)
+
+    @cached_property
+    def g(self) -> Objective:
+        """It includes the inner weight decay."""
+        return Objective(self.problem, self.problem.inner_loss, self.inner.weight_decay)
+
+    def inner_steps(self, k: int, taken: int, extra: int = 0) -> InnerSteps:
+        """The T steps of outer step k, after y has `taken` steps since it was initialised.
+
+        They are followed by `extra` fresh batches, at the last step size.
+        """
+        count, inner = self.T + extra, self.inner
+        batch = self.data.draw("train", inner.batch_size, range(k * count, (k + 1) * count))
+        lrs = [inner.step_size(taken + min(t + 1, self.T)) for t in range(count)]
+        if self.moments:
+            self.moments.keep_only(taken)
+        return InnerSteps(batch, lrs, len(batch) // count, inner.weight_decay, self.moments, taken)
 
     def outer_batch(self, k: int) -> Batch:
         """The validation batch of outer step k."""
         return self.data.draw("val", self.outer.batch_size, range(k, k + 1))
+
+    def finish_step(self) -> None:
+        if self.moments and not self.moments.states:
+            raise InputError(
+                f"{self.name} does not step y by `descend`, so it has no inner momentum or Adam. "
+                "Set inner.optimizer=sgd and inner.momentum=0."
+            )
+        super().finish_step()
 
     def compile(self) -> None:
         require_compiler(self.data.pool.device)

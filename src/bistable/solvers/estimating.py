@@ -18,6 +18,8 @@ from bistable.solvers.bilevel import BilevelSolver
 class EstimatingSolver(BilevelSolver):
     """`hypergradient=None` takes the fast path where it applies, and otherwise `Unrolled`."""
 
+    to_save_memory = "lower T, or set hypergradient=unrolled hypergradient.segment=8"
+
     @validate_call
     def __init__(
         self,
@@ -28,7 +30,10 @@ class EstimatingSolver(BilevelSolver):
         self.second_order = hypergradient is None or hypergradient.second_order
         super().__init__(*args, **kwargs)
         self._asked = hypergradient is not None and type(hypergradient) is not Auto
-        self.hypergradient = (hypergradient or Auto()).suited_to(self.problem)
+        asked = hypergradient or Auto()
+        self.hypergradient = (asked.under_moments() if self.moments else asked).suited_to(
+            self.problem
+        )
         if self._f_contains_x:
             return
         zero = "The outer gradient would be zero: f does not contain x in this problem, and"

@@ -52,6 +52,12 @@ class LowRank(Hypergradient):
             )
         return self
 
+    def under_moments(self) -> Hypergradient:
+        raise InputError(
+            "hypergradient=lowrank is for plain inner steps, without inner.momentum or "
+            "inner.optimizer=adam. Use hypergradient=auto."
+        )
+
     def takes_kernel(self, network: StackedMLP, inner: InnerSteps, outer: Batch) -> bool:
         """A rule on shapes and settings alone. The number of replicas or threads plays no part."""
         if self.block_rows is not None or not outer.pool.suits_kernels:
@@ -64,7 +70,7 @@ class LowRank(Hypergradient):
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
     ) -> tuple[Params, Params]:
-        assert isinstance(problem, Reweighting)
+        assert isinstance(problem, Reweighting) and inner.moments is None
         network, logits = problem.classifier.network, x["logits"].detach()
         assert isinstance(network, StackedMLP)
         if self.takes_kernel(network, inner, outer):

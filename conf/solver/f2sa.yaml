@@ -1,0 +1,13 @@
+# @package _global_
+# First derivatives alone, by a penalty on g that grows. y sees the validation set.
+solver:
+  _target_: bistable.solvers.f2sa.F2SA
+  penalty: 4.0  # λ at the start
+  growth: 0.14  # λ grows like k to this power
+T: 10
+inner:
+  lr: 0.1
+  batch_size: 64
+outer:
+  lr: 100.0
+  batch_size: 64

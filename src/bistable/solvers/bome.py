@@ -1,0 +1,41 @@
+"""BOME: Liu, Ye, Wright, Stone and Liu (2022), Algorithm 1."""
+
+from typing import Any
+
+from pydantic import PositiveFloat, validate_call
+
+from bistable.hypergradients.base import descend
+from bistable.models.params import added, dot, trainable
+from bistable.settings import STRICT
+from bistable.solvers.bilevel import BilevelSolver
+
+
+class BOME(BilevelSolver):
+    """Descends f in (x, y) as far as that lets q = g(x, y) − g(x, z) fall. z is T steps from y.
+
+    y steps along ∇_y f, so it sees the validation set directly. Inner momentum or Adam is for the
+    steps to z, and starts afresh each time.
+
+    Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph.
+    """
+
+    second_order = False
+
+    @validate_call(config=STRICT)
+    def __init__(self, *args: Any, eta: PositiveFloat = 0.5, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.eta = eta
+
+    def training_step(self, k: int) -> None:
+        x, y, steps = self.x, self.y, self.inner_steps(k, taken=0, extra=1)
+        z, zeta = descend(self.problem, x, y, steps[:-1]), steps[-1:].batch
+        (at_y, q_y), (at_z, _) = self.g.gradient(x, y, zeta), self.g.gradient(x, z, zeta)
+        q_x = added(at_y, at_z, -1)
+        f_x, f_y = self.f.gradient(x, y, self.outer_batch(k))
+
+        # λ = max(0, η‖∇q‖² − ⟨∇f, ∇q⟩) / ‖∇q‖²
+        square, along = dot(q_x, q_x) + dot(q_y, q_y), dot(f_x, q_x) + dot(f_y, q_y)
+        lam = (self.eta * square - along).clamp(min=0) / square.where(square > 0, 1)
+
+        y |= added(trainable(y), added(f_y, q_y, lam), -self.inner.step_size(k + 1))
+        self.step_along(added(f_x, q_x, lam), self.outer.step_size(k + 1))

@@ -1,0 +1,84 @@
+"""The derivatives of f and g that solvers are written in."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bistable.data.batch import Batch
+from bistable.hypergradients.base import total
+from bistable.models.compiled import CompiledStep
+from bistable.models.params import Params, added, detached, dot, gradient, leaves, trainable
+from bistable.problems.base import Problem
+
+Loss = Callable[[Params, Params, Batch], Tensor]
+
+
+class Objective:
+    """The mean of a loss over a batch, plus `decay` · ‖y‖²/2. With `compile=true` it is compiled.
+
+    Derivatives for y are for `trainable(y)`. As a module in training does, g updates the buffers
+    of the y that it is given. `weights`, shaped (replicas, samples), multiply the losses.
+    """
+
+    stateless = True
+
+    def __init__(self, problem: Problem, loss: Loss, decay: float = 0.0) -> None:
+        self.problem, self.loss, self.decay = problem, loss, decay
+        self._compiled = CompiledStep(self._flat, problem, "a derivative")
+
+    def gradient(
+        self, x: Params, y: Params, batch: Batch, weights: Tensor | None = None
+    ) -> tuple[Params, Params]:
+        """The gradients for x and for y."""
+        found = self._call(x, y, {}, batch, weights)
+        return found("for_x"), found("for_y")
+
+    def products(
+        self, x: Params, y: Params, v: Params, batch: Batch, weights: Tensor | None = None
+    ) -> tuple[Params, Params, Params]:
+        """The gradient for y, and the gradients Hv for y and Jv for x of its product with v."""
+        found = self._call(x, y, v, batch, weights)
+        return found("slope"), found("for_y"), found("for_x")
+
+    def _call(
+        self, x: Params, y: Params, v: Params, batch: Batch, weights: Tensor | None
+    ) -> Callable[[str], Params]:
+        given = _joined(x=x, v=v, batch={} if weights is None else {"weights": weights})
+        if self.problem.compiled_steps is None:
+            with torch.enable_grad():
+                flat = self._flat(given, y, batch)
+        else:
+            self._compiled.check_owner()
+            flat = self._compiled(detached(given), detached(y), batch, 0.0)
+        y |= _part(flat, "buffers")
+        return partial(_part, flat)
+
+    def _flat(self, given: Params, y: Params, batch: Batch, *_: Any) -> Params:
+        """Compiled code takes two dictionaries of tensors, and returns one."""
+        x, v, w = leaves(_part(given, "x")), detached(_part(given, "v")), leaves(trainable(y))
+        old, y = y, y | w
+        losses = self.loss(x, y, batch)
+        mean = total(losses * given["batch/weights"] if "batch/weights" in given else losses)
+        buffers = {name: y[name] for name in y if name not in w and y[name] is not old[name]}
+        if not v:
+            for_x, for_y = gradient(mean, x, w)
+            return detached(_joined(for_x=for_x, for_y=self._decayed(for_y, w), buffers=buffers))
+        [slope] = gradient(mean, w, create_graph=True)
+        Jv, Hv = gradient(dot(slope, v).sum(), x, w)
+        slope, Hv = self._decayed(slope, w), self._decayed(Hv, v)
+        return detached(_joined(slope=slope, for_x=Jv, for_y=Hv, buffers=buffers))
+
+    def _decayed(self, derivative: Params, of: Params) -> Params:
+        return added(derivative, of, self.decay) if self.decay else derivative
+
+
+def _joined(**parts: Params) -> Params:
+    return {f"{part}/{name}": v for part, params in parts.items() for name, v in params.items()}
+
+
+def _part(joined: Params, part: str) -> Params:
+    start = f"{part}/"
+    return {name.removeprefix(start): v for name, v in joined.items() if name.startswith(start)}

@@ -1,0 +1,42 @@
+"""PBGD: Shen and Chen (2023), Algorithm 2, with the penalty on the value function."""
+
+from typing import Any
+
+from pydantic import NonNegativeInt, PositiveFloat, validate_call
+
+from bistable.hypergradients.base import descend
+from bistable.models.params import added, cloned, trainable
+from bistable.settings import STRICT
+from bistable.solvers.bilevel import BilevelSolver
+
+
+class PBGD(BilevelSolver):
+    """Descends f(x, y) + γ (g(x, y) − g(x, z)) in (x, y), after T steps of z on g. z is kept.
+
+    γ rises from 0 to `penalty` in `ramp` steps. y steps along ∇_y f, so it sees the validation set
+    directly. Inner momentum or Adam is for the steps on z.
+
+    Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph,
+    and z, which is as large as y.
+    """
+
+    second_order = False
+
+    @validate_call(config=STRICT)
+    def __init__(
+        self, *args: Any, penalty: PositiveFloat = 4.0, ramp: NonNegativeInt = 100, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.penalty, self.ramp = penalty, ramp
+        self.z = cloned(self.y)
+
+    def training_step(self, k: int) -> None:
+        x, y, steps = self.x, self.y, self.inner_steps(k, taken=k * self.T, extra=1)
+        self.z, zeta = descend(self.problem, x, self.z, steps[:-1]), steps[-1:].batch
+        (at_y, g_y), (at_z, _) = self.g.gradient(x, y, zeta), self.g.gradient(x, self.z, zeta)
+        f_x, f_y = self.f.gradient(x, y, self.outer_batch(k))
+
+        gamma = self.penalty * (k / self.ramp if k < self.ramp else 1)
+        alpha, beta = (level.step_size(k + 1) / max(gamma, 1) for level in (self.inner, self.outer))
+        y |= added(trainable(y), added(f_y, g_y, gamma), -alpha)
+        self.step_along(added(f_x, added(at_y, at_z, -1), gamma), beta)

@@ -1,0 +1,63 @@
+"""Random search: Bao, Wu, Li, Zhu and Zhang (2021), Algorithm 2, which they call CV."""
+
+import math
+
+import torch
+from pydantic import PositiveInt, validate_call
+
+from bistable.data.replicas import Replicas
+from bistable.errors import InputError
+from bistable.hypergradients.base import descend
+from bistable.models.params import cloned
+from bistable.problems.base import Problem
+from bistable.settings import STRICT, Level
+from bistable.solvers.bilevel import BilevelSolver
+
+# Validation samples scored at a time.
+CHUNK = 500
+
+
+class RandomSearch(BilevelSolver):
+    """Draws each entry of x from U(`low`, `high`), trains T steps from y⁰, and keeps the best.
+
+    Time: T gradients on training batches, and a pass over the validation set. Memory: one graph,
+    and y⁰.
+    """
+
+    name = "random search"
+    second_order = False
+    unsaved = ("y0",)
+
+    @validate_call(config=STRICT)
+    def __init__(
+        self,
+        problem: Problem,
+        data: Replicas,
+        *,
+        T: PositiveInt = 1,
+        inner: Level,
+        low: float = -5.0,
+        high: float = 5.0,
+    ) -> None:
+        if low >= high:
+            raise InputError(f"solver.low={low} is not below solver.high={high}. Lower it.")
+        super().__init__(problem, data, T=T, inner=inner, outer=Level(lr=0, batch_size=None))
+        self.low, self.high, self.y0 = low, high, cloned(self.y)
+        self.least = torch.full((len(data),), math.inf, dtype=torch.float64).to(data.pool.device)
+
+    def training_step(self, k: int) -> None:
+        shapes = {name: value.shape[1:] for name, value in self.x.items()}
+        x = self.random(
+            lambda: {n: torch.empty(s).uniform_(self.low, self.high) for n, s in shapes.items()}
+        )
+        y = descend(self.problem, x, cloned(self.y0), self.inner_steps(k, taken=0))
+        with torch.no_grad():
+            parts = [self.problem.outer_loss(x, y, xi) for xi in self.outer_batch(k).split(CHUNK)]
+        loss = torch.cat(parts, dim=1).double().mean(dim=1)
+
+        better = loss < self.least
+        self.least = loss.where(better, self.least)
+        for best, candidate in (self.x, x), (self.y, y):
+            for name, value in best.items():
+                value[better] = candidate[name][better]
+        self.finish_step()

@@ -1,0 +1,72 @@
+"""SABA: Dagréou, Ablin, Vaiter and Moreau (2022), Algorithm 1 with SAGA's directions."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bistable.data.batch import Batch
+from bistable.models.params import Params, added, scaled, trainable
+from bistable.solvers.soba import SOBA
+
+
+class SABA(SOBA):
+    """SOBA on fixed batches, with each term's noise cancelled by its last value on that batch.
+
+    Time: as SOBA. Memory: x and two y for each training batch, and x and y for each validation
+    batch.
+    """
+
+    to_save_memory = "raise inner.batch_size and outer.batch_size, or use solver=soba"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        levels = {"train": self.inner, "val": self.outer}
+        sizes = {name: self.data.size(name) for name in levels}
+        self.sizes = {s: min(levels[s].batch_size or n, n) for s, n in sizes.items()}
+        train, val = (-(-sizes[name] // self.sizes[name]) for name in levels)
+        x, y = self.x, self.v
+        terms = {"g_y": (train, y), "Hv": (train, y), "Jv": (train, x)}
+        terms |= {"f_x": (val, x), "f_y": (val, y)}
+        size = sum(rows * v.nbytes for rows, like in terms.values() for v in like.values())
+        self.require_memory(size, "SABA's tables")
+        self.means = {term: scaled(like, 0.0) for term, (_, like) in terms.items()}
+        self.tables = {
+            term: {name: v.new_zeros(rows, *v.shape) for name, v in like.items()}
+            for term, (rows, like) in terms.items()
+        }
+
+    def training_step(self, k: int) -> None:
+        (zeta, weights, i), alpha = self.fixed_batch("train", k), self.inner.step_size(k + 1)
+        g_y, Hv, Jv = self.g.products(self.x, self.y, self.v, zeta, weights)
+        g_y, Hv, Jv = self.reduced("train", i, g_y=g_y, Hv=Hv, Jv=Jv)
+        xi, weights, j = self.fixed_batch("val", k)
+        f_x, f_y = self.f.gradient(self.x, self.y, xi, weights)
+        f_x, f_y = self.reduced("val", j, f_x=f_x, f_y=f_y)
+
+        self.y |= added(trainable(self.y), g_y, -alpha)
+        self.v = added(self.v, added(Hv, f_y), -alpha)
+        self.step_along(added(Jv, f_x), self.outer.step_size(k + 1))
+
+    def fixed_batch(self, name: str, k: int) -> tuple[Batch, Tensor, Tensor]:
+        """The batch b of a random sample, with weights that leave out a short one's filling."""
+        n, size = self.data.size(name), self.sizes[name]
+        places = self.data.positions(name, 1, range(k, k + 1)) // size * size + np.arange(size)
+        batch = self.data.take(name, np.minimum(places, n - 1), k * size)
+        first = batch.positions[:, :1]
+        real = (first + torch.arange(size, device=first.device) < n).to(self.data.pool.dtype)
+        return batch, real / real.mean(dim=1, keepdim=True), first[:, 0] // size
+
+    def reduced(self, name: str, b: Tensor, **terms: Params) -> list[Params]:
+        """q_b − M_b + m for each term q. Then m += (|b|/n)(q_b − M_b), and M_b = q_b."""
+        n, size = self.data.size(name), self.sizes[name]
+        share = (n - b * size).clamp(max=size).to(self.data.pool.dtype) / n
+        row, directions = (b, torch.arange(len(b), device=b.device)), []
+        for term, q in terms.items():
+            change = {key: q[key] - table[row] for key, table in self.tables[term].items()}
+            directions.append(added(self.means[term], change))
+            self.means[term] = added(self.means[term], change, share)
+            for key, table in self.tables[term].items():
+                table[row] = q[key]
+        return directions
