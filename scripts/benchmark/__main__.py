@@ -1,6 +1,6 @@
 """Measure speed and memory. Every part prints Markdown.
 
-python scripts/benchmark [--only speed threads generic job] [--T 1 8 32 128] [--rounds 9]
+python scripts/benchmark [--only speed threads generic soba job] [--T 1 8 32 128] [--rounds 9]
 """
 
 import argparse
@@ -16,6 +16,7 @@ cores.use(1)
 
 import generic  # noqa: E402
 import job  # noqa: E402
+import soba  # noqa: E402
 import speed  # noqa: E402
 import threads  # noqa: E402
 import torch  # noqa: E402
@@ -24,6 +25,7 @@ PARTS = {
     "speed": speed.report,
     "threads": threads.report,
     "generic": generic.report,
+    "soba": soba.report,
     "job": job.report,
 }
 

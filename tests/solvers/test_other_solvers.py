@@ -61,7 +61,7 @@ def test_unbiased_solvers_reach_the_closed_form(kind):
 
 
 def test_saba_reaches_it_on_small_batches_of_unequal_size_where_soba_does_not():
-    assert distance(SABA, 250, 0.4, 0.4, batch_size=16) < 1e-6
+    assert distance(SABA, 200, 0.4, 0.4, batch_size=16) < 1e-8
     assert distance(SOBA, 100, 0.4, 0.4, batch_size=16) > 1e-2
 
 
@@ -82,7 +82,7 @@ def test_the_random_terms_of_ttsa_average_to_the_hypergradient():
 
 
 def test_ttsa_nears_the_closed_form_as_its_steps_fall():
-    assert distance(partial(TTSA, Q=5), 150) < 0.12
+    assert distance(partial(TTSA, Q=5), 150) < 0.03
 
 
 @pytest.mark.parametrize("kind", [partial(F2SA, growth=0), partial(PBGD, ramp=10)])
@@ -92,9 +92,9 @@ def test_the_bias_of_a_penalty_falls_like_its_inverse(kind):
     assert high < 0.05 and low / high == pytest.approx(2, rel=0.1)
 
 
-def test_bome_comes_closer_with_smaller_steps():
-    coarse, fine = (distance(BOME, K, lr, lr, T=T) for K, lr, T in ((60, 1.0, 8), (200, 0.2, 8)))
-    assert fine < 0.05 and fine < coarse / 2
+def test_the_bias_of_bome_falls_as_z_nears_the_inner_minimiser():
+    short, long = (distance(BOME, 60, T=T) for T in (1, 8))
+    assert long < 0.1 and long < short / 3
 
 
 def test_random_search_keeps_the_candidate_with_the_least_validation_loss():

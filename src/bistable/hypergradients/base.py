@@ -102,7 +102,10 @@ def _step(
 def _descend_compiled(
     problem: Problem, x: Params, both: Params, steps: InnerSteps, differentiable: bool
 ) -> Params:
-    known, rule = problem.compiled_steps, (steps.weight_decay, steps.moments and steps.moments.level)
+    known, rule = (
+        problem.compiled_steps,
+        (steps.weight_decay, steps.moments and steps.moments.level),
+    )
     assert known is not None
     if rule not in known:
         known[rule] = CompiledStep(partial(_step, problem, steps), problem)

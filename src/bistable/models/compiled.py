@@ -24,8 +24,8 @@ from bistable.errors import InputError
 from bistable.models.params import Params, leaves
 from bistable.plain import Codec
 
-#: (x, y, batch, step size, whether to keep the graph) → the new y. A step that is not differentiated
-#: may return any tensors.
+#: (x, y, batch, step size, whether to keep the graph) → the new y. A step that is not
+#: differentiated may return any tensors.
 Step = Callable[[Params, Params, Batch, Any, bool], Params]
 
 

@@ -116,10 +116,16 @@ def compare(sweep: Sweep) -> list[Comparison]:
     finished, found = sweep.finished(), []
     for key in sweep.others(*NOT_COMPARED):
         others = sweep.others(key)
+        if key == "solver":  # one that runs at a single T or K is compared at that
+            others = [o for o in others if o not in ("T", "K") or _varies_within(sweep, key, o)]
         for at, line in finished.split(others).items():
             jobs, name = [p.runs[0] for p in line.split([key]).values()], sweep.name(others, at)
             found += [Comparison(key, name, baseline, run) for baseline, run in pairs(jobs)]
     return found
+
+
+def _varies_within(sweep: Sweep, key: str, other: str) -> bool:
+    return any(len(part.values(other)) > 1 for part in sweep.split([key]).values())
 
 
 def table(comparisons: Sequence[Comparison]) -> pd.DataFrame:

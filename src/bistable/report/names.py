@@ -45,6 +45,12 @@ METHODS = {
     "trusted_loss": "flagging by the trusted model",
     "oracle": "oracle: right labels and trusted set",
 }
+_SOLVERS = "SSGD TSGD UD SGD SOBA SABA AmIGO stocBiO TTSA F2SA BOME PBGD"
+OPTIONS = {name.lower(): name for name in _SOLVERS.split()} | {
+    "random_search": "random search",
+    "non_convex": "non-convex",
+    "holder": "Hölder",
+}
 SELF_EXPLANATORY = ("solver", "problem", "hypergradient", "data", "regularizer", "solver.rate")
 # The most characters of a swept value in a label.
 LONGEST = 24
@@ -58,8 +64,10 @@ def metric(name: str, single_level: set[bool]) -> str:
 
 
 def setting(key: str, value: Any) -> str:
-    if key == "solver":  # any other goes by its own name
-        return str(value).upper() if value in ("ssgd", "tsgd", "ud", "sgd") else str(value)
+    if key in ("solver", "problem") and value in OPTIONS:
+        return OPTIONS[value]
+    if key == "solver":  # a user's goes by its own name
+        return str(value)
     if key in SELF_EXPLANATORY:
         return str(value).replace("_", " ")
     return f"{KEYS.get(key, key)} = {value}"

@@ -10,9 +10,9 @@ from bistable.solvers.bilevel import BilevelSolver
 
 
 class F2SA(BilevelSolver):
-    """Minimises f(x, y) + λ (g(x, y) − g(x, z)), where z minimises g and λ = `penalty` · k^`growth`.
+    """Minimises f(x, y) + λ (g(x, y) − g(x, z)), where z minimises g.
 
-    y steps along ∇_y f, so it sees the validation set directly.
+    λ = `penalty` · k^`growth`. y steps along ∇_y f, so it sees the validation set directly.
 
     Time: 2T + 2 gradients on training batches, and T + 1 on validation batches. Memory: one graph,
     and z, which is as large as y.

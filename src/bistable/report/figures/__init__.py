@@ -10,7 +10,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bistable.errors import InputError, did_you_mean
-from bistable.report.figures import cleaning, estimators, gaps, panels, single_level, stability
+from bistable.report.figures import (
+    cleaning,
+    estimators,
+    gaps,
+    panels,
+    single_level,
+    solvers,
+    stability,
+)
 from bistable.report.names import listed
 from bistable.report.sweep import Sweep
 from bistable.runs.failure import explain_failure
@@ -29,6 +37,9 @@ FIGURES: dict[str, Drawing] = {**ALONG_STEPS} | {
         stability.regimes,
         stability.theorem1,
         estimators.hypergradients,
+        solvers.solvers,
+        solvers.step_sizes,
+        solvers.benchmark_bilevel,
         single_level.tikhonov,
         single_level.sgd_stability,
         single_level.sgd_convergence,

@@ -117,7 +117,7 @@ def theorem1(sweep: Sweep) -> Figure:
             if len(bound):
                 style = Style.number(i).options()
                 ax.plot(
-                    bound["x"], bound["bound"], label=f"part {numeral}", fillstyle="none", **style
+                    bound["x"], bound["bound"], label=f"bound {numeral}", fillstyle="none", **style
                 )
         panels.ticks(ax, part.values("K"))
         panels.log_y(ax)
