@@ -17,7 +17,7 @@ CASES = {
     "+repeat=3": "repeat is not a key",
     "+data.nose=0": "Did you mean 'noise'",
     "+solver.simultaneous=true": "solver.simultaneous is not a key",
-    "solver=tsdg": "Choose from: exact, sgd, ssgd, tsgd, ud",
+    "solver=tsdg": "stocbio, tsgd, ttsa, ud",
     "T=1,2": "Add -m",
     "K": "not of the form key=value",
     "device=cuda:99": "device=cuda:99 is not available",

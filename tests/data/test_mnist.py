@@ -14,11 +14,11 @@ IMAGES = np.random.default_rng(0).integers(256, size=(5, 28, 28), dtype=np.uint8
 LABELS = np.array([3, 1, 4, 1, 5], np.uint8)
 
 
-def save(folder, suffix="", pack=bytes):
+def save(folder, suffix="", pack=bytes, part="train"):
     folder.mkdir(parents=True, exist_ok=True)
     for stem, array in ((mnist.IMAGES, IMAGES), (mnist.LABELS, LABELS)):
         header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-        (folder / f"{stem}{suffix}").write_bytes(pack(header + array.tobytes()))
+        (folder / f"{part}-{stem}{suffix}").write_bytes(pack(header + array.tobytes()))
 
 
 def test_bundled_digits_are_the_start_of_the_training_file():

@@ -1,4 +1,4 @@
-"""MNIST and Fashion-MNIST. Every split comes from the training file."""
+"""MNIST and Fashion-MNIST. Splits come from the training file, except in `mnist_with_test`."""
 
 import gzip
 import math
@@ -6,6 +6,7 @@ import socket
 import sys
 import zlib
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
 from http.client import HTTPException
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -16,12 +17,12 @@ import numpy as np
 from filelock import FileLock
 from pydantic import PositiveInt, validate_call
 
-from bistable.data.samples import Samples
+from bistable.data.samples import Role, Samples
 from bistable.errors import InputError
 
 DIGITS = tuple("0123456789")
 CLOTHES = "top trousers pullover dress coat sandal shirt sneaker bag boot"
-IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
+IMAGES, LABELS = "images-idx3-ubyte", "labels-idx1-ubyte"
 # Twenty times the official file of images.
 MAX_BYTES = 2**30
 # Seconds for which a server may be silent.
@@ -44,6 +45,16 @@ def mnist(root: Path, channels: PositiveInt = 1) -> Samples:
 
 
 @validate_call
+def mnist_with_test(root: Path, channels: PositiveInt = 1) -> Samples:
+    """Test samples come from the test file, and validation samples from the last sixth."""
+    train, test = read_official(root, "MNIST"), read_official(root, "MNIST", "t10k")
+    images, labels = map(np.concatenate, zip(train, test, strict=True))
+    size = len(train[1])
+    roles = np.repeat(list(Role), [size - size // 6, size // 6, len(test[1])])
+    return replace(_samples(images, labels, DIGITS, channels), roles=roles)
+
+
+@validate_call
 def fashion_mnist(root: Path, channels: PositiveInt = 1) -> Samples:
     return _samples(*read_official(root, "FashionMNIST"), tuple(CLOTHES.split()), channels)
 
@@ -54,23 +65,23 @@ def _samples(
     return Samples(images[:, None].repeat(channels, axis=1), labels.astype(np.int64), classes)
 
 
-def read_official(root: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+def read_official(root: Path, name: str, part: str = "train") -> tuple[np.ndarray, np.ndarray]:
     """The images and labels in `root/name/raw` or in `root` itself, downloaded if absent."""
     root = root.expanduser()
-    paths = _find(root / name / "raw") or _find(root) or _download(root, name)
+    paths = _find(root / name / "raw", part) or _find(root, part) or _download(root, name, part)
     images, labels = _read_idx(paths[0], axes=3), _read_idx(paths[1], axes=1)
     if len(images) != len(labels) or labels.max(initial=0) > 9:
         raise _damaged(paths[1], f"it does not hold a label from 0 to 9 for {len(images)} images")
     return images, labels
 
 
-def _find(folder: Path) -> list[Path]:
-    forms = [[folder / f"{stem}.gz", folder / stem] for stem in (IMAGES, LABELS)]
+def _find(folder: Path, part: str) -> list[Path]:
+    forms = [[folder / f"{part}-{stem}{end}" for end in (".gz", "")] for stem in (IMAGES, LABELS)]
     present = [[path for path in paths if path.is_file()] for paths in forms]
     return [paths[0] for paths in present] if all(present) else []
 
 
-def _download(root: Path, name: str) -> list[Path]:
+def _download(root: Path, name: str, part: str) -> list[Path]:
     """Into a folder of its own, so that no job ever finds a part of a file."""
     import torchvision
 
@@ -83,23 +94,25 @@ def _download(root: Path, name: str) -> list[Path]:
         with ExitStack() as stack:
             with suppress(OSError, NotImplementedError):  # without locks, each job downloads
                 stack.enter_context(FileLock(folder / ".lock"))
-            if found := _find(folder):
+            if found := _find(folder, part):
                 return found
             print(f"Downloading {name} to {folder}", file=sys.stderr)
             scratch = stack.enter_context(TemporaryDirectory(dir=folder))
             with redirect_stdout(terminal), redirect_stderr(terminal):
                 getattr(torchvision.datasets, name)(Path(scratch), download=True)
-            for path in _find(Path(scratch, name, "raw")):
+            for path in (
+                p for n in ("train", "t10k") for p in _find(Path(scratch, name, "raw"), n)
+            ):
                 path.replace(folder / path.name)
     except (OSError, RuntimeError, EOFError, HTTPException) as error:
         raise InputError(
             f"{name} is not in {folder}, and the download failed "
-            f"({' '.join(str(error).split()).rstrip('.')}). Put {IMAGES}.gz and {LABELS}.gz there, "
-            "point data.root at them, or use data=mnist10k."
+            f"({' '.join(str(error).split()).rstrip('.')}). Put {part}-{IMAGES}.gz and "
+            f"{part}-{LABELS}.gz there, point data.root at them, or use data=mnist10k."
         ) from None
     finally:
         socket.setdefaulttimeout(timeout)
-    return _find(folder)
+    return _find(folder, part)
 
 
 def _read_idx(path: Path, axes: int) -> np.ndarray:

@@ -1,0 +1,30 @@
+# @package _global_
+# The data cleaning task of benchmark_bilevel, for the solvers whose errors it publishes.
+defaults:
+  - override /data: mnist_with_test
+  - override /problem: linear_cleaning
+  - override /hydra/launcher: joblib
+
+figure: benchmark_bilevel
+K: null
+budget: 2560000
+repeats: 3
+swap: false
+data:
+  n_train: 20000
+  n_val: 5000
+  n_test: 10000
+inner:
+  batch_size: 64
+outer:
+  batch_size: 64
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    cases:
+      - solver=soba inner.lr=0.316 outer.lr=3162 eval_every=2000
+      - solver=saba inner.lr=0.1 outer.lr=100 eval_every=2000
+      - solver=amigo inner.lr=0.001 outer.lr=3000 eval_every=200
+      - solver=stocbio inner.lr=0.003 outer.lr=20000 eval_every=200
+      - solver=f2sa inner.lr=0.003 outer.lr=2000 solver.growth=0 eval_every=125
+      - solver=ttsa inner.lr=0.03 outer.lr=100000 eval_every=350
