@@ -23,6 +23,9 @@ EXPERIMENTS = {
     "sgd_stability": f"{ONE} K=5,10 data=logistic",
     "sgd_convergence": f"{ONE} K=5,10 data=logistic data.n_val=5",
     "regularizers": f"{ONE} K=2 data.n_val=20",
+    "solvers": f"{ONE} K=3 T=2 data.n_val=20 inner.batch_size=20 stability.neighbours=1",
+    "step_sizes": f"{ONE} K=2 data.n_val=20 solver=soba,random_search inner.lr=0.1 outer.lr=1,9",
+    "benchmark_bilevel": f"{ONE} K=2 data=mnist10k data.n_val=20 solver=saba,f2sa",
     "clean": "K=2 data.n_val=20 data=logistic model.hidden=[4] repeats=1",
 }
 # Every job of these experiments must check one of the statements.

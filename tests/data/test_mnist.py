@@ -7,16 +7,16 @@ import pytest
 import torchvision
 from stand_ins import Quiet, serving
 
-from bistable import InputError
+from bistable import InputError, Role
 from bistable.data.sources import mnist
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 28, 28), dtype=np.uint8)
 LABELS = np.array([3, 1, 4, 1, 5], np.uint8)
 
 
-def save(folder, suffix="", pack=bytes, part="train"):
+def save(folder, suffix="", pack=bytes, part="train", labels=LABELS):
     folder.mkdir(parents=True, exist_ok=True)
-    for stem, array in ((mnist.IMAGES, IMAGES), (mnist.LABELS, LABELS)):
+    for stem, array in ((mnist.IMAGES, IMAGES), (mnist.LABELS, labels)):
         header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
         (folder / f"{part}-{stem}{suffix}").write_bytes(pack(header + array.tobytes()))
 
@@ -94,3 +94,11 @@ def test_a_failed_download_names_cause_and_cure(tmp_path, mirror, monkeypatch, f
     with pytest.raises(InputError, match=rf"download failed.*{reason}.*data=mnist10k"):
         mnist.mnist(tmp_path)
     assert not list((tmp_path / "MNIST/raw").glob("[!.]*"))
+
+
+def test_the_test_file_gives_the_test_samples(tmp_path):
+    save(tmp_path)
+    save(tmp_path, part="t10k", labels=LABELS + 1)
+    samples = mnist.mnist_with_test(tmp_path)
+    assert (samples.targets[samples.roles == Role.TEST] == LABELS + 1).all()
+    assert (samples.targets[samples.roles != Role.TEST] == LABELS).all()
