@@ -25,6 +25,6 @@ hydra:
       - solver=soba inner.lr=0.316 outer.lr=3162 eval_every=2000
       - solver=saba inner.lr=0.1 outer.lr=100 eval_every=2000
       - solver=amigo inner.lr=0.001 outer.lr=3000 eval_every=200
-      - solver=stocbio inner.lr=0.003 outer.lr=20000 eval_every=200
+      - solver=stocbio inner.lr=0.003 outer.lr=100000 eval_every=200
       - solver=f2sa inner.lr=0.003 outer.lr=2000 solver.growth=0 eval_every=125
       - solver=ttsa inner.lr=0.03 outer.lr=100000 eval_every=350

@@ -1,7 +1,8 @@
 """The solvers side by side, and the grids from which their step sizes are picked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from bistable.intervals import Estimate
 from bistable.report import tables
 from bistable.report.comparisons import differences
 from bistable.report.figures import panels
-from bistable.report.series import remark, series
+from bistable.report.series import Series, remark, series
 from bistable.report.styles import Style
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
@@ -28,7 +29,8 @@ def solvers(sweep: Sweep) -> Figure:
         [figure.add_subplot(3, count, row * count + i + 1) for i in range(count)]
         for row, count in enumerate((2, 2, 4))
     )
-    _courses(top, sweep, ("test_loss", "auroc"))
+    for ax, metric in zip(top, ("test_loss", "auroc"), strict=True):
+        _against_seconds(ax, sweep, metric)
     for ax, metric in zip(middle, ("swap_gap", "beta_l1"), strict=True):
         _against_test_loss(ax, sweep, metric)
     labels, first = _labels(sweep), sweep.runs[0]
@@ -46,7 +48,11 @@ def benchmark_bilevel(sweep: Sweep) -> Figure:
         1, 2, f"The cleaning task of benchmark_bilevel: {tables.basis(sweep)}"
     )
     figure.set_size_inches(10, 4)
-    _courses(row, sweep, ("test_error", "auroc"))
+    for ax, metric in zip(row, ("test_error", "auroc"), strict=True):
+        for run, line, label, style in _lines(sweep, "k", metric):
+            points = line.points().assign(x=line.x / run.settings["K"])
+            panels.band(ax, points, label, **style)
+        ax.set(xlabel="share of the steps", ylabel=sweep.title(metric))
     _legend(figure, row)
     return figure
 
@@ -66,15 +72,19 @@ def _legend(figure: Figure, axes: Sequence[Axes]) -> None:
         figure.legend(lines.values(), lines, loc="outside lower center", ncols=min(len(lines), 6))
 
 
-def _courses(axes: Sequence[Axes], sweep: Sweep, metrics: Sequence[str]) -> None:
-    for ax, metric in zip(axes, metrics, strict=True):
-        for i, (run, label) in enumerate(zip(sweep.runs, _labels(sweep), strict=True)):
-            for line in series(sweep.part([run]), "seconds", metric):
-                panels.band(ax, line.trained().points(), label, **Style.number(i).options())
-        if any(np.nanmax(line.get_xdata(), initial=0) > 0 for line in ax.lines):
+def _lines(sweep: Sweep, x: str, metric: str) -> Iterator[tuple[Run, Series, str, dict[str, Any]]]:
+    for i, (run, label) in enumerate(zip(sweep.runs, _labels(sweep), strict=True)):
+        for line in series(sweep.part([run]), x, metric):
+            yield run, line.trained(), label, Style.number(i).options()
+
+
+def _against_seconds(ax: Axes, sweep: Sweep, metric: str) -> None:
+    for _, line, label, style in _lines(sweep, "seconds", metric):
+        panels.band(ax, line.points(), label, **style)
+        if len(line.x):
             ax.set_xscale("log")
-            ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
-        panels.label(ax, sweep, "seconds", metric)
+    ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    panels.label(ax, sweep, "seconds", metric)
 
 
 def _against_test_loss(ax: Axes, sweep: Sweep, metric: str) -> None:
