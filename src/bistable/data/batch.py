@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from bistable.data.matrices import Matrices, stretch
@@ -22,6 +23,8 @@ class Batch:
         targets: The labels as given, planted noise included.
         positions: Each sample's place in its set, by which x can hold one entry per sample.
         seeds: One per replica, for dropout and augmentation; equal within a repeat.
+        fresh: Whether a `Dataset`'s random transforms follow the seeds, as in training. Otherwise
+            each sample looks the same every time.
     """
 
     pool: Pool
@@ -29,6 +32,15 @@ class Batch:
     targets: Tensor
     positions: Tensor
     seeds: np.ndarray
+    fresh: bool = field(default=False, kw_only=True)
+
+    @classmethod
+    def of_rows(
+        cls, pool: Pool, rows: np.ndarray, seeds: np.ndarray, fresh: bool = False
+    ) -> "Batch":
+        """Inputs for a model, without targets or positions."""
+        unused = torch.zeros(rows.shape, dtype=torch.int64)
+        return cls(pool, rows, unused, unused, seeds, fresh=fresh)
 
     def __len__(self) -> int:
         return self.rows.shape[1]
@@ -36,9 +48,8 @@ class Batch:
     def __getitem__(self, samples: slice) -> "Batch":
         columns = slice(None), samples
         seeds = self.seeds + samples.indices(len(self))[0]
-        return Batch(
-            self.pool, self.rows[columns], self.targets[columns], self.positions[columns], seeds
-        )
+        parts = self.rows[columns], self.targets[columns], self.positions[columns]
+        return Batch(self.pool, *parts, seeds, fresh=self.fresh)
 
     def split(self, size: int) -> Iterator["Batch"]:
         return (self[start : start + size] for start in range(0, len(self), size))
@@ -49,7 +60,10 @@ class Batch:
 
     @cached_property
     def shared_inputs(self) -> Tensor:
-        return self.pool.gather(self.rows)
+        if not (self.fresh and self.pool.transforms):
+            return self.pool.gather(self.rows)
+        first = self.seeds[:: len(self.seeds) // len(self.rows)]
+        return self.pool.gather(self.rows, first[:, None] + np.arange(len(self)))
 
     def random(self, draw: Callable[[np.ndarray], list[Tensor]]) -> list[Tensor]:
         """What `draw` makes of the seeds. Compiled code gets it as an input, for each batch."""

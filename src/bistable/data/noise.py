@@ -1,4 +1,4 @@
-"""Planted faults: wrong labels and class imbalance."""
+"""Planted faults: wrong labels, outliers and class imbalance."""
 
 from collections.abc import Sequence
 
@@ -7,19 +7,15 @@ import numpy as np
 from bistable.errors import InputError, did_you_mean
 from bistable.settings import Split
 
+# How far an outlier is moved, in standard deviations of the targets.
+NEAREST, FARTHEST = 3, 6
+
 
 def corrupt(
     labels: np.ndarray, classes: Sequence[str], split: Split, rng: np.random.Generator, iid: bool
 ) -> np.ndarray:
-    """Redraw the share `split.noise` of the labels.
-
-    The share is exact unless `iid`, which decides for each sample alone: an estimate that
-    exchanges samples between sets needs that.
-    """
-    if split.noise == 0:
-        return labels
+    """Redraw the share `split.noise` of the labels."""
     luck, choice = rng.random((len(labels), 2)).T
-    hit = luck < split.noise if iid else luck.argsort().argsort() < round(split.noise * len(luck))
     count = len(classes)
     match split.noise_kind:
         case "uniform":
@@ -28,7 +24,26 @@ def corrupt(
             redrawn = (labels + 1 + (choice * (count - 1)).astype(int)) % count
         case "pairs":
             redrawn = _partners(classes, split.pairs)[labels]
-    return np.where(hit, redrawn, labels)
+    return np.where(_hit(luck, split.noise, iid), redrawn, labels)
+
+
+def displace(
+    targets: np.ndarray, spread: np.ndarray, split: Split, rng: np.random.Generator, iid: bool
+) -> np.ndarray:
+    """Move the share `split.noise` of the targets far up or down. `spread` is their deviation."""
+    drawn = rng.random((len(targets), 1 + spread.size))
+    way = (2 * drawn[:, 1:] - 1).reshape(targets.shape)
+    move = np.copysign(NEAREST + (FARTHEST - NEAREST) * np.abs(way), way) * spread
+    move[~_hit(drawn[:, 0], split.noise, iid)] = 0
+    return np.asarray(targets + move, targets.dtype)
+
+
+def _hit(luck: np.ndarray, share: float, iid: bool) -> np.ndarray:
+    """The share is exact unless `iid`, which decides for each sample alone.
+
+    An estimate that exchanges samples between sets needs that.
+    """
+    return luck < share if iid else luck.argsort().argsort() < round(share * len(luck))
 
 
 def _partners(classes: Sequence[str], pairs: list[tuple[str, str]] | None) -> np.ndarray:

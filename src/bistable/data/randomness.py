@@ -4,9 +4,10 @@ So a repeat is the same whatever the number of repeats, every solver sees the sa
 resumed run is exact, and a short run is a prefix of a long one.
 """
 
+import random
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -34,6 +35,17 @@ def torch_seeded(seed: int, device: torch.device | None = None) -> Iterator[None
         yield
     finally:
         source.set_state(before)
+
+
+@contextmanager
+def globally_seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators of PyTorch, NumPy and Python, and restore them afterwards."""
+    with torch_seeded(seed), torch_seeded(seed, device), ExitStack() as restore:
+        restore.callback(np.random.set_state, np.random.get_state())
+        restore.callback(random.setstate, random.getstate())
+        np.random.seed(seed)
+        random.seed(seed)
+        yield
 
 
 class Positions:

@@ -1,6 +1,7 @@
 """The data of a job: repeats, each with its twin and neighbours, along one leading axis."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
@@ -10,9 +11,12 @@ import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from bistable.data.batch import Batch
-from bistable.data.pool import Pool
+from bistable.data.checking import as_source
+from bistable.data.items import Items
+from bistable.data.pool import Pool, pieces
 from bistable.data.randomness import Positions, generator
 from bistable.data.samples import Population, Source
 from bistable.data.splits import Perturbation, deal
@@ -34,7 +38,7 @@ class Replicas:
     @validate_call(config=STRICT)
     def __init__(
         self,
-        source: Annotated[Source, AS_IS],
+        source: Annotated[Source | Dataset, AS_IS],
         split: Split,
         *,
         repeats: PositiveInt = 1,
@@ -51,9 +55,10 @@ class Replicas:
         self.swap, self.neighbours, self.sampling = swap, neighbours, sampling
         self.perturbed = "train" if single_level else "val"
         self.copies = 1 + swap + neighbours
-        perturbation = Perturbation(self.perturbed, swap, neighbours)
+        source, perturbation = as_source(source), Perturbation(self.perturbed, swap, neighbours)
         self.samples, self.sets = deal(source, split, perturbation, seed, repeats)
         self.generated = isinstance(source, Population)
+        self.made_of = source.made_of if isinstance(source, Population) else None
         self.pool = Pool(self.samples.inputs, dtype, torch.device(device), split.max_norm)
 
         size = self.size(self.perturbed)
@@ -85,6 +90,11 @@ class Replicas:
     @property
     def num_classes(self) -> int:
         return len(self.samples.classes)
+
+    @property
+    def num_outputs(self) -> int:
+        """Of a model: a logit for each class, or else a number for each entry of a target."""
+        return self.num_classes or math.prod(self.samples.targets.shape[1:])
 
     def size(self, name: str) -> int:
         """The number of samples in the set `train`, `val` or `test`."""
@@ -147,8 +157,14 @@ class Replicas:
         return self._batch(given.rows[at], given.targets[at], positions, len(self.groups) * copies)
 
     def _batch(
-        self, rows: np.ndarray, targets: np.ndarray, positions: np.ndarray, count: int, at: int = 0
+        self,
+        rows: np.ndarray,
+        targets: np.ndarray,
+        positions: np.ndarray,
+        count: int,
+        at: int | None = None,
     ) -> Batch:
+        """`at` counts the samples that were drawn before, if these are drawn."""
         pool = self.pool
 
         def spread(array: np.ndarray) -> np.ndarray:
@@ -163,7 +179,8 @@ class Replicas:
             rows,
             tensor(targets, torch.int64 if self.num_classes else pool.dtype),
             tensor(positions, torch.int64),
-            spread(self._seeds) + at,
+            spread(self._seeds) + (at or 0),
+            fresh=at is not None,
         )
 
     def by_copy(self, values: Tensor) -> Tensor:
@@ -173,11 +190,16 @@ class Replicas:
     def wrong_labels(self) -> np.ndarray:
         """Which training labels were planted wrong, (repeats, samples)."""
         train = self.sets["train"]
-        return np.asarray(train.targets != self.samples.targets[train.rows])
+        differ = train.targets != self.samples.targets[train.rows]
+        return np.asarray(differ.reshape(*train.rows.shape, -1).any(axis=2))
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for array in (self.samples.inputs, self.samples.targets, self.samples.roles):
-            if array is not None:
-                digest.update(np.ascontiguousarray(array).data)
+        for samples in filter(None, (self.samples, self.made_of)):
+            for array in (samples.inputs, samples.targets, samples.roles):
+                if isinstance(array, Items):
+                    digest.update(array.digest)
+                elif array is not None:
+                    for piece in pieces(array):
+                        digest.update(np.ascontiguousarray(piece).data)
         return digest.hexdigest()[:16]

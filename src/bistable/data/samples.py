@@ -27,7 +27,8 @@ class Samples:
 
     Attributes:
         inputs: Floats of any shape. `uint8` stands for pixels, shaped (channels, height, width),
-            which are divided by 255 when a batch is drawn.
+            which are divided by 255 when a batch is drawn. A memory-mapped array, or a torch
+            `Dataset` of pairs whose targets are ignored, is read by the batch.
         targets: Class numbers from 0, or floats of any shape if there are no `classes`.
         classes: The name of each class.
         roles: Each sample's `Role`. Without them, every repeat splits the pool at random.
@@ -36,9 +37,10 @@ class Samples:
         encoding: How the inputs were made from the files, in JSON's types, to repeat on new data.
         notes: How the files were read, a sentence each. One that is a `Caution`, or starts with
             "Warning: ", is shown as a warning.
+        novel: The numbers of the classes that few-shot learning keeps out of training.
     """
 
-    inputs: np.ndarray
+    inputs: Any
     targets: np.ndarray
     classes: Sequence[str] = ()
     roles: np.ndarray | None = None
@@ -46,14 +48,25 @@ class Samples:
     cells: pd.DataFrame | None = None
     encoding: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    novel: Sequence[int] = ()
+
+
+Draw = Callable[[int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Population:
-    """A distribution. `draw(n, rng)` returns the inputs and targets of n fresh samples."""
+    """A distribution. `draw(n, rng)` returns the inputs and targets of n fresh samples.
 
-    draw: Callable[[int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
+    Attributes:
+        draw_training: Draws the training set, if that is of another kind.
+        made_of: The samples whose rows the drawn inputs name, if they do.
+    """
+
+    draw: Draw
     classes: Sequence[str] = ()
+    draw_training: Draw | None = None
+    made_of: Samples | None = None
 
 
 Source = Samples | Population

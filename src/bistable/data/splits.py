@@ -4,11 +4,12 @@ Beside `train`, `val` and `test` there is `ghost`, on which a twin trains, and `
 which neighbours take their fresh samples.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from bistable.data.noise import corrupt, thin
+from bistable.data.noise import corrupt, displace, thin
 from bistable.data.randomness import generator
 from bistable.data.samples import Population, Role, Samples, Source
 from bistable.errors import InputError
@@ -16,6 +17,8 @@ from bistable.settings import Split
 
 # The part of a user's samples that stands in for a missing test set.
 HELD_OUT = 0.25
+# Without roles or a size, the validation set and the test set each take one sample in so many.
+ONE_IN = 10
 
 
 @dataclass(frozen=True)
@@ -57,21 +60,36 @@ def deal(
             labels, rng = samples.targets[rows["train"]], generator(seed, repeat, "imbalance")
             rows["train"] = rows["train"][thin(labels, len(samples.classes), split.imbalance, rng)]
 
-    sets = {}
+    sets, plant = {}, _planter(source, split, seed, iid) if split.noise else None
     for name in dealt[0]:
         targets = [samples.targets[rows[name]] for rows in dealt]
-        if name == "train" or (iid and name != "val"):
-            targets = [
-                corrupt(labels, samples.classes, split, generator(seed, r, f"noise {name}"), iid)
-                for r, labels in enumerate(targets)
-            ]
+        if plant and (name == "train" or (iid and name != "val")):
+            targets = [plant(t, generator(seed, r, f"noise {name}")) for r, t in enumerate(targets)]
         sets[name] = Labelled(np.stack([rows[name] for rows in dealt]), np.stack(targets))
     return samples, sets
 
 
+def _planter(
+    source: Source, split: Split, seed: int, iid: bool
+) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+    """What makes some of a set's targets wrong."""
+    if source.classes:
+        return lambda labels, rng: corrupt(labels, source.classes, split, rng, iid)
+    rng = generator(seed, 0, "spread")
+    known = source.targets if isinstance(source, Samples) else source.draw(1000, rng)[1]
+    if known.dtype.kind != "f" or not known.std(axis=0).any():
+        raise InputError(
+            "These data have neither classes nor float targets that vary. Set data.noise=0."
+        )
+    spread = np.asarray(known.std(axis=0))
+    return lambda targets, rng: displace(targets, spread, split, rng, iid)
+
+
 def _check(source: Source, split: Split, iid: bool) -> None:
-    if not source.classes and (split.noise > 0 or split.imbalance > 1):
-        raise InputError("These data have no classes. Set data.noise=0 and data.imbalance=1.")
+    if not source.classes and ((split.noise and split.noise_kind != "uniform") or split.imbalance > 1):
+        raise InputError(
+            "These data have no classes. Set data.noise_kind=uniform and data.imbalance=1."
+        )
     if split.pairs is not None and split.noise_kind != "pairs":
         raise InputError("data.pairs has no effect unless you add data.noise_kind=pairs.")
     if iid and split.imbalance > 1:
@@ -84,7 +102,7 @@ def _check(source: Source, split: Split, iid: bool) -> None:
 def _sizes(split: Split, perturbation: Perturbation) -> dict[str, int]:
     if split.n_train is None or split.n_val is None or split.n_test is None:
         raise InputError(
-            "This source does not say which samples are for what. "
+            "This source draws as many fresh samples as it is asked for. "
             "Give numbers for data.n_train, data.n_val and data.n_test."
         )
     return perturbation.sizes(split.n_train, split.n_val, split.n_test)
@@ -97,17 +115,24 @@ def _draw_fresh(
     for repeat in range(repeats):
         rows = {}
         for name, size in sizes.items():
-            drawn.append(population.draw(size, generator(seed, repeat, f"draw {name}")))
+            draw = (name == "train" and population.draw_training) or population.draw
+            drawn.append(draw(size, generator(seed, repeat, f"draw {name}")))
             rows[name], used = np.arange(used, used + size), used + size
         dealt.append(rows)
     inputs, targets = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
-    return Samples(inputs, targets, population.classes), dealt
+    notes = population.made_of.notes if population.made_of else ()
+    return Samples(inputs, targets, population.classes, notes=notes), dealt
 
 
 def _shuffle(
     samples: Samples, split: Split, perturbation: Perturbation, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    sizes = _sizes(split, perturbation)
+    share = max(1, len(samples.targets) // ONE_IN)
+    others = perturbation.sizes(0, split.n_val or share, split.n_test or share)
+    left = (len(samples.targets) - sum(others.values())) // (
+        1 + (perturbation.swap and perturbation.name == "train")
+    )
+    sizes = perturbation.sizes(split.n_train or max(1, left), others["val"], others["test"])
     names = ("train", "test", "val", "spare", "ghost")
     order = rng.permutation(len(samples.targets))
     return _cut(order, {name: sizes[name] for name in names}, "The data set has")

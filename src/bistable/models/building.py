@@ -21,8 +21,8 @@ Model = Callable[..., nn.Module] | nn.Module
 class Blueprint:
     """Builds a new module at each call, with PyTorch's generator as it stands."""
 
-    def __init__(self, model: Model, data: Replicas) -> None:
-        self.data, self.classes = data, data.num_classes
+    def __init__(self, model: Model, data: Replicas, outputs: int | None = None) -> None:
+        self.data, self.classes = data, outputs or data.num_outputs
         self.make: Callable[[], nn.Module]
         if isinstance(model, nn.Module):
             self.make = partial(copied, model)
@@ -69,13 +69,17 @@ class Blueprint:
             ) from error
         if logits.shape != (2, self.classes):
             raise InputError(
-                f"{name} returns shape {tuple(logits.shape[1:])} for a sample, but the data have "
-                f"{self.classes} classes. It must return one logit for each; torchvision's models "
-                f"take +model.num_classes={self.classes}."
+                f"{name} returns shape {tuple(logits.shape[1:])} for a sample, but {self._wanted()}; "
+                f"torchvision's models take +model.num_classes={self.classes}."
             )
         if not any(parameter.requires_grad for parameter in module.parameters()):
             raise InputError(f"{name} has nothing to train. Unfreeze at least one parameter.")
         return module
+
+    def _wanted(self) -> str:
+        if self.classes == self.data.num_classes:
+            return f"the data have {self.classes} classes. It must return one logit for each"
+        return f"this problem needs the shape ({self.classes},), which it passes as num_classes"
 
 
 def copied(module: nn.Module) -> nn.Module:

@@ -3,12 +3,10 @@
 from functools import partial
 
 import numpy as np
-import torch
 
 from bistable.data.batch import Batch
 from bistable.data.randomness import torch_seeded
 from bistable.data.replicas import Replicas
-from bistable.errors import InputError
 from bistable.models.building import Blueprint, Model
 from bistable.models.mapped import Mapped
 from bistable.models.mlp import MLP
@@ -20,11 +18,9 @@ from bistable.models.stacked import StackedMLP
 SAMPLES = 4
 
 
-def network_for(model: Model, data: Replicas) -> Network:
+def network_for(model: Model, data: Replicas, outputs: int | None = None) -> Network:
     """Build the model for these data, and check that it fits them."""
-    if not data.num_classes:
-        raise InputError("This problem classifies, and the data have no classes. Choose data=...")
-    build = Blueprint(model, data)
+    build = Blueprint(model, data, outputs)
     with torch_seeded(0):
         module = build.checked()
     if type(module) is MLP and module.plain and all(p.requires_grad for p in module.parameters()):
@@ -37,6 +33,5 @@ def _probe(build: Blueprint, data: Replicas) -> tuple[Params, Batch]:
     with torch_seeded(0):
         starts = [Network.tensors_of(build()) for _ in range(2)]
     rows = data.sets["train"].rows[0].take(range(2 * SAMPLES), mode="wrap").reshape(2, SAMPLES)
-    unused = torch.zeros(rows.shape, dtype=torch.int64)
-    batch = Batch(data.pool, rows, unused, unused, np.arange(2))
+    batch = Batch.of_rows(data.pool, rows, np.arange(2))
     return replicate(starts, 1, data.pool.dtype, data.pool.device), batch

@@ -1,13 +1,16 @@
 """What a solver needs to know about a problem."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.data.samples import Source
 from bistable.measurements.bounds import Statements
 from bistable.measurements.columns import Measurement
+from bistable.measurements.learned import Learned
 from bistable.models.compiled import CompiledStep
 from bistable.models.params import Params
 from bistable.theory.constants import Constants
@@ -27,8 +30,15 @@ class Problem(ABC):
     #: After `compile_steps`, its inner step for each weight decay.
     compiled_steps: dict[float, CompiledStep] | None = None
 
+    def source(self, source: Source) -> Source:
+        """What `Replicas` draws from, if the problem's samples are made from those of the data."""
+        return source
+
     def prepare(self, data: Replicas) -> None:  # noqa: B027
-        """Called once, before all else."""
+        """Called once, before all below."""
+
+    def join(self, solver: Any) -> None:  # noqa: B027
+        """Sees the solver's `T`, `inner`, `outer` and any `hypergradient`, and may refuse them."""
 
     @abstractmethod
     def start(self, data: Replicas) -> tuple[Params, Params]:
@@ -64,6 +74,10 @@ class Problem(ABC):
     def sample_weights(self, x: Params, y: Params, batch: Batch) -> Tensor | None:
         """The weight of each training sample, if g has one. It brings `auroc`, and cleaning."""
         return None
+
+    def learned(self, x: Params, y: Params, train: Batch) -> dict[str, Learned]:
+        """What `learned.csv` and the report show of x, by title. `train` is the training set."""
+        return {}
 
     def measurements(self) -> list[Measurement]:
         """Functions of the solver that each evaluation calls, beside the solver's own."""

@@ -1,4 +1,4 @@
-"""A classifier under the cross-entropy: the single-level problem, and a part of others."""
+"""A model under its loss: the single-level problem, and a part of others."""
 
 import math
 from abc import abstractmethod
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.errors import InputError
 from bistable.models.building import Blueprint, Model
 from bistable.models.choosing import network_for
 from bistable.models.cnn import CNN
@@ -23,8 +24,14 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return -logits.log_softmax(dim=-1).gather(-1, labels[..., None])[..., 0]
 
 
+def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (outputs - targets.reshape(outputs.shape)).square().mean(dim=-1)
+
+
 class Classification:
     """Minimise the cross-entropy over the parameters w of a model.
+
+    On data without classes the loss is the squared error, and `num_classes` counts the targets.
 
     Args:
         model: What builds the module, called anew for each repeat. It is passed `input_shape`
@@ -36,8 +43,18 @@ class Classification:
     def __init__(self, model: Model = MLP) -> None:
         self.model = model
 
-    def prepare(self, data: Replicas) -> None:
-        self.network = network_for(self.model, data)
+    def prepare(self, data: Replicas, outputs: int | None = None) -> None:
+        if not data.num_classes and data.samples.targets.dtype.kind != "f":
+            raise InputError(
+                "The targets are whole numbers, and the data name no classes. Give "
+                "Samples(inputs, targets, classes), or make the targets floats for a regression."
+            )
+        self.network = network_for(self.model, data, outputs)
+        self.criterion = cross_entropy if data.num_classes else squared_error
+
+    @property
+    def classifies(self) -> bool:
+        return self.criterion is cross_entropy
 
     def check(self, twice_by: Collection[str] = ()) -> list[str]:
         """Try a user's model against finite differences. Tests do that for the built-in ones."""
@@ -51,18 +68,19 @@ class Classification:
         return self.network.start()
 
     def loss(self, w: MutableMapping[str, Tensor], batch: Batch, train: bool = False) -> Tensor:
-        return cross_entropy(self.network(w, batch, train), batch.targets)
+        return self.criterion(self.network(w, batch, train), batch.targets)
 
     def score(self, w: Params, batch: Batch) -> dict[str, Tensor]:
         logits = self.network(w, batch)
-        return {
-            "loss": cross_entropy(logits, batch.targets),
-            "error": logits.argmax(dim=-1) != batch.targets,
-        }
+        loss = self.criterion(logits, batch.targets)
+        if self.classifies:
+            return {"loss": loss, "error": logits.argmax(dim=-1) != batch.targets}
+        return {"loss": loss, "mae": (logits - batch.targets.reshape_as(logits)).abs().mean(dim=-1)}
 
     def constants(self, data: Replicas) -> Constants | None:
         """Softmax regression on u = (input, 1) has L = √2 · max‖u‖ and ℓ = max‖u‖²/2."""
-        if not (isinstance(self.network, StackedMLP) and len(self.network.layers) == 1):
+        linear = isinstance(self.network, StackedMLP) and len(self.network.layers) == 1
+        if not (linear and self.classifies) or data.pool.transforms:
             return None
         square = data.pool.largest_norm**2 + 1
         return Constants(
@@ -75,7 +93,7 @@ class Classification:
 
 
 class ClassifierProblem(Problem):
-    """A bilevel problem whose f is the cross-entropy of a `model`, as in `Classification`.
+    """A bilevel problem whose f is the loss of a `model`, as in `Classification`.
 
     `classifier.start()` has the model's parameters, and `classifier.loss(parameters, batch,
     train=True)` its loss on each sample in training mode.

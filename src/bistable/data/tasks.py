@@ -1,0 +1,68 @@
+"""Few-shot tasks, drawn from the classes of a set of samples."""
+
+import numpy as np
+
+from bistable.data.samples import Population, Samples
+from bistable.errors import InputError
+
+# One class in so many is kept out of training, unless the source names its novel classes.
+NOVEL_ONE_IN = 5
+
+
+def every_so_many(classes: int, at_least: int = 1) -> np.ndarray:
+    """The positions of the classes to hold out, spread evenly over all of them."""
+    count = max(classes // NOVEL_ONE_IN, at_least)
+    return (np.arange(1, count + 1) * classes) // count - 1
+
+
+class Tasks:
+    """A task is a table of rows of `samples`, with a line for each of its `ways` classes.
+
+    A line has `shots` rows for the support set, and then `queries` others for the query set.
+    """
+
+    def __init__(self, samples: Samples, ways: int, shots: int, queries: int) -> None:
+        self.samples, self.ways, self.shots, self.queries = samples, ways, shots, queries
+        counts = np.bincount(samples.targets.astype(int), minlength=len(samples.classes))
+        self.members = np.split(np.argsort(samples.targets, kind="stable"), counts.cumsum()[:-1])
+        usable = np.flatnonzero(counts >= shots + queries)
+        self.left_out = len(counts) - len(usable)
+        if len(samples.novel):
+            self.novel = np.intersect1d(usable, samples.novel)
+        else:
+            self.novel = usable[every_so_many(len(usable), ways)] if len(usable) else usable
+        self.known = np.setdiff1d(usable, self.novel)
+        if min(len(self.known), len(set(self.novel))) < ways:
+            raise InputError(
+                f"problem.ways={ways} needs {ways} classes to train on and {ways} novel ones, each "
+                f"with {shots + queries} samples (problem.shots + problem.queries). These data "
+                f"have {len(usable)} such classes"
+                + (f", {len(self.novel)} of them novel. " if len(samples.novel) else ". ")
+                + "Lower these keys, or use data=omniglot."
+            )
+
+    def population(self, classes: np.ndarray) -> Population:
+        """Tasks on these classes. A *training* task is asked about its own support set."""
+
+        def draw(n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+            size = self.shots + self.queries
+            rows = np.empty((n, self.ways, size), np.int64)
+            for task in rows:
+                chosen = rng.choice(classes, self.ways, replace=False)
+                task[:] = [rng.choice(self.members[c], size, replace=False) for c in chosen]
+            return rows, np.zeros(n)
+
+        def draw_training(n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+            rows, targets = draw(n, rng)
+            rows[..., self.shots :] = rows[..., np.arange(self.queries) % self.shots]
+            return rows, targets
+
+        return Population(draw, draw_training=draw_training, made_of=self.samples)
+
+    def notes(self) -> list[str]:
+        small = f" {self.left_out} more have too few samples for a task." if self.left_out else ""
+        return [
+            f"A sample is a {self.ways}-way {self.shots}-shot task. Tasks come from "
+            f"{len(self.known)} classes, and those of novel_error from {len(self.novel)} others."
+            + small
+        ]

@@ -1,0 +1,46 @@
+"""What a problem shows of its learned x, as the rows of `learned.csv`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bistable.errors import InputError
+
+if TYPE_CHECKING:
+    from bistable.solvers.base import Solver
+
+#: A table {name: values}, a curve {number: values}, or a picture (replicas, height, width).
+Learned = Mapping[str, Tensor] | Mapping[float, Tensor] | Tensor
+COLUMNS = ["quantity", "repeat", "name", "at", "row", "value"]
+
+
+@torch.no_grad()
+def learned_table(solver: Solver) -> pd.DataFrame:
+    """A table's entry has a `name`, a curve's point an `at`, and a pixel an `at` and a `row`."""
+    data, output, tables = solver.data, solver.original(), []
+    show = getattr(getattr(solver, "problem", None), "learned", None)
+    for title, shown in show(output["x"], output["y"], data.look_up("train")).items() if show else ():
+        values = shown if isinstance(shown, Tensor) else torch.stack(list(shown.values()), dim=-1)
+        if values.ndim != 2 + isinstance(shown, Tensor) or len(values) != len(data.groups):
+            raise InputError(
+                f"learned() returns {title!r} in the shape {tuple(values.shape)}. Return a "
+                "dictionary with one value for each replica in each entry, or a picture "
+                "(replicas, height, width)."
+            )
+        places: dict[str, object]
+        if isinstance(shown, Tensor):
+            places = dict(zip(("row", "at"), np.indices(shown.shape[1:]).reshape(2, -1), strict=True))
+        else:
+            places = {"name" if isinstance(next(iter(shown)), str) else "at": list(shown)}
+        by_repeat = values.double().reshape(data.repeats, data.orders, -1).mean(dim=1).cpu().numpy()
+        tables += [
+            pd.DataFrame({"quantity": title, "repeat": repeat, **places, "value": own})
+            for repeat, own in enumerate(by_repeat)
+        ]
+    return pd.concat(tables).reindex(columns=COLUMNS) if tables else pd.DataFrame()

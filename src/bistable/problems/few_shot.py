@@ -1,0 +1,169 @@
+"""Few-shot learning, as ANIL (Raghu et al., 2020) and as MAML (Finn et al., 2017)."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt, validate_call
+from torch import Tensor, nn
+
+from bistable.data.batch import Batch
+from bistable.data.checking import as_source
+from bistable.data.replicas import Replicas
+from bistable.data.samples import Population, Samples, Source
+from bistable.data.tasks import Tasks
+from bistable.errors import Caution, InputError
+from bistable.measurements.columns import Measurement
+from bistable.models.building import Model
+from bistable.models.group_norm_cnn import GroupNormCNN
+from bistable.models.mapped import DROPOUTS
+from bistable.models.params import Params, trainable
+from bistable.problems.adapting import Adaptation, labels_of
+from bistable.problems.base import Problem
+from bistable.problems.classification import Classification, cross_entropy
+from bistable.settings import STRICT, Level, Split
+
+# Tasks that an evaluation scores at a time.
+CHUNK = 32
+
+
+class FewShot(Problem):
+    """A sample is a task, and f its loss on the query set after T steps on the support set.
+
+    Each task has an inner variable of its own, which lives only while f is computed. So the
+    solver's y has nothing to train, and holds the model's buffers and frozen parameters.
+
+    Args:
+        method: In `anil`, x is a model with `features` outputs, and the steps fit a linear head
+            on them from zero. In `maml`, x is the whole model, and the steps start from it.
+    """
+
+    unsaved = ("tasks", "rows", "adaptation")
+
+    @validate_call(config=STRICT)
+    def __init__(
+        self,
+        model: Model = GroupNormCNN,
+        method: Literal["anil", "maml"] = "anil",
+        ways: Annotated[int, Field(ge=2)] = 5,
+        shots: PositiveInt = 1,
+        queries: PositiveInt = 1,
+        features: PositiveInt = 64,
+    ) -> None:
+        self.classifier = Classification(model)
+        self.method, self.features = method, features
+        self.ways, self.shots, self.queries = ways, shots, queries
+
+    def source(self, source: Source) -> Population:
+        tasks = self._tasks(as_source(source))
+        return tasks.population(tasks.known)
+
+    def _tasks(self, samples: Source) -> Tasks:
+        if not (isinstance(samples, Samples) and samples.classes):
+            raise InputError(
+                "Few-shot tasks are drawn from a fixed set of samples in many classes. "
+                "Use data=omniglot, or your own files or Dataset."
+            )
+        return Tasks(samples, self.ways, self.shots, self.queries)
+
+    def prepare(self, data: Replicas) -> None:
+        if data.made_of is None or data.input_shape != (self.ways, self.shots + self.queries):
+            raise InputError("FewShot trains on tasks. Give Replicas problem.source(samples).")
+        if data.split.noise:
+            raise InputError("Few-shot tasks take no label noise. Set data.noise=0.")
+        self.tasks, self.rows = self._tasks(data.made_of), data.samples.inputs
+        alike: dict[str, Any] = {"dtype": data.pool.dtype, "device": data.pool.device}
+        few = Split(n_train=4, n_val=1, n_test=1, max_norm=data.split.max_norm)
+        self.images = Replicas(data.made_of, few, **alike)
+        self.classifier.prepare(self.images, self.features if self.method == "anil" else self.ways)
+        self.novel = Replicas(
+            self.tasks.population(self.tasks.novel),
+            Split(n_train=1, n_val=1, n_test=data.size("test")),
+            **alike | {"repeats": data.repeats, "orders": data.orders, "seed": data.seed},
+        )
+
+    def join(self, solver: Any) -> None:
+        inner, estimator = solver.inner, getattr(solver, "hypergradient", None)
+        if getattr(estimator, "name", None) not in ("unrolled", "direct"):
+            raise InputError(
+                "Few-shot learning starts its inner steps afresh for each task. Use solver=tsgd, "
+                "with hypergradient=auto for the exact gradient or direct for the first-order one."
+            )
+        plain = {name: getattr(inner, name) for name in ("lr", "weight_decay", "schedule")}
+        if inner != Level(batch_size=None, **plain):
+            raise InputError(
+                "A task's inner steps are plain SGD on its whole support set. Set "
+                "inner.batch_size=null, and leave inner.momentum and inner.optimizer as they are."
+            )
+        lrs = [inner.step_size(t + 1) for t in range(solver.T)]
+        self.adaptation = Adaptation(
+            self.ways, lrs, inner.weight_decay, exact=solver.hypergradient.through_y
+        )
+
+    def check_model(self, y: Params, second_order: bool) -> list[str]:
+        module = self.classifier.network.module
+        norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+        if self.method == "anil" and not all(norm.track_running_stats for norm in norms):
+            raise InputError(
+                "Batch normalization without running statistics would let tasks see each other. "
+                "Use nn.GroupNorm, or problem.method=maml."
+            )
+        twice = second_order and self.method == "maml"
+        notes = self.tasks.notes()
+        notes += self.classifier.check(dict(module.named_parameters()) if twice else ())
+        idle = [m for m in module.modules() if isinstance(m, DROPOUTS) and m.p]
+        if idle or any(norm.track_running_stats for norm in norms):
+            notes.append(
+                Caution(
+                    "Few-shot learning runs the model in evaluation mode: dropout is off, and "
+                    "batch normalization keeps the statistics that it starts with."
+                )
+            )
+        return notes
+
+    def compile_steps(self, y: Params) -> None:
+        raise InputError("The steps of a few-shot task are not compiled. Set compile=false.")
+
+    def start(self, data: Replicas) -> tuple[Params, Params]:
+        params = self.classifier.start()
+        x = trainable(params)
+        return x, {name: value for name, value in params.items() if name not in x}
+
+    def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
+        return torch.zeros_like(batch.targets)
+
+    def outer_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
+        return self.score(x, y, batch)["loss"]
+
+    def score(self, x: Params, y: Params, batch: Batch) -> dict[str, Tensor]:
+        return self._score(x | y, batch, self.rows)
+
+    def _score(self, params: Params, batch: Batch, rows: np.ndarray) -> dict[str, Tensor]:
+        """`rows` has the table of each task that `batch` can name."""
+        parts = [self._logits(params, part, rows[part.rows]) for part in batch.split(CHUNK)]
+        logits = torch.cat(parts, dim=1)
+        labels = labels_of(logits)
+        return {
+            "loss": cross_entropy(logits, labels).mean(dim=2),
+            "error": (logits.argmax(dim=3) != labels).to(logits).mean(dim=2),
+        }
+
+    def _logits(self, params: Params, tasks: Batch, rows: np.ndarray) -> Tensor:
+        rows = rows.repeat(len(tasks.seeds) // len(rows), axis=0)
+        size, pool = self.ways * (self.shots + self.queries), self.images.pool
+        seeds = tasks.seeds * size, tasks.seeds * size + 2**30
+        support, query = (
+            Batch.of_rows(pool, part.reshape(len(rows), -1), seed, tasks.fresh)
+            for part, seed in zip(np.split(rows, [self.shots], axis=3), seeds, strict=True)
+        )
+        adapt = self.adaptation.anil if self.method == "anil" else self.adaptation.maml
+        logits = adapt(self.classifier.network, params, support, query, len(tasks))
+        return logits.unflatten(0, (len(rows), len(tasks)))
+
+    def measurements(self) -> list[Measurement]:
+        return [self.novel_error]
+
+    def novel_error(self, solver: Any) -> dict[str, Tensor]:
+        output, tasks = solver.original(), self.novel.look_up("test")
+        errors = self._score(output["x"] | output["y"], tasks, self.novel.samples.inputs)["error"]
+        return {"novel_error": errors.double().mean(dim=1)}
