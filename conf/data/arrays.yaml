@@ -1,10 +1,12 @@
-train: null  # the NPZ file whose labels may be wrong
-val: null  # the NPZ file whose labels are trusted
-test: null  # the NPZ file for the final scores (optional)
+train: null  # the NPZ or NPY file whose labels may be wrong
+val: null  # the NPZ or NPY file whose labels are trusted
+test: null  # the NPZ or NPY file for the final scores (optional)
 inputs: null  # the array of inputs; null finds X, inputs, embeddings or features
 label: null  # the array of classes; null finds y, labels or targets
 id: null  # the array that names the rows; without one they go by their place
 trusted: null  # an array of `train` that marks trusted rows, in place of `val`
+task: null  # regression predicts numbers; null and classification predict classes
+standardise: true  # false leaves the inputs as they were saved, as token ids need
 holdout: 0.2  # with no trusted samples, the random share of `train` that stands in for them
 n_train: null  # how many training samples to use; null is all of them
 n_val: null  # the same for trusted samples
@@ -19,5 +21,7 @@ source:  # reads the files as docs/data-files.md describes
   label: ${data.label}
   id: ${data.id}
   trusted: ${data.trusted}
+  task: ${data.task}
+  standardise: ${data.standardise}
   holdout: ${data.holdout}
   seed: ${seed}

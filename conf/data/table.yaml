@@ -4,6 +4,9 @@ test: null  # the CSV, TSV, Parquet or Excel file for the final scores (optional
 label: null  # the column of classes
 id: null  # the column that names the rows; without one they go by their place
 trusted: null  # a column of `train` that marks trusted rows, in place of `val`
+task: null  # regression predicts numbers; null and classification predict classes
+text: null  # a column of free text
+embed: null  # a sentence-transformers model for `text`; null uses TF-IDF
 drop: []  # columns to ignore
 decimal: null  # point or comma, for a file that does not show what 1,234 means
 sheet: null  # the Excel sheet; null is the first that has the label column
@@ -23,5 +26,9 @@ source:  # reads the files as docs/data-files.md describes
   drop: ${data.drop}
   decimal: ${data.decimal}
   sheet: ${data.sheet}
+  task: ${data.task}
+  text: ${data.text}
+  embed: ${data.embed}
+  root: ${data.root}
   holdout: ${data.holdout}
   seed: ${seed}

@@ -71,9 +71,9 @@ def test_unusable_arrays(read, arrays, message, monkeypatch):
 
 
 def test_another_kind_of_file(tmp_path):
-    np.save(tmp_path / "t.npy", X)
+    np.savetxt(tmp_path / "t.csv", X)
     with pytest.raises(InputError, match=r"numpy\.savez"):
-        read_arrays(tmp_path / "t.npy")
+        read_arrays(tmp_path / "t.csv")
 
 
 def test_new_rows(read, tmp_path):

@@ -30,6 +30,7 @@ def test_quoted_values_pass_the_shell_and_hydra():
 @pytest.mark.parametrize("name", ["table", "arrays", "folder"])
 def test_configs_pass_every_argument(name):
     config = OmegaConf.create({"seed": 3, "data": OmegaConf.load(ROOT / f"conf/data/{name}.yaml")})
+    config.data.root = "~"
     source = OmegaConf.to_container(config.data.source, resolve=True)
     reader = get_method(source.pop("_target_"))
     assert set(source) == set(inspect.signature(reader).parameters)

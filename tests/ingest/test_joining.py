@@ -69,7 +69,7 @@ def test_rows_shared_between_sets():
     [
         (["a", "A"], {}, "one class only, 'a'"),
         (["", ""], {}, "no labelled rows"),
-        ([f"{i}.5" for i in range(30)], {}, "look like ids or measurements"),
+        ([f"{i}000" for i in range(30)], {}, "look like ids or measurements.*task=regression"),
         (["a", "b"], {}, "no rows for the trusted set"),
         (["a", "b"], {"marks": ["1", "x"]}, "no rows for the training set"),
         (["a", "b"], {"marks": ["1", "maybe"]}, "row 2: data.trusted holds 'maybe'"),

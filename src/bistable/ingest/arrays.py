@@ -1,19 +1,25 @@
-"""A user's arrays in NPZ files: features, embeddings or images."""
+"""A user's arrays in NPZ or NPY files: features, embeddings or images."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bistable.data.samples import Role, Samples
 from bistable.errors import Caution, InputError
 from bistable.ingest.arrays_file import open_archive
 from bistable.ingest.joining import Part, join
 from bistable.ingest.limits import PathLike, check_shape, locate
-from bistable.ingest.phrases import counted, listing
+from bistable.ingest.mapped import pieces
+from bistable.ingest.phrases import listing
 from bistable.ingest.scaling import standardise, statistics, usable
 from bistable.ingest.sets import locate_sets
+
+SAMPLED = 2**24  # how many values of a memory-mapped array its mean and deviation are taken from
 
 
 def read_arrays(
@@ -26,6 +32,8 @@ def read_arrays(
     trusted: str | int | None = None,
     holdout: float = 0.2,
     seed: int = 0,
+    task: str | None = None,
+    standardise: bool = True,
 ) -> Samples:
     """Read the training, trusted (`val`) and test files. docs/data-files.md has the rules.
 
@@ -33,25 +41,47 @@ def read_arrays(
     names, such as X and y.
     """
     notes: list[str] = []
-    parts, arrays = [], []
+    parts, arrays, mapped = [], [], set()
     for role, path in locate_sets(train, val, test).items():
         with open_archive(path) as archive:
             x, y = archive.name("inputs", inputs), archive.name("label", label)
             notes.append(f"{path}: the inputs are {x!r} and the labels {y!r}.")
-            arrays.append(_numeric(archive.read(x), f"{path}, array {x!r}"))
+            arrays.append(numeric(archive.read(x), f"{path}, array {x!r}"))
             rows = len(arrays[-1])
-            ids = marks = None
+            ids = marks = values = None
             if id is not None:
                 ids = archive.text(archive.name("id", id), rows)
             if trusted is not None and role == Role.TRAIN:
                 marks = archive.text(archive.name("trusted", trusted), rows)
-            parts.append(Part(str(path), role, archive.text(y, rows, one_hot=True), ids, marks))
+            labels = archive.text(y, rows, one_hot=task != "regression")
+            if task == "regression":
+                values = pd.to_numeric(np.array(labels, object), errors="coerce").astype(float)
+            parts.append(Part(str(path), role, labels, ids, marks, values))
+            if isinstance(arrays[-1], np.memmap):
+                if (file := getattr(archive.read(y), "filename", None)) in mapped:
+                    raise InputError(
+                        f"{path} would take its labels from {file}, as another set does. Name the "
+                        "files like X_val.npy and y_val.npy, or give each set its own folder."
+                    )
+                mapped.add(file)
+    encoding = {"inputs": inputs, "id": id, "as_saved": not standardise}
+    return array_samples(arrays, parts, encoding, holdout, seed, notes, task)
 
-    pool = join(parts, holdout, seed, notes)
-    encoding: dict[str, Any] = {"kind": "arrays", "inputs": inputs, "id": id}
-    encoding |= _fit(arrays[0], pool.train_rows, parts[0].file, notes)
-    encoded = [_apply(encoding, x, part.file, notes) for x, part in zip(arrays, parts, strict=True)]
-    return pool.samples(encoded, encoding, notes)
+
+def array_samples(
+    arrays: Sequence[np.ndarray],
+    parts: Sequence[Part],
+    encoding: dict[str, Any],
+    holdout: float,
+    seed: int,
+    notes: list[str],
+    task: str | None = None,
+) -> Samples:
+    pool = join(parts, holdout, seed, notes, task)
+    fitted = _fit(arrays[0], pool.train_rows, encoding.get("as_saved", False), notes)
+    encoding = encoding | {"kind": "arrays"} | fitted
+    shaped = [_check(encoding, x, part.file, notes) for x, part in zip(arrays, parts, strict=True)]
+    return pool.samples(shaped, encoding, notes, prepare=_preparation(encoding))
 
 
 def encode_arrays(
@@ -63,15 +93,15 @@ def encode_arrays(
         file = str(data)
         with open_archive(locate(data, "the path")) as archive:
             array = archive.read(archive.name("inputs", encoding["inputs"]))
-            if encoding["id"] is not None and str(encoding["id"]) in archive.arrays.files:
+            if encoding["id"] is not None and str(encoding["id"]) in archive.names:
                 ids = archive.text(str(encoding["id"]), len(array))
     else:
         file, array = "The array", np.asarray(data)
-    inputs = _apply(encoding, _numeric(array, file), file, notes)
+    inputs = _preparation(encoding)(_check(encoding, numeric(array, file), file, notes))
     return inputs, ids or [str(row + 1) for row in range(len(inputs))]
 
 
-def _numeric(array: np.ndarray, where: str) -> np.ndarray:
+def numeric(array: np.ndarray, where: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise InputError(
             f"{where} holds {array.dtype}, not real numbers. "
@@ -93,34 +123,48 @@ def _as_images(array: np.ndarray) -> np.ndarray | None:
     return array if array.shape[1] == 4 else None
 
 
-def _fit(array: np.ndarray, rows: np.ndarray, file: str, notes: list[str]) -> dict[str, Any]:
+def _fit(array: np.ndarray, rows: np.ndarray, as_saved: bool, notes: list[str]) -> dict[str, Any]:
+    whole = array.dtype.kind in "iu"
+    if as_saved:
+        return {"shape": list(array.shape[1:]), "dtype": "int64" if whole else "float32"}
     images = _as_images(array)
     if images is not None and images.max() > 1:  # zeros and ones would vanish, divided by 255
         notes.append("The inputs are 8-bit images.")
         return {"shape": list(images.shape[1:])}
-    check_shape(file, len(array), array[0].size, wide=True)
-    mean, scale = statistics(array[rows], axis=0 if array.ndim == 2 else None)
+    if isinstance(array, np.memmap) and len(rows) > (most := SAMPLED // array[0].size + 2):
+        rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    mean, scale = statistics(np.asarray(array[rows]), axis=0 if array.ndim == 2 else None)
     how = "column by column" if array.ndim == 2 else "all alike"
-    notes.append(f"The inputs were standardised by the training rows, {how}.")
+    cure = " If they are token ids, set data.standardise=false." if whole else ""
+    notes.append(f"The inputs were standardised by the training rows, {how}.{cure}")
     return {"shape": list(array.shape[1:]), "mean": mean.tolist(), "scale": scale.tolist()}
 
 
-def _apply(encoding: dict[str, Any], array: np.ndarray, file: str, notes: list[str]) -> np.ndarray:
-    shape, pixels = tuple(encoding["shape"]), "mean" not in encoding
+def _check(encoding: dict[str, Any], array: np.ndarray, file: str, notes: list[str]) -> np.ndarray:
+    """A view of `array` in the shape of the training rows."""
+    shape, pixels = tuple(encoding["shape"]), not encoding.keys() & {"mean", "dtype"}
     shaped = _as_images(array) if pixels else array
-    if shaped is None or shaped.shape[1:] != shape:
+    whole = encoding.get("dtype") == "int64"
+    if shaped is None or shaped.shape[1:] != shape or (whole and array.dtype.kind == "f"):
+        kind = "a uint8 image" if pixels else "an array of integers" if whole else "an array"
         raise InputError(
             f"{file} has inputs of type {array.dtype} and shape {array.shape}, and each training "
-            f"row is {'a uint8 image' if pixels else 'an array'} of shape {shape}. Save both alike."
+            f"row is {kind} of shape {shape}. Save both alike."
         )
     if pixels:
-        return np.ascontiguousarray(shaped)
-    check_shape(file, len(array), int(np.prod(shape)), wide=True)
-    if len(bad := np.flatnonzero(~usable(array).all(axis=tuple(range(1, array.ndim))))):
-        notes.append(
-            Caution(
-                f"{file}: missing or infinite values were filled with the training mean in "
-                f"{counted(len(bad), 'row')}: row {listing(bad + 1)}."
-            )
-        )
-    return standardise(array, encoding["mean"], encoding["scale"])
+        return shaped
+    if not isinstance(array, np.memmap):
+        check_shape(file, len(array), array[0].size, wide=True)
+    fine = [usable(piece).reshape(len(piece), -1).all(axis=1) for piece in pieces(array)]
+    if len(bad := np.flatnonzero(~np.concatenate(fine))):
+        found = f"{file} has missing or infinite values in row {listing(bad + 1)}."
+        if "mean" not in encoding:
+            raise InputError(f"{found} Fill them in, or leave data.standardise=true.")
+        notes.append(Caution(f"{found} They were filled with the training mean."))
+    return array
+
+
+def _preparation(encoding: dict[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
+    if "mean" not in encoding:
+        return partial(np.ascontiguousarray, dtype=encoding.get("dtype"))
+    return partial(standardise, mean=np.array(encoding["mean"]), scale=np.array(encoding["scale"]))

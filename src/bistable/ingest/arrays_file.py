@@ -1,10 +1,10 @@
-"""Reads the arrays of an NPZ file. Nothing is ever unpickled."""
+"""Reads the arrays of an NPZ file, or of NPY files side by side. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from bistable.errors import InputError, did_you_mean
-from bistable.ingest.limits import check_file, check_shape
+from bistable.ingest.limits import check_file, check_shape, locate
 from bistable.ingest.phrases import quoted
 
 USUAL = {"inputs": ("x", "inputs", "embeddings", "features"), "label": ("y", "labels", "targets")}
@@ -22,14 +22,20 @@ _DAMAGED = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib
 
 @dataclass(frozen=True)
 class Archive:
-    """An open NPZ file."""
+    """The arrays of one set."""
 
     path: Path
-    arrays: NpzFile
+    names: Sequence[str]
+    load: Callable[[str], np.ndarray]
 
     def name(self, key: str, given: str | int | None) -> str:
         """The array that `data.<key>` names, or else the only one with a usual name for it."""
-        names: Sequence[str] = self.arrays.files
+        names = self.names
+        if self.path.suffix.lower() == ".npy":
+            if key == "inputs":
+                return self.path.name
+            if str(given).endswith(".npy"):
+                return str(given)
         if given is not None and str(given) in names:
             return str(given)
         sought = USUAL[key] if given is None else (str(given).casefold(),)
@@ -48,9 +54,9 @@ class Archive:
     def read(self, name: str) -> np.ndarray:
         where = f"{self.path}, array {name!r}"
         try:
-            array = self.arrays[name]
+            array = self.load(name)
         except _DAMAGED as error:
-            if "allow_pickle" in str(error):
+            if "allow_pickle" in str(error) or "Python objects" in str(error):
                 raise InputError(
                     f"{where} holds pickled Python objects, which can run code when loaded. "
                     "Save it again after .astype(str) or .astype(float)."
@@ -84,6 +90,10 @@ def _is_one_hot(array: np.ndarray) -> bool:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
+    if path.suffix.lower() == ".npy":
+        files = _beside(path)
+        yield Archive(path, list(files), lambda name: _map(files.get(name, name), path.parent))
+        return
     with ExitStack() as stack:
         try:
             check_file(path)
@@ -93,4 +103,16 @@ def open_archive(path: Path) -> Iterator[Archive]:
                 f"{path} cannot be read as an NPZ file ({error}). Save it with "
                 "numpy.savez(path, X=inputs, y=labels), or read a table with data=table."
             ) from error
-        yield Archive(path, arrays)
+        yield Archive(path, arrays.files, arrays.__getitem__)
+
+
+def _beside(path: Path) -> dict[str, str]:
+    """The NPY files of a folder by their names as arrays: beside X_val.npy, y is y_val.npy."""
+    ending = "".join(path.stem.partition("_")[1:])
+    files = sorted(path.parent.glob("*.npy"), key=lambda file: (file.stem.endswith(ending), file))
+    return {file.stem.removesuffix(ending): file.name for file in files}
+
+
+def _map(name: str, folder: Path) -> np.ndarray:
+    path = folder / name if (folder / name).exists() else locate(name, "the name of the array")
+    return np.lib.format.open_memmap(path, mode="r")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,17 @@ from PIL import Image, ImageOps
 
 from bistable.data.samples import Samples
 from bistable.errors import Caution, InputError
+from bistable.ingest import embedding
 from bistable.ingest.joining import Part, join
 from bistable.ingest.limits import PathLike, check_bytes, check_shape, locate
 from bistable.ingest.phrases import counted, listing
+from bistable.ingest.scaling import standardise, statistics
 from bistable.ingest.sets import KEYS, locate_sets
 
 _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".ppm", ".pgm", ".bmp", ".gif", ".tif", ".tiff"}
 _SUFFIXES |= {".webp", ".avif"}
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+EMBEDDED = 128  # the fewest pixels at which a pretrained model is shown an image
 
 
 def read_folder(
@@ -31,15 +35,19 @@ def read_folder(
     channels: int = 3,
     holdout: float = 0.2,
     seed: int = 0,
+    embed: PathLike | None = None,
+    root: PathLike | None = None,
 ) -> Samples:
     """Read the training, trusted (`val`) and test folders. docs/data-files.md has the rules.
 
     Every image is scaled and cropped to `size` × `size`, in grey (1) or colour (3 `channels`).
+    With `embed`, the inputs are that timm model's features, which are kept under `root`.
     """
     if type(size) is not int or size < 1:
         raise InputError(f"data.size must be a whole number of pixels, like 32, not {size!r}.")
     if type(channels) is not int or channels not in (1, 3):
         raise InputError(f"data.channels must be 1 (grey) or 3 (colour), not {channels!r}.")
+    size, cache = max(size, EMBEDDED) if embed else size, root
     notes = [f"Images were scaled, and cropped around their centre, to {size} × {size} pixels."]
     parts, inputs = [], []
     for role, root in locate_sets(train, val, test, folder=True).items():
@@ -59,8 +67,17 @@ def read_folder(
             notes.append(Caution(f"{root}: ignored folders without images: {listing(empty)}."))
         parts.append(Part(str(root), role, labels, _ids(files, root)))
         inputs.append(images)
-    encoding = {"kind": "folder", "size": size, "channels": channels}
-    return join(parts, holdout, seed, notes).samples(inputs, encoding, notes)
+    encoding: dict[str, Any] = {"kind": "folder", "size": size, "channels": channels}
+    pool = join(parts, holdout, seed, notes)
+    if not embed:
+        return pool.samples(inputs, encoding, notes)
+    model = embedding.model_name(embed)
+    features = [embedding.embed(model, images, cache) for images in inputs]
+    mean, scale = statistics(features[0][pool.train_rows])
+    encoding |= {"model": model, "mean": mean.tolist(), "scale": scale.tolist()}
+    notes.append(f"The inputs are features from {embed}.")
+    samples = pool.samples([standardise(each, mean, scale) for each in features], encoding, notes)
+    return replace(samples, pictures=np.concatenate(inputs)[pool.order])
 
 
 def encode_folder(
@@ -72,6 +89,9 @@ def encode_folder(
     path = locate(data, "the path", folder=None)
     files = _image_files(path, notes) if path.is_dir() else [path]
     images, files = _load(files, path, encoding["size"], encoding["channels"], notes)
+    if "model" in encoding:
+        features = embedding.embed(encoding["model"], images, None)
+        images = standardise(features, encoding["mean"], encoding["scale"])
     return images, _ids(files, path) if path.is_dir() else [path.name]
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,10 @@ from bistable.data.samples import Role, Samples
 from bistable.errors import Caution, InputError, did_you_mean
 from bistable.ingest.labels import number_classes
 from bistable.ingest.limits import MAX_CLASSES
+from bistable.ingest.mapped import Mapped, pieces
 from bistable.ingest.phrases import counted, listing, quote, quoted
+from bistable.ingest.regression import check_targets, doubt_classes, is_regression
+from bistable.ingest.scaling import standardise, statistics
 from bistable.ingest.sets import KEYS, hold_out, read_marks
 
 if TYPE_CHECKING:
@@ -25,13 +27,17 @@ _SETS = {Role.TRAIN: "training", Role.TRUSTED: "trusted", Role.TEST: "test"}
 
 @dataclass(frozen=True)
 class Part:
-    """What one file says about its rows, as text. `marks` are the values of `data.trusted`."""
+    """What one file says about its rows, as text. `marks` are the values of `data.trusted`.
+
+    For regression, `values` are the labels as numbers.
+    """
 
     file: str
     role: Role
     labels: Sequence[str]
     ids: Sequence[str] | None = None
     marks: Sequence[str] | None = None
+    values: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +50,7 @@ class Pool:
     roles: np.ndarray
     ids: list[str]
     files: dict[Role, str]
+    encoding: dict[str, Any]
 
     @property
     def train_rows(self) -> np.ndarray:
@@ -56,14 +63,18 @@ class Pool:
         encoding: dict[str, Any],
         notes: list[str],
         cells: pd.DataFrame | None = None,
+        prepare: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> Samples:
         """The finished samples, given the inputs of each part and the cells of all."""
-        joined = np.concatenate(inputs)[self.order]
+        joined: Any = Mapped(inputs, self.order, prepare)
+        if not any(isinstance(each, np.memmap) for each in inputs):
+            joined = np.concatenate(list(pieces(joined)))
+        classes = f"{len(self.classes)} classes: {quoted(self.classes)}"
         sizes = [f"{np.sum(self.roles == role):,} {_SETS[role]}" for role in Role]
         summary = (
             f"Read {sizes[0]}, {sizes[1]} and {sizes[2]} rows, with inputs of size "
-            f"{' × '.join(map(str, joined.shape[1:]))} and {len(self.classes)} classes: "
-            f"{quoted(self.classes)}."
+            f"{' × '.join(map(str, joined.shape[1:]))} and "
+            f"{classes if self.classes else 'a number as target'}."
         )
         return Samples(
             inputs=joined,
@@ -72,24 +83,35 @@ class Pool:
             roles=self.roles,
             ids=self.ids,
             cells=None if cells is None else cells.take(self.order).reset_index(drop=True),
-            encoding=encoding,
+            encoding=encoding | self.encoding,
             notes=[summary, *notes, *_shared_rows(self, joined)],
         )
 
 
-def join(parts: Sequence[Part], holdout: float, seed: int, notes: list[str]) -> Pool:
+def join(
+    parts: Sequence[Part], holdout: float, seed: int, notes: list[str], task: str | None = None
+) -> Pool:
     """Number the classes, name the rows and give each its role. The training part comes first."""
     train = parts[0]
-    targets, classes = number_classes([label for part in parts for label in part.labels], notes)
+    encoding: dict[str, Any] = {}
+    if is_regression(task):  # rows are dealt as if they were of one class
+        values = np.concatenate([check_targets(p.file, p.labels, p.values) for p in parts])
+        targets, classes = np.where(np.isnan(values), -1, 0), list[str]()
+    else:
+        targets, classes = number_classes([each for p in parts for each in p.labels], notes)
     roles = np.concatenate([np.full(len(part.labels), part.role, np.int64) for part in parts])
     for part in parts:
         _check_labelled(part, targets[roles == part.role], notes)
-    _check_class_count(train.file, targets[roles == Role.TRAIN], classes)
+    if classes:
+        if task is None:
+            doubt_classes(train.file, classes, len(targets), notes)
+        _check_class_count(train.file, targets[roles == Role.TRAIN], classes)
 
     labelled = targets >= 0
     if train.marks is not None:
         roles[np.flatnonzero(read_marks(train.marks, train.file))] = Role.TRUSTED
-    elif Role.TRUSTED not in roles:
+    elif Role.TRUSTED not in roles and holdout != 0:
+        encoding["stand_in"] = True
         rows = np.flatnonzero(labelled & (roles == Role.TRAIN))
         held = rows[hold_out(targets[rows], holdout, seed)]
         roles[held] = Role.TRUSTED
@@ -101,7 +123,7 @@ def join(parts: Sequence[Part], holdout: float, seed: int, notes: list[str]) -> 
             )
         )
     for role in (Role.TRAIN, Role.TRUSTED):
-        if role not in roles[labelled]:
+        if role not in roles[labelled] and (train.marks or holdout != 0):
             cure = "Add rows" if train.marks is None else "Mark some rows, not all, in data.trusted"
             raise InputError(
                 f"{train.file} leaves no rows for the {_SETS[role]} set. {cure}, "
@@ -111,8 +133,15 @@ def join(parts: Sequence[Part], holdout: float, seed: int, notes: list[str]) -> 
     order = np.flatnonzero(labelled)[np.argsort(roles[labelled], kind="stable")]
     ids = _unique_ids(parts, notes)
     files = dict.fromkeys(Role, train.file) | {part.role: part.file for part in parts}
-    pool = Pool(order, targets[order], classes, roles[order], [ids[i] for i in order], files)
-    notes.extend(_thin_classes(pool))
+    if not classes:
+        mean, scale = statistics(values[roles == Role.TRAIN])
+        targets = standardise(values, mean, scale)
+        encoding["target"] = {"mean": float(mean), "scale": float(scale)}
+        notes.append(f"Losses are in units of the training targets' deviation, {scale:.4g}.")
+    ids = [ids[i] for i in order]
+    pool = Pool(order, targets[order], classes, roles[order], ids, files, encoding)
+    if classes and Role.TRUSTED in pool.roles:
+        notes.extend(_thin_classes(pool))
     return pool
 
 
@@ -144,7 +173,8 @@ def _check_class_count(file: str, targets: np.ndarray, classes: list[str]) -> No
         raise InputError(
             f"{file}: {len(classes):,} different labels for {len(targets):,} rows "
             f"({quoted(classes, 3)}) look like ids or measurements. There can be one class for "
-            f"every two rows, and {MAX_CLASSES:,} at most. Check data.label, or group the labels."
+            f"every two rows, and {MAX_CLASSES:,} at most. Check data.label, group the labels, "
+            "or predict numbers with data.task=regression."
         )
 
 
@@ -201,11 +231,11 @@ def _thin_classes(pool: Pool) -> list[str]:
 
 def _shared_rows(pool: Pool, inputs: np.ndarray) -> list[str]:
     """Warnings of rows whose inputs also stand in an earlier set."""
-    first: dict[bytes, int] = {}
+    first: dict[int, int] = {}
     shared: dict[tuple[Role, Role], list[str]] = {}
     roles = [Role(role) for role in pool.roles.tolist()]
-    for row, values in enumerate(inputs):
-        twin = first.setdefault(hashlib.blake2b(values.tobytes(), digest_size=16).digest(), row)
+    for row, values in enumerate(row for piece in pieces(inputs) for row in piece):
+        twin = first.setdefault(hash(values.tobytes()), row)
         if roles[twin] != roles[row]:
             pair = f"{quote(pool.ids[row])} = {quote(pool.ids[twin])}"
             shared.setdefault((roles[row], roles[twin]), []).append(pair)

@@ -27,7 +27,12 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|row|no|nr))\.?$|[a-z]I[dD]$")
 
 
 def fit_features(
-    table: Table, names: Sequence[str], rows: np.ndarray, decimal: str | None, notes: list[str]
+    table: Table,
+    names: Sequence[str],
+    rows: np.ndarray,
+    decimal: str | None,
+    notes: list[str],
+    has_text: bool,
 ) -> list[Feature]:
     """The encoding of the useful columns among `names`, by the statistics of `rows`."""
     numbers = NumberReader(table, decimal)
@@ -40,11 +45,11 @@ def fit_features(
         else:
             features.append(found)
     reasons = [f"{quoted(columns)} ({reason})" for reason, columns in dropped.items()]
-    if not features:
+    if not features and not has_text:
         raise InputError(
             f"{table.file} has no column to learn from. Dropped: {'; '.join(reasons) or 'none'}. "
-            "Add columns of numbers or categories, or check data.drop. Free text can be given "
-            "as embeddings, with data=arrays."
+            "Add columns of numbers or categories, or check data.drop. Name a column of free "
+            "text with data.text=COLUMN."
         )
     if reasons:
         notes.append(f"{table.file}: dropped the columns {'; '.join(reasons)}.")
@@ -142,7 +147,7 @@ def encode_features(
             more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
             remarks[sentence].append(f"{quote(str(cells.name))} (row {rows[0] + 1}{value}{more})")
 
-    for feature, end, width in zip(features, np.cumsum(widths), widths, strict=True):
+    for feature, end, width in zip(features, np.cumsum(widths, dtype=int), widths, strict=True):
         cells = table.cells[feature["name"]]
         missing = cells.isin(MISSING).to_numpy(dtype=bool)
         if "levels" in feature:

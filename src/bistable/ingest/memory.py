@@ -1,0 +1,74 @@
+"""Samples from a data frame or arrays in memory, by the rules for files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bistable.data.samples import Role, Samples
+from bistable.errors import InputError
+from bistable.ingest.arrays import array_samples, numeric
+from bistable.ingest.joining import Part
+from bistable.ingest.table.files import from_frame
+from bistable.ingest.table.reader import Columns, table_samples
+
+
+def from_memory(
+    X: Any, y: Any, trusted: Any = None, *, holdout: float = 0.2, seed: int = 0, **columns: Any
+) -> Samples:
+    """The id of a row of `X` is its position, from 0. An index is ignored.
+
+    Args:
+        X: A data frame, or an array with one row for each sample.
+        y: The label of each row.
+        trusted: A mask of the rows whose labels are right, or a pair (X, y) of further rows.
+        columns: For a data frame, the fields of `Columns`, such as `text` and `drop`.
+    """
+    notes: list[str] = []
+    rows = _length(X, "X")
+    is_pair = isinstance(trusted, tuple | list) and len(trusted) == 2 and np.ndim(trusted[0]) > 0
+    marks = None if trusted is None or is_pair else _texts(trusted, "trusted", X)
+    if marks and not {mark.lower() for mark in marks} <= {"true", "false", "1", "0"}:
+        raise InputError("trusted must be True or False for each row of X, or a pair (X, y).")
+    ids = [str(row) for row in range(rows)]
+    sets, parts = [X], [Part("X", Role.TRAIN, _texts(y, "y", X), ids, marks)]
+    if is_pair:
+        sets.append(trusted[0])
+        labels = _texts(trusted[1], "The trusted y", trusted[0])
+        parts.append(Part("The trusted X", Role.TRUSTED, labels))
+    named = [(each, part.file) for each, part in zip(sets, parts, strict=True)]
+    if all(isinstance(each, pd.DataFrame) for each in sets):
+        tables = [from_frame(each.reset_index(drop=True), name, notes) for each, name in named]
+        return table_samples(tables, parts, {}, Columns(**columns), holdout, seed, notes)
+    if given := [key for key, value in columns.items() if value is not None]:
+        raise InputError(f"{given[0]} is for columns with names. Give each X as a DataFrame.")
+    arrays = [numeric(np.asanyarray(each), name) for each, name in named]
+    return array_samples(arrays, parts, {"inputs": None, "id": None}, holdout, seed, notes)
+
+
+def _length(values: Any, name: str) -> int:
+    if hasattr(values, "toarray"):
+        raise InputError(f"{name} is a sparse matrix. Make it dense with .toarray().")
+    if isinstance(values, str | dict) or not hasattr(values, "__len__") or not len(values):
+        raise InputError(f"{name} must be an array or a pandas object with a row for each sample.")
+    return len(values)
+
+
+def _texts(values: Any, name: str, X: Any) -> list[str]:
+    """One value for each row of `X`, as a file would hold it."""
+    rows, count = _length(X, "X"), _length(values, name)
+    column = np.asarray(values, dtype=object)
+    if (count, column.size) != (rows, rows):
+        raise InputError(
+            f"{name} has the shape {column.shape}, and its X has {rows:,} rows. "
+            "Give one value for each row."
+        )
+    both = isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame)
+    if both and not X.index.equals(values.index) and set(X.index) == set(values.index):
+        raise InputError(
+            f"{name} has the index of its X in another order. Align them with .loc[X.index], "
+            "or pair the rows as they stand with .to_numpy()."
+        )
+    return ["" if pd.isna(value) else str(value).strip() for value in column.ravel()]
