@@ -16,10 +16,10 @@ T: 4
 repeats: 3
 eval_every: 250
 inner:
-  lr: 0.1
+  lr: 0.3
   batch_size: null
 outer:
-  lr: 0.001
+  lr: 0.002
   batch_size: 16
 data:
   n_train: 100

@@ -61,12 +61,14 @@ class Population:
     Attributes:
         draw_training: Draws the training set, if that is of another kind.
         made_of: The samples whose rows the drawn inputs name, if they do.
+        notes: As those of `Samples`.
     """
 
     draw: Draw
     classes: Sequence[str] = ()
     draw_training: Draw | None = None
     made_of: Samples | None = None
+    notes: Sequence[str] = ()
 
 
 Source = Samples | Population

@@ -120,8 +120,7 @@ def _draw_fresh(
             rows[name], used = np.arange(used, used + size), used + size
         dealt.append(rows)
     inputs, targets = (np.concatenate(parts) for parts in zip(*drawn, strict=True))
-    notes = population.made_of.notes if population.made_of else ()
-    return Samples(inputs, targets, population.classes, notes=notes), dealt
+    return Samples(inputs, targets, population.classes, notes=population.notes), dealt
 
 
 def _shuffle(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import layer_norm
 
 from bistable.data.batch import Batch
 from bistable.models.network import Network
@@ -34,10 +35,12 @@ class Adaptation:
     exact: bool
 
     def anil(self, network: Network, x: Params, support: Batch, query: Batch, tasks: int) -> Tensor:
-        """y is a linear head on the model's outputs, which are computed once for all steps."""
-        seen, asked = (
-            network(x, batch).unflatten(1, (tasks, -1)).flatten(0, 1) for batch in (support, query)
-        )
+        """y is a linear head on the model's outputs, which are computed once for all steps.
+
+        Each sample's outputs are standardised, so that one step size suits any model.
+        """
+        outputs = (network(x, batch).unflatten(1, (tasks, -1)) for batch in (support, query))
+        seen, asked = (layer_norm(each, each.shape[-1:]).flatten(0, 1) for each in outputs)
         head = {
             "weight": seen.new_zeros(len(seen), seen.shape[2], self.ways),
             "bias": seen.new_zeros(len(seen), 1, self.ways),

@@ -25,6 +25,8 @@ class Problem(ABC):
 
     #: Whether g is strongly convex in y, so that implicit estimators need no damping.
     strongly_convex = False
+    #: Where random search draws the entries of x, unless it is told.
+    search_range = (-5.0, 5.0)
     #: Attributes that checkpoints leave out, such as caches and large constants.
     unsaved: tuple[str, ...] = ("compiled_steps",)
     #: After `compile_steps`, its inner step for each rule.

@@ -21,7 +21,7 @@ from bistable.models.params import Params, trainable
 from bistable.problems.adapting import Adaptation, labels_of
 from bistable.problems.base import Problem
 from bistable.problems.classification import Classification, cross_entropy
-from bistable.settings import STRICT, Level, Split
+from bistable.settings import STRICT, Split
 
 # Tasks that an evaluation scores at a time.
 CHUNK = 32
@@ -38,7 +38,7 @@ class FewShot(Problem):
             on them from zero. In `maml`, x is the whole model, and the steps start from it.
     """
 
-    unsaved = ("tasks", "rows", "adaptation")
+    unsaved = ("rows", "adaptation")
 
     @validate_call(config=STRICT)
     def __init__(
@@ -48,7 +48,7 @@ class FewShot(Problem):
         ways: Annotated[int, Field(ge=2)] = 5,
         shots: PositiveInt = 1,
         queries: PositiveInt = 1,
-        features: PositiveInt = 64,
+        features: Annotated[int, Field(ge=3)] = 64,
     ) -> None:
         self.classifier = Classification(model)
         self.method, self.features = method, features
@@ -71,13 +71,13 @@ class FewShot(Problem):
             raise InputError("FewShot trains on tasks. Give Replicas problem.source(samples).")
         if data.split.noise:
             raise InputError("Few-shot tasks take no label noise. Set data.noise=0.")
-        self.tasks, self.rows = self._tasks(data.made_of), data.samples.inputs
+        tasks, self.rows = self._tasks(data.made_of), data.samples.inputs
         alike: dict[str, Any] = {"dtype": data.pool.dtype, "device": data.pool.device}
         few = Split(n_train=4, n_val=1, n_test=1, max_norm=data.split.max_norm)
         self.images = Replicas(data.made_of, few, **alike)
         self.classifier.prepare(self.images, self.features if self.method == "anil" else self.ways)
         self.novel = Replicas(
-            self.tasks.population(self.tasks.novel),
+            tasks.population(tasks.novel),
             Split(n_train=1, n_val=1, n_test=data.size("test")),
             **alike | {"repeats": data.repeats, "orders": data.orders, "seed": data.seed},
         )
@@ -89,11 +89,10 @@ class FewShot(Problem):
                 "Few-shot learning starts its inner steps afresh for each task. Use solver=tsgd, "
                 "with hypergradient=auto for the exact gradient or direct for the first-order one."
             )
-        plain = {name: getattr(inner, name) for name in ("lr", "weight_decay", "schedule")}
-        if inner != Level(batch_size=None, **plain):
+        if inner.batch_size or not inner.plain:
             raise InputError(
                 "A task's inner steps are plain SGD on its whole support set. Set "
-                "inner.batch_size=null, and leave inner.momentum and inner.optimizer as they are."
+                "inner.batch_size=null, inner.optimizer=sgd and inner.momentum=0."
             )
         lrs = [inner.step_size(t + 1) for t in range(solver.T)]
         self.adaptation = Adaptation(
@@ -109,8 +108,7 @@ class FewShot(Problem):
                 "Use nn.GroupNorm, or problem.method=maml."
             )
         twice = second_order and self.method == "maml"
-        notes = self.tasks.notes()
-        notes += self.classifier.check(dict(module.named_parameters()) if twice else ())
+        notes = self.classifier.check(dict(module.named_parameters()) if twice else ())
         idle = [m for m in module.modules() if isinstance(m, DROPOUTS) and m.p]
         if idle or any(norm.track_running_stats for norm in norms):
             notes.append(

@@ -1,0 +1,88 @@
+"""Learning the weight decay: hyperparameter optimization as in Bao et al. (2021)."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import validate_call
+from torch import Tensor
+
+from bistable.data.batch import Batch
+from bistable.data.replicas import Replicas
+from bistable.measurements.learned import Learned
+from bistable.models.building import Model
+from bistable.models.mlp import MLP
+from bistable.models.params import Params, trainable
+from bistable.problems.classification import ClassifierProblem
+from bistable.settings import STRICT
+
+# Random search draws log-penalties this far around their start.
+REACH = 5.0
+
+
+class WeightDecay(ClassifierProblem):
+    """g = loss + Σ exp(xⱼ) yⱼ² over all trained parameters, and f is the plain loss.
+
+    Args:
+        per: What has a penalty of its own. x names its entries `all`, or as the model names its
+            layers or its parameters. A layer is a module that holds parameters itself.
+        start_at: Where every xⱼ starts.
+    """
+
+    @validate_call(config=STRICT)
+    def __init__(
+        self,
+        model: Model = MLP,
+        per: Literal["model", "layer", "parameter"] = "layer",
+        start_at: float = -7.0,
+    ) -> None:
+        super().__init__(model)
+        self.per, self.start_at = per, start_at
+        self.search_range = start_at - REACH, start_at + REACH
+
+    def prepare(self, data: Replicas) -> None:
+        super().prepare(data)
+        self.input_shape = data.input_shape
+
+    def _owner(self, name: str) -> str:
+        """The entry of x that penalises this parameter."""
+        layer = name.rpartition(".")[0] or "model"
+        return {"model": "all", "layer": layer, "parameter": name}[self.per]
+
+    def start(self, data: Replicas) -> tuple[Params, Params]:
+        y, x = self.classifier.start(), {}
+        for name, value in trainable(y).items():
+            shaped = value if self.per == "parameter" else torch.zeros(())
+            x[self._owner(name)] = torch.full_like(shaped, self.start_at)
+        return x, y
+
+    def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
+        penalties = [self._penalty(x[self._owner(name)], w) for name, w in trainable(y).items()]
+        return self.classifier.loss(y, batch, train=True) + torch.stack(penalties).sum(0)[:, None]
+
+    def _penalty(self, x: Tensor, w: Tensor) -> Tensor:
+        if self.per == "parameter":
+            return _sums(x.exp() * w * w)
+        return x.exp() * _sums(w * w)
+
+    def parameters(self, x: Params, y: Params) -> Params:
+        return y
+
+    def learned(self, x: Params, y: Params, train: Batch) -> dict[str, Learned]:
+        means = {name: _sums(value) / value[0].numel() for name, value in x.items()}
+        if self.per != "parameter":
+            return {"log-penalty": means}
+        shown: dict[str, Learned] = {"mean log-penalty": means}
+        first, shape = next(iter(x.values())), self.input_shape
+        if first.ndim == 3 and first.shape[2] == math.prod(shape):  # a linear layer on the inputs
+            by_input = first.mean(dim=1)
+            if len(shape) == 3:
+                shown["mean log-penalty by pixel"] = by_input.unflatten(1, shape).mean(dim=1)
+            else:
+                shown["mean log-penalty by input"] = dict(enumerate(by_input.T))
+        return shown
+
+
+def _sums(values: Tensor) -> Tensor:
+    """One for each replica, whatever the layout in memory, without a copy."""
+    return values.sum(dim=tuple(range(1, values.ndim))) if values.ndim > 1 else values
