@@ -1,6 +1,6 @@
-train: null  # the CSV, TSV, Parquet or Excel file whose labels may be wrong
-val: null  # the CSV, TSV, Parquet or Excel file whose labels are trusted
-test: null  # the CSV, TSV, Parquet or Excel file for the final scores (optional)
+train: null  # the table whose labels may be wrong
+val: null  # the table whose labels are trusted
+test: null  # the table for the final scores (optional)
 label: null  # the column of classes
 id: null  # the column that names the rows; without one they go by their place
 trusted: null  # a column of `train` that marks trusted rows, in place of `val`
@@ -8,6 +8,12 @@ task: null  # regression predicts numbers; null and classification predict class
 text: null  # a column of free text
 embed: null  # a sentence-transformers model for `text`; null uses TF-IDF
 drop: []  # columns to ignore
+keep: []  # columns to use although they look like ids or counters
+categorical: []  # columns of codes, whose values are categories even if they are numbers
+encoding: null  # of a text file, such as cp1251; null reads UTF-8, UTF-16 and Windows-1252
+separator: null  # comma, semicolon, tab, bar, space or any one character; null finds it
+header: null  # true, false or the header's line; null finds it, and skips units and totals
+quotes: null  # false reads " as text, true trusts it to enclose cells; null checks that it does
 decimal: null  # point or comma, for a file that does not show what 1,234 means
 sheet: null  # the Excel sheet; null is the first that has the label column
 holdout: 0.2  # with no trusted samples, the random share of `train` that stands in for them
@@ -24,6 +30,12 @@ source:  # reads the files as docs/data-files.md describes
   id: ${data.id}
   trusted: ${data.trusted}
   drop: ${data.drop}
+  keep: ${data.keep}
+  categorical: ${data.categorical}
+  encoding: ${data.encoding}
+  separator: ${data.separator}
+  header: ${data.header}
+  quotes: ${data.quotes}
   decimal: ${data.decimal}
   sheet: ${data.sheet}
   task: ${data.task}

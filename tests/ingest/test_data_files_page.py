@@ -3,12 +3,15 @@
 import inspect
 import re
 import shlex
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.utils import get_method
 from omegaconf import OmegaConf
+
+from bistable.ingest.reading import Reading
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,4 +36,5 @@ def test_configs_pass_every_argument(name):
     config.data.root = "~"
     source = OmegaConf.to_container(config.data.source, resolve=True)
     reader = get_method(source.pop("_target_"))
-    assert set(source) == set(inspect.signature(reader).parameters)
+    named = set(inspect.signature(reader).parameters) - {"keys"}
+    assert named <= set(source) <= named | {field.name for field in fields(Reading)}

@@ -5,16 +5,17 @@ import pytest
 
 from bistable.data.samples import Role
 from bistable.errors import Caution, InputError
-from bistable.ingest.joining import Part, join
+from bistable.ingest.joining import Part, Pool
+from bistable.ingest.reading import start
 
 
 def pooled(labels, val=None, seed=0, holdout=0.2, **columns):
     parts = [Part("a.csv", Role.TRAIN, labels, **columns)]
     if val is not None:
         parts.append(Part("b.csv", Role.TRUSTED, val))
-    notes = []
-    return join(parts, holdout, seed, notes), " ".join(
-        "Warning: " * isinstance(note, Caution) + note for note in notes
+    reading = start(holdout=holdout, seed=seed)
+    return Pool(parts, reading), " ".join(
+        "Warning: " * isinstance(note, Caution) + note for note in reading.notes
     )
 
 
@@ -60,7 +61,7 @@ def test_duplicate_and_blank_ids():
 
 def test_rows_shared_between_sets():
     pool, _ = pooled(list("aab"), list("ab"))
-    samples = pool.samples([np.array([[1.0], [1.0], [2.0]]), np.array([[3.0], [2.0]])], {}, [])
+    samples = pool.samples([np.array([[1.0], [1.0], [2.0]]), np.array([[3.0], [2.0]])], {})
     assert "1 row with the training set (a.csv): 'val:2' = 'train:3'." in samples.notes[-1]
 
 
@@ -73,7 +74,7 @@ def test_rows_shared_between_sets():
         (["a", "b"], {}, "no rows for the trusted set"),
         (["a", "b"], {"marks": ["1", "x"]}, "no rows for the training set"),
         (["a", "b"], {"marks": ["1", "maybe"]}, "row 2: data.trusted holds 'maybe'"),
-        (["a", "b"], {"holdout": 20}, "between 0 and 1"),
+        (["a", "b"], {"holdout": 20}, r"data\.holdout=20 is not allowed"),
     ],
 )
 def test_unusable_labels(labels, options, message):

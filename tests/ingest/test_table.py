@@ -78,7 +78,7 @@ def test_useless_columns_are_dropped_and_levels_capped(read):
         ({"drop": ["size", "colour"]}, "no column to learn from"),
         ({"val": "kind,colour\na,red\n"}, r"val\.csv has no column 'size'"),
         ({"val": "kind,colour,size\na,red,big\n"}, "row 1: 'big' is not a number"),
-        ({"decimal": "dot"}, "point or comma"),
+        ({"decimal": "dot"}, "should be 'point', 'comma'"),
     ],
 )
 def test_unusable_settings(read, options, message):

@@ -1,7 +1,5 @@
 """Reads the arrays of an NPZ file, or of NPY files side by side. Nothing is ever unpickled."""
 
-from __future__ import annotations
-
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -59,7 +57,8 @@ class Archive:
             if "allow_pickle" in str(error) or "Python objects" in str(error):
                 raise InputError(
                     f"{where} holds pickled Python objects, which can run code when loaded. "
-                    "Save it again after .astype(str) or .astype(float)."
+                    "Save it again after .astype(str) or .astype(float), or after .toarray() if "
+                    "it is a SciPy sparse matrix."
                 ) from error
             raise InputError(f"{where} is damaged ({error}). Save it again.") from error
         if not isinstance(array, np.ndarray) or array.ndim == 0 or array.size == 0:
@@ -103,6 +102,11 @@ def open_archive(path: Path) -> Iterator[Archive]:
                 f"{path} cannot be read as an NPZ file ({error}). Save it with "
                 "numpy.savez(path, X=inputs, y=labels), or read a table with data=table."
             ) from error
+        if {"format", "shape", "data"} <= set(arrays.files):
+            raise InputError(
+                f"{path} holds a SciPy sparse matrix. Save it dense, with its labels: "
+                "numpy.savez(path, X=matrix.toarray(), y=labels)."
+            )
         yield Archive(path, arrays.files, arrays.__getitem__)
 
 

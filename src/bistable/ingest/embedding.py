@@ -1,7 +1,5 @@
 """Features from pretrained models. No code that comes with a model is ever run."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import sys

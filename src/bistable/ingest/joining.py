@@ -1,151 +1,115 @@
 """Joins the labels and ids of a user's files into one pool, whatever the files' format."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bistable.data.samples import Role, Samples
-from bistable.errors import Caution, InputError, did_you_mean
+from bistable.errors import InputError
+from bistable.ingest.agreement import compare_classes, find_copies
 from bistable.ingest.labels import number_classes
 from bistable.ingest.limits import MAX_CLASSES
 from bistable.ingest.mapped import Mapped, pieces
 from bistable.ingest.phrases import counted, listing, quote, quoted
-from bistable.ingest.regression import check_targets, doubt_classes, is_regression
-from bistable.ingest.scaling import standardise, statistics
-from bistable.ingest.sets import KEYS, hold_out, read_marks
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_SETS = {Role.TRAIN: "training", Role.TRUSTED: "trusted", Role.TEST: "test"}
+from bistable.ingest.reading import Reading
+from bistable.ingest.regression import doubt_classes, measurements
+from bistable.ingest.scaling import fit_scale, standardise
+from bistable.ingest.sets import KEYS, NAMES, hold_out, read_marks
 
 
 @dataclass(frozen=True)
 class Part:
-    """What one file says about its rows, as text. `marks` are the values of `data.trusted`.
-
-    For regression, `values` are the labels as numbers.
-    """
+    """What one file says about its rows, as text. `marks` are the values of `data.trusted`."""
 
     file: str
     role: Role
     labels: Sequence[str]
     ids: Sequence[str] | None = None
     marks: Sequence[str] | None = None
-    values: Any = None
+    values: np.ndarray | None = None  # the labels as numbers, for regression
 
 
-@dataclass(frozen=True, eq=False)
 class Pool:
     """The labelled rows, set by set. `order` finds them among the parts' rows laid end to end."""
 
-    order: np.ndarray
-    targets: np.ndarray
-    classes: list[str]
-    roles: np.ndarray
-    ids: list[str]
-    files: dict[Role, str]
-    encoding: dict[str, Any]
+    def __init__(self, parts: Sequence[Part], reading: Reading) -> None:
+        self.reading, self.encoding, self.classes = reading, dict[str, Any](), list[str]()
+        if reading.task == "regression":  # rows are dealt as if they were of one class
+            values = np.concatenate([measurements(p.file, p.labels, p.values) for p in parts])
+            targets = np.where(np.isnan(values), -1, 0)
+        else:
+            targets, self.classes = number_classes([x for p in parts for x in p.labels], reading)
+        roles = np.concatenate([np.full(len(part.labels), part.role, np.int64) for part in parts])
+        for part in parts:
+            _check_labelled(part, targets[roles == part.role], reading)
+        if self.classes:
+            _check_class_count(parts[0].file, targets[roles == Role.TRAIN], self.classes, reading)
+        roles[targets < 0] = -1
+        self._choose_trusted(parts[0], targets, roles)
+        if not self.classes:
+            self.encoding["target"] = fitted = fit_scale(values[roles == Role.TRAIN])
+            targets = standardise(values, fitted)
+            reading.note(f"The targets were divided by their deviation, {fitted['scale']:.4g}.")
 
-    @property
-    def train_rows(self) -> np.ndarray:
-        """The rows of the first part that statistics may be taken from."""
-        return self.order[self.roles == Role.TRAIN]
+        self.order = np.concatenate([np.flatnonzero(roles == role) for role in Role])
+        self.targets, self.roles = targets[self.order], roles[self.order]
+        self.ids = _unique_ids(parts, reading)[self.order].tolist()
+        #: The rows of the first part that statistics may be taken from.
+        self.train_rows = self.order[self.roles == Role.TRAIN]
+        files = dict.fromkeys(Role, parts[0].file) | {part.role: part.file for part in parts}
+        self._names = {role: f"the {NAMES[role]} set ({files[role]})" for role in Role}
+        if self.classes:
+            compare_classes(self.classes, self.targets, self.roles, self._names, reading)
+
+    def _choose_trusted(self, train: Part, targets: np.ndarray, roles: np.ndarray) -> None:
+        if train.marks is not None:
+            marked = np.flatnonzero(read_marks(train.marks, train.file))
+            roles[marked[roles[marked] >= 0]] = Role.TRUSTED
+        elif Role.TRUSTED not in roles:
+            if self.reading.holdout == 0:
+                return
+            rows = np.flatnonzero(roles == Role.TRAIN)
+            held = rows[hold_out(targets[rows], self.reading.holdout, self.reading.seed)]
+            roles[held], self.encoding["stand_in"] = Role.TRUSTED, True
+            self.reading.warn(
+                f"no trusted set was given, so {counted(len(held), 'random row')} of "
+                f"{train.file} stand in for one. That set is not clean: its labels are as "
+                "unreliable as the others. Name checked samples with data.val=PATH."
+            )
+        for role in {Role.TRAIN, Role.TRUSTED} - set(np.unique(roles).tolist()):
+            cure = "Add rows" if train.marks is None else "Mark some rows, not all, in data.trusted"
+            raise InputError(
+                f"{train.file} leaves no rows for the {NAMES[role]} set. {cure}, "
+                "or give the trusted rows apart, with data.val=PATH."
+            )
 
     def samples(
         self,
         inputs: Sequence[np.ndarray],
         encoding: dict[str, Any],
-        notes: list[str],
-        cells: pd.DataFrame | None = None,
         prepare: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        **shown: Any,
     ) -> Samples:
-        """The finished samples, given the inputs of each part and the cells of all."""
+        """The finished samples, given each part's inputs, and what a report shows of them."""
         joined: Any = Mapped(inputs, self.order, prepare)
         if not any(isinstance(each, np.memmap) for each in inputs):
             joined = np.concatenate(list(pieces(joined)))
+        find_copies(joined, self.ids, self.roles, self._names, self.reading)
+        sizes = [f"{np.sum(self.roles == role):,} {NAMES[role]}" for role in Role]
         classes = f"{len(self.classes)} classes: {quoted(self.classes)}"
-        sizes = [f"{np.sum(self.roles == role):,} {_SETS[role]}" for role in Role]
         summary = (
             f"Read {sizes[0]}, {sizes[1]} and {sizes[2]} rows, with inputs of size "
             f"{' × '.join(map(str, joined.shape[1:]))} and "
             f"{classes if self.classes else 'a number as target'}."
         )
-        return Samples(
-            inputs=joined,
-            targets=self.targets,
-            classes=self.classes,
-            roles=self.roles,
-            ids=self.ids,
-            cells=None if cells is None else cells.take(self.order).reset_index(drop=True),
-            encoding=encoding | self.encoding,
-            notes=[summary, *notes, *_shared_rows(self, joined)],
-        )
+        shown |= {"encoding": encoding | self.encoding, "notes": [summary, *self.reading.notes]}
+        return Samples(joined, self.targets, self.classes, self.roles, self.ids, **shown)
 
 
-def join(
-    parts: Sequence[Part], holdout: float, seed: int, notes: list[str], task: str | None = None
-) -> Pool:
-    """Number the classes, name the rows and give each its role. The training part comes first."""
-    train = parts[0]
-    encoding: dict[str, Any] = {}
-    if is_regression(task):  # rows are dealt as if they were of one class
-        values = np.concatenate([check_targets(p.file, p.labels, p.values) for p in parts])
-        targets, classes = np.where(np.isnan(values), -1, 0), list[str]()
-    else:
-        targets, classes = number_classes([each for p in parts for each in p.labels], notes)
-    roles = np.concatenate([np.full(len(part.labels), part.role, np.int64) for part in parts])
-    for part in parts:
-        _check_labelled(part, targets[roles == part.role], notes)
-    if classes:
-        if task is None:
-            doubt_classes(train.file, classes, len(targets), notes)
-        _check_class_count(train.file, targets[roles == Role.TRAIN], classes)
-
-    labelled = targets >= 0
-    if train.marks is not None:
-        roles[np.flatnonzero(read_marks(train.marks, train.file))] = Role.TRUSTED
-    elif Role.TRUSTED not in roles and holdout != 0:
-        encoding["stand_in"] = True
-        rows = np.flatnonzero(labelled & (roles == Role.TRAIN))
-        held = rows[hold_out(targets[rows], holdout, seed)]
-        roles[held] = Role.TRUSTED
-        notes.append(
-            Caution(
-                f"no trusted set was given, so {counted(len(held), 'random row')} of "
-                f"{train.file} stand in for one. That set is not clean: its labels are as "
-                "unreliable as the others. Name checked samples with data.val=PATH."
-            )
-        )
-    for role in (Role.TRAIN, Role.TRUSTED):
-        if role not in roles[labelled] and (train.marks or holdout != 0):
-            cure = "Add rows" if train.marks is None else "Mark some rows, not all, in data.trusted"
-            raise InputError(
-                f"{train.file} leaves no rows for the {_SETS[role]} set. {cure}, "
-                "or give the trusted rows apart, with data.val=PATH."
-            )
-
-    order = np.flatnonzero(labelled)[np.argsort(roles[labelled], kind="stable")]
-    ids = _unique_ids(parts, notes)
-    files = dict.fromkeys(Role, train.file) | {part.role: part.file for part in parts}
-    if not classes:
-        mean, scale = statistics(values[roles == Role.TRAIN])
-        targets = standardise(values, mean, scale)
-        encoding["target"] = {"mean": float(mean), "scale": float(scale)}
-        notes.append(f"Losses are in units of the training targets' deviation, {scale:.4g}.")
-    ids = [ids[i] for i in order]
-    pool = Pool(order, targets[order], classes, roles[order], ids, files, encoding)
-    if classes and Role.TRUSTED in pool.roles:
-        notes.extend(_thin_classes(pool))
-    return pool
-
-
-def _check_labelled(part: Part, targets: np.ndarray, notes: list[str]) -> None:
+def _check_labelled(part: Part, targets: np.ndarray, reading: Reading) -> None:
     rows = np.flatnonzero(targets < 0)
     if len(rows) == len(targets):
         raise InputError(
@@ -154,46 +118,43 @@ def _check_labelled(part: Part, targets: np.ndarray, notes: list[str]) -> None:
         )
     if len(rows):
         written = quoted(sorted({part.labels[row] for row in rows.tolist()}))
-        notes.append(
-            Caution(
-                f"{part.file}: left out {counted(len(rows), 'row')} with no label "
-                f"({written}): row {listing(rows + 1)}."
-            )
+        reading.warn(
+            f"{part.file}: left out {counted(len(rows), 'row')} with no label "
+            f"({written}): row {listing(rows + 1)}."
         )
 
 
-def _check_class_count(file: str, targets: np.ndarray, classes: list[str]) -> None:
-    present = np.unique(targets[targets >= 0])
+def _check_class_count(file: str, train: np.ndarray, classes: list[str], reading: Reading) -> None:
+    present = np.unique(train[train >= 0])
     if len(present) == 1:
         raise InputError(
             f"{file} has one class only, {quote(classes[present[0]])}, and two are needed. "
             "Add samples of another class, or check that these are the labels."
         )
-    if len(classes) > MAX_CLASSES or len(present) > max(20, len(targets) / 2):
+    if reading.task is None:
+        doubt_classes(file, classes, len(train), reading)
+    if len(classes) > MAX_CLASSES or len(present) > max(20, len(train) / 2):
         raise InputError(
-            f"{file}: {len(classes):,} different labels for {len(targets):,} rows "
+            f"{file}: {len(classes):,} different labels for {len(train):,} rows "
             f"({quoted(classes, 3)}) look like ids or measurements. There can be one class for "
             f"every two rows, and {MAX_CLASSES:,} at most. Check data.label, group the labels, "
             "or predict numbers with data.task=regression."
         )
 
 
-def _unique_ids(parts: Sequence[Part], notes: list[str]) -> list[str]:
+def _unique_ids(parts: Sequence[Part], reading: Reading) -> np.ndarray:
     """An id for every row. A row without one goes by its place; a repeated one gets a number."""
-    ids: list[str] = []
-    seen: Counter[str] = Counter()
+    ids, seen = [], Counter[str]()
     taken = {name for part in parts for name in part.ids or ()}
     for part in parts:
-        repeats = []
-        if part.ids and (blank := [row for row, name in enumerate(part.ids, 1) if not name]):
-            notes.append(
-                Caution(
-                    f"{part.file} has no id in row {listing(blank)}. Such rows go by their "
-                    f"place, like '{KEYS[part.role]}:{blank[0]}'."
-                )
+        repeats, place = [], KEYS[part.role]
+        if blank := [row for row, name in enumerate(part.ids or (), 1) if not name]:
+            reading.warn(
+                f"{part.file} has no id in row {listing(blank)}. Such rows go by their "
+                f"place, like '{place}:{blank[0]}'."
             )
         for row, given in enumerate(part.ids or [""] * len(part.labels), 1):
-            name = unique = given or f"{KEYS[part.role]}:{row}"
+            name = unique = given or f"{place}:{row}"
             seen[name] += 1
             if seen[name] > 1:
                 while (unique := f"{name}#{seen[name]}") in taken:
@@ -201,49 +162,8 @@ def _unique_ids(parts: Sequence[Part], notes: list[str]) -> list[str]:
                 repeats.append(f"row {row} as {quote(unique)}")
             ids.append(unique)
         if repeats:
-            notes.append(
-                Caution(
-                    f"{part.file} has {counted(len(repeats), 'duplicate id')}, used before in "
-                    f"this or another set. The rows were kept and renamed: {listing(repeats, 5)}."
-                )
+            reading.warn(
+                f"{part.file} has {counted(len(repeats), 'duplicate id')}, used before in "
+                f"this or another set. The rows were kept and renamed: {listing(repeats, 5)}."
             )
-    return ids
-
-
-def _thin_classes(pool: Pool) -> list[str]:
-    """Warnings of classes that a set lacks, which are often mistyped labels."""
-    notes: list[str] = []
-    for role, effect in (
-        (Role.TRUSTED, "their training rows may be flagged even where they are right"),
-        (Role.TRAIN, "the training rows cannot teach them"),
-    ):
-        present = {pool.classes[number] for number in np.unique(pool.targets[pool.roles == role])}
-        if absent := [name for name in pool.classes if name not in present]:
-            hint = did_you_mean(absent[0], sorted(present)) if len(absent) == 1 else ""
-            notes.append(
-                Caution(
-                    f"the {_SETS[role]} set ({pool.files[role]}) has no sample of class "
-                    f"{quoted(absent)}. Such classes were kept, but {effect}.{hint}"
-                )
-            )
-    return notes
-
-
-def _shared_rows(pool: Pool, inputs: np.ndarray) -> list[str]:
-    """Warnings of rows whose inputs also stand in an earlier set."""
-    first: dict[int, int] = {}
-    shared: dict[tuple[Role, Role], list[str]] = {}
-    roles = [Role(role) for role in pool.roles.tolist()]
-    for row, values in enumerate(row for piece in pieces(inputs) for row in piece):
-        twin = first.setdefault(hash(values.tobytes()), row)
-        if roles[twin] != roles[row]:
-            pair = f"{quote(pool.ids[row])} = {quote(pool.ids[twin])}"
-            shared.setdefault((roles[row], roles[twin]), []).append(pair)
-    return [
-        Caution(
-            f"the {_SETS[later]} set ({pool.files[later]}) shares the inputs of "
-            f"{counted(len(pairs), 'row')} with the {_SETS[earlier]} set ({pool.files[earlier]}): "
-            f"{listing(pairs, 5)}. They were kept; if they are copies, scores will look too good."
-        )
-        for (later, earlier), pairs in shared.items()
-    ]
+    return np.array(ids, dtype=object)

@@ -1,7 +1,5 @@
 """From labels as people write them to class numbers."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -10,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bistable.ingest.phrases import listing, quote
+from bistable.ingest.reading import Reading
 
 # "None" and "-" are not here: they name real classes.
 NO_LABEL = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
@@ -29,7 +28,7 @@ def fold(text: str) -> str:
     return tidy(unicodedata.normalize("NFKC", text)).casefold()
 
 
-def number_classes(labels: Sequence[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
+def number_classes(labels: Sequence[str], reading: Reading) -> tuple[np.ndarray, list[str]]:
     """Each label's class number (-1 for none), and each class's commonest spelling."""
     spellings: dict[str, list[str]] = defaultdict(list)
     for label, _ in Counter(labels).most_common():
@@ -46,7 +45,7 @@ def number_classes(labels: Sequence[str], notes: list[str]) -> tuple[np.ndarray,
         if len(group) > 1
     ]
     if merged:
-        notes.append(f"Merged the spellings of a label: {listing(merged)}.")
+        reading.note(f"Merged the spellings of a label: {listing(merged)}.")
     numbers = {label: number for number, group in enumerate(groups) for label in group}
     targets = np.array([numbers.get(label, -1) for label in labels], dtype=np.int64)
     return targets, [tidy(group[0]) for group in groups]

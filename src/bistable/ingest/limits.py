@@ -1,7 +1,5 @@
 """Finding a user's files, and refusing those that are too large before they are read."""
 
-from __future__ import annotations
-
 import zipfile
 from pathlib import Path
 

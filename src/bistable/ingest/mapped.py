@@ -1,7 +1,5 @@
 """Inputs that stay in their files, and are read by the batch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

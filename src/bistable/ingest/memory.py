@@ -1,7 +1,5 @@
 """Samples from a data frame or arrays in memory, by the rules for files."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -11,23 +9,21 @@ from bistable.data.samples import Role, Samples
 from bistable.errors import InputError
 from bistable.ingest.arrays import array_samples, numeric
 from bistable.ingest.joining import Part
+from bistable.ingest.reading import start
 from bistable.ingest.table.files import from_frame
-from bistable.ingest.table.reader import Columns, table_samples
+from bistable.ingest.table.reader import table_samples
 
 
-def from_memory(
-    X: Any, y: Any, trusted: Any = None, *, holdout: float = 0.2, seed: int = 0, **columns: Any
-) -> Samples:
+def from_memory(X: Any, y: Any, trusted: Any = None, **keys: Any) -> Samples:
     """The id of a row of `X` is its position, from 0. An index is ignored.
 
     Args:
         X: A data frame, or an array with one row for each sample.
         y: The label of each row.
         trusted: A mask of the rows whose labels are right, or a pair (X, y) of further rows.
-        columns: For a data frame, the fields of `Columns`, such as `text` and `drop`.
+        keys: Those of `Reading`, such as `holdout`, and for a data frame `text` and `drop`.
     """
-    notes: list[str] = []
-    rows = _length(X, "X")
+    reading, rows = start(**keys), _length(X, "X")
     is_pair = isinstance(trusted, tuple | list) and len(trusted) == 2 and np.ndim(trusted[0]) > 0
     marks = None if trusted is None or is_pair else _texts(trusted, "trusted", X)
     if marks and not {mark.lower() for mark in marks} <= {"true", "false", "1", "0"}:
@@ -38,14 +34,13 @@ def from_memory(
         sets.append(trusted[0])
         labels = _texts(trusted[1], "The trusted y", trusted[0])
         parts.append(Part("The trusted X", Role.TRUSTED, labels))
-    named = [(each, part.file) for each, part in zip(sets, parts, strict=True)]
+    both = list(zip(sets, parts, strict=True))
     if all(isinstance(each, pd.DataFrame) for each in sets):
-        tables = [from_frame(each.reset_index(drop=True), name, notes) for each, name in named]
-        return table_samples(tables, parts, {}, Columns(**columns), holdout, seed, notes)
-    if given := [key for key, value in columns.items() if value is not None]:
+        tables = {p.role: from_frame(x.reset_index(drop=True), p.file, reading) for x, p in both}
+        return table_samples(tables, reading, parts)
+    if given := [key for key in ("text", "embed", "drop", "keep", "categorical") if keys.get(key)]:
         raise InputError(f"{given[0]} is for columns with names. Give each X as a DataFrame.")
-    arrays = [numeric(np.asanyarray(each), name) for each, name in named]
-    return array_samples(arrays, parts, {"inputs": None, "id": None}, holdout, seed, notes)
+    return array_samples([numeric(np.asanyarray(x), p.file) for x, p in both], parts, reading)
 
 
 def _length(values: Any, name: str) -> int:

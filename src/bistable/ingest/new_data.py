@@ -1,7 +1,5 @@
 """Turns new, possibly unlabelled data into inputs, exactly as the training data was."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +9,12 @@ from bistable.errors import InputError
 from bistable.ingest.arrays import encode_arrays
 from bistable.ingest.arrays_file import open_archive
 from bistable.ingest.folder import encode_folder
-from bistable.ingest.table.reader import encode_table
+from bistable.ingest.reading import start
+from bistable.ingest.table.reader import FORMAT, encode_table
 
 # In a run's folder: the "arrays" of an encoding, which are too large for JSON.
 ARRAYS = "features.npz"
+_ENCODERS = {"table": encode_table, "arrays": encode_arrays, "folder": encode_folder}
 
 
 def as_json(encoding: dict[str, Any]) -> dict[str, Any]:
@@ -38,17 +38,14 @@ def encode(
         with open_archive(folder / ARRAYS) as stored:
             arrays = {name: stored.read(stored.name("text", name)) for name in encoding["arrays"]}
         encoding = encoding | {"arrays": arrays}
-    notes = [] if notes is None else notes
-    match encoding.get("kind"):
-        case "table":
-            return encode_table(encoding, data, notes)
-        case "arrays":
-            return encode_arrays(encoding, data, notes)
-        case "folder":
-            return encode_folder(encoding, data, notes)
-        case None if isinstance(data, np.ndarray):
-            return data, [str(row + 1) for row in range(len(data))]
-        case None:
-            raise InputError("The model was not trained on files: give it a NumPy array of inputs.")
-        case kind:
-            raise InputError(f"This version cannot encode data of kind {kind!r}. Upgrade bistable.")
+    kind, ids = encoding.get("kind"), None
+    reading = start(**{key: encoding.get(key) for key in FORMAT})
+    if kind in _ENCODERS:
+        data, ids = _ENCODERS[kind](encoding, data, reading)
+    elif kind is not None:
+        raise InputError(f"This version cannot encode data of kind {kind!r}. Upgrade bistable.")
+    elif not isinstance(data, np.ndarray):
+        raise InputError("The model was not trained on files: give it a NumPy array of inputs.")
+    if notes is not None:
+        notes += reading.notes
+    return data, [name or str(row) for row, name in enumerate(ids or [""] * len(data), 1)]

@@ -20,3 +20,8 @@ def quoted(items: Iterable[str], most: int = 12) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """`text`, with the bytes of a file name that are not UTF-8 spelled out, like \\xe9."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

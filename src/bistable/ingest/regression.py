@@ -1,28 +1,24 @@
 """Targets that are measurements, not classes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
-from bistable.errors import Caution, InputError
+from bistable.errors import InputError
 from bistable.ingest.labels import NO_LABEL, fold
 from bistable.ingest.phrases import quote, quoted
+from bistable.ingest.reading import Reading
 from bistable.ingest.scaling import usable
 
 _MEASURED = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?")
 
 
-def is_regression(task: str | None) -> bool:
-    if task not in (None, "classification", "regression"):
-        raise InputError(f"data.task must be classification or regression, not {task!r}.")
-    return task == "regression"
-
-
-def check_targets(file: str, labels: Sequence[str], values: np.ndarray) -> np.ndarray:
-    """`values`, which were read from `labels`. Each must be a number, or NaN for no label."""
+def measurements(file: str, labels: Sequence[str], values: np.ndarray | None) -> np.ndarray:
+    """`labels` as numbers, with NaN for no label. A table has read them already, as `values`."""
+    if values is None:
+        values = pd.to_numeric(np.array(labels, object), errors="coerce").astype(float)
     for row in np.flatnonzero(~usable(values)).tolist():
         if fold(labels[row]) not in NO_LABEL | {"-", "."}:
             raise InputError(
@@ -32,7 +28,7 @@ def check_targets(file: str, labels: Sequence[str], values: np.ndarray) -> np.nd
     return values
 
 
-def doubt_classes(file: str, classes: Sequence[str], rows: int, notes: list[str]) -> None:
+def doubt_classes(file: str, classes: Sequence[str], rows: int, reading: Reading) -> None:
     """Object to classes that are numbers with fractions: refuse them if they hardly repeat."""
     if all(map(_MEASURED.fullmatch, classes)) and re.search("[.,]", "".join(classes)):
         message = (
@@ -41,4 +37,4 @@ def doubt_classes(file: str, classes: Sequence[str], rows: int, notes: list[str]
         )
         if len(classes) > rows / 5:
             raise InputError(message)
-        notes.append(Caution(message))
+        reading.warn(message)

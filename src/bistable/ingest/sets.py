@@ -1,7 +1,5 @@
 """Which files hold which set, and which rows of a single file are trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from bistable.ingest.labels import fold
 from bistable.ingest.limits import PathLike, locate
 from bistable.ingest.phrases import quote
 
+NAMES = {Role.TRAIN: "training", Role.TRUSTED: "trusted", Role.TEST: "test"}
 KEYS = {Role.TRAIN: "train", Role.TRUSTED: "val", Role.TEST: "test"}
 _YES = {"true", "t", "yes", "y", "1", "x", "trusted", "✓", "✔"}
 _NO = {"false", "f", "no", "n", "0", "", "-", "untrusted", "nan", "na", "n/a"}
@@ -47,8 +46,6 @@ def read_marks(marks: Sequence[str], file: str) -> np.ndarray:
 
 def hold_out(targets: np.ndarray, share: float, seed: int) -> np.ndarray:
     """The positions of a random `share` of each class. Both sides get a row where there are two."""
-    if not isinstance(share, int | float) or not 0 < share < 1:
-        raise InputError(f"data.holdout must be a share between 0 and 1, like 0.2, not {share!r}.")
     shuffled = np.random.default_rng(seed).permutation(len(targets))
     by_class = shuffled[np.argsort(targets[shuffled], kind="stable")]
     groups = np.split(by_class, np.cumsum(np.bincount(targets))[:-1])

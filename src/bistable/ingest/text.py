@@ -1,7 +1,5 @@
 """Features of free text that need no download: TF-IDF of character n-grams, reduced by SVD."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

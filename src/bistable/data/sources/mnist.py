@@ -103,22 +103,17 @@ def _download(root: Path, name: str) -> list[Path]:
 
 
 def _read_idx(path: Path, axes: int) -> np.ndarray:
+    """torchvision's reader opens no packed file, and its data set also demands the test files."""
     try:
         with path.open("rb") as file:
             packed = file.read(2) == b"\x1f\x8b"  # browsers unpack a download and keep its name
         with gzip.open(path) if packed else path.open("rb") as file:
-            header = file.read(4 + 4 * axes)
-            if header[:4] != bytes([0, 0, 8, axes]) or len(header) < 4 + 4 * axes:
-                raise _damaged(path, "it is not in the IDX format")
-            shape = np.frombuffer(header, ">u4", offset=4).tolist()
-            if math.prod(shape) > MAX_BYTES:
-                raise _damaged(path, "its header announces more than the limit of 1 GiB")
-            body = file.read(math.prod(shape) + 1)
-    except (OSError, EOFError, zlib.error) as error:
+            magic, *shape = np.frombuffer(file.read(4 + 4 * axes), ">u4", 1 + axes).tolist()
+            if magic != 0x800 + axes or math.prod(shape) > MAX_BYTES:
+                raise ValueError("it is not an IDX file of at most 1 GiB")
+            return np.frombuffer(file.read(math.prod(shape) + 1), np.uint8).reshape(shape)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         raise _damaged(path, str(error)) from None
-    if len(body) != math.prod(shape):
-        raise _damaged(path, "its length does not match its header")
-    return np.frombuffer(body, np.uint8).reshape(shape)
 
 
 def _damaged(path: Path, reason: str) -> InputError:

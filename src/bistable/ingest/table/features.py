@@ -1,126 +1,127 @@
 """Decides how each column of a table becomes inputs, and makes them."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bistable.errors import Caution, InputError
+from bistable.errors import InputError
 from bistable.ingest.labels import fold
 from bistable.ingest.limits import check_shape
 from bistable.ingest.phrases import listing, quote, quoted
-from bistable.ingest.scaling import standardise, statistics, usable
-from bistable.ingest.table.layout import Table
-from bistable.ingest.table.numbers import MISSING, NumberReader, common_unit
+from bistable.ingest.reading import Reading
+from bistable.ingest.scaling import OFF_SCALE, fit_scale, magnitudes, off_scale, standardise, usable
+from bistable.ingest.table.layout import MISSING, Table
+from bistable.ingest.table.numbers import common_unit, read_numbers
 
 MAX_LEVELS = 50
-# A column in JSON's types: its "name", and either "mean", "scale" and "unit", or "levels".
+# A column in JSON's types: its "name", and either a `Scale` and a "unit", or "levels".
 Feature = dict[str, Any]
 _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|row|no|nr))\.?$|[a-z]I[dD]$")
+_SURELY_USELESS = {"an index", "empty", "constant", "numbers the rows"}
 
 
 def fit_features(
-    table: Table,
-    names: Sequence[str],
-    rows: np.ndarray,
-    decimal: str | None,
-    notes: list[str],
-    has_text: bool,
+    table: Table, uses: dict[str, str], rows: np.ndarray, reading: Reading
 ) -> list[Feature]:
-    """The encoding of the useful columns among `names`, by the statistics of `rows`."""
-    numbers = NumberReader(table, decimal)
-    features: list[Feature] = []
-    dropped: dict[str, list[str]] = defaultdict(list)
-    for name in names:
-        found = _fit_column(numbers, name, rows, notes)
-        if isinstance(found, str):
-            dropped[found].append(name)
-        else:
-            features.append(found)
-    reasons = [f"{quoted(columns)} ({reason})" for reason, columns in dropped.items()]
-    if not features and not has_text:
+    """The encoding of the useful columns, by the statistics of `rows`."""
+    features, dropped = list[Feature](), defaultdict(list)
+    for name in table.cells.columns:
+        if uses.get(name) in (None, "keep", "categorical"):
+            found = _fit_column(table, name, uses.get(name), rows, reading)
+            dropped[found].append(name) if isinstance(found, str) else features.append(found)
+    reasons = "; ".join(f"{quoted(columns)} ({reason})" for reason, columns in dropped.items())
+    cure = "To use one, name it in data.keep, data.categorical or, if it is free text, data.text."
+    names = [feature["name"] for feature in features]
+    filled = (~table.cells[names].isin(MISSING)).to_numpy(dtype=bool)[rows].any(axis=1)
+    if filled.mean() < 0.25 and not reading.text and not uses.keys() & set(names):
+        left = f" Only {filled.mean():.0%} of the rows have a value in {quoted(names)}."
         raise InputError(
-            f"{table.file} has no column to learn from. Dropped: {'; '.join(reasons) or 'none'}. "
-            "Add columns of numbers or categories, or check data.drop. Name a column of free "
-            "text with data.text=COLUMN."
+            f"{table.file} has no column to learn from.{left * bool(names)} "
+            f"Dropped: {reasons or 'none'}. {cure}"
         )
-    if reasons:
-        notes.append(f"{table.file}: dropped the columns {'; '.join(reasons)}.")
-    if numeric := [_with_unit(feature) for feature in features if "mean" in feature]:
-        notes.append(f"Numbers, standardised by the training rows: {listing(numeric)}.")
+    if dropped:
+        tell = reading.note if dropped.keys() <= _SURELY_USELESS else reading.warn
+        tell(f"{table.file}: dropped the columns {reasons}. {cure}")
+    units = {f["name"]: f["unit"] and f" (in {f['unit']})" for f in features if "mean" in f}
+    if units:
+        shown = listing(quote(name) + unit for name, unit in units.items())
+        reading.note(f"Numbers, standardised: {shown}. If some are codes, set data.categorical.")
     if text := [f"{quote(f['name'])} ({len(f['levels'])})" for f in features if "levels" in f]:
-        notes.append(f"Categories, one input for each value: {listing(text)}.")
+        reading.note(f"Categories, one input for each value: {listing(text)}.")
     return features
 
 
-def _with_unit(feature: Feature) -> str:
-    return quote(feature["name"]) + (f" (in {feature['unit']})" if feature["unit"] else "")
-
-
 def _fit_column(
-    numbers: NumberReader, name: str, rows: np.ndarray, notes: list[str]
+    table: Table, name: str, use: str | None, rows: np.ndarray, reading: Reading
 ) -> Feature | str:
-    """A column's encoding, or the reason why it has none."""
-    cells, where = numbers.table.cells[name], f"{numbers.table.file}, column {name!r}"
-    if _INDEX_NAME.fullmatch(name):
+    """A column's encoding, or the reason why it has none. Any `use` overrules the guesses."""
+    cells, where = table.cells[name], f"{table.file}, column {name!r}"
+    if not use and _INDEX_NAME.fullmatch(name):
         return "an index"
     present = ~cells.isin(MISSING).to_numpy(dtype=bool)
     if not present[rows].any():
         return "empty"
-    unit = common_unit(cells)
-    values = numbers.read(name, unit)
-    share = np.mean(~np.isnan(values[rows][present[rows]]))
-    if share > 0.5:
-        known = values[rows][usable(values[rows])]
-        if not len(known) or known.min() == known.max():
-            return "constant"
-        if _counts_rows(name, values[usable(values)]):
-            return "numbers the rows"
-        mean, scale = statistics(known)
-        return {"name": name, "mean": float(mean), "scale": float(scale), "unit": unit}
-
-    if share > 0.1:
-        notes.append(
-            Caution(
-                f"{where} mixes numbers ({share:.0%}) and text, and was read as text. "
-                "Empty the other cells to have it read as numbers."
+    if use != "categorical":
+        unit, written = common_unit(cells), cells[present]
+        values = read_numbers(table, name, unit, reading.decimal)
+        share, known = np.mean(~np.isnan(values[rows][present[rows]])), values[rows]
+        padded = not use and written.str.fullmatch(r"0\d+").any()
+        if padded and written.str.len().nunique() == 1 and not _mostly_differ(written):
+            reading.note(f"{where} has codes with leading zeros. data.keep reads them as numbers.")
+        elif share > 0.5:
+            if len(np.unique(known := known[usable(known)])) < 2:
+                return "constant"
+            if not use and (reason := _counts_rows(name, values[usable(values)])):
+                return reason
+            if padded or (not use and written.str.fullmatch(r"\d{10,}").all()):
+                reading.warn(
+                    f"{where} was read as numbers, but {quote(written.min())} looks like an id or "
+                    "a code. Say what it is with data.drop, data.categorical or data.keep."
+                )
+            usual = magnitudes(known).tolist()
+            return {"name": name, **fit_scale(known), "unit": unit, "usual": usual}
+        elif share > 0.1:
+            reading.warn(
+                f"{where} mixes numbers ({share:.0%}) and text, and was read as text. Confirm "
+                "that with data.categorical, or empty the other cells to have it read as numbers."
             )
-        )
-    codes, keys = _categories(cells.iloc[rows])
-    counts = np.bincount(codes[codes >= 0], minlength=len(keys))
-    if len(keys) > max(5, counts.sum() / 2):
+
+    keys = _categories(cells.iloc[rows])
+    if not use and _mostly_differ(keys.dropna()):
         return "ids, dates or free text: most values are different"
-    if len(keys) == 1 and (codes >= 0).all():
+    if keys.nunique(dropna=False) == 1:
         return "constant"
-    if cells.iloc[rows[codes >= 0]].nunique() > len(keys):
-        notes.append(f"{where}: merged values that differ only in case or spaces.")
-    commonest = sorted(range(len(keys)), key=lambda i: (-counts[i], keys[i]))[:MAX_LEVELS]
-    if len(keys) > MAX_LEVELS:
-        notes.append(f"{where}: kept the {MAX_LEVELS} commonest of {len(keys):,} values.")
-    return {"name": name, "levels": sorted(keys[i] for i in commonest)}
+    counts = keys.value_counts().to_dict()
+    if cells.iloc[rows[present[rows]]].nunique() > len(counts):
+        reading.note(f"{where}: merged values that differ only in case or spaces.")
+    if len(counts) > MAX_LEVELS:
+        reading.note(f"{where}: kept the {MAX_LEVELS} commonest of {len(counts):,} values.")
+    commonest = sorted(counts, key=lambda key: (-counts[key], key))[:MAX_LEVELS]
+    return {"name": name, "levels": sorted(commonest)}
 
 
-def _counts_rows(name: str, values: np.ndarray) -> bool:
-    """Whether whole numbers count up one by one, or go by the name of an id and hardly repeat."""
+def _mostly_differ(cells: pd.Series) -> bool:
+    return bool(cells.nunique() > max(5, len(cells) / 2))
+
+
+def _counts_rows(name: str, values: np.ndarray) -> str | None:
     if (values != values.round()).any():
-        return False
+        return None
     if len(values) >= 10 and (np.diff(values) == 1).all():
-        return True
-    return bool(_ID_NAME.search(name)) and len(np.unique(values)) > 0.9 * len(values)
+        return "numbers the rows" if values[0] in (0, 1) else "counts up from row to row"
+    is_id = _ID_NAME.search(name) and len(np.unique(values)) > 0.9 * len(values)
+    return "whole numbers that hardly repeat, named like an id" if is_id else None
 
 
-def _categories(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each cell's place (-1 if it is missing) among the values, with their spellings merged."""
-    codes, texts = pd.factorize(cells.mask(cells.isin(MISSING)))
-    merged, keys = pd.factorize(np.array([fold(text) for text in texts.tolist()], dtype=object))
-    return np.append(merged, -1)[codes], keys.tolist()
+def _categories(cells: pd.Series) -> pd.Series:
+    """Each cell as what its spellings have in common, or as NaN if it is missing."""
+    return cells.map({text: fold(text) for text in cells[~cells.isin(MISSING)].unique()})
 
 
 def feature_cells(table: Table, features: Sequence[Feature]) -> pd.DataFrame:
@@ -130,54 +131,53 @@ def feature_cells(table: Table, features: Sequence[Feature]) -> pd.DataFrame:
     return table.cells[[table.require(name, cure) for name in names]].set_axis(names, axis=1)
 
 
-def encode_features(
-    table: Table, features: Sequence[Feature], decimal: str | None, notes: list[str]
-) -> np.ndarray:
+def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) -> np.ndarray:
     """The inputs of every row of `table`."""
+    features, count = encoding["features"], len(table.cells.columns)
+    if count not in encoding.get("widths", [count]):
+        raise InputError(
+            f"{table.file} has {count} columns, and the training file {encoding['widths'][0]}. "
+            "Without a header, all files need the same columns in the same order."
+        )
     table = replace(table, cells=feature_cells(table, features))
-    numbers = NumberReader(table, decimal)
     widths = [len(feature["levels"]) if "levels" in feature else 1 for feature in features]
     check_shape(f"{table.file}, once encoded,", len(table.cells), sum(widths), wide=True)
     inputs = np.zeros((sum(widths), len(table.cells)), dtype=np.float32)
-    remarks: dict[str, list[str]] = defaultdict(list)
+    remarks, off = defaultdict(list), []
 
-    def remark(sentence: str, cells: pd.Series, chosen: np.ndarray) -> None:
+    def remark(tell: Callable[[str], None], what: str, chosen: np.ndarray) -> None:
         if len(rows := np.flatnonzero(chosen)):
             value = f" holds {quote(cells.iloc[rows[0]])}" if cells.iloc[rows[0]] else ""
             more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-            remarks[sentence].append(f"{quote(str(cells.name))} (row {rows[0] + 1}{value}{more})")
+            remarks[tell.__name__, what].append(f"{quote(name)} (row {rows[0] + 1}{value}{more})")
 
     for feature, end, width in zip(features, np.cumsum(widths, dtype=int), widths, strict=True):
-        cells = table.cells[feature["name"]]
+        cells = table.cells[name := feature["name"]]
         missing = cells.isin(MISSING).to_numpy(dtype=bool)
         if "levels" in feature:
-            codes, keys = _categories(cells)
-            levels = np.append(pd.Index(feature["levels"]).get_indexer(keys), -1)[codes]
+            levels = pd.Index(feature["levels"]).get_indexer(_categories(cells))
             inputs[end - width : end] = levels == np.arange(width)[:, None]
-            remark("{}: missing values count as no category", cells, missing)
-            remark("{}: new or rare values count as no category", cells, (levels < 0) & ~missing)
+            new = (levels < 0) & ~missing
+            remark(reading.note, "missing values count as no category", missing)
+            tell = reading.warn if new.mean() > 0.2 else reading.note
+            remark(tell, "new or rare values count as no category", new)
         else:
-            values = numbers.read(feature["name"], feature["unit"])
-            stray = np.isnan(values) & ~missing
-            _check_numeric(table.file, cells, stray)
-            inputs[end - 1] = standardise(values, feature["mean"], feature["scale"])
+            values = read_numbers(table, name, feature["unit"], reading.decimal)
+            if (stray := np.isnan(values) & ~missing).mean() > 0.75:
+                raise InputError(
+                    f"{table.file}, column {name!r}, row {stray.argmax() + 1}: "
+                    f"{quote(cells[stray].iloc[0])} is not a number as the training data writes "
+                    "them, nor is most of the column. Write both alike, or use data.drop."
+                )
+            inputs[end - 1] = standardise(values, feature)
+            off += [name] if off_scale(values, feature) else []
             fill = "were filled with the training mean"
-            remark(f"{{}}: missing values {fill}", cells, missing)
-            remark(Caution(f"{{}}: cells that are not numbers {fill}"), cells, stray)
-            infinite = ~usable(values) & ~np.isnan(values)
-            remark(Caution(f"{{}}: infinite values {fill}"), cells, infinite)
-        if missing.all():
-            remark(Caution("{}: there are no values at all"), cells, missing)
-    for sentence, places in remarks.items():
-        notes.append(type(sentence)(f"{sentence.format(table.file)} in {listing(places)}."))
+            remark(reading.note, f"missing values {fill}", missing)
+            remark(reading.warn, f"cells that are not numbers {fill}", stray)
+            remark(reading.warn, f"infinite values {fill}", ~usable(values) & ~np.isnan(values))
+        remark(reading.warn, "there are no values at all", missing & missing.all())
+    for (how, what), places in remarks.items():
+        getattr(reading, how)(f"{table.file}: {what} in {listing(places)}.")
+    if off:
+        reading.warn(f"{table.file}: the values of {quoted(off)} lie {OFF_SCALE}")
     return np.ascontiguousarray(inputs.T)
-
-
-def _check_numeric(file: str, cells: pd.Series, stray: np.ndarray) -> None:
-    if stray.mean() > 0.75:
-        row = int(stray.argmax())
-        raise InputError(
-            f"{file}, column {cells.name!r}, row {row + 1}: {quote(cells.iloc[row])} is not a "
-            "number as the training data writes them, nor is most of the column. Write both "
-            "alike, or train with data.drop=[COLUMN]."
-        )

@@ -1,7 +1,5 @@
 """Finds the table in a grid of text: its header, its columns and its rows of data."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -11,12 +9,17 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bistable.errors import Caution, InputError, did_you_mean
+from bistable.errors import InputError, did_you_mean
 from bistable.ingest.labels import fold
+from bistable.ingest.limits import check_shape
 from bistable.ingest.phrases import counted, quote, quoted
+from bistable.ingest.reading import Reading
 
 TEXT = "string[pyarrow]"
 HEAD = 50  # how many rows are searched for the header
+HEADERLESS = "Without a header, set data.header=false, and name columns by their place from 0."
+_WORDS = ("", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
+MISSING = sorted({"NaN", *_WORDS, *map(str.upper, _WORDS), *map(str.title, _WORDS)})
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
@@ -26,7 +29,7 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_:-]", "", fold(name))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Table:
     """The cells of one file as trimmed text, with "" for an empty one.
 
@@ -38,6 +41,7 @@ class Table:
     cells: pd.DataFrame
     separator: str | None = None
     as_text: Collection[str] = ()
+    mark: str | None = None  # the decimal mark, for the columns that show none
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -45,6 +49,10 @@ class Table:
         for name in self.cells.columns:
             by_key.setdefault(name_key(name), []).append(name)
         return by_key
+
+    @property
+    def contents(self) -> str:
+        return f"Its columns are {quoted(self.cells.columns, 30)}. {HEADERLESS}"
 
     def find(self, name: str) -> str | None:
         """The column of that name, or else the only one that differs just in case or spacing."""
@@ -57,7 +65,7 @@ class Table:
         if (found := self.find(name)) is None:
             raise InputError(
                 f"{self.file} has no column {name!r}.{did_you_mean(name, self.cells.columns)} "
-                f"Its columns are {quoted(self.cells.columns, 30)}. {cure}"
+                f"{cure} {self.contents}"
             )
         return found
 
@@ -74,78 +82,93 @@ def _wide(rows: Sequence[Sequence[str]]) -> list[int]:
     return [i for i, count in enumerate(filled) if count > half]
 
 
+def trimmed(grid: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({i: cells.astype(TEXT).fillna("").str.strip() for i, cells in grid.items()})
+
+
 def cut_table(
-    grid: pd.DataFrame, file: str, wanted: Collection[str], notes: list[str]
+    grid: pd.DataFrame, file: str, wanted: Collection[str], reading: Reading
 ) -> pd.DataFrame:
     """The rows of data in `grid`, under the names in its header."""
-    grid = grid[_filled(grid)]
-    if grid.empty:
+    filled = grid.ne("").to_numpy(dtype=bool)
+    if not filled.any():
         raise InputError(f"{file} has no values. Save the table again.")
-    head = grid.head(HEAD).to_numpy(dtype=object).tolist()
+    grid, given = grid[filled.any(axis=1)], reading.header
+    if given is False:
+        places = range(grid.columns[filled.any(axis=0)].max() + 1)
+        check_shape(file, len(grid), len(places))
+        return name_columns(grid.reindex(columns=places, fill_value=""), places, file, reading)
+    if given is None:
+        top = _find_header(grid.head(HEAD).to_numpy(dtype=object).tolist(), file, wanted, reading)
+    elif given is True or (type(given) is int and given - 1 in grid.index):
+        top = 0 if given is True else grid.index.get_loc(given - 1)
+    else:
+        raise InputError(f"data.header must be true, false or the line of {file} that holds it.")
+    header, body = grid.iloc[top].tolist(), grid.iloc[top + 1 :]
+    # Files that were pasted together say their header again.
+    if (repeats := body.eq(header).to_numpy(dtype=bool).all(axis=1)).any():
+        reading.note(f"{file}: skipped {counted(repeats.sum(), 'repeat')} of the header.")
+        body = body[~repeats]
+    cure = f"If it is a sample, set data.header={grid.index[top] + 1}."
+    if given is None and len(body) > 2 and _starts_with_units(body):
+        units = quoted(filter(None, body.iloc[0]), 4)
+        reading.warn(f"{file}: skipped the row below the header as units: {units}. {cure}")
+        body = body.iloc[1:]
+    if given is None and len(body) > 2 and _ends_with_totals(body):
+        reading.warn(f"{file}: skipped the last row, which holds totals. {cure}")
+        body = body.iloc[:-1]
+    return name_columns(body, header, file, reading)
+
+
+def _find_header(
+    head: list[list[str]], file: str, wanted: Collection[str], reading: Reading
+) -> int:
     top = named_header(head, wanted)
     top = _wide(head)[0] if top is None else top
-    header = head[top]
+    names, places = list(filter(None, head[top])), list(map(str, range(len(head[top]))))
+    if not any(_words_above_numbers(head[top], row) for row in head[top + 1 : top + 2]):
+        doubt = f"{file} seems to have no header: {quoted(names, 5)} looks like a row of data."
+        numbers = list(filter(_NUMBER.fullmatch, names))
+        if reading.label in places and names != places[: len(names)]:
+            raise InputError(f"{doubt} {HEADERLESS} If it has one, set data.header=true.")
+        if numbers != places[: len(numbers)] and reading.label:
+            reading.warn(f"{doubt} It was read as the header; data.header=true confirms that.")
     if top:
-        title = next(filter(None, head[0]))
-        notes.append(f"{file}: skipped {counted(top, 'row')} above the header: {quote(title)}.")
-    body = grid.iloc[top + 1 :]
-    repeats = _repeats(body, header)
-    if len(repeats):
-        notes.append(f"{file}: skipped {counted(len(repeats), 'repeat')} of the header.")
-        body = body.drop(index=repeats)
-    if len(body) > 2 and _starts_with_units(body):
-        units = quoted(filter(None, body.iloc[0]), 4)
-        notes.append(Caution(f"{file}: skipped the row below the header as units: {units}."))
-        body = body.iloc[1:]
-    if len(body) > 2 and _ends_with_totals(body):
-        notes.append(Caution(f"{file}: skipped the last row, which holds totals."))
-        body = body.iloc[:-1]
-    return name_columns(body, header, file, notes)
+        tell = reading.warn if _wide(head)[0] < top else reading.note
+        title = quote(next(filter(None, head[0])))
+        tell(f"{file}: skipped {counted(top, 'row')} above the header (data.header): {title}.")
+    return top
 
 
 def name_columns(
-    body: pd.DataFrame, header: Sequence[str], file: str, notes: list[str]
+    body: pd.DataFrame, header: Sequence[object], file: str, reading: Reading
 ) -> pd.DataFrame:
     """`body` under the names in `header`, less the columns that have no name."""
     if body.empty:
         raise InputError(f"{file} has no rows below its header. Add the data, or check the path.")
-    names = [" ".join(name.split()) for name in header]
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+    names = {i: " ".join(str(name).split()) for i, name in zip(body.columns, header, strict=True)}
+    named = {i: name for i, name in names.items() if name}
+    if twice := [name for name, count in Counter(named.values()).items() if count > 1]:
         raise InputError(
-            f"{file} has several columns named {quoted(twice)}. "
-            "The table needs a header that gives each column a name of its own."
+            f"{file} has several columns named {quoted(twice)}. Rename them. {HEADERLESS}"
         )
-    named = [i for i, name in enumerate(names) if name]
-    for i in sorted(set(range(len(names))) - set(named)):
-        if not len(rows := np.flatnonzero(body.iloc[:, i] != "")):
+    for i in sorted(names.keys() - named.keys()):
+        if not len(rows := np.flatnonzero(body[i] != "")):
             continue
         if i > max(named, default=0):
             raise InputError(
-                f"{file}, row {rows[0] + 1}: {quote(body.iloc[rows[0], i])} stands in column "
-                f"{i + 1}, beyond the header. Name that column, or put quotes around the cell "
-                "of that row that contains the separator."
+                f"{file}, row {rows[0] + 1}: {quote(body[i].iloc[rows[0]])} stands in column "
+                f"{i + 1}, beyond the header. Remove it, name that column, or put quotes around "
+                "the cell of that row that contains the separator."
             )
-        if i < min(named, default=1):
-            notes.append(f"{file}: dropped column {i + 1}, an index without a name.")
-        else:
-            notes.append(Caution(f"{file}: dropped column {i + 1}, which has no name."))
-    return body.iloc[:, named].set_axis([names[i] for i in named], axis=1).reset_index(drop=True)
+        tell = reading.note if i < min(named, default=1) else reading.warn  # or else an index
+        tell(f"{file}: dropped column {i + 1}, which has no name.")
+    return body[list(named)].rename(columns=named).reset_index(drop=True)
 
 
-def _filled(grid: pd.DataFrame) -> np.ndarray:
-    filled = np.zeros(len(grid), dtype=bool)
-    for _, column in grid.items():
-        filled |= (column != "").to_numpy(dtype=bool)
-    return filled
-
-
-def _repeats(body: pd.DataFrame, header: Sequence[str]) -> pd.Index:
-    """The rows that say the header again, as they do in files that were pasted together."""
-    same = np.ones(len(body), dtype=bool)
-    for (_, column), name in zip(body.items(), header, strict=True):
-        if same.any():
-            same &= (column == name).to_numpy(dtype=bool)
-    return body.index[same]
+def _words_above_numbers(row: Sequence[str], below: Sequence[str]) -> bool:
+    words = [cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in row]
+    return any(word and _NUMBER.fullmatch(cell) for word, cell in zip(words, below, strict=True))
 
 
 def _starts_with_units(body: pd.DataFrame) -> bool:
@@ -153,9 +176,7 @@ def _starts_with_units(body: pd.DataFrame) -> bool:
     first, second = body.iloc[0].tolist(), body.iloc[1].tolist()
     return (
         not any(re.search(r"\d", cell) and not re.search(r"[^\W\d]", cell) for cell in first)
-        and any(
-            cell and _NUMBER.fullmatch(below) for cell, below in zip(first, second, strict=True)
-        )
+        and _words_above_numbers(first, second)
         and all(_stands_alone(body, i, cell) for i, cell in enumerate(first) if cell)
     )
 

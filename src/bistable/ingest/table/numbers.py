@@ -1,23 +1,19 @@
 """Reads numbers as people write them: 1234.5, 1.234,5, (1 234.50), $12 or 12 kg."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from bistable.errors import InputError
-from bistable.ingest.table.layout import Table
+from bistable.ingest.table.layout import MISSING, Table
 
-_WORDS = ("", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
-MISSING = sorted({"NaN", *_WORDS, *map(str.upper, _WORDS), *map(str.title, _WORDS)})
+_DECIMALS: dict[str | None, str] = {"point": ".", "comma": ","}
 _SAMPLE = 100  # how many cells of a column decide on its decimal mark and its unit
 _LEAD = 10  # the lead in votes at which a decimal mark has won
 _OTHER = {".": ",", ",": "."}
@@ -28,59 +24,48 @@ _WRITTEN = {
     )
     for mark, other in _OTHER.items()
 }
-_AMBIGUOUS = r"[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*"
+_AMBIGUOUS = r"[^0-9.,]*[1-9][0-9]{0,2}[MARK][0-9]{3}[^0-9.,]*"
 _UNIT = re.compile(r"[$€£¥₹]|(?<=\d)(?![eE][-+]?\d) ?(?:[%°]|[^\W\d])[^\d()]{0,10}[23]?$")
 
 
-@dataclass(frozen=True, eq=False)
-class NumberReader:
-    """Reads the columns of one table. `decimal` is the user's word on what 1,234 means."""
-
-    table: Table
-    decimal: str | None = None
-
-    def read(self, name: str, unit: str = "") -> np.ndarray:
-        """A column as floats, with NaN for each cell that is missing or no number."""
-        cells = self.table.cells[name]
-        cells = cells.mask(cells.isin(MISSING))
-        mark = self._mark(name, cells.dropna())
-        if mark == ".":
-            with suppress(pa.ArrowInvalid):
-                return _floats(cells)
-        plain = cells.str.fullmatch(_PLAIN[mark]).fillna(False).to_numpy(dtype=bool)
-        values = _floats(cells.where(plain).str.replace(",", ".", regex=False))
-        codes, texts = pd.factorize(cells[~plain])
-        typed = self.table.separator is None
-        as_text = self.table.as_text
-        rest = [_parse(text, mark, unit, typed and text not in as_text) for text in texts.tolist()]
-        values[~plain] = np.array([*rest, np.nan])[codes]
-        return values
-
-    def _mark(self, name: str, cells: pd.Series) -> str:
-        """The decimal mark that settles 1,234: the user's, the column's or else the file's."""
-        if mark := self.decimal or _evident_mark([cells]):
-            return mark
-        unsure = cells[cells.str.fullmatch(_AMBIGUOUS)]
-        if unsure.empty:
-            return "."
-        if self._file_mark:
-            return self._file_mark
-        if self.table.separator != ";":  # elsewhere, 1.234 is in no real doubt
-            unsure = unsure[unsure.str.contains(",", regex=False)]
-        if unsure.empty:
-            return "."
-        raise InputError(
-            f"{self.table.file}, column {name!r}, row {unsure.index[0] + 1}: {unsure.iloc[0]!r} "
-            "can be read with a decimal point or a decimal comma. "
-            "Say which the file uses, with data.decimal=point or data.decimal=comma."
-        )
-
-    @cached_property
-    def _file_mark(self) -> str | None:
-        columns = [cells for _, cells in self.table.cells.items()]
-        if self.table.separator is None:  # stored numbers say nothing about those typed as text
+def share_mark(tables: Sequence[Table], known: str | None = None) -> str | None:
+    """The run's decimal mark, which holds for each table that shows none of its own."""
+    for table in tables:
+        columns = [cells for _, cells in table.cells.items()]
+        if table.separator is None:  # stored numbers say nothing about those typed as text
             columns = [cells[cells.str.contains(",", regex=False)] for cells in columns]
-        return _evident_mark(columns)
+        table.mark = _evident_mark(columns)
+        known = known or table.mark
+    for table in tables:
+        table.mark = table.mark or known
+    return known
+
+
+def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.ndarray:
+    """A column as floats, with NaN for each cell that is missing or no number."""
+    cells = table.cells[name].mask(table.cells[name].isin(MISSING))
+    mark = _DECIMALS.get(decimal, decimal) or _evident_mark([cells.dropna()]) or table.mark
+    if mark is None:
+        doubted = ".," if table.separator == ";" else ","  # elsewhere, 1.234 is in no real doubt
+        unsure = cells[cells.str.fullmatch(_AMBIGUOUS.replace("MARK", doubted), na=False)]
+        if len(unsure):
+            raise InputError(
+                f"{table.file}, column {name!r}, row {unsure.index[0] + 1}: {unsure.iloc[0]!r} "
+                "can be read with a decimal point or a decimal comma. "
+                "Say which the file uses, with data.decimal=point or data.decimal=comma."
+            )
+    if (mark := mark or ".") == ".":
+        with suppress(pa.ArrowInvalid):
+            return _floats(cells)
+    plain = cells.str.fullmatch(_PLAIN[mark], na=False).to_numpy(dtype=bool)
+    values = _floats(cells.where(plain).str.replace(",", ".", regex=False))
+    codes, texts = pd.factorize(cells[~plain])
+    typed = table.separator is None
+    rest = [
+        _parse(text, mark, unit, typed and text not in table.as_text) for text in texts.tolist()
+    ]
+    values[~plain] = np.array([*rest, np.nan])[codes]
+    return values
 
 
 def common_unit(cells: pd.Series) -> str:

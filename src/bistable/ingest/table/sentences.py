@@ -1,52 +1,35 @@
 """Turns the column that `data.text` names into inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bistable.ingest.embedding import embed, model_name
-from bistable.ingest.limits import PathLike
-from bistable.ingest.scaling import standardise, statistics
+from bistable.ingest.reading import Reading
+from bistable.ingest.scaling import fit_scale, standardise
 from bistable.ingest.table.layout import Table
 from bistable.ingest.text import apply_tfidf, fit_tfidf
 
-_CURE = "Check data.text."
-
 
 def fit_text(
-    tables: Sequence[Table],
-    name: str,
-    rows: np.ndarray,
-    model: PathLike | None,
-    root: PathLike | None,
-    notes: list[str],
+    tables: Sequence[Table], name: str, rows: np.ndarray, reading: Reading
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
     """What the encoding gains, by the first table's `rows`, and the inputs of each table."""
-    text: dict[str, Any] = {"name": name, "model": model and model_name(model)}
+    text: dict[str, Any] = {"name": name, "model": reading.embed and model_name(reading.embed)}
     encoding: dict[str, Any] = {"text": text}
-    if not model:
+    if not reading.embed:
         where = f"{tables[0].file}, column {name!r},"
         encoding["arrays"] = fit_tfidf(tables[0].cells[name].iloc[rows].tolist(), where)
-    features = [_features(encoding, table, root, notes) for table in tables]
-    mean, scale = statistics(features[0][rows])
-    text |= {"mean": mean.tolist(), "scale": scale.tolist()}
-    notes.append(f"Text: {name!r}, as {len(mean)} features from {model or 'TF-IDF'}.")
-    return encoding, [standardise(each, mean, scale) for each in features]
+    features = [text_features(encoding, table, reading) for table in tables]
+    text |= fit_scale(features[0][rows])
+    reading.note(f"Text: {name!r}, as {len(text['mean'])} features of {reading.embed or 'TF-IDF'}.")
+    return encoding, [standardise(each, text) for each in features]
 
 
-def encode_text(encoding: dict[str, Any], table: Table, notes: list[str]) -> np.ndarray:
-    text = encoding["text"]
-    return standardise(_features(encoding, table, None, notes), text["mean"], text["scale"])
-
-
-def _features(
-    encoding: dict[str, Any], table: Table, root: PathLike | None, notes: list[str]
-) -> np.ndarray:
+def text_features(encoding: dict[str, Any], table: Table, reading: Reading) -> np.ndarray:
     name, model = encoding["text"]["name"], encoding["text"]["model"]
-    texts = table.cells[table.require(name, _CURE)].tolist()
+    texts = table.cells[table.require(name, "Check data.text.")].tolist()
     if empty := texts.count(""):
-        notes.append(f"{table.file}: {name!r} is empty in {empty:,} of {len(texts):,} rows.")
-    return embed(model, texts, root) if model else apply_tfidf(encoding["arrays"], texts)
+        reading.note(f"{table.file}: {name!r} is empty in {empty:,} of {len(texts):,} rows.")
+    return embed(model, texts, reading.root) if model else apply_tfidf(encoding["arrays"], texts)

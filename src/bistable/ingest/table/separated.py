@@ -1,0 +1,113 @@
+"""Reads text whose cells are separated by a character, such as CSV, into a grid."""
+
+import csv
+import gzip
+import io
+import re
+from collections import Counter
+from collections.abc import Collection
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import ftfy
+import pandas as pd
+
+from bistable.errors import InputError
+from bistable.ingest.limits import check_bytes, check_shape
+from bistable.ingest.reading import Reading
+from bistable.ingest.table.layout import HEAD, TEXT, named_header
+
+_SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+
+
+def read_text(path: Path, reading: Reading) -> bytes:
+    """The file's text, in UTF-8. Its lines are counted before it is held in memory."""
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        lines = 0
+        while piece := file.read(2**22):
+            lines += max(piece.count(b"\n"), piece.count(b"\r"))
+            check_shape(path, lines - 1)
+            check_bytes(path, file.tell())
+        file.seek(0)
+        raw = file.read()
+    given = reading.encoding
+    text, encoding = (raw.decode(given), given) if given else ftfy.guess_bytes(raw)
+    if "\0" in text:
+        raise InputError(
+            f"{path} is not text in {encoding.removeprefix('sloppy-')}. Set data.encoding, or "
+            "save it as CSV, JSON Lines, Parquet or .xlsx. NPZ and NPY files need data=arrays."
+        )
+    if not given and not encoding.startswith("utf"):
+        name = encoding.removeprefix("sloppy-")
+        reading.note(f"{path} was read as {name}. If letters look wrong, set data.encoding.")
+    return text.lstrip("\ufeff").encode()
+
+
+def split_text(
+    data: bytes, path: Path, wanted: Collection[str], reading: Reading
+) -> tuple[pd.DataFrame, str]:
+    """The grid, whose index counts blank lines too, and its separator."""
+    given = reading.separator and _SEPARATORS.get(reading.separator, reading.separator)
+    if given and len(given := given.replace("\\t", "\t")) != 1:
+        raise InputError(f"data.separator must be one character, or {', '.join(_SEPARATORS)}.")
+    quoting = csv.QUOTE_NONE if reading.quotes is False else csv.QUOTE_MINIMAL
+    dialect: dict[str, Any] = {"skipinitialspace": True, "quoting": quoting}
+    heads = {s: _head(data, s, dialect) for s in ([given] if given else _SEPARATORS.values())}
+    separator = max(heads, key=lambda s: _fit(heads[s], s, wanted, reading))
+    width = max(map(len, heads[separator]), default=0)
+    check_shape(path, max(data.count(b"\n"), data.count(b"\r")) - 1, width)
+    reading.note(f"{path}: cells are separated by {separator!r} (data.separator).")
+    grid = pd.read_csv(
+        io.BytesIO(data),
+        sep=r"\s+" if separator == " " else separator,
+        header=None,
+        names=range(width + 1),  # one more, as pandas can drop cells beyond them without a word
+        dtype=TEXT,
+        na_filter=False,
+        skip_blank_lines=False,
+        **dialect,
+    )
+    if reading.quotes is None and b'"' in data:
+        _check_quotes(grid, path, separator, Counter(map(len, heads[separator])), reading)
+    return grid, separator
+
+
+def _head(data: bytes, separator: str, dialect: dict[str, Any]) -> list[list[str]]:
+    lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
+    try:
+        return list(islice(filter(None, csv.reader(lines, delimiter=separator, **dialect)), HEAD))
+    except csv.Error:  # a field beyond the module's limit, as the wrong separator makes them
+        return []
+
+
+def _fit(
+    rows: list[list[str]], separator: str, wanted: Collection[str], reading: Reading
+) -> tuple[bool, float]:
+    """Is there a header, and how many rows are alike? Spaces are the last resort."""
+    alike = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+    named = reading.header is not False and named_header(rows, wanted) is not None
+    return named, alike / 2 if separator == " " else alike
+
+
+def _check_quotes(
+    grid: pd.DataFrame, path: Path, separator: str, widths: Counter[int], reading: Reading
+) -> None:
+    """Object to cells of several lines that look like rows: a stray quote makes those."""
+    per_row = max(max(widths, key=widths.__getitem__, default=0) - 1, 1)
+    columns = (cells[cells.str.contains("[\r\n]", na=False)] for _, cells in grid.items())
+    spans = sorted(span for cells in columns for span in cells.items())
+    lines, extra = [], 0
+    for row, cell in spans:
+        count, breaks = cell.count(separator), len(re.findall("[\r\n]+", cell))
+        if count // per_row == breaks or (count and separator.isspace()):
+            lines.append(row + extra + 1)
+        extra += len(re.findall("\r\n?|\n", cell))
+    if lines:
+        message = (
+            f"{path}, line {lines[0]}: a quote opens a cell that takes in the following lines, "
+            "which look like rows. If they are, set data.quotes=false. If not, data.quotes=true."
+        )
+        if len(lines) > len(spans) / 2:
+            raise InputError(message)
+        reading.warn(message)
