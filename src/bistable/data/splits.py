@@ -86,7 +86,9 @@ def _planter(
 
 
 def _check(source: Source, split: Split, iid: bool) -> None:
-    if not source.classes and ((split.noise and split.noise_kind != "uniform") or split.imbalance > 1):
+    if not source.classes and (
+        (split.noise and split.noise_kind != "uniform") or split.imbalance > 1
+    ):
         raise InputError(
             "These data have no classes. Set data.noise_kind=uniform and data.imbalance=1."
         )

@@ -57,7 +57,9 @@ class Tasks:
             rows[..., self.shots :] = rows[..., np.arange(self.queries) % self.shots]
             return rows, targets
 
-        return Population(draw, draw_training=draw_training, made_of=self.samples, notes=self._notes())
+        return Population(
+            draw, draw_training=draw_training, made_of=self.samples, notes=self._notes()
+        )
 
     def _notes(self) -> list[str]:
         small = f" {self.left_out} more have too few samples for a task." if self.left_out else ""
@@ -65,5 +67,5 @@ class Tasks:
             *self.samples.notes,
             f"A sample is a {self.ways}-way {self.shots}-shot task. Tasks come from "
             f"{len(self.known)} classes, and those of novel_error from {len(self.novel)} others."
-            + small
+            + small,
         ]

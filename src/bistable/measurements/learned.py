@@ -25,7 +25,9 @@ def learned_table(solver: Solver) -> pd.DataFrame:
     """A table's entry has a `name`, a curve's point an `at`, and a pixel an `at` and a `row`."""
     data, output, tables = solver.data, solver.original(), []
     show = getattr(getattr(solver, "problem", None), "learned", None)
-    for title, shown in show(output["x"], output["y"], data.look_up("train")).items() if show else ():
+    for title, shown in (
+        show(output["x"], output["y"], data.look_up("train")).items() if show else ()
+    ):
         values = shown if isinstance(shown, Tensor) else torch.stack(list(shown.values()), dim=-1)
         if values.ndim != 2 + isinstance(shown, Tensor) or len(values) != len(data.groups):
             raise InputError(
@@ -35,7 +37,9 @@ def learned_table(solver: Solver) -> pd.DataFrame:
             )
         places: dict[str, object]
         if isinstance(shown, Tensor):
-            places = dict(zip(("row", "at"), np.indices(shown.shape[1:]).reshape(2, -1), strict=True))
+            places = dict(
+                zip(("row", "at"), np.indices(shown.shape[1:]).reshape(2, -1), strict=True)
+            )
         else:
             places = {"name" if isinstance(next(iter(shown)), str) else "at": list(shown)}
         by_repeat = values.double().reshape(data.repeats, data.orders, -1).mean(dim=1).cpu().numpy()

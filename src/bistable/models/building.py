@@ -13,9 +13,12 @@ from torch.nn.parameter import is_lazy
 from bistable.arguments import bind_accepted, explained
 from bistable.data.replicas import Replicas
 from bistable.errors import InputError
+from bistable.models.ids import checking_ids, embeddings, take_ids
 from bistable.models.layers import write_out
 
 Model = Callable[..., nn.Module] | nn.Module
+# The samples whose ids are checked, if the model has an embedding.
+ID_PROBES = 32
 
 
 class Blueprint:
@@ -23,15 +26,18 @@ class Blueprint:
 
     def __init__(self, model: Model, data: Replicas, outputs: int | None = None) -> None:
         self.data, self.classes = data, outputs or data.num_outputs
+        #: What the model is told about the data, if it asks.
+        self.arguments = {"input_shape": data.input_shape, "num_classes": self.classes}
         self.make: Callable[[], nn.Module]
         if isinstance(model, nn.Module):
             self.make = partial(copied, model)
         else:
-            self.make = bind_accepted(model, input_shape=data.input_shape, num_classes=self.classes)
+            self.make = bind_accepted(model, **self.arguments)
 
     def __call__(self) -> nn.Module:
         module = self.make()
         write_out(module)
+        take_ids(module)
         _keep_in_eval(module)
         if any(map(is_lazy, chain(module.parameters(), module.buffers()))):
             with torch.no_grad():
@@ -58,8 +64,10 @@ class Blueprint:
             ) from error
         name = type(module).__name__
         try:
-            with torch.no_grad():
+            with torch.no_grad(), checking_ids(module):
                 logits = module.eval()(self.samples(2))
+                if embeddings(module):
+                    module(self.samples(ID_PROBES))
         except InputError:
             raise
         except Exception as error:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from bistable.errors import InputError
+from bistable.models.ids import take_ids
 from bistable.models.params import BUFFER
 
 
@@ -33,4 +34,5 @@ def restore(module: nn.Module, params: Mapping[str, Tensor]) -> nn.Module:
             )
         with torch.no_grad():
             value.copy_(given[name])
+    take_ids(module)
     return module.eval()

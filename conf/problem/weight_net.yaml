@@ -1,0 +1,15 @@
+# @package _global_
+# x is a small network from a sample's loss to its weight, and y is the model.
+defaults:
+  - override /optimizer: adam
+
+problem:
+  _target_: bistable.problems.weight_net.WeightNet
+  hidden: 100  # the width of that network
+T: 4
+inner:
+  lr: 0.1
+  batch_size: 32
+outer:
+  lr: 0.0003
+  batch_size: 64

@@ -1,0 +1,75 @@
+"""The learned hyperparameters, from each job's `learned.csv`."""
+
+import textwrap
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bistable.intervals import estimates
+from bistable.report import names, tables
+from bistable.report.figures import panels
+from bistable.report.styles import COLOURS
+from bistable.report.sweep import Sweep
+from bistable.runs.files import LEARNED, damaged
+from bistable.runs.reading import Run
+
+# The most jobs that are drawn, and the most names along an axis.
+MOST_JOBS, MOST_NAMES = 4, 24
+
+
+def learned(sweep: Sweep) -> Figure | None:
+    """A row for each job. Of many jobs, it shows the best one for each set of quantities."""
+    found = {run: table for run in sweep.in_order() if len(table := _sound_rows(run))}
+    if not found:
+        return None
+    runs, title = list(found), f"What was learned: {tables.basis(sweep)}"
+    if len(runs) > MOST_JOBS:
+        best: dict[tuple[object, ...], Run] = {}
+        for run in sorted(runs, key=lambda run: run.results["test_loss"].mean):
+            best.setdefault((*found[run]["quantity"].unique(), *found[run]["name"].unique()), run)
+        runs = [run for run in runs if run in list(best.values())[:MOST_JOBS]]
+        title += ", in the job of each kind with the lowest test loss"
+    columns = max(found[run]["quantity"].nunique() for run in runs)
+    figure, axes = panels.grid(len(runs), columns, title)
+    for row, run in zip(axes, runs, strict=True):
+        quantities = found[run].groupby("quantity", sort=False)
+        for ax in row[len(quantities) :]:
+            ax.remove()
+        for ax, (quantity, rows) in zip(row, quantities, strict=False):
+            _draw(ax, str(quantity), rows)
+            ax.set_title(textwrap.fill(sweep.name_of(run), 40))
+    return figure
+
+
+def _sound_rows(run: Run) -> pd.DataFrame:
+    table = run.table(LEARNED, dtype={"name": str})
+    if table.empty or "test_loss" not in run.results:
+        return pd.DataFrame()
+    if not {"quantity", "repeat", "name", "at", "row", "value"} <= set(table):
+        raise damaged(run.path / LEARNED, ValueError("columns are missing"))
+    return table[table["repeat"].isin(np.flatnonzero(~run.lost[-1]))].fillna({"name": ""})
+
+
+def _draw(ax: Axes, quantity: str, rows: pd.DataFrame) -> None:
+    """A quantity called "weight by loss" has these two words on its axes."""
+    value, _, argument = quantity.partition(" by ")
+    if rows["row"].notna().any():
+        picture = rows.pivot_table("value", "row", "at")
+        bar = ax.inset_axes((1.04, 0, 0.05, 1))
+        ax.figure.colorbar(ax.imshow(picture), cax=bar, label=quantity)
+        ax.set(xticks=[], yticks=[])
+        return
+    place = "at" if rows["at"].notna().any() else "name"
+    table = rows.pivot_table("value", place, "repeat", sort=False)
+    mean, interval, _ = estimates(table.to_numpy())
+    if place == "at":
+        ax.plot(table.index, mean, color=COLOURS[0])
+        ax.fill_between(table.index, mean - interval, mean + interval, alpha=0.15, linewidth=0)
+        ax.set(xlabel=argument, ylabel=value)
+        return
+    ax.errorbar(mean, range(len(table)), xerr=interval, fmt="o", capsize=3, color=COLOURS[0])
+    labels, step = list(names.shortened(list(table.index)).values()), len(table) // MOST_NAMES + 1
+    ax.set_yticks(range(0, len(table), step), labels[::step])
+    ax.set(xlabel=quantity, ylim=(len(table) - 0.5, -0.5))
