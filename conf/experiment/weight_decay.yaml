@@ -11,10 +11,10 @@ eval_every: 20
 model:
   hidden: [16]
 inner:
-  lr: 0.5
+  lr: 0.25
   batch_size: null
 outer:
-  lr: 0.2
+  lr: 0.15
   batch_size: null
 data:
   n_train: 100

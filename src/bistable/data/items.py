@@ -27,6 +27,7 @@ class Items:
         rows = self._spread(PROBES)
         first, again, other = (list(self.pairs(rows, rows + shift)) for shift in (0, 0, 1))
         self.shape, self.dtype = (len(dataset), *first[0][0].shape), first[0][0].dtype
+        self.nbytes = len(dataset) * first[0][0].nbytes
         if not _equal(first, again, 0):
             raise InputError(
                 f"{self.name} gives another input each time, even under one seed. Draw from the "
@@ -85,7 +86,7 @@ class Items:
                 f"{self.name}[{row}] is a {type(item).__name__}{size}, and must be a pair "
                 "(input, target). Wrap it in a Dataset that returns these two."
             )
-        value, target = (v.detach().cpu() if isinstance(v, torch.Tensor) else v for v in item)
+        value, target = (v.numpy(force=True) if isinstance(v, torch.Tensor) else v for v in item)
         if isinstance(value, Image.Image):
             value = np.atleast_3d(value).transpose(2, 0, 1)
         parts = value if isinstance(value, tuple | list) else [value]

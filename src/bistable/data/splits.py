@@ -86,9 +86,8 @@ def _planter(
 
 
 def _check(source: Source, split: Split, iid: bool) -> None:
-    if not source.classes and (
-        (split.noise and split.noise_kind != "uniform") or split.imbalance > 1
-    ):
+    by_class = split.imbalance > 1 or (split.noise > 0 and split.noise_kind != "uniform")
+    if by_class and not source.classes:
         raise InputError(
             "These data have no classes. Set data.noise_kind=uniform and data.imbalance=1."
         )

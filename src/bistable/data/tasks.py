@@ -57,9 +57,7 @@ class Tasks:
             rows[..., self.shots :] = rows[..., np.arange(self.queries) % self.shots]
             return rows, targets
 
-        return Population(
-            draw, draw_training=draw_training, made_of=self.samples, notes=self._notes()
-        )
+        return Population(draw, (), draw_training, self.samples, self._notes())
 
     def _notes(self) -> list[str]:
         small = f" {self.left_out} more have too few samples for a task." if self.left_out else ""

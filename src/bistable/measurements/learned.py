@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,11 @@ COLUMNS = ["quantity", "repeat", "name", "at", "row", "value"]
 @torch.no_grad()
 def learned_table(solver: Solver) -> pd.DataFrame:
     """A table's entry has a `name`, a curve's point an `at`, and a pixel an `at` and a `row`."""
+    problem: Any = getattr(solver, "problem", None)
+    if not hasattr(problem, "learned"):
+        return pd.DataFrame()
     data, output, tables = solver.data, solver.original(), []
-    show = getattr(getattr(solver, "problem", None), "learned", None)
-    for title, shown in (
-        show(output["x"], output["y"], data.look_up("train")).items() if show else ()
-    ):
+    for title, shown in problem.learned(output["x"], output["y"]).items():
         values = shown if isinstance(shown, Tensor) else torch.stack(list(shown.values()), dim=-1)
         if values.ndim != 2 + isinstance(shown, Tensor) or len(values) != len(data.groups):
             raise InputError(
@@ -35,16 +35,16 @@ def learned_table(solver: Solver) -> pd.DataFrame:
                 "dictionary with one value for each replica in each entry, or a picture "
                 "(replicas, height, width)."
             )
-        places: dict[str, object]
-        if isinstance(shown, Tensor):
-            places = dict(
-                zip(("row", "at"), np.indices(shown.shape[1:]).reshape(2, -1), strict=True)
-            )
-        else:
-            places = {"name" if isinstance(next(iter(shown)), str) else "at": list(shown)}
         by_repeat = values.double().reshape(data.repeats, data.orders, -1).mean(dim=1).cpu().numpy()
         tables += [
-            pd.DataFrame({"quantity": title, "repeat": repeat, **places, "value": own})
+            pd.DataFrame({"quantity": title, "repeat": repeat, **_places(shown), "value": own})
             for repeat, own in enumerate(by_repeat)
         ]
     return pd.concat(tables).reindex(columns=COLUMNS) if tables else pd.DataFrame()
+
+
+def _places(shown: Learned) -> dict[str, object]:
+    if isinstance(shown, Tensor):
+        row, at = np.indices(shown.shape[1:]).reshape(2, -1)
+        return {"row": row, "at": at}
+    return {"name" if isinstance(next(iter(shown)), str) else "at": list(shown)}

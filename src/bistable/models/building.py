@@ -77,8 +77,8 @@ class Blueprint:
             ) from error
         if logits.shape != (2, self.classes):
             raise InputError(
-                f"{name} returns shape {tuple(logits.shape[1:])} for a sample, but {self._wanted()}; "
-                f"torchvision's models take +model.num_classes={self.classes}."
+                f"{name} returns shape {tuple(logits.shape[1:])} for a sample, but "
+                f"{self._wanted()}; torchvision's models take +model.num_classes={self.classes}."
             )
         if not any(parameter.requires_grad for parameter in module.parameters()):
             raise InputError(f"{name} has nothing to train. Unfreeze at least one parameter.")

@@ -77,8 +77,8 @@ class Problem(ABC):
         """The weight of each training sample, if g has one. It brings `auroc`, and cleaning."""
         return None
 
-    def learned(self, x: Params, y: Params, train: Batch) -> dict[str, Learned]:
-        """What `learned.csv` and the report show of x, by title. `train` is the training set."""
+    def learned(self, x: Params, y: Params) -> dict[str, Learned]:
+        """What `learned.csv` and the report show of x, by title."""
         return {}
 
     def measurements(self) -> list[Measurement]:

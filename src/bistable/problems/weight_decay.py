@@ -68,7 +68,7 @@ class WeightDecay(ClassifierProblem):
     def parameters(self, x: Params, y: Params) -> Params:
         return y
 
-    def learned(self, x: Params, y: Params, train: Batch) -> dict[str, Learned]:
+    def learned(self, x: Params, y: Params) -> dict[str, Learned]:
         means = {name: _sums(value) / value[0].numel() for name, value in x.items()}
         if self.per != "parameter":
             return {"log-penalty": means}

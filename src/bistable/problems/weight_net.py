@@ -49,7 +49,7 @@ class WeightNet(ClassifierProblem):
     def parameters(self, x: Params, y: Params) -> Params:
         return y
 
-    def learned(self, x: Params, y: Params, train: Batch) -> dict[str, Learned]:
+    def learned(self, x: Params, y: Params) -> dict[str, Learned]:
         bias = x["last.bias"]
         weights = self.logits(x, bias.new_tensor(LOSSES).expand(len(bias), -1)).sigmoid()
         return {"weight by loss": dict(zip(LOSSES, weights.T, strict=True))}
