@@ -4,4 +4,4 @@ n_val: null  # null is a tenth of the samples, and a twin takes as many again
 n_test: null  # null is a tenth of the samples
 noise: 0.0  # users' labels stay as they are
 source:
-  _target_: null  # the class or function that makes it, as data.source._target_=mine.Set
+  _target_: ???  # the class or function that makes it, as data.source._target_=mine.Set

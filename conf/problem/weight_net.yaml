@@ -11,5 +11,5 @@ inner:
   lr: 0.1
   batch_size: 32
 outer:
-  lr: 0.0003
+  lr: 0.02
   batch_size: 64

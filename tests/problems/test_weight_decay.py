@@ -64,7 +64,6 @@ def test_ridge_penalties_reach_the_least_validation_loss_of_the_closed_form(per)
     )
     reached = final(solver, 120)["val_loss"][0]
     learned = torch.cat([value.flatten() for value in solver.x.values()]).numpy()
-    print(per, least, reached, closed_form(learned), closed_form(-3), learned)
     assert reached == pytest.approx(least, rel=0.01)
     assert closed_form(learned) == pytest.approx(least, rel=0.01)
 

@@ -10,6 +10,7 @@ from bistable import Unrolled, WeightNet, gradient, leaves, load_variables
 def as_module(x):
     net = nn.Sequential(nn.Linear(1, 100), nn.ReLU(), nn.Linear(100, 1), nn.Sigmoid())
     net.to(x["last.bias"]).load_state_dict(dict(zip(net.state_dict(), x.values(), strict=True)))
+    net[2].weight.data /= 100
     return lambda losses: net(losses[:, None])[:, 0].detach()
 
 

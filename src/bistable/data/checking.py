@@ -51,10 +51,10 @@ def _from_dataset(dataset: Any) -> Samples:
             f"regression. The first is {found[0].tolist()!r}."
         )
     values, numbers = np.unique(targets.ravel(), return_inverse=True)
-    names = getattr(dataset, "classes", None)
-    if names is not None and np.array_equal(values, np.arange(len(names))):
-        return Samples(items, numbers, [str(name) for name in names])
-    return Samples(items, numbers, [str(value) for value in values])
+    names = getattr(dataset, "classes", ())
+    named = np.array_equal(values, np.arange(len(names)))
+    note = f"{items.name} has {len(values)} classes. For a regression, its targets must be floats."
+    return Samples(items, numbers, list(map(str, names if named else values)), notes=[note])
 
 
 def _checked(samples: Samples) -> Samples:

@@ -88,7 +88,7 @@ class Items:
             )
         value, target = (v.numpy(force=True) if isinstance(v, torch.Tensor) else v for v in item)
         if isinstance(value, Image.Image):
-            value = np.atleast_3d(value).transpose(2, 0, 1)
+            value = np.atleast_3d(np.asarray(value)).transpose(2, 0, 1)
         parts = value if isinstance(value, tuple | list) else [value]
         if len({np.shape(p) for p in parts}) > 1 or np.asarray(value).dtype.kind not in "biuf":
             raise InputError(

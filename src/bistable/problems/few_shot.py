@@ -79,7 +79,10 @@ class FewShot(Problem):
         self.novel = Replicas(
             tasks.population(tasks.novel),
             Split(n_train=1, n_val=1, n_test=data.size("test")),
-            **alike | {"repeats": data.repeats, "orders": data.orders, "seed": data.seed},
+            repeats=data.repeats,
+            orders=data.orders,
+            seed=data.seed,
+            **alike,
         )
 
     def join(self, solver: Any) -> None:

@@ -79,7 +79,7 @@ class WeightDecay(ClassifierProblem):
             if len(shape) == 3:
                 shown["mean log-penalty by pixel"] = by_input.unflatten(1, shape).mean(dim=1)
             else:
-                shown["mean log-penalty by input"] = dict(enumerate(by_input.T))
+                shown["mean log-penalty by input"] = {float(i): v for i, v in enumerate(by_input.T)}
         return shown
 
 

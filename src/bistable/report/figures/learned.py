@@ -1,7 +1,5 @@
 """The learned hyperparameters, from each job's `learned.csv`."""
 
-import textwrap
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -30,7 +28,7 @@ def learned(sweep: Sweep) -> Figure | None:
         for run in sorted(runs, key=lambda run: run.results["test_loss"].mean):
             best.setdefault((*found[run]["quantity"].unique(), *found[run]["name"].unique()), run)
         runs = [run for run in runs if run in list(best.values())[:MOST_JOBS]]
-        title += ", in the job of each kind with the lowest test loss"
+        title += "\nin the job of each kind that has the lowest test loss"
     columns = max(found[run]["quantity"].nunique() for run in runs)
     figure, axes = panels.grid(len(runs), columns, title)
     for row, run in zip(axes, runs, strict=True):
@@ -39,7 +37,7 @@ def learned(sweep: Sweep) -> Figure | None:
             ax.remove()
         for ax, (quantity, rows) in zip(row, quantities, strict=False):
             _draw(ax, str(quantity), rows)
-            ax.set_title(textwrap.fill(sweep.name_of(run), 40))
+        row[0].set_title(sweep.name_of(run))
     return figure
 
 

@@ -25,6 +25,7 @@ def weight_decay(sweep: Sweep) -> Figure:
         for ax, (at, part) in zip(row, columns.items(), strict=True):
             panels.plot(ax, part, PER, metric)
             ax.set(title=sweep.name([M1], at), xlabel="one penalty for each")
+            ax.margins(x=0.15)
             ax.label_outer()
     panels.legend(axes[0])
     return figure
