@@ -24,7 +24,7 @@ def main() -> None:
         overrides = [f"experiment={name}", *EXTRA.get(name, "").split()]
         places = [f"hydra.{kind}.dir=outputs/docs/{name}" for kind in ("run", "sweep")]
         subprocess.run([command, *overrides, *places], cwd=ROOT, check=True)
-        pictures = (ROOT / "outputs/docs" / name).glob("*.png")
+        pictures = (p for p in (ROOT / "outputs/docs" / name).glob("*.png") if p.stem != "learned")
         figure = max(pictures, key=lambda path: path.stat().st_mtime)
         shutil.copyfile(figure, ROOT / "docs/figures" / f"{name}.png")
 

@@ -91,7 +91,9 @@ def assert_matches_finite_differences(estimator, solver):
             for name, value in solver.x.items()
         }
         measured = (f(direction, eps) - f(direction, -eps)) / (2 * eps)
-        claimed = sum((gradient[name] * d).flatten(1).sum(dim=1) for name, d in direction.items())
+        claimed = sum(
+            (gradient[name] * d).reshape(len(d), -1).sum(1) for name, d in direction.items()
+        )
         assert measured.abs().min() > 1e-7
         torch.testing.assert_close(claimed, measured, rtol=1e-5, atol=1e-9)
 

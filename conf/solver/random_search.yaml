@@ -2,8 +2,8 @@
 # K random candidates for x, each with T steps on y. The least validation loss wins.
 solver:
   _target_: bistable.solvers.random_search.RandomSearch
-  low: -5.0  # each entry of x is drawn from here
-  high: 5.0  # to here
+  low: null  # each entry of x is drawn from here; null is the problem's choice, mostly -5
+  high: null  # to here; null is the problem's choice, mostly 5
 T: 64
 inner:
   lr: 0.3

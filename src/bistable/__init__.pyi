@@ -29,7 +29,10 @@ from .models.params import trainable as trainable
 from .problems.base import Problem as Problem
 from .problems.classification import Classification as Classification
 from .problems.classification import ClassifierProblem as ClassifierProblem
+from .problems.few_shot import FewShot as FewShot
 from .problems.reweighting import Reweighting as Reweighting
+from .problems.weight_decay import WeightDecay as WeightDecay
+from .problems.weight_net import WeightNet as WeightNet
 from .report.figures.panels import plot as plot
 from .report.sweep import Sweep as Sweep
 from .report.sweep import load_run as load_run
@@ -37,6 +40,7 @@ from .report.writing import write_report as write_report
 from .running import run as run
 from .runs.loading import load_model as load_model
 from .runs.loading import predict as predict
+from .runs.variables import load_variables as load_variables
 from .settings import Level as Level
 from .settings import Split as Split
 from .solvers.base import Solver as Solver

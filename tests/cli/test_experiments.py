@@ -26,6 +26,8 @@ EXPERIMENTS = {
     "solvers": f"{ONE} K=3 T=2 data.n_val=20 inner.batch_size=20 stability.neighbours=1",
     "step_sizes": f"{ONE} K=2 data.n_val=20 solver=soba,random_search inner.lr=0.1 outer.lr=1,9",
     "benchmark_bilevel": f"{ONE} K=2 data=mnist10k data.n_val=20 solver=saba,f2sa",
+    "weight_decay": f"{ONE} K=2 T=2 data.n_val=10 solver=random_search problem.per=layer,model",
+    "few_shot": f"{ONE} K=2 T=1,2 data=mnist10k data.n_val=20 model.channels=[4]",
     "clean": "K=2 data.n_val=20 data=logistic model.hidden=[4] repeats=1",
 }
 # Every job of these experiments must check one of the statements.

@@ -15,10 +15,19 @@ from bistable.attributes import describe_lost
 from bistable.callbacks.evaluation import Evaluation
 from bistable.errors import Caution, InputError
 from bistable.measurements import weights
+from bistable.measurements.learned import learned_table
 from bistable.metrics import summarise
 from bistable.runs import checkpoint
 from bistable.runs.failure import explain_failure
-from bistable.runs.files import CHECKPOINT, METRICS, TIMING, remove_partial, write_text
+from bistable.runs.files import (
+    CHECKPOINT,
+    LEARNED,
+    METRICS,
+    TIMING,
+    remove_partial,
+    write_table,
+    write_text,
+)
 from bistable.runs.history import as_csv
 from bistable.runs.shorter import list_finished, shorter_jobs
 from bistable.runs.state import capture, reinstate
@@ -169,6 +178,8 @@ class Recorder(Checkpoint):
             index=False, lineterminator="\n", float_format="%.6g"
         )
         write_text(self.folder / TIMING, timing)
+        if len(learned := learned_table(self.solver)):
+            write_table(self.folder / LEARNED, learned)
 
     def _summarise(self) -> None:
         summary, last = self.summary, self.evaluation.history.last

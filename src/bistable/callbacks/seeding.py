@@ -1,32 +1,20 @@
 """The callback that makes even the global generators a function of the seed and the step."""
 
 import random
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import Callback, Trainer
 
-from bistable.data.randomness import generator, torch_seeded
+from bistable.data.randomness import generator
 from bistable.errors import Caution
 
 UNSHARED = (
     "{} draws from a global generator, so twins and neighbours do not share those numbers, and "
     "the difference counts as instability. Draw them with solver.random instead."
 )
-
-
-@contextmanager
-def globally_seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generators of PyTorch, NumPy and Python, and restore them afterwards."""
-    with torch_seeded(seed), torch_seeded(seed, device), ExitStack() as restore:
-        restore.callback(np.random.set_state, np.random.get_state())
-        restore.callback(random.setstate, random.getstate())
-        np.random.seed(seed)
-        random.seed(seed)
-        yield
 
 
 class SeedEachStep(Callback):

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from bistable.arguments import accepted
-from bistable.callbacks.seeding import globally_seeded
 from bistable.cli.config import Config, overridden_keys
 from bistable.cli.targets import factory, make
+from bistable.data.checking import as_source
+from bistable.data.randomness import globally_seeded
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
 from bistable.errors import Caution, InputError
@@ -44,7 +45,11 @@ class Builder:
     def __init__(self, config: Config, home: Path) -> None:
         self.config, self.device = config, device_of(config)
         with contextlib.chdir(home if home.is_dir() else "."):
-            self.source: Source = make(config.data.get("source", {}), "data")
+            node = config.data.get("source", {})
+            ours = str(node.get("_target_")).startswith("bistable.")  # its keys are data.* too
+            source = as_source(make(node, "data" if ours else "data.source"))
+        problem = self._problem()
+        self.source: Source = problem.source(source) if isinstance(problem, Problem) else source
         self.kind = factory(config.solver, "solver").func
         self.single_level = getattr(self.kind, "single_level", False)
 
@@ -110,10 +115,13 @@ class Builder:
             )
         return solver
 
-    def _solver(self, data: Replicas) -> Any:
+    def _problem(self) -> Any:
         config = self.config
         model = {"model": factory(config.model, "model")} if config.model else {}
-        problem = make(config.problem, "problem", **model)
+        return make(config.problem, "problem", **model)
+
+    def _solver(self, data: Replicas) -> Any:
+        config, problem = self.config, self._problem()
         optimizer = factory(config.optimizer, "optimizer")
         try:
             optimizer([torch.zeros(1)], lr=1.0)

@@ -4,6 +4,7 @@ from bistable.report.sweep import Sweep
 
 _SET = "The mean loss of the trained model on the {}."
 _ERROR = "The share of the {} that the model classifies wrongly."
+_MAE = "The mean distance between the prediction and the target on the {} samples."
 METRICS = {
     "train_loss": _SET.format("training samples, unweighted, with their labels as given"),
     "val_loss": _SET.format("validation samples"),
@@ -11,6 +12,14 @@ METRICS = {
     "train_error": _ERROR.format("training samples, by their labels as given,"),
     "val_error": _ERROR.format("validation samples"),
     "test_error": _ERROR.format("test samples"),
+    "train_mae": _MAE.format("training"),
+    "val_mae": _MAE.format("validation"),
+    "test_mae": _MAE.format("test"),
+    "novel_error": (
+        "The share of queries answered wrongly, in tasks on classes that training never saw. In "
+        "few-shot learning a sample is a task: the validation samples are the tasks that x is "
+        "trained on, and the training loss is that of a task on its own support set."
+    ),
     "train_val_gap": (
         "Validation minus training loss. It rises as the model overfits its training samples. It "
         "can be negative where training labels are wrong and validation labels are right."

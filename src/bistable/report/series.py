@@ -15,7 +15,7 @@ from bistable.runs.reading import Run
 
 #: The axes along the course of a run. Any other is a key.
 COURSE = ("k", "seconds", "K·T")
-SHARES = ("train_error", "val_error", "test_error", "auroc")
+SHARES = ("train_error", "val_error", "test_error", "novel_error", "auroc")
 
 
 @dataclass(frozen=True)

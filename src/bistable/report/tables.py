@@ -14,6 +14,8 @@ HEADLINE = (
     "val_loss",
     "test_loss",
     "test_error",
+    "test_mae",
+    "novel_error",
     "train_val_gap",
     "gap",
     "swap_gap",

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # The version of everything in a run or sweep folder.
 FORMAT = 2
 SUMMARY, MANIFEST, METRICS, TIMING = "summary.json", "sweep.json", "metrics.csv", "timing.csv"
+LEARNED = "learned.csv"
 CHECKPOINT, FINAL_MODEL = "checkpoints/last.ckpt", "model.pt"
 # In a sweep's folder, once a job has waited for W&B in vain.
 UNREACHABLE = ".wandb-unreachable"

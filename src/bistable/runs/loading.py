@@ -63,8 +63,11 @@ def predict(
     with torch.no_grad():
         pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)
         outputs = (model(as_floats(piece, dtype)) for piece in pieces)
-        logits = [main_logits(output, len(summary.data.classes)) for output in outputs]
-        best = torch.cat(logits).softmax(1).max(1)
+        logits = torch.cat([main_logits(each, len(summary.data.classes) or 1) for each in outputs])
+    if unit := summary.data.encoding.get("target"):  # a regression, on standardised targets
+        values = logits[:, 0].double().numpy() * unit["scale"] + unit["mean"]
+        return pd.DataFrame({"id": ids, "prediction": values})
+    best = logits.softmax(1).max(1)
     labels = [summary.data.classes[index] for index in best.indices]
     return pd.DataFrame({"id": ids, "prediction": labels, "probability": best.values.numpy()})
 
@@ -74,7 +77,7 @@ def _summary(folder: Path) -> Summary:
     if not summary or not (folder / CHECKPOINT).exists():
         raise InputError(f"{folder} holds no trained run. Give the folder of one job.")
     if not summary.config["model"]:
-        raise InputError(f"The problem in {folder} has no model. Its x and y are in {CHECKPOINT}.")
+        raise InputError(f"The problem in {folder} has no model. load_variables has its x and y.")
     return summary
 
 
@@ -118,7 +121,9 @@ def _build(summary: Summary, folder: Path, trust_code: bool) -> nn.Module:
     is_torchvision = str(getattr(target, "__module__", "")).startswith("torchvision.models.")
     if not (is_module or is_torchvision) or "_target_" in str(arguments) or "_repr_" in arguments:
         raise InputError(f"The run's model {name} is not a plain nn.Module class. {cure}")
-    shape, classes = summary.data.input_shape, len(summary.data.classes)
+    told = summary.data.for_model
+    shape = tuple(told.get("input_shape", summary.data.input_shape))
+    classes = told.get("num_classes", len(summary.data.classes))
     module: nn.Module = bind_accepted(target, input_shape=shape, num_classes=classes)(**arguments)
     return module
 

@@ -2,12 +2,14 @@
 
 import platform
 from importlib.metadata import version
+from typing import Any
 
 import torch
 
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
 from bistable.errors import Caution
+from bistable.problems.classification import Classification
 from bistable.runs.identity import code_of, edits
 from bistable.runs.summary import Data, Description, Summary
 from bistable.solvers.base import Solver
@@ -20,6 +22,9 @@ def open_summary(
 ) -> Summary:
     """`earlier` is the summary of the run that this one resumes."""
     data, estimator = solver.data, getattr(solver, "hypergradient", None)
+    problem = getattr(solver, "problem", None)
+    classifier = getattr(problem, "classifier", problem)
+    network: Any = classifier.network if isinstance(classifier, Classification) else None
     summary = Summary(
         **described.model_dump(),
         status="running",
@@ -38,6 +43,7 @@ def open_summary(
             classes=[str(name) for name in data.samples.classes],
             encoding=data.samples.encoding,
             generated=data.generated,
+            for_model=network.build.arguments if network else {},
         ),
     )
     summary.say([*data.samples.notes, *_use_of_samples(data), *solver.notes()])

@@ -32,6 +32,8 @@ class Data(BaseModel):
     input_shape: tuple[int, ...] = ()
     classes: list[str] = []
     encoding: dict[str, Any] = {}
+    #: The `input_shape` and `num_classes` that the model was offered.
+    for_model: dict[str, Any] = {}
     #: Whether the samples are drawn from a population, so that each seed has its own.
     generated: bool = False
 

@@ -197,6 +197,13 @@ class Solver(LightningModule, ABC):
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self.optimizer
 
+    def prepare_data(self) -> None:
+        if self.trainer.fit_loop._data_source.instance is not self:
+            raise InputError(
+                f"{self.name} draws its own batches, so call fit(solver) without a loader. "
+                "Give the loader's .dataset to Replicas instead."
+            )
+
     def train_dataloader(self) -> Steps:
         check_trainer(self.trainer, self)
         for caution in self._cautions:

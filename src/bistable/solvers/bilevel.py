@@ -55,6 +55,7 @@ class BilevelSolver(Solver):
         self.moments = None if inner.plain or self.plain_steps else Moments(inner)
         self._cautions += [Caution(f"{self.name} ignores {what}.") for what in self._ignored()]
         problem.prepare(data)
+        problem.join(self)
         starts = self.starts(lambda: problem.start(data))
         self.x = self.replicate([x for x, _ in starts])
         self.y = self.replicate([y for _, y in starts])

@@ -28,9 +28,9 @@ class EstimatingSolver(BilevelSolver):
         **kwargs: Any,
     ) -> None:
         self.second_order = hypergradient is None or hypergradient.second_order
+        self.hypergradient = asked = hypergradient or Auto()  # for `Problem.join`
         super().__init__(*args, **kwargs)
         self._asked = hypergradient is not None and type(hypergradient) is not Auto
-        asked = hypergradient or Auto()
         self.hypergradient = (asked.under_moments() if self.moments else asked).suited_to(
             self.problem
         )

@@ -36,9 +36,11 @@ class RandomSearch(BilevelSolver):
         *,
         T: PositiveInt = 1,
         inner: Level,
-        low: float = -5.0,
-        high: float = 5.0,
+        low: float | None = None,
+        high: float | None = None,
     ) -> None:
+        low = problem.search_range[0] if low is None else low
+        high = problem.search_range[1] if high is None else high
         if low >= high:
             raise InputError(f"solver.low={low} is not below solver.high={high}. Lower it.")
         super().__init__(problem, data, T=T, inner=inner, outer=Level(lr=0, batch_size=None))

@@ -39,7 +39,7 @@ class LowRank(Hypergradient):
 
     @staticmethod
     def applies_to(problem: Problem) -> bool:
-        if type(problem) is not Reweighting:
+        if type(problem) is not Reweighting or not problem.classifier.classifies:
             return False
         network = problem.classifier.network
         return isinstance(network, StackedMLP) and len(network.layers) <= 2
@@ -47,8 +47,8 @@ class LowRank(Hypergradient):
     def suited_to(self, problem: Problem) -> Hypergradient:
         if not self.applies_to(problem):
             raise InputError(
-                "hypergradient=lowrank is for reweighting with model=linear, or model=mlp with one "
-                "hidden layer and no dropout, batch_norm or shift. Use hypergradient=auto."
+                "hypergradient=lowrank is for reweighting classes with model=linear, or model=mlp "
+                "with one hidden layer and no dropout, batch_norm or shift. Use hypergradient=auto."
             )
         return self
 

@@ -14,7 +14,9 @@ from bistable.report.figures import (
     cleaning,
     estimators,
     gaps,
+    learned,
     panels,
+    problems,
     single_level,
     solvers,
     stability,
@@ -44,6 +46,8 @@ FIGURES: dict[str, Drawing] = {**ALONG_STEPS} | {
         single_level.sgd_stability,
         single_level.sgd_convergence,
         single_level.regularizers,
+        problems.weight_decay,
+        problems.few_shot,
         cleaning.clean,
     )
 }
@@ -117,6 +121,9 @@ def draw(
                     name, figure, ours = "curves", gaps.curves(part), True
             files = _files(figure, ours)
         yield name, files
+    with matplotlib.rc_context(panels.STYLE):  # type: ignore[arg-type]
+        if shown := learned.learned(measured):
+            yield "learned", _files(shown, ours=True)
 
 
 def _files(figure: Figure, ours: bool) -> dict[str, bytes]:
