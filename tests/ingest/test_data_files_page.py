@@ -3,12 +3,15 @@
 import inspect
 import re
 import shlex
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.utils import get_method
 from omegaconf import OmegaConf
+
+from bistable.ingest.reading import Reading
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,6 +33,8 @@ def test_quoted_values_pass_the_shell_and_hydra():
 @pytest.mark.parametrize("name", ["table", "arrays", "folder"])
 def test_configs_pass_every_argument(name):
     config = OmegaConf.create({"seed": 3, "data": OmegaConf.load(ROOT / f"conf/data/{name}.yaml")})
+    config.data.root = "~"
     source = OmegaConf.to_container(config.data.source, resolve=True)
     reader = get_method(source.pop("_target_"))
-    assert set(source) == set(inspect.signature(reader).parameters)
+    named = set(inspect.signature(reader).parameters) - {"keys"}
+    assert named <= set(source) <= named | {field.name for field in fields(Reading)}

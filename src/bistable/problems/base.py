@@ -1,13 +1,16 @@
 """What a solver needs to know about a problem."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from torch import Tensor
 
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.data.samples import Source
 from bistable.measurements.bounds import Statements
 from bistable.measurements.columns import Measurement
+from bistable.measurements.learned import Learned
 from bistable.models.compiled import CompiledStep
 from bistable.models.params import Params
 from bistable.theory.constants import Constants
@@ -22,13 +25,22 @@ class Problem(ABC):
 
     #: Whether g is strongly convex in y, so that implicit estimators need no damping.
     strongly_convex = False
+    #: Where random search draws the entries of x, unless it is told.
+    search_range = (-5.0, 5.0)
     #: Attributes that checkpoints leave out, such as caches and large constants.
     unsaved: tuple[str, ...] = ("compiled_steps",)
     #: After `compile_steps`, its inner step for each rule.
     compiled_steps: dict[object, CompiledStep] | None = None
 
+    def source(self, source: Source) -> Source:
+        """What `Replicas` draws from, if the problem's samples are made from those of the data."""
+        return source
+
     def prepare(self, data: Replicas) -> None:  # noqa: B027
-        """Called once, before all else."""
+        """Called once, before all below."""
+
+    def join(self, solver: Any) -> None:  # noqa: B027
+        """Sees the solver's `T`, `inner`, `outer` and any `hypergradient`, and may refuse them."""
 
     @abstractmethod
     def start(self, data: Replicas) -> tuple[Params, Params]:
@@ -64,6 +76,10 @@ class Problem(ABC):
     def sample_weights(self, x: Params, y: Params, batch: Batch) -> Tensor | None:
         """The weight of each training sample, if g has one. It brings `auroc`, and cleaning."""
         return None
+
+    def learned(self, x: Params, y: Params) -> dict[str, Learned]:
+        """What `learned.csv` and the report show of x, by title."""
+        return {}
 
     def measurements(self) -> list[Measurement]:
         """Functions of the solver that each evaluation calls, beside the solver's own."""
