@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from bistable.errors import Caution, InputError
 from bistable.ingest import limits
@@ -91,3 +92,22 @@ def test_without_an_encoding_an_array_is_returned_as_it_is():
     inputs, ids = encode({}, X)
     assert inputs is X
     assert ids == ["1", "2", "3", "4"]
+
+
+def test_a_sparse_matrix_is_named_as_such(read, tmp_path):
+    sparse.save_npz(tmp_path / "s.npz", sparse.csr_matrix(X))
+    with pytest.raises(InputError, match=r"SciPy sparse matrix.*toarray"):
+        read_arrays(tmp_path / "s.npz", inputs="data", label="indices")
+    with pytest.raises(InputError, match="toarray"):
+        read({"X": sparse.csr_matrix(X), "y": Y})
+
+
+@pytest.mark.parametrize(("shape", "told"), [((40, 2), "in column 0, 1"), ((40, 3, 3), "")])
+def test_another_scale_is_a_warning(tmp_path, shape, told):
+    values = np.random.default_rng(0).uniform(0, 255, shape)
+    np.savez(tmp_path / "a.npz", X=values, y=np.arange(40) % 2)
+    np.savez(tmp_path / "b.npz", X=values / 255, y=np.arange(40) % 2)
+    notes = read_arrays(tmp_path / "a.npz", tmp_path / "b.npz").notes
+    (warning,) = [note for note in notes if isinstance(note, Caution)]
+    assert f"b.npz: the inputs {told}" in warning
+    assert "far outside the scale" in warning

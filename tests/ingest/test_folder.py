@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -78,3 +80,16 @@ def test_photos_are_turned_upright(tmp_path):
 def test_unusable_folders(root, path, options, message):
     with pytest.raises(InputError, match=message):
         read_folder(root / path, **options)
+
+
+def test_sets_taken_for_classes_are_a_warning(root):
+    notes = read_folder(root).notes
+    assert any(isinstance(n, Caution) and "'train', 'val' are named like sets" in n for n in notes)
+
+
+def test_names_that_are_not_utf8_are_spelled_out(root):
+    (root / "train/cat/1.png").rename(root / "train/cat" / os.fsdecode(b"caf\xe9.png"))
+    (root / "train/cat" / os.fsdecode(b"\xff.jpg")).write_text("no image")
+    samples = read_folder(root / "train", root / "val")
+    assert samples.ids[0] == r"train/cat/caf\xe9.png"
+    assert rb"\xff.jpg" in " ".join(samples.notes).encode()

@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,15 +34,12 @@ class Archive:
                 return self.path.name
             if str(given).endswith(".npy"):
                 return str(given)
-        if given is not None and str(given) in names:
-            return str(given)
         sought = USUAL[key] if given is None else (str(given).casefold(),)
         found = [name for name in names if name.casefold() in sought]
-        if len(found) == 1:
-            return found[0]
-        if given is None:
-            cause = f"does not show which array is the {key}."
-        else:
+        if str(given) in found or len(found) == 1:
+            return str(given) if str(given) in found else found[0]
+        cause = f"does not show which array is the {key}."
+        if given is not None:
             cause = f"has no array {str(given)!r}.{did_you_mean(str(given), names)}"
         raise InputError(
             f"{self.path} {cause} It holds {quoted(names) or 'nothing'}. "
@@ -69,7 +66,8 @@ class Archive:
     def text(self, name: str, rows: int, one_hot: bool = False) -> list[str]:
         """An array with one value for each of `rows` samples, or one-hot rows, as text."""
         array = self.read(name)
-        if one_hot and _is_one_hot(array):
+        is_matrix = array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf"
+        if one_hot and is_matrix and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
             array = array.argmax(axis=1)
         if len(array) != rows or array.size != rows:
             raise InputError(
@@ -81,27 +79,21 @@ class Archive:
         return [str(value).strip() for value in array.ravel()]
 
 
-def _is_one_hot(array: np.ndarray) -> bool:
-    if array.ndim != 2 or array.shape[1] == 1 or array.dtype.kind not in "biuf":
-        return False
-    return bool(np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all())
-
-
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
     if path.suffix.lower() == ".npy":
         files = _beside(path)
         yield Archive(path, list(files), lambda name: _map(files.get(name, name), path.parent))
         return
-    with ExitStack() as stack:
-        try:
-            check_file(path)
-            arrays = NpzFile(stack.enter_context(path.open("rb")), allow_pickle=False)
-        except (OSError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"{path} cannot be read as an NPZ file ({error}). Save it with "
-                "numpy.savez(path, X=inputs, y=labels), or read a table with data=table."
-            ) from error
+    try:
+        check_file(path)
+        arrays = NpzFile(str(path), allow_pickle=False)
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} cannot be read as an NPZ file ({error}). Save it with "
+            "numpy.savez(path, X=inputs, y=labels), or read a table with data=table."
+        ) from error
+    with arrays:
         if {"format", "shape", "data"} <= set(arrays.files):
             raise InputError(
                 f"{path} holds a SciPy sparse matrix. Save it dense, with its labels: "

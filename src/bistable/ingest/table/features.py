@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,11 @@ from bistable.ingest.limits import check_shape
 from bistable.ingest.phrases import listing, quote, quoted
 from bistable.ingest.reading import Reading
 from bistable.ingest.scaling import OFF_SCALE, fit_scale, magnitudes, off_scale, standardise, usable
-from bistable.ingest.table.layout import MISSING, Table
+from bistable.ingest.table.layout import Table
 from bistable.ingest.table.numbers import common_unit, read_numbers
 
 MAX_LEVELS = 50
+NEEDED = "The training data has that column: add it here, or train with data.drop=[COLUMN]."
 # A column in JSON's types: its "name", and either a `Scale` and a "unit", or "levels".
 Feature = dict[str, Any]
 _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
@@ -38,7 +38,7 @@ def fit_features(
     reasons = "; ".join(f"{quoted(columns)} ({reason})" for reason, columns in dropped.items())
     cure = "To use one, name it in data.keep, data.categorical or, if it is free text, data.text."
     names = [feature["name"] for feature in features]
-    filled = (~table.cells[names].isin(MISSING)).to_numpy(dtype=bool)[rows].any(axis=1)
+    filled = ~table.missing[names].to_numpy(dtype=bool)[rows].all(axis=1)
     if filled.mean() < 0.25 and not reading.text and not uses.keys() & set(names):
         left = f" Only {filled.mean():.0%} of the rows have a value in {quoted(names)}."
         raise InputError(
@@ -61,27 +61,27 @@ def _fit_column(
     table: Table, name: str, use: str | None, rows: np.ndarray, reading: Reading
 ) -> Feature | str:
     """A column's encoding, or the reason why it has none. Any `use` overrules the guesses."""
-    cells, where = table.cells[name], f"{table.file}, column {name!r}"
+    cells, where = table.present(name), f"{table.file}, column {name!r}"
+    taught = rows[~table.missing[name].to_numpy()[rows]]
     if not use and _INDEX_NAME.fullmatch(name):
         return "an index"
-    present = ~cells.isin(MISSING).to_numpy(dtype=bool)
-    if not present[rows].any():
+    if not len(taught):
         return "empty"
     if use != "categorical":
-        unit, written = common_unit(cells), cells[present]
-        values = read_numbers(table, name, unit, reading.decimal)
-        share, known = np.mean(~np.isnan(values[rows][present[rows]])), values[rows]
-        padded = not use and written.str.fullmatch(r"0\d+").any()
-        if padded and written.str.len().nunique() == 1 and not _mostly_differ(written):
+        values = read_numbers(table, name, unit := common_unit(table, name), reading.decimal)
+        share, numbers = np.mean(~np.isnan(values[taught])), values[usable(values)]
+        whole = not use and share > 0.5 and not np.modf(numbers)[0].any()
+        padded = whole and cells.str.fullmatch(r"0\d+").any()
+        if padded and cells.str.len().nunique() == 1 and not _mostly_differ(cells):
             reading.note(f"{where} has codes with leading zeros. data.keep reads them as numbers.")
         elif share > 0.5:
-            if len(np.unique(known := known[usable(known)])) < 2:
+            if len(np.unique(known := values[rows][usable(values[rows])])) < 2:
                 return "constant"
-            if not use and (reason := _counts_rows(name, values[usable(values)])):
+            if whole and (reason := _counts_rows(name, numbers)):
                 return reason
-            if padded or (not use and written.str.fullmatch(r"\d{10,}").all()):
+            if padded or (whole and cells.str.fullmatch(r"\d{10,}").all()):
                 reading.warn(
-                    f"{where} was read as numbers, but {quote(written.min())} looks like an id or "
+                    f"{where} was read as numbers, but {quote(cells.min())} looks like an id or "
                     "a code. Say what it is with data.drop, data.categorical or data.keep."
                 )
             usual = magnitudes(known).tolist()
@@ -92,16 +92,14 @@ def _fit_column(
                 "that with data.categorical, or empty the other cells to have it read as numbers."
             )
 
-    keys = _categories(cells.iloc[rows])
-    if not use and _mostly_differ(keys.dropna()):
-        return "ids, dates or free text: most values are different"
-    if keys.nunique(dropna=False) == 1:
-        return "constant"
+    keys = _categories(cells.loc[taught])
     counts = keys.value_counts().to_dict()
-    if cells.iloc[rows[present[rows]]].nunique() > len(counts):
+    if not use and _mostly_differ(keys):
+        return "ids, dates or free text: most values are different"
+    if max(counts.values()) == len(rows):
+        return "constant"
+    if cells.loc[taught].nunique() > len(counts):
         reading.note(f"{where}: merged values that differ only in case or spaces.")
-    if len(counts) > MAX_LEVELS:
-        reading.note(f"{where}: kept the {MAX_LEVELS} commonest of {len(counts):,} values.")
     commonest = sorted(counts, key=lambda key: (-counts[key], key))[:MAX_LEVELS]
     return {"name": name, "levels": sorted(commonest)}
 
@@ -111,8 +109,6 @@ def _mostly_differ(cells: pd.Series) -> bool:
 
 
 def _counts_rows(name: str, values: np.ndarray) -> str | None:
-    if (values != values.round()).any():
-        return None
     if len(values) >= 10 and (np.diff(values) == 1).all():
         return "numbers the rows" if values[0] in (0, 1) else "counts up from row to row"
     is_id = _ID_NAME.search(name) and len(np.unique(values)) > 0.9 * len(values)
@@ -120,15 +116,7 @@ def _counts_rows(name: str, values: np.ndarray) -> str | None:
 
 
 def _categories(cells: pd.Series) -> pd.Series:
-    """Each cell as what its spellings have in common, or as NaN if it is missing."""
-    return cells.map({text: fold(text) for text in cells[~cells.isin(MISSING)].unique()})
-
-
-def feature_cells(table: Table, features: Sequence[Feature]) -> pd.DataFrame:
-    """The table's columns for `features`, under the names that they had in training."""
-    cure = "The training data has that column: add it here, or train with data.drop=[COLUMN]."
-    names = [feature["name"] for feature in features]
-    return table.cells[[table.require(name, cure) for name in names]].set_axis(names, axis=1)
+    return cells.map({text: fold(text) for text in cells.unique().tolist()})
 
 
 def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) -> np.ndarray:
@@ -139,28 +127,26 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
             f"{table.file} has {count} columns, and the training file {encoding['widths'][0]}. "
             "Without a header, all files need the same columns in the same order."
         )
-    table = replace(table, cells=feature_cells(table, features))
+    names = [table.require(feature["name"], NEEDED) for feature in features]
     widths = [len(feature["levels"]) if "levels" in feature else 1 for feature in features]
     check_shape(f"{table.file}, once encoded,", len(table.cells), sum(widths), wide=True)
     inputs = np.zeros((sum(widths), len(table.cells)), dtype=np.float32)
     remarks, off = defaultdict(list), []
 
-    def remark(tell: Callable[[str], None], what: str, chosen: np.ndarray) -> None:
+    def remark(what: str, chosen: np.ndarray, serious: bool) -> None:
         if len(rows := np.flatnonzero(chosen)):
             value = f" holds {quote(cells.iloc[rows[0]])}" if cells.iloc[rows[0]] else ""
             more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-            remarks[tell.__name__, what].append(f"{quote(name)} (row {rows[0] + 1}{value}{more})")
+            remarks[what, serious].append(f"{quote(name)} (row {rows[0] + 1}{value}{more})")
 
-    for feature, end, width in zip(features, np.cumsum(widths, dtype=int), widths, strict=True):
-        cells = table.cells[name := feature["name"]]
-        missing = cells.isin(MISSING).to_numpy(dtype=bool)
-        if "levels" in feature:
-            levels = pd.Index(feature["levels"]).get_indexer(_categories(cells))
-            inputs[end - width : end] = levels == np.arange(width)[:, None]
-            new = (levels < 0) & ~missing
-            remark(reading.note, "missing values count as no category", missing)
-            tell = reading.warn if new.mean() > 0.2 else reading.note
-            remark(tell, "new or rare values count as no category", new)
+    for name, feature, end in zip(names, features, accumulate(widths), strict=True):
+        cells, missing = table.cells[name], table.missing[name].to_numpy()
+        if levels := feature.get("levels"):
+            found = np.where(missing, -1, pd.Index(levels).get_indexer(_categories(cells)))
+            inputs[end - len(levels) : end] = found == np.arange(len(levels))[:, None]
+            new = (found < 0) & ~missing
+            remark("missing values count as no category", missing, missing.all())
+            remark("new or rare values count as no category", new, new.mean() > 0.2)
         else:
             values = read_numbers(table, name, feature["unit"], reading.decimal)
             if (stray := np.isnan(values) & ~missing).mean() > 0.75:
@@ -172,12 +158,13 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
             inputs[end - 1] = standardise(values, feature)
             off += [name] if off_scale(values, feature) else []
             fill = "were filled with the training mean"
-            remark(reading.note, f"missing values {fill}", missing)
-            remark(reading.warn, f"cells that are not numbers {fill}", stray)
-            remark(reading.warn, f"infinite values {fill}", ~usable(values) & ~np.isnan(values))
-        remark(reading.warn, "there are no values at all", missing & missing.all())
-    for (how, what), places in remarks.items():
-        getattr(reading, how)(f"{table.file}: {what} in {listing(places)}.")
+            remark(f"missing values {fill}", missing, missing.all())
+            remark(f"cells that are not numbers {fill}", stray, True)
+            remark(f"infinite values {fill}", ~usable(values) & ~np.isnan(values), True)
+    for (what, serious), places in remarks.items():
+        (reading.warn if serious else reading.note)(f"{table.file}: {what} in {listing(places)}.")
     if off:
         reading.warn(f"{table.file}: the values of {quoted(off)} lie {OFF_SCALE}")
+    if "text" not in encoding and (void := table.missing[names].all(axis=1)).any():
+        reading.warn(f"{table.file}: no input has a value in row {listing(void.index[void] + 1)}.")
     return np.ascontiguousarray(inputs.T)

@@ -32,16 +32,14 @@ def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
         if suffix in (".parquet", ".pq"):
             return from_frame(_parquet(path, reading), str(path), reading)
         if suffix in (".jsonl", ".ndjson"):
-            lines = filter(bytes.strip, read_text(path, reading).splitlines())
-            frame = pd.DataFrame([dict(json.loads(line)) for line in lines], dtype=object)
-            return from_frame(frame, str(path), reading)
+            return from_frame(_records(path, reading), str(path), reading)
         if suffix in (".xlsx", ".xlsm"):
             grid, separator = read_sheet(path, wanted, as_text, reading), None
         else:
             grid, separator = split_text(read_text(path, reading), path, wanted, reading)
     except InputError:
         raise
-    except (*_DAMAGED, TypeError, pa.ArrowException) as error:
+    except (*_DAMAGED, pa.ArrowException) as error:
         cause = str(error).strip().removeprefix("Error tokenizing data. C error: ").rstrip(".")
         raise InputError(
             f"{path} cannot be read as a table: {cause}. Check that it is whole. If it is text, "
@@ -69,10 +67,22 @@ def _as_text(column: pd.Series) -> Any:
     return column.astype(object).map(str, na_action="ignore").astype(TEXT).array
 
 
+def _records(path: Path, reading: Reading) -> pd.DataFrame:
+    """pandas' own reader turns the id "007" into 7, or rounds long ids where one is missing."""
+    records = []
+    for number, line in enumerate(read_text(path, reading).splitlines(), 1):
+        try:
+            records += [{**json.loads(line)}] if line.strip() else []
+        except (ValueError, TypeError):
+            raise InputError(f"{path}, line {number} is not one JSON object. Correct it.") from None
+    return pd.DataFrame(records, dtype=object)
+
+
 def _parquet(path: Path, reading: Reading) -> pd.DataFrame:
     about = pq.read_metadata(path)
     check_shape(path, about.num_rows, about.num_columns)
-    check_bytes(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)))
+    groups = [about.row_group(i) for i in range(about.num_row_groups)]
+    check_bytes(path, sum(group.total_byte_size for group in groups))
     fields = about.schema.to_arrow_schema()
     if nested := [field.name for field in fields if pa.types.is_nested(field.type)]:
         reading.warn(
@@ -80,10 +90,20 @@ def _parquet(path: Path, reading: Reading) -> pd.DataFrame:
             "Give each value a column, or use data=arrays."
         )
     flat = [name for name in fields.names if name not in nested]
-    # The file holds each text once, however many rows repeat it. So it is read like that first.
-    with pq.ParquetFile(path, read_dictionary=flat) as file:
-        table = file.read(flat)
-    texts = [c for each in table.columns for c in each.chunks if pa.types.is_dictionary(c.type)]
-    lengths = [pc.sum(pc.binary_length(c.dictionary).take(c.indices)).as_py() or 0 for c in texts]
-    check_bytes(path, sum(lengths))
+    # A file holds each text once, however many rows repeat it, so it is first read like that.
+    # Only a delta encoding rules this out, and is measured as it expands.
+    chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+    delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in str(chunk.encodings)}
+    batches, size = [], 0
+    with pq.ParquetFile(path, read_dictionary=list(set(flat) - delta)) as file:
+        for batch in file.iter_batches(1024 if delta else 2**16, columns=flat):
+            check_bytes(path, size := size + sum(map(_expanded, batch.columns)))
+            batches.append(batch)
+    table = pa.Table.from_batches(batches) if batches else fields.empty_table()
     return table.to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
+
+
+def _expanded(values: pa.Array) -> int:
+    if not pa.types.is_dictionary(values.type):
+        return int(values.nbytes)
+    return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)

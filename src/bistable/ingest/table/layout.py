@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,15 +45,19 @@ class Table:
     mark: str | None = None  # the decimal mark, for the columns that show none
 
     @cached_property
-    def _by_key(self) -> dict[str, list[str]]:
-        by_key: dict[str, list[str]] = {}
-        for name in self.cells.columns:
-            by_key.setdefault(name_key(name), []).append(name)
-        return by_key
+    def _by_key(self) -> Any:
+        return self.cells.columns.groupby(self.cells.columns.map(name_key))
 
     @property
     def contents(self) -> str:
         return f"Its columns are {quoted(self.cells.columns, 30)}. {HEADERLESS}"
+
+    @cached_property
+    def missing(self) -> pd.DataFrame:
+        return self.cells.isin(MISSING).astype(bool)
+
+    def present(self, name: str) -> pd.Series:
+        return self.cells[name][~self.missing[name].to_numpy()]
 
     def find(self, name: str) -> str | None:
         """The column of that name, or else the only one that differs just in case or spacing."""
@@ -78,8 +83,7 @@ def named_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int 
 
 def _wide(rows: Sequence[Sequence[str]]) -> list[int]:
     filled = [sum(map(bool, row)) for row in rows]
-    half = max(filled, default=0) / 2
-    return [i for i, count in enumerate(filled) if count > half]
+    return [i for i, count in enumerate(filled) if count > max(filled) / 2]
 
 
 def trimmed(grid: pd.DataFrame) -> pd.DataFrame:
@@ -167,8 +171,8 @@ def name_columns(
 
 
 def _words_above_numbers(row: Sequence[str], below: Sequence[str]) -> bool:
-    words = [cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in row]
-    return any(word and _NUMBER.fullmatch(cell) for word, cell in zip(words, below, strict=True))
+    above = (cell for cell, under in zip(row, below, strict=True) if _NUMBER.fullmatch(under))
+    return any(cell not in MISSING and not _NUMBER.fullmatch(cell) for cell in above)
 
 
 def _starts_with_units(body: pd.DataFrame) -> bool:

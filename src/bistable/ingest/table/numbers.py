@@ -2,20 +2,18 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bistable.errors import InputError
-from bistable.ingest.table.layout import MISSING, Table
+from bistable.ingest.table.layout import Table
 
 _DECIMALS: dict[str | None, str] = {"point": ".", "comma": ","}
-_SAMPLE = 100  # how many cells of a column decide on its decimal mark and its unit
-_LEAD = 10  # the lead in votes at which a decimal mark has won
 _OTHER = {".": ",", ",": "."}
 _PLAIN = {m: rf"[-+]?([0-9]+[{m}]?[0-9]*|[{m}][0-9]+)([eE][-+]?[0-9]+)?" for m in _OTHER}
 _WRITTEN = {
@@ -31,10 +29,9 @@ _UNIT = re.compile(r"[$€£¥₹]|(?<=\d)(?![eE][-+]?\d) ?(?:[%°]|[^\W\d])[^\d
 def share_mark(tables: Sequence[Table], known: str | None = None) -> str | None:
     """The run's decimal mark, which holds for each table that shows none of its own."""
     for table in tables:
-        columns = [cells for _, cells in table.cells.items()]
-        if table.separator is None:  # stored numbers say nothing about those typed as text
-            columns = [cells[cells.str.contains(",", regex=False)] for cells in columns]
-        table.mark = _evident_mark(columns)
+        texts = (text for _, cells in table.cells.items() for text in _sample(cells))
+        # Stored numbers say nothing about those typed as text.
+        table.mark = _evident_mark(text for text in texts if table.separator or "," in text)
         known = known or table.mark
     for table in tables:
         table.mark = table.mark or known
@@ -43,51 +40,41 @@ def share_mark(tables: Sequence[Table], known: str | None = None) -> str | None:
 
 def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.ndarray:
     """A column as floats, with NaN for each cell that is missing or no number."""
-    cells = table.cells[name].mask(table.cells[name].isin(MISSING))
-    mark = _DECIMALS.get(decimal, decimal) or _evident_mark([cells.dropna()]) or table.mark
-    if mark is None:
-        doubted = ".," if table.separator == ";" else ","  # elsewhere, 1.234 is in no real doubt
-        unsure = cells[cells.str.fullmatch(_AMBIGUOUS.replace("MARK", doubted), na=False)]
-        if len(unsure):
-            raise InputError(
-                f"{table.file}, column {name!r}, row {unsure.index[0] + 1}: {unsure.iloc[0]!r} "
-                "can be read with a decimal point or a decimal comma. "
-                "Say which the file uses, with data.decimal=point or data.decimal=comma."
-            )
-    if (mark := mark or ".") == ".":
-        with suppress(pa.ArrowInvalid):
-            return _floats(cells)
-    plain = cells.str.fullmatch(_PLAIN[mark], na=False).to_numpy(dtype=bool)
-    values = _floats(cells.where(plain).str.replace(",", ".", regex=False))
-    codes, texts = pd.factorize(cells[~plain])
-    typed = table.separator is None
-    rest = [
-        _parse(text, mark, unit, typed and text not in table.as_text) for text in texts.tolist()
-    ]
-    values[~plain] = np.array([*rest, np.nan])[codes]
+    cells = table.present(name)
+    mark = _DECIMALS.get(decimal, decimal) or _evident_mark(_sample(cells)) or table.mark
+    doubted = ".," if table.separator == ";" else ","  # elsewhere, 1.234 is in no real doubt
+    if not mark and len(unsure := cells[cells.str.fullmatch(_AMBIGUOUS.replace("MARK", doubted))]):
+        raise InputError(
+            f"{table.file}, column {name!r}, row {unsure.index[0] + 1}: {unsure.iloc[0]!r} "
+            "can be read with a decimal point or a decimal comma. "
+            "Say which the file uses, with data.decimal=point or data.decimal=comma."
+        )
+    mark, values = mark or ".", np.full(len(table.cells), np.nan)
+    plain = pc.match_substring_regex(texts := pa.array(cells), f"^{_PLAIN[mark]}$")
+    floats = pc.replace_substring(texts.filter(plain), ",", ".").cast(pa.float64())
+    values[cells.index[np.asarray(plain)]] = floats
+    if len(rest := cells[~np.asarray(plain)]):
+        parsed = {text: _parse(text, mark, unit, table) for text in rest.unique().tolist()}
+        values[rest.index] = rest.map(parsed)
     return values
 
 
-def common_unit(cells: pd.Series) -> str:
+def common_unit(table: Table, name: str) -> str:
     """The unit or currency sign that most of a column's values carry, or nothing."""
-    sample = cells[~cells.isin(MISSING)].head(_SAMPLE).tolist()
-    units = Counter(_split(text)[1] for text in sample)
-    unit, count = units.most_common(1)[0] if units else ("", 0)
-    return unit if count > 0.8 * len(sample) else ""
+    units = [_split(text)[1] for text in _sample(table.present(name))]
+    return next((unit for unit in set(units) if units.count(unit) > 0.8 * len(units)), "")
 
 
-def _evident_mark(columns: list[pd.Series]) -> str | None:
-    """The decimal mark of most numbers that can be read in one way only."""
-    votes: Counter[str] = Counter()
-    for cells in columns:
-        for text in cells.head(_SAMPLE).tolist():
-            if "." in text or "," in text:
-                digits = _split(text)[0]
-                marks = [mark for mark, form in _WRITTEN.items() if form.fullmatch(digits)]
-                votes.update(marks if len(marks) == 1 else ())
-                if abs(votes["."] - votes[","]) >= _LEAD:
-                    return marks[0]
-    return votes.most_common(1)[0][0] if votes else None
+def _sample(cells: pd.Series) -> list[str]:
+    return list(cells.head(100).tolist())
+
+
+def _evident_mark(texts: Iterable[str]) -> str | None:
+    """The decimal mark of most of the first numbers that can be read in one way only."""
+    numbers = (_split(text)[0] for text in texts if "." in text or "," in text)
+    fitting = ([mark for mark in _OTHER if _WRITTEN[mark].fullmatch(n)] for n in numbers)
+    votes = list(islice((marks[0] for marks in fitting if len(marks) == 1), 19))
+    return max(votes, key=votes.count, default=None)
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -102,17 +89,13 @@ def _split(text: str) -> tuple[str, str]:
     return text, ""
 
 
-def _parse(text: str, mark: str, unit: str, typed: bool) -> float:
+def _parse(text: str, mark: str, unit: str, table: Table) -> float:
     if text.casefold().lstrip("+-") in ("inf", "infinity", "∞"):
         return np.inf
     digits, found = _split(text)
     if found in ("", unit):
-        stored = typed and re.fullmatch(_PLAIN["."], text)
-        for point in "." if stored else (mark, _OTHER[mark]):
+        stored = table.separator is None and text not in table.as_text
+        for point in "." if stored and re.fullmatch(_PLAIN["."], text) else (mark, _OTHER[mark]):
             if _WRITTEN[point].fullmatch(digits):
                 return float(re.sub(f"[{_OTHER[point]} '’]", "", digits).replace(",", "."))
     return np.nan
-
-
-def _floats(cells: pd.Series) -> np.ndarray:
-    return np.array(pa.array(cells).cast(pa.float64()), dtype=np.float64)

@@ -14,7 +14,7 @@ from bistable.ingest.phrases import quoted
 from bistable.ingest.reading import Reading, start
 from bistable.ingest.scaling import standardise
 from bistable.ingest.sets import locate_sets
-from bistable.ingest.table.features import encode_features, feature_cells, fit_features
+from bistable.ingest.table.features import encode_features, fit_features
 from bistable.ingest.table.files import from_frame, load_table
 from bistable.ingest.table.layout import Table
 from bistable.ingest.table.numbers import common_unit, read_numbers, share_mark
@@ -65,15 +65,19 @@ def table_samples(
         encoding["widths"] = [width, width - (first.cells.columns[-1] == reading.label)]
     pool = Pool(parts or [_part(sets, role, reading) for role in sets], reading)
     encoding["features"] = fit_features(first, uses, pool.train_rows, reading)
+    texts = [np.empty((len(table.cells), 0), np.float32) for table in tables]
+    if reading.text:
+        texts = fit_text(encoding, tables, pool.train_rows, reading)
     inputs = [encode_features(table, encoding, reading) for table in tables]
     for table in others:
         if extra := [name for name in table.cells.columns if first.find(name) is None]:
             reading.note(f"{table.file}: ignored {quoted(extra)}, which {first.file} lacks.")
-    if reading.text:
-        more, read = fit_text(tables, first.require(reading.text, ""), pool.train_rows, reading)
-        encoding, inputs = encoding | more, list(map(np.hstack, zip(read, inputs, strict=True)))
-    cells = pd.concat([feature_cells(table, _used(encoding)) for table in tables])
-    return pool.samples(inputs, encoding, cells=cells.take(pool.order).reset_index(drop=True))
+    names = _used(encoding)
+    cells = [t.cells[list(map(t.find, names))].set_axis(names, axis=1) for t in tables]
+    shown = pd.concat(cells).take(pool.order).reset_index(drop=True)
+    return pool.samples(
+        list(map(np.hstack, zip(texts, inputs, strict=True))), encoding, cells=shown
+    )
 
 
 def encode_table(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple[np.ndarray, Any]:
@@ -81,7 +85,7 @@ def encode_table(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple
     if isinstance(data, pd.DataFrame):
         table = from_frame(data, "The data frame", reading)
     elif isinstance(data, PathLike):
-        table = load_table(locate(data, "the path"), [f["name"] for f in _used(encoding)], reading)
+        table = load_table(locate(data, "the path"), _used(encoding), reading)
     else:
         raise InputError("The model was trained on a table: give it a path or a pandas DataFrame.")
     share_mark([table], encoding.get("mark"))
@@ -92,8 +96,8 @@ def encode_table(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple
     return inputs, table.cells[column].tolist() if column else None
 
 
-def _used(encoding: dict[str, Any]) -> list[dict[str, Any]]:
-    return [encoding["text"], *encoding["features"]] if "text" in encoding else encoding["features"]
+def _used(encoding: dict[str, Any]) -> list[str]:
+    return [each["name"] for each in (encoding.get("text"), *encoding["features"]) if each]
 
 
 def _uses(table: Table, reading: Reading) -> dict[str, str]:
@@ -128,6 +132,6 @@ def _part(sets: dict[Role, Table], role: Role, reading: Reading) -> Part:
     if reading.trusted and table is first:
         marks = table.cells[table.find(reading.trusted)].tolist()
     if reading.task == "regression":
-        unit = common_unit(first.cells[first.find(str(reading.label))])
+        unit = common_unit(first, first.require(str(reading.label), ""))
         values = read_numbers(table, label, unit, reading.decimal)
     return Part(table.file, role, table.cells[label].tolist(), ids, marks, values)

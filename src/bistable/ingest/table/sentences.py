@@ -13,18 +13,18 @@ from bistable.ingest.text import apply_tfidf, fit_tfidf
 
 
 def fit_text(
-    tables: Sequence[Table], name: str, rows: np.ndarray, reading: Reading
-) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """What the encoding gains, by the first table's `rows`, and the inputs of each table."""
-    text: dict[str, Any] = {"name": name, "model": reading.embed and model_name(reading.embed)}
-    encoding: dict[str, Any] = {"text": text}
+    encoding: dict[str, Any], tables: Sequence[Table], rows: np.ndarray, reading: Reading
+) -> list[np.ndarray]:
+    """The inputs of each table. `encoding` gains what was learned from the first one's `rows`."""
+    name, model = tables[0].find(str(reading.text)), reading.embed and model_name(reading.embed)
+    encoding["text"] = text = dict[str, Any](name=name, model=model)
     if not reading.embed:
         where = f"{tables[0].file}, column {name!r},"
         encoding["arrays"] = fit_tfidf(tables[0].cells[name].iloc[rows].tolist(), where)
     features = [text_features(encoding, table, reading) for table in tables]
     text |= fit_scale(features[0][rows])
     reading.note(f"Text: {name!r}, as {len(text['mean'])} features of {reading.embed or 'TF-IDF'}.")
-    return encoding, [standardise(each, text) for each in features]
+    return [standardise(each, text) for each in features]
 
 
 def text_features(encoding: dict[str, Any], table: Table, reading: Reading) -> np.ndarray:

@@ -35,8 +35,8 @@ def read_text(path: Path, reading: Reading) -> bytes:
     text, encoding = (raw.decode(given), given) if given else ftfy.guess_bytes(raw)
     if "\0" in text:
         raise InputError(
-            f"{path} is not text in {encoding.removeprefix('sloppy-')}. Set data.encoding, or "
-            "save it as CSV, JSON Lines, Parquet or .xlsx. NPZ and NPY files need data=arrays."
+            f"{path} is not text: it has zero bytes. Save it as CSV, JSON Lines, Parquet or "
+            ".xlsx, or set data.encoding. NPZ and NPY files need data=arrays."
         )
     if not given and not encoding.startswith("utf"):
         name = encoding.removeprefix("sloppy-")
@@ -69,7 +69,7 @@ def split_text(
         **dialect,
     )
     if reading.quotes is None and b'"' in data:
-        _check_quotes(grid, path, separator, Counter(map(len, heads[separator])), reading)
+        _check_quotes(grid, path, separator, set(map(len, heads[separator])) - {1}, reading)
     return grid, separator
 
 
@@ -91,16 +91,15 @@ def _fit(
 
 
 def _check_quotes(
-    grid: pd.DataFrame, path: Path, separator: str, widths: Counter[int], reading: Reading
+    grid: pd.DataFrame, path: Path, separator: str, widths: set[int], reading: Reading
 ) -> None:
     """Object to cells of several lines that look like rows: a stray quote makes those."""
-    per_row = max(max(widths, key=widths.__getitem__, default=0) - 1, 1)
-    columns = (cells[cells.str.contains("[\r\n]", na=False)] for _, cells in grid.items())
-    spans = sorted(span for cells in columns for span in cells.items())
+    long = {i: cells[cells.str.contains("[\r\n]", na=False)] for i, cells in grid.items()}
+    spans = sorted((row, i, cell) for i, cells in long.items() for row, cell in cells.items())
     lines, extra = [], 0
-    for row, cell in spans:
-        count, breaks = cell.count(separator), len(re.findall("[\r\n]+", cell))
-        if count // per_row == breaks or (count and separator.isspace()):
+    for row, column, cell in spans:
+        first, *whole, _ = [line.count(separator) + 1 for line in re.split("[\r\n]+", cell)]
+        if {column + first, *whole} <= widths or (separator.isspace() and separator in cell):
             lines.append(row + extra + 1)
         extra += len(re.findall("\r\n?|\n", cell))
     if lines:
