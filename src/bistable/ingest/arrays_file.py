@@ -87,7 +87,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
         return
     try:
         check_file(path)
-        arrays = NpzFile(str(path), allow_pickle=False)
+        arrays = NpzFile(str(path), allow_pickle=False)  # type: ignore[arg-type]
     except (OSError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} cannot be read as an NPZ file ({error}). Save it with "

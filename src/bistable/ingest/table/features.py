@@ -131,7 +131,7 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
     widths = [len(feature["levels"]) if "levels" in feature else 1 for feature in features]
     check_shape(f"{table.file}, once encoded,", len(table.cells), sum(widths), wide=True)
     inputs = np.zeros((sum(widths), len(table.cells)), dtype=np.float32)
-    remarks, off = defaultdict(list), []
+    remarks, off = defaultdict[tuple[str, bool], list[str]](list), []
 
     def remark(what: str, chosen: np.ndarray, serious: bool) -> None:
         if len(rows := np.flatnonzero(chosen)):

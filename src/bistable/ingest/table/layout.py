@@ -57,7 +57,8 @@ class Table:
         return self.cells.isin(MISSING).astype(bool)
 
     def present(self, name: str) -> pd.Series:
-        return self.cells[name][~self.missing[name].to_numpy()]
+        missing = self.missing[name].to_numpy()
+        return self.cells[name][~missing] if missing.any() else self.cells[name]
 
     def find(self, name: str) -> str | None:
         """The column of that name, or else the only one that differs just in case or spacing."""

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bistable.errors import InputError
 from bistable.ingest.table.layout import Table
@@ -50,12 +50,14 @@ def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.
             "Say which the file uses, with data.decimal=point or data.decimal=comma."
         )
     mark, values = mark or ".", np.full(len(table.cells), np.nan)
-    plain = pc.match_substring_regex(texts := pa.array(cells), f"^{_PLAIN[mark]}$")
-    floats = pc.replace_substring(texts.filter(plain), ",", ".").cast(pa.float64())
-    values[cells.index[np.asarray(plain)]] = floats
-    if len(rest := cells[~np.asarray(plain)]):
-        parsed = {text: _parse(text, mark, unit, table) for text in rest.unique().tolist()}
-        values[rest.index] = rest.map(parsed)
+    with suppress(pa.ArrowInvalid):
+        if mark == ".":
+            values[cells.index] = pa.array(cells).cast(pa.float64())
+            return values
+    plain = cells.str.fullmatch(_PLAIN[mark]).to_numpy(dtype=bool)
+    values[cells.index[plain]] = pa.array(cells[plain].str.replace(",", ".")).cast(pa.float64())
+    parsed = {text: _parse(text, mark, unit, table) for text in cells[~plain].unique().tolist()}
+    values[cells.index[~plain]] = cells[~plain].map(parsed)
     return values
 
 
