@@ -41,6 +41,7 @@ def test_nothing_trusted_and_nothing_held_out():
         ((X, Y.sort_index()), "in another order"),
         ((X, Y, [0, 1, 2, 3]), "True or False"),
         ((sparse.eye(4), Y), r"\.toarray\(\)"),
+        (([[1], [1, 2]], [0, 1]), "rows are alike"),
         (("t.csv", Y), "must be an array"),
     ],
 )

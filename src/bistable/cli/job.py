@@ -24,7 +24,7 @@ from bistable.cli.progress import warn
 from bistable.cli.rehearsal import rehearse
 from bistable.report.figures import figure_named
 from bistable.runs.identity import SHOWN, code_of, edits, require_same_data
-from bistable.runs.opening import open_summary
+from bistable.runs.opening import open_summary, store_arrays
 from bistable.runs.repair import restore_metrics
 from bistable.runs.stopping import STOP
 from bistable.runs.summary import Description, Launch, Summary
@@ -71,6 +71,7 @@ def run_job(config: Config, described: Description, earlier: Summary | None, pla
         solver.compile()
 
     summary = open_summary(solver, K, described, earlier)
+    store_arrays(solver.data, folder)
     summary.command = sweep.command if sweep else reproducing_command()
     summary.cost.mb_per_replica = bytes_per_replica / 1e6
     summary.say(builder.ignored(described.overrides))

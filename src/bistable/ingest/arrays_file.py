@@ -50,6 +50,8 @@ class Archive:
         where = f"{self.path}, array {name!r}"
         try:
             array = self.load(name)
+        except InputError:
+            raise
         except _DAMAGED as error:
             if "allow_pickle" in str(error) or "Python objects" in str(error):
                 raise InputError(

@@ -58,7 +58,7 @@ def predict(
     array, or a folder of images. It is prepared as the training data was.
     """
     summary, model = _summary(Path(folder)), load_model(folder, into=into, trust_code=trust_code)
-    inputs, ids = encode(summary.data.encoding, data)
+    inputs, ids = encode(summary.data.encoding, data, folder=Path(folder))
     dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
     with torch.no_grad():
         pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)

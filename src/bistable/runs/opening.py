@@ -2,12 +2,16 @@
 
 import platform
 from importlib.metadata import version
+from pathlib import Path
 
+import numpy as np
 import torch
 
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
 from bistable.errors import Caution
+from bistable.ingest.new_data import ARRAYS, as_json
+from bistable.runs.files import replacing
 from bistable.runs.identity import code_of, edits
 from bistable.runs.summary import Data, Description, Summary
 from bistable.solvers.base import Solver
@@ -36,7 +40,7 @@ def open_summary(
             sizes={name: data.size(name) for name in data.sets},
             input_shape=data.input_shape,
             classes=[str(name) for name in data.samples.classes],
-            encoding=data.samples.encoding,
+            encoding=as_json(data.samples.encoding),
             generated=data.generated,
         ),
     )
@@ -48,6 +52,13 @@ def open_summary(
         # A run of two versions of the code matches neither.
         summary.code |= {n: "mixed" for n, h in summary.code.items() if earlier.code.get(n) != h}
     return summary
+
+
+def store_arrays(data: Replicas, folder: Path) -> None:
+    """The part of the data's encoding that the summary only names."""
+    if arrays := data.samples.encoding.get("arrays"):
+        with replacing(folder / ARRAYS) as file:
+            np.savez_compressed(file, **arrays)
 
 
 def _use_of_samples(data: Replicas) -> list[str]:

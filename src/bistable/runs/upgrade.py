@@ -21,6 +21,13 @@ ADDED: Json = {
     "pool": None,
     "compile": False,
 }
+#: The same for the readers' arguments, which stand both in `data` and in `data.source`.
+ADDED_TO_READERS: dict[str, Json] = {
+    "bistable.ingest.arrays.read_arrays": {"task": None, "standardise": True},
+    "bistable.ingest.folder.read_folder": {"embed": None},
+    "bistable.ingest.table.reader.read_table": {"keep": [], "categorical": []}
+    | dict.fromkeys(["task", "text", "embed", "encoding", "separator", "header", "quotes"]),
+}
 
 
 def config(stored: Json) -> Json:
@@ -32,6 +39,10 @@ def config(stored: Json) -> Json:
         for section in sections:
             node = node.get(section) or {}
         node.setdefault(name, _with_moved_targets(value))
+    data = result.get("data") or {}
+    source = data.get("source") or {}
+    for key, value in ADDED_TO_READERS.get(source.get("_target_", ""), {}).items():
+        data.setdefault(key, source.setdefault(key, value))
     return dict(result)
 
 
