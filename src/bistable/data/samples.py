@@ -38,6 +38,7 @@ class Samples:
         notes: How the files were read, a sentence each. One that is a `Caution`, or starts with
             "Warning: ", is shown as a warning.
         novel: The numbers of the classes that few-shot learning keeps out of training.
+        pictures: For a report, the 8-bit images whose features the inputs are.
     """
 
     inputs: Any
@@ -49,6 +50,7 @@ class Samples:
     encoding: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
     novel: Sequence[int] = ()
+    pictures: np.ndarray | None = None
 
 
 Draw = Callable[[int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
