@@ -16,7 +16,8 @@ outer:
   lr: 0.05
   batch_size: 1024
 clean:
-  threshold: 0.5  # a label with a lower weight is flagged, if a model trained without it disputes it
+  method: scores  # or weights, which ranks the labels by their learned weights alone
+  threshold: 0.5  # a label with a lower score is flagged; or a lower weight, if a model disputes it
   refit:  # how the final model and the baselines are trained, with Adam
     lr: 0.005  # falls linearly to zero
     label_smoothing: 0.1  # softens the wrong labels that remain

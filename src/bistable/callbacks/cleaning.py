@@ -1,27 +1,31 @@
 """The callback that ends a run with its suspects, a final model and the baselines."""
 
+import csv
 from typing import Any
 
 import pandas as pd
 from pytorch_lightning import Callback, Trainer
 
 from bistable.callbacks.recorder import Recorder
-from bistable.cleaning.comparison import clean, require_weights
-from bistable.cleaning.refit import Refit
-from bistable.cleaning.suspects import previews, suspects
+from bistable.cleaning import classes
+from bistable.cleaning.comparison import Cleaner, basis, require_weights
+from bistable.cleaning.suspects import histograms, previews, suspects
 from bistable.metrics import healthy, latest
 from bistable.models.restore import tensors_of
 from bistable.runs import checkpoint
 from bistable.runs.files import FINAL_MODEL, write_table
-from bistable.runs.stopping import STOP
 from bistable.runs.summary import Cleaning
 
 
 class Clean(Callback):
-    """Suspects and model are the first sound repeat's. The comparison has all of them."""
+    """Suspects and model are the first sound repeat's. The comparison has all of them.
 
-    def __init__(self, recorder: Recorder, threshold: float, refit: Refit) -> None:
-        self.recorder, self.threshold, self.refit = recorder, threshold, refit
+    But without test samples or planted faults, repeats would only cross-validate the same labels
+    again, so the first stands for all.
+    """
+
+    def __init__(self, recorder: Recorder, cleaner: Cleaner) -> None:
+        self.recorder, self.cleaner = recorder, cleaner
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         require_weights(solver)
@@ -31,14 +35,37 @@ class Clean(Callback):
         recorder.bring_up_to_date()
         if recorder.evaluation.all_diverged:
             return
-        summary.stage = "training the final model and the baselines"
-        recorder.write_summary()
-        repeats = healthy(latest(recorder.evaluation.metrics))["repeat"]
-        outcomes = [clean(solver, r, self.threshold, self.refit, STOP.check) for r in repeats]
-        table = suspects(outcomes[0], solver.data.samples)
-        write_table(folder / "suspects.csv", table)
-        write_table(folder / "comparison.csv", pd.concat([each.comparison for each in outcomes]))
-        checkpoint.save(folder / FINAL_MODEL, {"w": tensors_of(outcomes[0].model.cpu())})
-        top = previews(table, solver.data.samples)
-        summary.cleaning = Cleaning(flagged=table["flagged"].sum(), samples=len(table), top=top)
-        summary.stage = None
+        data, names, cleaner = solver.data, summary.data.classes, self.cleaner
+        first, *others = healthy(latest(recorder.evaluation.metrics))["repeat"]
+
+        self._announce("judging the labels")
+        trial = cleaner.trial(solver, first)
+        table, by_scores = suspects(trial, data.samples), cleaner.method == "scores"
+        write_table(folder / "suspects.csv", table, quoting=csv.QUOTE_NONNUMERIC)
+        if by_scores:
+            noise = classes.noise(trial, names).reset_index(allow_duplicates=True)
+            write_table(folder / "noise.csv", noise, quoting=csv.QUOTE_NONNUMERIC)
+        weights = {name: value.cpu() for name, value in tensors_of(trial.final).items()}
+        checkpoint.save(folder / FINAL_MODEL, {"w": weights})
+
+        self._announce("training the baselines")
+        parts = [cleaner.compare(trial, data, first)]
+        if data.size("test") or data.split.noise:
+            parts += [cleaner.compare(cleaner.trial(solver, r), data, r) for r in others]
+        write_table(folder / "comparison.csv", pd.concat(parts))
+        summary.stage, summary.cleaning = (
+            None,
+            Cleaning(
+                flagged=table["flagged"].sum(),
+                samples=len(table),
+                top=previews(table, data.samples),
+                basis=basis(data),
+                by_class=classes.by_class(trial, names).to_dict("records"),
+                scores=histograms(trial) if by_scores else None,
+                warnings=classes.warnings(trial, names),
+            ),
+        )
+
+    def _announce(self, stage: str) -> None:
+        self.recorder.summary.stage = stage
+        self.recorder.write_summary()

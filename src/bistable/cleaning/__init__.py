@@ -1,1 +1,1 @@
-"""From learned weights to suspects, a final model and its baselines."""
+"""From learned weights to label scores, suspects, a final model and its baselines."""

@@ -1,36 +1,37 @@
-"""Flag labels by their learned weights, and set that beside the simpler things one could do."""
+"""Clean a trained solver's data, and set that beside the simpler things one could do."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from torch import nn
 
+from bistable.cleaning import ridge
+from bistable.cleaning.known import Known, nothing_trusted
 from bistable.cleaning.refit import Refit, log_probabilities
+from bistable.cleaning.trial import Learned, Means, Method, Trial
+from bistable.cleaning.verdict import Basis
+from bistable.data.replicas import Replicas
 from bistable.errors import InputError
 from bistable.measurements.weights import auroc, has_weights, weights_and_truth
 from bistable.models.restore import restore
+from bistable.models.stacked import StackedMLP
 from bistable.problems.classification import ClassifierProblem
 from bistable.solvers.base import Solver
 
-
-@dataclass(frozen=True)
-class Cleaned:
-    """One repeat's outcome. The arrays follow its training set."""
-
-    rows: np.ndarray
-    labels: np.ndarray
-    suggested: np.ndarray
-    weights: np.ndarray
-    flagged: np.ndarray
-    model: nn.Module
-    comparison: pd.DataFrame
+# Cross-validation ends with the fold that brings the samples tested to this many.
+ENOUGH = 1000
 
 
 def require_weights(solver: Solver) -> ClassifierProblem:
     problem = getattr(solver, "problem", None)
+    if not solver.data.num_classes:
+        raise InputError(
+            "Cleaning judges class labels, and these data have no classes. "
+            "Group the targets into classes, or leave out experiment=clean."
+        )
     if not (isinstance(problem, ClassifierProblem) and has_weights(solver)):
         raise InputError(
             "Cleaning needs a classifier and a weight for each sample. Use problem=reweighting "
@@ -39,57 +40,86 @@ def require_weights(solver: Solver) -> ClassifierProblem:
     return problem
 
 
-def clean(
-    solver: Solver, repeat: int, threshold: float, refit: Refit, between_steps: Callable[[], None]
-) -> Cleaned:
-    """A label is flagged if its weight is below `threshold` and a fresh model disputes it.
+def basis(data: Replicas) -> Basis:
+    if data.size("test"):
+        return "test"
+    return "given" if nothing_trusted(data) else "trusted"
 
-    The second condition spares right labels that merely do not help. That model is trained
-    on the trusted samples and those of high weight, so it has never seen the label that it judges.
-    """
+
+@dataclass(frozen=True)
+class Cleaner:
+    """`relearn` trains a new solver, as the first one was, on a fold's data."""
+
+    relearn: Callable[[Replicas], Solver]
+    method: Method = "scores"
+    threshold: float = 0.5
+    refit: Refit = field(default_factory=Refit)
+    between_steps: Callable[[], None] = lambda: None
+
+    def trial(self, solver: Solver, repeat: int) -> Trial:
+        data, network = solver.data, require_weights(solver).classifier.network
+        known, group = Known.of(data, repeat), repeat * data.orders
+        means = Means(
+            *(self.method, self.threshold, data.num_classes, data.pool, network.build),
+            own_model=not isinstance(network, StackedMLP),
+            refit=self.refit,
+            seed=int(data.seeds("refit")[group]),
+            between_steps=self.between_steps,
+        )
+        features = ridge.features(data.pool, known.rows, landmarks=known.rows[~known.trusted])
+        learned = _learned(solver, group, known) if known.trusted.any() else None
+        return Trial(means, known, features, learned)
+
+    def compare(self, trial: Trial, data: Replicas, repeat: int) -> pd.DataFrame:
+        """One repeat's rows of `comparison.csv`."""
+        hits, results = defaultdict(list), defaultdict[str, dict[str, float]](dict)
+        for each, rows, labels in self._tests(trial, data, repeat):
+            for name, model in each.models().items():
+                guesses = log_probabilities(model(), data.pool, rows).argmax(axis=1)
+                hits[name].append(guesses == labels)
+        right = {name: np.concatenate(parts) for name, parts in hits.items()}
+        ours = next(iter(right.values()))
+        for name, theirs in right.items():
+            if len(theirs) == len(ours):  # a fold may hold out all planted faults
+                results[name] = {"accuracy": theirs.mean(), "tested": len(theirs)}
+                results[name] |= {"gained": (ours & ~theirs).sum(), "lost": (theirs & ~ours).sum()}
+        if (wrong := trial.train.planted).any():
+            for name in trial.rankings.keys() & results.keys():
+                ranking = trial.rankings[name]
+                results[name] |= {"auroc": auroc(-ranking.rank, wrong)}
+                results[name] |= {"f1": f1(ranking.flagged, wrong)}
+        return pd.DataFrame([{"method": m, "repeat": repeat} | r for m, r in results.items()])
+
+    def _tests(
+        self, trial: Trial, data: Replicas, repeat: int
+    ) -> Iterator[tuple[Trial, np.ndarray, np.ndarray]]:
+        """Trials, each with the rows and labels of samples that no part of it has seen."""
+        if data.size("test"):
+            yield trial, data.sets["test"].rows[repeat], data.sets["test"].targets[repeat]
+            return
+        known, tested = trial.known, 0
+        for fold in known.folds(known.trusted if known.trusted.any() else ~known.trusted):
+            rest, learned = known[~fold], None
+            if rest.trusted.any():
+                learned = _learned(self.relearn(rest.replica(data, trial.means.seed)), 0, rest)
+            features = [each[~fold] for each in trial.features]
+            yield Trial(trial.means, rest, features, learned), known.rows[fold], known.labels[fold]
+            if (tested := tested + fold.sum()) >= ENOUGH:
+                return
+
+
+def _learned(solver: Solver, group: int, known: Known) -> Learned:
     data, problem = solver.data, require_weights(solver)
-    build = problem.classifier.network.build
-    group = repeat * data.orders
+    by_row = np.empty(len(data.samples.targets))
+    by_row[data.sets["train"].rows[group // data.orders]] = weights_and_truth(solver)[0][group]
+    weights = by_row[known.rows[~known.trusted]]
+    if not np.isfinite(weights).all():
+        raise InputError("Learning the weights has diverged. Lower inner.lr or outer.lr.")
     output = {part: {n: v[group] for n, v in p.items()} for part, p in solver.original().items()}
-    train, val, test = (data.sets[name] for name in ("train", "val", "test"))
-    rows, labels, wrong = train.rows[repeat], train.targets[repeat], data.wrong_labels()[repeat]
-    seed, everything = int(data.seeds("refit")[group]), np.ones(len(rows), dtype=bool)
-
-    def trained_on(kept: np.ndarray, trusted: bool = True) -> nn.Module:
-        extra = slice(None if trusted else 0)
-        chosen = np.concatenate([rows[kept], val.rows[repeat, extra]])
-        given = np.concatenate([labels[kept], val.targets[repeat, extra]])
-        return refit.train(build, data.pool, chosen, given, seed, between_steps)
-
-    def result(model: nn.Module, *detection: np.ndarray) -> dict[str, float]:
-        guesses = log_probabilities(model, data.pool, test.rows[repeat]).argmax(axis=1)
-        scores = {"accuracy": float((guesses == test.targets[repeat]).mean())}
-        if detection and wrong.any():
-            scores |= {"auroc": auroc(detection[0], wrong), "f1": f1(detection[1], wrong)}
-        return scores
-
-    weights = weights_and_truth(solver)[0][group]
-    low = weights < threshold
-    suggested = log_probabilities(trained_on(~low), data.pool, rows).argmax(axis=1)
-    flagged = low & (suggested != labels)
-    final = trained_on(~flagged)
-
-    trusted = trained_on(~everything)
-    beliefs = log_probabilities(trusted, data.pool, rows)
-    disputed, losses = beliefs.argmax(axis=1) != labels, -beliefs[np.arange(len(rows)), labels]
-    weighted = restore(build(), problem.parameters(output["x"], output["y"]))
-    results = {
-        "reweighting": result(final, -weights, flagged),
-        "weighted_model": result(weighted.to(data.pool.device)),
-        "unweighted": result(trained_on(everything, trusted=False)),
-        "trusted_only": result(trusted),
-        "pooled": result(trained_on(everything)),
-        "trusted_loss": result(trained_on(~disputed), losses, disputed),
-    }
-    if wrong.any():
-        results["oracle"] = result(trained_on(~wrong))
-    table = pd.DataFrame([{"method": m, "repeat": repeat} | r for m, r in results.items()])
-    return Cleaned(rows, labels, suggested, weights, flagged, final, table)
+    model = restore(
+        problem.classifier.network.build(), problem.parameters(output["x"], output["y"])
+    )
+    return Learned(weights, model.to(data.pool.device))
 
 
 def f1(flagged: np.ndarray, wrong: np.ndarray) -> float:

@@ -13,7 +13,7 @@ from bistable.data.pool import Pool
 from bistable.data.randomness import torch_seeded
 from bistable.settings import STRICT, Share
 
-MIN_STEPS, MAX_STEPS = 300, 6000
+MOST_STEPS = 6000
 
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
@@ -24,6 +24,7 @@ class Refit:
     label_smoothing: Share = 0.1
     batch_size: PositiveInt = 128
     epochs: PositiveInt = 15
+    fewest_steps: PositiveInt = 300
 
     def train(
         self,
@@ -35,7 +36,7 @@ class Refit:
         between_steps: Callable[[], None],
     ) -> nn.Module:
         size = min(self.batch_size, len(rows))
-        steps = min(max(self.epochs * len(rows) // size, MIN_STEPS), MAX_STEPS)
+        steps = min(max(self.epochs * len(rows) // size, self.fewest_steps), MOST_STEPS)
         rng, epochs = np.random.default_rng(seed), math.ceil(steps * size / len(rows))
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(epochs)])
         targets = torch.from_numpy(labels).to(pool.device, torch.int64)

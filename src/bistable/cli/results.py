@@ -7,14 +7,15 @@ from rich import box
 from rich.table import Table
 
 from bistable.cli.progress import console, warn
-from bistable.report import answer, names, tables, verdicts
+from bistable.report import answer, names, tables
+from bistable.report.cleaning import CleaningReport, cleanings
 from bistable.report.comparisons import compare
 from bistable.report.gathering import gather
 from bistable.report.sweep import Sweep
 from bistable.runs.files import MANIFEST
 from bistable.runs.identity import SHOWN
-from bistable.runs.reading import Run, find_runs
-from bistable.runs.summary import Cleaning, Summary
+from bistable.runs.reading import find_runs
+from bistable.runs.summary import Summary
 
 # Left out, in this order, until a table fits the terminal.
 EXPENDABLE = ("test_loss", "test_error", "auroc", "replace_one_gap", "gap", "val_loss")
@@ -49,11 +50,16 @@ def present(folder: Path, launched: list[Summary]) -> None:
 
 def show(sweep: Sweep, files: list[Path]) -> None:
     out, alone = console(), len(sweep.runs) == 1
-    if alone and (cleaning := sweep.runs[0].summary.cleaning):
-        _show_cleaning(sweep.runs[0], cleaning)
+    reports = cleanings(sweep)
+    if alone and reports:
+        _show_cleaning(reports[0])
         files = [sweep.runs[0].path / name for name in ("suspects.csv", "model.pt")] + files
     else:
         _show_results(sweep)
+    for report in reports:
+        out.print(f"{'' if alone else report.run.name + ': '}{report.verdict}", style="bold")
+        for text in report.summary.warnings:
+            out.print(f"  Warning: {text}", style="yellow")
     if alone and len(bounds := tables.bounds(sweep)):
         _print(bounds)
     for finding in answer.findings(sweep, compare(sweep)):
@@ -78,12 +84,14 @@ def _show_results(sweep: Sweep) -> None:
     console().print("; ".join([names.capitalised(tables.basis(sweep)), *lines]) + ".", style="dim")
 
 
-def _show_cleaning(run: Run, cleaning: Cleaning) -> None:
-    _print(verdicts.comparison(run))
-    lines = [f"{cleaning.flagged} of {cleaning.samples} training labels are flagged."]
+def _show_cleaning(report: CleaningReport) -> None:
+    out, run, summary = console(), report.run, report.summary
+    out.print(f"{summary.flagged} of {summary.samples} training labels are flagged.")
+    for table in (report.flags(), report.confusions().head(5), report.comparison()):
+        if len(table):
+            _print(table)
     if run.diverged:
-        lines.append(f"{run.diverged} of {run.repeats} repeats diverged and are left out.")
-    console().print(*lines, *verdicts.did_it_help(run), sep="\n")
+        out.print(f"{run.diverged} of {run.repeats} repeats diverged and are left out.")
 
 
 def _print(frame: pd.DataFrame) -> list[str]:

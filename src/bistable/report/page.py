@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader
 from plotly.offline import get_plotlyjs
 
 from bistable.report import answer, glossary, names, product, tables, verdicts
+from bistable.report.cleaning import cleanings
 from bistable.report.comparisons import Comparison
 from bistable.report.series import line_keys, remark, series
 from bistable.report.styles import styles
@@ -38,7 +39,7 @@ def render(
         [job for r in sweep.runs for job in r.jobs],
         answer.findings(sweep, comparisons),
     )
-    cleanings = [run for run in sweep.runs if run.summary.cleaning]
+    cleaned = cleanings(sweep)
     by_key = defaultdict(list)
     for each in comparisons:
         by_key[each.key].append(each)
@@ -49,7 +50,7 @@ def render(
         jobs=jobs,
         setting=_setting(sweep),
         basis=tables.basis(sweep),
-        findings=findings + ([] if cleanings else [answer.outcome(sweep)]),
+        findings=findings + ([] if cleaned else [answer.outcome(sweep)]),
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         results=_results(sweep),
         headline=tables.headline(sweep),
@@ -63,7 +64,8 @@ def render(
         bounds=tables.bounds(sweep),
         refusals=tables.refusals(sweep),
         agreements=verdicts.agreements(sweep),
-        cleanings=[(run, verdicts.comparison(run), verdicts.did_it_help(run)) for run in cleanings],
+        cleanings=cleaned,
+        trained=not cleaned or any(run.k for run in sweep.runs),
         notes=list(dict.fromkeys(note for job in jobs for note in job.summary.notes)),
         warnings=sweep.cautions + list(dict.fromkeys(w for j in jobs for w in j.summary.warnings)),
         definitions={metric: glossary.define(sweep, metric) for metric in sweep.metrics},
@@ -77,7 +79,7 @@ def _setting(sweep: Sweep) -> str:
     shared = [key for key in SETTING if len(sweep.values(key)) == 1 and sweep.setting(key)]
     parts = [f"{key} = {sweep.short(key, sweep.setting(key))}" for key in shared]
     for name, word in {"train": "training", "val": "validation", "test": "test"}.items():
-        sizes = {run.summary.data.sizes.get(name) for run in sweep.runs} - {None}
+        sizes = {run.summary.data.sizes.get(name) for run in sweep.runs} - {None, 0}
         parts += [f"{sizes.pop()} {word} samples"] if len(sizes) == 1 else []
     return ", ".join(parts)
 

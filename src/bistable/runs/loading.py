@@ -1,6 +1,7 @@
 """Results and trained models from run folders, for use in Python."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import nn
 
 from bistable.arguments import bind_accepted
 from bistable.data.pool import as_floats, bound_norm
-from bistable.errors import InputError
+from bistable.errors import Caution, InputError
 from bistable.ingest.new_data import encode
 from bistable.models.building import main_logits
 from bistable.models.params import Params
@@ -58,7 +59,11 @@ def predict(
     array, or a folder of images. It is prepared as the training data was.
     """
     summary, model = _summary(Path(folder)), load_model(folder, into=into, trust_code=trust_code)
-    inputs, ids = encode(summary.data.encoding, data)
+    notes: list[str] = []
+    inputs, ids = encode(summary.data.encoding, data, notes, folder=Path(folder))
+    for note in notes:
+        if isinstance(note, Caution):
+            warnings.warn(note, stacklevel=2)
     dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
     with torch.no_grad():
         pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)

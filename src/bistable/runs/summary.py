@@ -40,6 +40,12 @@ class Cleaning(BaseModel):
     flagged: int
     samples: int
     top: list[dict[str, Any]]
+    #: Whose labels the comparison was tested on.
+    basis: Literal["test", "trusted", "given"] = "test"
+    by_class: list[dict[str, Any]] = []
+    #: Their histograms.
+    scores: dict[str, list[int | float]] | None = None
+    warnings: list[str] = []
 
 
 class WandbProgress(BaseModel):

@@ -1,36 +1,49 @@
-"""Did reweighting help?"""
+"""Did cleaning help?"""
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
+from bistable.cleaning.verdict import METHODS
 from bistable.intervals import estimate
-from bistable.report import names, tables
+from bistable.report import names
+from bistable.report.cleaning import CleaningReport, cleanings
 from bistable.report.figures import gaps, panels
 from bistable.report.styles import COLOURS
 from bistable.report.sweep import Sweep
-from bistable.runs.reading import Run
+
+# The most classes whose names fit on an axis.
+NAMED = 20
 
 
 def clean(sweep: Sweep) -> Figure:
-    runs = [run for run in sweep.runs if run.summary.cleaning]
-    if not runs:
+    if not (reports := cleanings(sweep)):
         return gaps.figure1(sweep)
-    figure, axes = panels.grid(
-        len(runs), 2, f"Did reweighting help? {tables.basis(sweep).capitalize()}"
-    )
-    figure.set_size_inches(11.5, 0.6 + 3.2 * len(runs))
-    for (left, right), run in zip(axes, runs, strict=True):
-        accuracies = run.table("comparison.csv").groupby("method", sort=False)["accuracy"]
-        methods = {names.METHODS[method]: estimate(values) for method, values in accuracies}
-        panels.bars(left, list(methods), list(methods.values()), "test accuracy")
-        left.set_xlim(right=min(left.get_xlim()[1], 1.01))
-        left.set_title(sweep.name_of(run) if len(runs) > 1 else "")
-        _weights(right, run)
+    answer = f" {reports[0].verdict.answer.capitalize()}" if len(reports) == 1 else ""
+    columns = 2 + any(report.noise.size for report in reports)
+    figure, axes = panels.grid(len(reports), columns, f"Did cleaning help?{answer}")
+    figure.set_size_inches(13, 0.6 + 3.4 * len(reports))
+    for row, report in zip(axes, reports, strict=True):
+        _accuracies(row[0], report)
+        row[0].set_title(sweep.name_of(report.run) if len(reports) > 1 else "")
+        _histogram(row[1], report)
+        for ax in row[2:]:
+            _noise(ax, report)
     return figure
 
 
-def _weights(ax: Axes, run: Run) -> None:
-    counts = run.summary.weights
+def _accuracies(ax: Axes, report: CleaningReport) -> None:
+    accuracies = report.results.groupby("method", sort=False)["accuracy"]
+    methods = {METHODS[method]: estimate(values) for method, values in accuracies}
+    title = f"accuracy on {report.tested_on.partition(' (')[0]}"
+    panels.bars(ax, list(methods), list(methods.values()), title)
+    ax.set_xlim(right=min(ax.get_xlim()[1], 1.01))
+
+
+def _histogram(ax: Axes, report: CleaningReport) -> None:
+    run, scores = report.run, report.summary.scores
+    counts = scores or run.summary.weights
     assert counts is not None
     kinds = (
         {"right": "right labels", "wrong": "wrong labels"}
@@ -40,6 +53,27 @@ def _weights(ax: Axes, run: Run) -> None:
     for colour, (kind, label) in zip(COLOURS, kinds.items(), strict=False):
         ax.stairs(counts[kind], counts["edges"], fill=True, alpha=0.6, color=colour, label=label)
     ax.axvline(run.settings["clean.threshold"], color="#555555", linestyle="--", label="threshold")
-    counted = "one seed's" if len(run.jobs) > 1 else "all"
-    ax.set(xlabel="learned weight", ylabel=f"training samples of {counted} repeats")
-    panels.legend([ax])
+    if scores:
+        ax.set(xlabel="score", ylabel="training samples", yscale="log")
+        ax.set_ylim(0.7, 10 * ax.get_ylim()[1])
+    else:
+        counted = "one seed's" if len(run.jobs) > 1 else "all"
+        ax.set(xlabel="learned weight", ylabel=f"training samples of {counted} repeats")
+    ax.legend(loc="upper center")
+
+
+def _noise(ax: Axes, report: CleaningReport) -> None:
+    if not (counts := report.noise).size:
+        ax.set_axis_off()
+        return
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    np.fill_diagonal(shares, np.nan)
+    colours = {"cmap": "Oranges", "vmin": 0, "vmax": max(np.nanmax(shares), 0.05)}
+    title = "estimated share of the true class"
+    ax.figure.colorbar(ax.imshow(shares, **colours), label=title, format=PercentFormatter(1, 0))
+    ax.set(xlabel="wrong label", ylabel="true class")
+    ax.grid(False)
+    if len(classes := report.run.summary.data.classes) <= NAMED:
+        labels, ticks = list(names.shortened(classes).values()), range(len(classes))
+        ax.set_xticks(ticks, labels, rotation=90 * (max(map(len, labels)) > 2), parse_math=False)
+        ax.set_yticks(ticks, labels, parse_math=False)

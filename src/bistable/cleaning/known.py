@@ -1,0 +1,65 @@
+"""The labelled samples that cleaning may learn from, and their folds."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bistable.data.replicas import Replicas
+from bistable.data.samples import Role
+from bistable.settings import Split
+
+FOLDS = 3
+
+
+def nothing_trusted(data: Replicas) -> bool:
+    return data.samples.roles is not None and Role.TRUSTED not in data.samples.roles
+
+
+@dataclass(frozen=True)
+class Known:
+    """Rows of the pool with their labels as given. The training rows come before the trusted.
+
+    `planted` marks the labels that were made wrong on purpose. Only the oracle may read it.
+    """
+
+    rows: np.ndarray
+    labels: np.ndarray
+    trusted: np.ndarray
+    planted: np.ndarray
+
+    @classmethod
+    def of(cls, data: Replicas, repeat: int) -> Self:
+        sets = [data.sets[name] for name in ("train", "val")[: 1 if nothing_trusted(data) else 2]]
+        rows = np.concatenate([each.rows[repeat] for each in sets])
+        labels = np.concatenate([each.targets[repeat] for each in sets])
+        trusted = np.arange(len(rows)) >= data.size("train")
+        return cls(rows, labels, trusted, labels != data.samples.targets[rows])
+
+    def __getitem__(self, kept: np.ndarray) -> Self:
+        return type(self)(*(values[kept] for values in vars(self).values()))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def folds(self, among: np.ndarray) -> list[np.ndarray]:
+        """Masks that share out each class of these samples evenly. Their order is random."""
+        by_class = np.flatnonzero(among)[np.argsort(self.labels[among], kind="stable")]
+        fold = np.full(len(self), -1)
+        fold[by_class] = np.arange(len(by_class)) % FOLDS
+        return [fold == number for number in range(fold.max() + 1)]
+
+    def replica(self, like: Replicas, seed: int) -> Replicas:
+        """The data of a solver that sees these samples and no others."""
+        roles, targets = np.full(len(like.samples.targets), -1), like.samples.targets.copy()
+        roles[self.rows] = np.where(self.trusted, Role.TRUSTED, Role.TRAIN)
+        targets[self.rows] = self.labels
+        return Replicas(
+            replace(like.samples, targets=targets, roles=roles),
+            Split(max_norm=like.split.max_norm),
+            seed=seed,
+            sampling=like.sampling,
+            hold_out=False,
+            dtype=like.pool.dtype,
+            device=like.pool.device,
+        )

@@ -1,0 +1,70 @@
+"""Ridge regression on one-hot labels, whose leave-one-out predictions have a closed form."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bistable.data.pool import Pool
+
+# The most features of a ridge. Time grows with its square, and only linearly with the samples.
+LANDMARKS = 768
+PENALTIES = np.logspace(-2, 2.5, 10).tolist()
+# Samples gathered at a time.
+CHUNK = 1024
+
+
+def features(pool: Pool, rows: np.ndarray, landmarks: np.ndarray) -> list[Tensor]:
+    """Those of a linear kernel and of a Gaussian one, by Nyström's method.
+
+    Inputs are centred on the `landmarks`, and scaled so that these have a mean square norm of 1.
+    """
+
+    def flat(some: np.ndarray) -> Tensor:
+        return pool.gather(some).reshape(len(some), -1).float()
+
+    raw = flat(landmarks[:LANDMARKS])
+    centre = raw.mean(dim=0)
+    scale = (raw - centre).double().square().sum(dim=1).mean().sqrt().item() or 1.0
+    marks = (raw - centre) / scale
+    narrow = marks.shape[1] <= LANDMARKS
+
+    span = None if narrow else marks.T @ _whitening(marks @ marks.T)
+    whitening = _whitening(_gaussian(marks, marks))
+    linear, curved = [], []
+    for start in range(0, len(rows), CHUNK):
+        inputs = (flat(rows[start : start + CHUNK]) - centre) / scale
+        linear.append(inputs if span is None else inputs @ span)
+        curved.append(_gaussian(inputs, marks) @ whitening)
+    return [torch.cat(linear).cpu(), torch.cat(curved).cpu()]
+
+
+def _gaussian(first: Tensor, second: Tensor) -> Tensor:
+    return torch.exp(-torch.cdist(first, second).square().clamp(max=30))
+
+
+def _whitening(kernel: Tensor) -> Tensor:
+    """The inverse root of a kernel matrix, without the directions that are mere rounding."""
+    values, vectors = torch.linalg.eigh(kernel.double())
+    kept = values > 1e-6 * values[-1].clamp(min=1)
+    return (vectors[:, kept] / values[kept].sqrt()).float()
+
+
+def leave_one_out(inputs: Tensor, targets: Tensor, weights: Tensor) -> Iterator[Tensor]:
+    """For each penalty, every sample's prediction by the weighted ridge of all the others.
+
+    With f the fit to all samples and h the leverage, that is (f − h · target) / (1 − h). The means
+    are those of all samples: one that lacked a single label would betray that label.
+    """
+    share = weights / weights.sum()
+    mean = share @ targets
+    inputs, targets = inputs - share @ inputs, targets - mean
+    values, vectors = torch.linalg.eigh(inputs.T @ (weights[:, None] * inputs))
+    inputs = inputs @ vectors
+    moments, squares = inputs.T @ (weights[:, None] * targets), inputs.square()
+    for penalty in PENALTIES:
+        inverse = 1 / (values.clamp(min=0) + penalty)
+        fitted = inputs @ (inverse[:, None] * moments)
+        leverage = (weights * (squares @ inverse))[:, None]
+        yield mean + (fitted - leverage * targets) / (1 - leverage).clamp(min=1e-6)

@@ -1,0 +1,90 @@
+"""Score each label by cross-fitting: by what models that never saw it make of its sample."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bistable.cleaning.known import Known
+from bistable.cleaning.noise import Belief, believe
+from bistable.cleaning.ridge import leave_one_out
+
+# Standard errors by which the trusted labels must surprise plain cross-fitting, to overrule it.
+SURPRISE = 3
+# The χ² that out-of-fold predictions of random labels hardly ever reach.
+CHANCE = 10
+
+
+class CrossFit:
+    """Building it cross-fits twice: with equal weights, then with the scores that these give.
+
+    Args:
+        features: Those of each ridge, for the `known` samples.
+        network: Gives the out-of-fold probabilities of a further model, from the samples' weights.
+    """
+
+    def __init__(
+        self,
+        known: Known,
+        classes: int,
+        features: Sequence[Tensor],
+        network: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        self.known, self.features, self.network = known, features, network
+        self.targets = torch.eye(classes, dtype=torch.float32)[known.labels]
+        votes, spread = self.votes(np.ones(len(known))), self.targets - self.targets.mean(dim=0)
+        explained = 1 - (votes - self.targets).square().sum() / spread.square().sum()
+        #: Whether the inputs predict the labels no better than chance. The votes are then void.
+        self.blind = not explained * len(known) * (classes - 1) > CHANCE
+        first = believe(votes * (not self.blind), known)
+        self.plain_votes = self.votes(of_label(first.after, known)) * (not self.blind)
+        # Votes by cleaned labels no longer show the noise, so its first estimate stands.
+        self.plain = believe(self.plain_votes, known, first.noise)
+
+    def votes(self, weights: np.ndarray) -> Tensor:
+        """Out-of-fold predictions: one model's or the mean of all, by the weighted square error."""
+        counted = torch.from_numpy(weights).float().clamp(min=1e-4)
+
+        def error(votes: Tensor) -> float:
+            return float((counted @ (votes - self.targets).square()).sum().nan_to_num(math.inf))
+
+        ridges = (leave_one_out(each, self.targets, counted) for each in self.features)
+        found = [min(by_penalty, key=error) for by_penalty in ridges]
+        if self.network:
+            found.append(torch.from_numpy(self.network(counted.double().numpy())).float())
+        return min([*found, torch.stack(found).mean(dim=0)], key=error)
+
+    @property
+    def misled(self) -> bool:
+        """Whether the trusted labels surprise plain cross-fitting more than it expects them to.
+
+        Then it has learned the wrong labels, which follow the inputs as a faulty rule's do.
+        """
+        logs = self.plain.before.log()
+        entropy = -(self.plain.before * logs).sum(dim=1).numpy()
+        excess = (-of_label(logs, self.known) - entropy)[self.known.trusted]
+        if len(excess) < 2:
+            return False
+        return bool(excess.mean() > SURPRISE * excess.std(ddof=1) / math.sqrt(len(excess)))
+
+    def weighted(self, learned: np.ndarray) -> Belief:
+        """Cross-fit with the training samples' `learned` weights.
+
+        They also follow each class's share of the trusted set, so every class is scaled to a mean
+        of ½. And they are noisy, so the plain votes are added, unless those were misled.
+        """
+        count, weights = len(learned), np.ones(len(self.known))
+        labels, learned = self.known.labels[:count], learned.clip(min=1e-12)
+        means = np.bincount(labels, learned)[labels] / np.bincount(labels)[labels]
+        weights[:count] = learned / means / 2
+        votes = self.votes(weights)
+        if self.misled:  # the trusted labels then count as much as all the others
+            return believe(votes, self.known, emphasis=max(count / (len(weights) - count), 1))
+        return believe(votes + self.plain_votes, self.known)
+
+
+def of_label(values: Tensor, known: Known) -> np.ndarray:
+    """Each sample's entry for the label that it was given."""
+    return values.numpy()[np.arange(len(known)), known.labels]
