@@ -23,7 +23,7 @@ from bistable.cleaning.known import Known
 
 METHODS = ("scores", "cleanlab", "cross_fit", "trusted_loss", "reweighting")
 # Inverse penalties of cleanlab's logistic regression, for inputs of mean square norm 1.
-PENALTIES = (0.1, 1, 10, 100)
+PENALTIES = (0.3, 3, 30)
 
 
 def cleanlab(case: Case, known: Known, wrong: np.ndarray, seed: int) -> float:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,14 +8,12 @@ import pytest
 import torch
 from PIL import Image
 from sklearn import datasets
-from support import TINY, blobs, summary_of
+from support import ROOT, TINY, blobs, summary_of
 
 from bistable import InputError, Replicas, Split, load_model, load_run, mnist10k, predict
-from bistable.report.verdicts import did_it_help
-from bistable.runs.reading import Run
 
 CLEAN = ["experiment=clean", "logger=none", "hydra.run.dir=out"]
-SMALL = ["repeats=1", "model.hidden=[16]", "K=60"]
+SMALL = ["repeats=1", "model.hidden=[16]", "K=20", "clean.refit.lr=0.05", "+clean.refit.fewest_steps=1"]
 NAMES = np.array(["=cmd", "épée", "<b>"])
 
 
@@ -40,10 +39,11 @@ def planted(tmp_path):
 
 def test_finds_wrong_labels_under_the_users_names(bistable, planted):
     outcome = bistable(*CLEAN, *SMALL, *planted)
-    assert "25 samples that are held out" in outcome.err
+    assert "validates on 100 trusted" in outcome.err and "Of 100 trusted samples" in outcome.out
     suspects = pd.read_csv("out/suspects.csv", dtype={"id": str})
-    assert list(suspects) == ["id", "label", "suggested_label", "weight", "flagged"]
-    assert len(suspects) == 200 and suspects["weight"].is_monotonic_increasing
+    assert list(suspects) == ["id", "label", "suggested_label", "score", "weight", "flagged"]
+    assert len(suspects) == 200 and suspects["score"].is_monotonic_increasing
+    assert suspects["flagged"].equals(suspects["score"] < 0.5)
     flagged, truth = (
         set(suspects["id"][suspects["flagged"]]),
         {f"{i:03}" for i in range(0, 200, 10)},
@@ -51,12 +51,17 @@ def test_finds_wrong_labels_under_the_users_names(bistable, planted):
     assert len(flagged & truth) >= 19 and len(flagged - truth) <= 3
     assert set(suspects["label"]) == {"'=cmd", "épée", "<b>"}
     page = Path("out/report.html").read_text()
-    assert "Did reweighting help?" in page and "<td>&lt;b&gt;</td>" in page
+    assert "Did cleaning help?" in page and "<td>&lt;b&gt;</td>" in page
+    by_class = {row["label"]: row["flagged"] for row in summary_of("out")["cleaning"]["by_class"]}
+    assert by_class["épée"] == suspects["flagged"][suspects["label"] == "épée"].sum()
+    assert "Flags by class" in page and "Estimated noise from class to class" in page
 
     new = pd.read_csv("test.csv", dtype={"name": str})
     predicted = predict("out", new.drop(columns="kind").iloc[:, ::-1])
     assert predicted["id"].tolist() == new["name"].tolist()
     assert (predicted["prediction"] == new["kind"]).mean() > 0.95
+    with pytest.warns(match="'a'"):
+        predict("out", new.assign(a=["many", *new["a"][1:]]))
 
 
 def test_suspects_do_not_depend_on_the_test_data(bistable, planted):
@@ -77,27 +82,47 @@ def test_folders_of_images_show_their_suspects_as_pictures(bistable):
     outcome = bistable(
         *CLEAN, *SMALL, "K=20", "data=folder", "data.train=images", "data.size=8", "data.noise=0.3"
     )
-    assert "not clean" in outcome.err
+    assert "Cannot tell" in outcome.out and "Nothing is trusted" in outcome.out
+    assert len(pd.read_csv("out/suspects.csv")) == len(list(Path("images").rglob("*.png")))
     assert summary_of("out")["cleaning"]["top"][0]["picture"] in Path("out/report.html").read_text()
     assert "oracle" in outcome.out
     assert (predict("out", "images/1")["prediction"] == "1").mean() > 0.9
 
 
-def test_a_winning_baseline_is_named(tmp_path):
-    accuracy = {
-        "reweighting": 0.8,
-        "unweighted": 0.6,
-        "trusted_only": 0.9,
-        "pooled": 0.7,
-        "trusted_loss": 0.7,
-    }
-    rows = [(m, r, a + r / 100 * a) for m, a in accuracy.items() for r in range(3)]
-    pd.DataFrame(rows, columns=["method", "repeat", "accuracy"]).to_csv(
-        tmp_path / "comparison.csv", index=False
+@pytest.mark.slow
+def test_by_weights_the_suspects_are_the_first_releases(bistable):
+    stored = ROOT / "tests/fixtures/released/cleaning"
+    shutil.copytree(ROOT / "examples", "examples")
+    overrides = [*summary_of(stored)["overrides"], "repeats=1", "report=false"]
+    bistable(*overrides, "clean.method=weights", "hydra.run.dir=out")
+    found, expected = (
+        pd.read_csv(Path(f, "suspects.csv"), index_col="id") for f in ("out", stored)
     )
-    first, second = did_it_help(Run(tmp_path, "", {}))
-    assert first.startswith("A baseline wins: the trusted set alone leads reweighting by 10.10")
-    assert second.startswith("Reweighting is ahead of unweighted training by 20.20")
+    assert found["weight"].is_monotonic_increasing
+    pd.testing.assert_frame_equal(found, expected, check_like=True, rtol=1e-3)
+
+    shutil.copytree(stored, "old")
+    old = [*summary_of(stored)["overrides"], "hydra.run.dir=old", "clean.method=scores"]
+    assert "clean.method is weights there" in bistable(*old, fails=True).err
+
+
+def test_sentences_are_shown_and_an_id_stays_one_cell(bistable):
+    words = [("rain", "storm", "cloud", "wind"), ("goal", "match", "team", "score")]
+    rng, kinds = np.random.default_rng(0), np.arange(80) % 2
+    texts = [" ".join(rng.choice(words[kind], 12)) for kind in kinds]
+    ids = ["a\r=cmd()", *map(str, range(79))]
+    table = pd.DataFrame({"name": ids, "text": texts, "kind": [1, *kinds[1:]]})
+    table.to_parquet("news.parquet")
+    data = "data=table data.train=news.parquet data.label=kind data.id=name data.text=text"
+    bistable(*CLEAN, *SMALL, *data.split())
+    suspects = pd.read_csv("out/suspects.csv")
+    assert len(suspects) == 80 and suspects["flagged"].tolist()[:2] == [True, False]
+    assert suspects["id"][0].split() == ["a", "=cmd()"]
+    assert texts[0] in Path("out/report.html").read_text()
+
+
+def test_data_without_classes_are_refused(bistable):
+    assert "no classes" in bistable(*CLEAN, *SMALL, "data=regression", fails=True).err
 
 
 @pytest.mark.parametrize("choice", ["solver=tsgd", "problem=features", "solver=sgd"])
@@ -123,4 +148,4 @@ def test_the_defaults_work_on_scikit_learns_tables(bistable, name):
     table.assign(sure=np.arange(len(table)) % 4 == 0).to_csv("table.csv", index=False)
     data = "data=table data.train=table.csv data.label=target data.trusted=sure"
     bistable(*CLEAN, *data.split(), "data.noise=0.2", "data.noise_kind=other", "report=false")
-    assert summary_of("out")["results"]["auroc"]["mean"] > 0.93
+    assert pd.read_csv("out/comparison.csv").query("method == 'scores'")["auroc"].mean() > 0.98

@@ -15,6 +15,8 @@ DEVIATIONS = {"log_a": 2, "log_b": 2, "bias": 10, "diagonal": 3, "pairs": 1}
 SHARE_DEVIATION = 0.3
 # Imagined right labels in each class, so that data which could mean anything mean little noise.
 RIGHT_LABELS = 2
+# A class is rare below this part of an equal share.
+RARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def believe(
     `emphasis` times. The votes come from other samples' labels, wrong ones included, so a vote for
     j also speaks for each class that is often labelled j: p = softmax((a + b N) votes + bias).
 
-    A priori, a wrong label names a class as often as any label does. That protects rare classes.
+    A priori, wrong labels name all classes alike, but seldom a rare one, which protects it.
     """
     votes = (votes - votes.mean(dim=0)).double().T.contiguous()
     votes /= votes.std().clamp(min=1e-9)
@@ -46,7 +48,8 @@ def believe(
     trusted, identity = torch.from_numpy(known.trusted), torch.eye(classes, dtype=votes.dtype)
     counts, columns = torch.where(trusted, emphasis, 1.0).double(), labels + classes * trusted
     log_shares = ((labels.bincount(minlength=classes) + 0.5) / len(labels)).double().log()
-    usual = (1 - identity) * (log_shares + math.log(classes / max(classes - 1, 1)) - 1)
+    rarity = 2 * (log_shares + math.log(classes / RARE)).clamp(max=0)
+    usual = (1 - identity) * (rarity - math.log(classes))
     shapes = {"bias": (classes,), "pairs": (classes, classes)}
     free = {name: votes.new_zeros(shapes.get(name, ()), requires_grad=True) for name in DEVIATIONS}
 

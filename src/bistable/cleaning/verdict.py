@@ -105,5 +105,5 @@ def judge(comparison: pd.DataFrame, basis: Basis, flagged: int) -> Verdict:
         return Verdict("yes" if contest.gained > contest.lost else "no", facts + rival)
     if contest.greatest_gain < NEGLIGIBLE:
         return Verdict("no", f"{facts} Any gain is below one sample in a hundred.{rival}")
-    doubt = "Chance could explain that. More checked samples would tell."
+    doubt = "That is too close to call. More checked samples would tell."
     return Verdict("cannot tell", f"{facts} {doubt}{rival}")

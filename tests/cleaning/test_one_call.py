@@ -1,0 +1,90 @@
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import blobs
+
+import bistable
+from bistable import cleaner
+from bistable.cleaning.comparison import Cleaner
+
+SAMPLES = blobs(n=260, shape=(20,))
+X, TRUTH, ROWS = SAMPLES.inputs, SAMPLES.targets, np.arange(260)
+WRONG, TRUSTED = (ROWS % 10 == 0) & (ROWS < 200), ROWS >= 200
+Y = (TRUTH + WRONG) % 3
+pytestmark = pytest.mark.filterwarnings("ignore:Nothing is trusted")
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch, tmp_path):
+    """Also notes what each solver was given to trust."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cleaner, "FEWEST_STEPS", 10)
+    seen = []
+
+    def relearn(data):
+        seen.append(set(data.sets["val"].rows[0]) | set(data.sets["train"].rows[0]))
+        return cleaner._learn_weights(data)
+
+    refit = cleaner.Refit(lr=0.02, batch_size=64, epochs=1, fewest_steps=15)
+    monkeypatch.setattr(cleaner, "CLEANER", Cleaner(relearn, refit=refit))
+    return seen
+
+
+def flagged(result):
+    return set(result.suspects["id"][result.suspects["flagged"]])
+
+
+def test_arrays_with_a_mask_or_a_pair(quick):
+    result = bistable.clean(X, Y, TRUSTED)
+    suspects = result.suspects
+    assert sorted(suspects["id"]) == list(range(200)) and suspects["score"].is_monotonic_increasing
+    assert len(flagged(result) ^ set(ROWS[WRONG])) <= 2
+    assert (suspects["label"] == Y[suspects["id"]]).all()
+    assert (suspects["suggested_label"] == TRUTH[suspects["id"]]).mean() > 0.98
+    model = pickle.loads(pickle.dumps(result.model))
+    assert (model.predict(X) == TRUTH).mean() > 0.95
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1, rtol=1e-5)
+    planted = pd.crosstab(TRUTH[:200], Y[:200])
+    np.testing.assert_allclose(result.noise, planted, atol=2.5)
+    assert not list(Path().iterdir())
+
+    # Every trusted row is tested once, by a solver that has not seen it.
+    assert sorted(row for seen in quick for row in set(ROWS) - seen) == list(range(200, 260))
+    assert set(result.comparison["tested"]) == {60}
+    assert {"scores", "pooled", "cross_fit"} < set(result.comparison["method"])
+
+    paired = bistable.clean(X[:200], Y[:200], (X[200:], Y[200:]))
+    pd.testing.assert_frame_equal(paired.suspects, suspects)
+
+
+def test_a_data_frame_with_nothing_trusted_keeps_its_index_and_labels():
+    frame = pd.DataFrame(X, index=[f"row {i}" for i in ROWS], columns=list("abcdefghijklmnopqrst"))
+    names = np.array(["ash", "elm", "oak"])
+    with pytest.warns(match="Nothing is trusted"):
+        result = bistable.clean(frame, pd.Series(names[Y], frame.index), folder="out")
+    assert set(result.suspects["id"]) == set(frame.index)
+    assert len(flagged(result) ^ set(frame.index[WRONG])) <= 2
+    assert (result.model.predict(frame.iloc[:, ::-1]) == names[TRUTH]).mean() > 0.95
+    assert result.verdict.answer == "cannot tell"
+    assert pd.read_csv("out/suspects.csv")["id"].tolist() == result.suspects["id"].tolist()
+    with pytest.raises(bistable.InputError, match="exists already"):
+        bistable.clean(frame, names[Y], folder="out")
+
+
+def test_a_class_of_which_much_is_flagged_is_named():
+    labels = np.where((ROWS % 3 == 0) & (TRUTH == 0), 2, TRUTH)
+    with pytest.warns(match=r"More than 20% of a class is flagged: '2' \("):
+        result = bistable.clean(X, labels)
+    assert result.by_class["flagged"].tolist() == pytest.approx([0, 0, sum(labels != TRUTH)], abs=2)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("rows", "trusted"), [(4, 0), (12, 1), (12, 2)])
+def test_a_handful_of_rows_gets_no_verdict_in_favour(rows, trusted):
+    mask = np.arange(rows) < trusted if trusted else None
+    result = bistable.clean(X[:rows], np.arange(rows) % 2 == 0, mask)
+    assert len(result.suspects) == rows - trusted and result.suspects["score"].between(0, 1).all()
+    assert result.model.predict(X).dtype == bool and result.verdict.answer != "yes"

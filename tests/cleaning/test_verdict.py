@@ -1,0 +1,52 @@
+import pandas as pd
+import pytest
+from scipy.stats import binomtest
+
+from bistable.cleaning.verdict import Contest, judge
+
+
+def comparison(tested, repeats=1, **rivals):
+    rows = [
+        (name, repeat, 0.8 - (gained - lost) / tested, tested, gained, lost)
+        for name, (gained, lost) in ({"scores": (0, 0)} | rivals).items()
+        for repeat in range(repeats)
+    ]
+    return pd.DataFrame(rows, columns=["method", "repeat", "accuracy", "tested", "gained", "lost"])
+
+
+def test_a_contest_is_decided_by_the_sign_test():
+    for gained in range(1, 25):
+        for lost in range(25):
+            expected = binomtest(gained, gained + lost).pvalue < 0.05
+            assert Contest(100, 50, gained, lost).decided == expected
+
+
+@pytest.mark.parametrize(
+    ("tested", "counts", "answer"),
+    [
+        (100, (12, 1), "yes"),
+        (100, (1, 12), "no"),
+        (100, (4, 0), "cannot tell"),
+        (20, (0, 0), "cannot tell"),
+        (10_000, (30, 28), "no"),
+    ],
+)
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_the_answer_rests_on_the_samples_and_not_on_the_repeats(tested, counts, answer, repeats):
+    verdict = judge(comparison(tested, repeats, pooled=counts), "test", flagged=9)
+    assert verdict.answer == answer and "±" not in str(verdict)
+
+
+def test_unchecked_labels_decide_nothing_and_no_flags_are_no_help():
+    table = comparison(100, pooled=(30, 0))
+    assert judge(table, "given", flagged=9).answer == "cannot tell"
+    assert judge(table, "given", flagged=0).answer == "no"
+
+
+def test_a_winning_baseline_is_named():
+    table = comparison(100, pooled=(20, 0), cross_fit=(1, 3), trusted_only=(0, 10), oracle=(0, 15))
+    assert str(judge(table, "test", flagged=9)) == (
+        "Did cleaning help? Yes. Of 100 test samples, the model is right on 80 (80.0%) after "
+        "cleaning, and 60 (60.0%) without. A baseline does better: the trusted set alone is right "
+        "on 90 (90.0%)."
+    )
