@@ -13,7 +13,13 @@ from support import ROOT, TINY, blobs, summary_of
 from bistable import InputError, Replicas, Split, load_model, load_run, mnist10k, predict
 
 CLEAN = ["experiment=clean", "logger=none", "hydra.run.dir=out"]
-SMALL = ["repeats=1", "model.hidden=[16]", "K=20", "clean.refit.lr=0.05", "+clean.refit.fewest_steps=1"]
+SMALL = [
+    "repeats=1",
+    "model.hidden=[16]",
+    "K=20",
+    "clean.refit.lr=0.05",
+    "+clean.refit.fewest_steps=1",
+]
 NAMES = np.array(["=cmd", "épée", "<b>"])
 
 

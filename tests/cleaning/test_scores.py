@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from support import blobs
 
-from bistable.cleaning import ridge
+from bistable.cleaning import ridge, softmax
 from bistable.cleaning.known import Known
 from bistable.cleaning.scores import CrossFit, of_label
 from bistable.data.pool import Pool
@@ -87,4 +87,21 @@ def test_inputs_that_say_nothing_flag_nothing_unless_the_users_model_reads_them(
     fitted = cross_fit(inputs, (truth + wrong) % 3)
     assert fitted.blind and of_label(fitted.plain.after, fitted.known).min() > 0.5
     fitted = cross_fit(inputs, (truth + wrong) % 3, network=lambda _: np.eye(3)[truth] * 0.9)
+    assert roc_auc_score(wrong, -of_label(fitted.plain.after, fitted.known)) > 0.99
+
+
+def test_softmax_regression_is_scikit_learns_on_each_fold():
+    samples, rows = blobs(n=100), np.arange(100)
+    X, weights = samples.inputs / 20, np.random.default_rng(0).random(100)
+    known = Known(rows, samples.targets, rows < 0, rows < 0)
+    logits = softmax.out_of_fold(torch.from_numpy(X), known, torch.from_numpy(weights), 3)
+    for fold in known.folds(rows >= 0, softmax.FOLDS):
+        model = LogisticRegression(C=1 / softmax.PENALTY, fit_intercept=False, tol=1e-8)
+        model.fit(X[~fold], samples.targets[~fold], weights[~fold])
+        np.testing.assert_allclose(logits[fold].softmax(1), model.predict_proba(X[fold]), atol=1e-3)
+
+
+def test_wrong_labels_are_found_among_many_classes():
+    samples, wrong = blobs(n=500, shape=(16,), classes=25), np.arange(500) % 5 == 0
+    fitted = cross_fit(samples.inputs, (samples.targets + wrong * np.arange(7, 507)) % 25)
     assert roc_auc_score(wrong, -of_label(fitted.plain.after, fitted.known)) > 0.99

@@ -9,8 +9,6 @@ from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
 from bistable.settings import Split
 
-FOLDS = 3
-
 
 def nothing_trusted(data: Replicas) -> bool:
     return data.samples.roles is not None and Role.TRUSTED not in data.samples.roles
@@ -42,11 +40,11 @@ class Known:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def folds(self, among: np.ndarray) -> list[np.ndarray]:
+    def folds(self, among: np.ndarray, count: int = 3) -> list[np.ndarray]:
         """Masks that share out each class of these samples evenly. Their order is random."""
         by_class = np.flatnonzero(among)[np.argsort(self.labels[among], kind="stable")]
         fold = np.full(len(self), -1)
-        fold[by_class] = np.arange(len(by_class)) % FOLDS
+        fold[by_class] = np.arange(len(by_class)) % count
         return [fold == number for number in range(fold.max() + 1)]
 
     def replica(self, like: Replicas, seed: int) -> Replicas:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bistable.cleaning import softmax
 from bistable.cleaning.known import Known
 from bistable.cleaning.noise import Belief, believe
 from bistable.cleaning.ridge import leave_one_out
@@ -15,13 +17,15 @@ from bistable.cleaning.ridge import leave_one_out
 SURPRISE = 3
 # The χ² that out-of-fold predictions of random labels hardly ever reach.
 CHANCE = 10
+# With more classes, least squares blurs the unlikely ones, and softmax regression is worth its time.
+MANY_CLASSES = 20
 
 
 class CrossFit:
     """Building it cross-fits twice: with equal weights, then with the scores that these give.
 
     Args:
-        features: Those of each ridge, for the `known` samples.
+        features: Those of each ridge for the `known` samples, the linear ones first.
         network: Gives the out-of-fold probabilities of a further model, from the samples' weights.
     """
 
@@ -39,22 +43,31 @@ class CrossFit:
         #: Whether the inputs predict the labels no better than chance. The votes are then void.
         self.blind = not explained * len(known) * (classes - 1) > CHANCE
         first = believe(votes * (not self.blind), known)
-        self.plain_votes = self.votes(of_label(first.after, known)) * (not self.blind)
+        self.plain_votes = self.sharp_votes(of_label(first.after, known)) * (not self.blind)
         # Votes by cleaned labels no longer show the noise, so its first estimate stands.
         self.plain = believe(self.plain_votes, known, first.noise)
 
     def votes(self, weights: np.ndarray) -> Tensor:
-        """Out-of-fold predictions: one model's or the mean of all, by the weighted square error."""
-        counted = torch.from_numpy(weights).float().clamp(min=1e-4)
-
-        def error(votes: Tensor) -> float:
-            return float((counted @ (votes - self.targets).square()).sum().nan_to_num(math.inf))
-
+        """Out-of-fold predictions: one model's or the mean of all, whichever errs least."""
+        counted = _counted(weights)
+        error = partial(self._error, counted)
         ridges = (leave_one_out(each, self.targets, counted) for each in self.features)
         found = [min(by_penalty, key=error) for by_penalty in ridges]
         if self.network:
             found.append(torch.from_numpy(self.network(counted.double().numpy())).float())
         return min([*found, torch.stack(found).mean(dim=0)], key=error)
+
+    def sharp_votes(self, weights: np.ndarray) -> Tensor:
+        """The `votes`; or on their scale the logits of softmax regression, if that errs less."""
+        votes, counted, classes = self.votes(weights), _counted(weights), self.targets.shape[1]
+        if classes <= MANY_CLASSES:
+            return votes
+        logits = softmax.out_of_fold(self.features[0], self.known, counted, classes)
+        better = self._error(counted, logits.softmax(dim=1)) < self._error(counted, votes)
+        return logits * votes.std() / logits.std().clamp(min=1e-9) if better else votes
+
+    def _error(self, weights: Tensor, votes: Tensor) -> float:
+        return float((weights @ (votes - self.targets).square()).sum().nan_to_num(math.inf))
 
     @property
     def misled(self) -> bool:
@@ -79,10 +92,14 @@ class CrossFit:
         labels, learned = self.known.labels[:count], learned.clip(min=1e-12)
         means = np.bincount(labels, learned)[labels] / np.bincount(labels)[labels]
         weights[:count] = learned / means / 2
-        votes = self.votes(weights)
+        votes = self.sharp_votes(weights)
         if self.misled:  # the trusted labels then count as much as all the others
             return believe(votes, self.known, emphasis=max(count / (len(weights) - count), 1))
         return believe(votes + self.plain_votes, self.known)
+
+
+def _counted(weights: np.ndarray) -> Tensor:
+    return torch.from_numpy(weights).float().clamp(min=1e-4)
 
 
 def of_label(values: Tensor, known: Known) -> np.ndarray:
