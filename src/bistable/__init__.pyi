@@ -1,6 +1,7 @@
 """The public API. `__init__.py` imports each of these names when it is first used."""
 
 from .callbacks.evaluation import Evaluation as Evaluation
+from .cleaner import clean as clean
 from .data.batch import Batch as Batch
 from .data.replicas import Replicas as Replicas
 from .data.samples import Role as Role

@@ -11,6 +11,8 @@ from bistable.cleaning.known import Known
 ITERATIONS = 60
 # The standard deviation of each parameter's Gaussian prior.
 DEVIATIONS = {"log_a": 2, "log_b": 2, "bias": 10, "diagonal": 3, "pairs": 1}
+# With nothing trusted, classes that overlap pass for uneven noise, so that needs more evidence.
+UNTRUSTED = DEVIATIONS | {"pairs": 0.3}
 # That of the logarithm of a class's true share, around its share of the labels.
 SHARE_DEVIATION = 0.3
 # Imagined right labels in each class, so that data which could mean anything mean little noise.
@@ -50,6 +52,7 @@ def believe(
     log_shares = ((labels.bincount(minlength=classes) + 0.5) / len(labels)).double().log()
     rarity = 2 * (log_shares + math.log(classes / RARE)).clamp(max=0)
     usual = (1 - identity) * (rarity - math.log(classes))
+    deviations = DEVIATIONS if known.trusted.any() else UNTRUSTED
     shapes = {"bias": (classes,), "pairs": (classes, classes)}
     free = {name: votes.new_zeros(shapes.get(name, ()), requires_grad=True) for name in DEVIATIONS}
 
@@ -63,7 +66,7 @@ def believe(
     def loss() -> Tensor:
         optimizer.zero_grad()
         p, joint, rates = model()
-        departures = [free[name] / deviation for name, deviation in DEVIATIONS.items()]
+        departures = [free[name] / deviation for name, deviation in deviations.items()]
         departures.append((p.mean(dim=1).log() - log_shares) / SHARE_DEVIATION)
         value = -counts @ joint.sum(dim=0).log() - RIGHT_LABELS * rates.diag().log().sum()
         value = value + sum(each.square().sum() / 2 for each in departures)

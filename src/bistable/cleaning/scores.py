@@ -17,7 +17,7 @@ from bistable.cleaning.ridge import leave_one_out
 SURPRISE = 3
 # The χ² that out-of-fold predictions of random labels hardly ever reach.
 CHANCE = 10
-# With more classes, least squares blurs the unlikely ones, and softmax regression is worth its time.
+# With more classes, least squares blurs the unlikely ones, so softmax regression is tried too.
 MANY_CLASSES = 20
 
 

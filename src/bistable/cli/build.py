@@ -11,6 +11,7 @@ import torch
 
 from bistable.arguments import accepted
 from bistable.callbacks.seeding import globally_seeded
+from bistable.cleaning.known import nothing_trusted
 from bistable.cli.config import Config, overridden_keys
 from bistable.cli.targets import factory, make
 from bistable.data.replicas import Replicas
@@ -43,8 +44,13 @@ class Builder:
 
     def __init__(self, config: Config, home: Path) -> None:
         self.config, self.device = config, device_of(config)
+        source = config.data.get("source", {})
+        #: Cleaning by scores gives up no samples, to stand in for trusted ones or to be tested on.
+        self.hold_out = not (config.clean and config.clean.method == "scores")
+        if "holdout" in source and not self.hold_out:
+            source = source | {"holdout": 0}
         with contextlib.chdir(home if home.is_dir() else "."):
-            self.source: Source = make(config.data.get("source", {}), "data")
+            self.source: Source = make(source, "data")
         self.kind = factory(config.solver, "solver").func
         self.single_level = getattr(self.kind, "single_level", False)
 
@@ -76,6 +82,7 @@ class Builder:
             seed=config.seed,
             sampling=config.sampling,
             single_level=self.single_level,
+            hold_out=self.hold_out,
             dtype=getattr(torch, config.dtype),
             device=self.device,
             **options | changes,
@@ -83,6 +90,8 @@ class Builder:
 
     def steps(self, data: Replicas) -> int:
         """K."""
+        if nothing_trusted(data):  # so no weights can be learned
+            return 0
         config, size = self.config, data.size("train")
         if config.K is None and config.budget:
             return max(config.budget // self._samples_per_step, 1)

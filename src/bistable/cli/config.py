@@ -38,6 +38,7 @@ class Bounds(Section):
 
 
 class Cleaning(Section):
+    method: Literal["scores", "weights"]
     threshold: Share
     refit: Node
 

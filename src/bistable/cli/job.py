@@ -8,23 +8,21 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Callback
 
-from bistable.arguments import explained
 from bistable.callbacks.bounds import CheckBounds
-from bistable.callbacks.cleaning import Clean
 from bistable.callbacks.evaluation import Evaluation
 from bistable.callbacks.recorder import Recorder
 from bistable.callbacks.seeding import SeedEachStep
 from bistable.callbacks.wandb import MirrorToWandb
-from bistable.cleaning.refit import Refit
 from bistable.cli import extensions
 from bistable.cli.build import Builder
+from bistable.cli.cleaning import cleaning
 from bistable.cli.command import reproducing_command
 from bistable.cli.config import Config
 from bistable.cli.progress import warn
 from bistable.cli.rehearsal import rehearse
 from bistable.report.figures import figure_named
 from bistable.runs.identity import SHOWN, code_of, edits, require_same_data
-from bistable.runs.opening import open_summary
+from bistable.runs.opening import open_summary, store_arrays
 from bistable.runs.repair import restore_metrics
 from bistable.runs.stopping import STOP
 from bistable.runs.summary import Description, Launch, Summary
@@ -71,6 +69,7 @@ def run_job(config: Config, described: Description, earlier: Summary | None, pla
         solver.compile()
 
     summary = open_summary(solver, K, described, earlier)
+    store_arrays(solver.data, folder)
     summary.command = sweep.command if sweep else reproducing_command()
     summary.cost.mb_per_replica = bytes_per_replica / 1e6
     summary.say(builder.ignored(described.overrides))
@@ -86,20 +85,20 @@ def run_job(config: Config, described: Description, earlier: Summary | None, pla
         evaluation,
         extensions.RequireObjective(config, evaluation),
         *extensions.callbacks(config, folder),
-        *_writers(config, recorder, place),
+        *_writers(builder, recorder, place),
     ]
     own = {"logger": extensions.logger(config, folder), "default_root_dir": folder / "lightning"}
     STOP.check()
     fit(solver, K, callbacks, **own | config.trainer)
 
 
-def _writers(config: Config, recorder: Recorder, place: Place) -> list[Callback]:
+def _writers(builder: Builder, recorder: Recorder, place: Place) -> list[Callback]:
+    config = builder.config
     writers: list[Callback] = []
     if config.bounds.check:
         writers.append(CheckBounds(recorder, config.bounds.gamma))
     if config.clean:
-        with explained("clean.refit"):
-            writers.append(Clean(recorder, config.clean.threshold, Refit(**config.clean.refit)))
+        writers.append(cleaning(config.clean, builder, recorder))
     settings, group = WandbSettings.of(config.logger), None
     if place.sweep:
         depth = len(Path(place.name).parts)

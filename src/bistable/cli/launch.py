@@ -15,7 +15,7 @@ from bistable.cli.progress import warn
 from bistable.errors import Unwritable
 from bistable.runs.failure import explain_failure
 from bistable.runs.files import exclusive
-from bistable.runs.identity import earlier_summary
+from bistable.runs.identity import earlier_summary, keep_method
 from bistable.runs.stopping import STOP, Interrupted, die_with
 from bistable.runs.summary import Launch, Manifest
 
@@ -52,6 +52,7 @@ def launch(composed: DictConfig, manifest: Launch | None = None) -> Failure | No
                 hydra.job.num = hydra.job.id = number
         STOP.check()
         described = describe(composed, hydra)
+        keep_method(folder, described)
         config = checked(described.config)
         name = name or " ".join(described.overrides) or "default"
         with exclusive(folder, (lambda _: None) if sweep else warn):  # a sweep has said it

@@ -25,7 +25,7 @@ from bistable.cli.progress import Track, counted, warn, watching
 from bistable.errors import InputError
 from bistable.memory import available_bytes
 from bistable.runs.files import SUMMARY, exclusive, in_use
-from bistable.runs.identity import earlier_summary
+from bistable.runs.identity import earlier_summary, keep_method
 from bistable.runs.shorter import list_finished
 from bistable.runs.stopping import STOP
 from bistable.runs.summary import Launch, Manifest, PlannedJob, Summary
@@ -59,6 +59,7 @@ class GridSweeper(Sweeper):
         waves = plan.waves([job for job in jobs if job.name not in invalid])
         with exclusive(self.folder, warn):
             for job in jobs:
+                keep_method(self.folder / job.name, job.described)
                 earlier_summary(self.folder / job.name, job.described.config)
             settings = self.root.hydra.launcher
             launchers.ask_for_gpus(settings, [job.described.config.get("device") for job in jobs])

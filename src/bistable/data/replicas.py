@@ -27,6 +27,8 @@ class Replicas:
     label noise. Each of its *orders* has its own initialisation and batches; most jobs have one.
     The *copies* share all of that: the original, then the twin if `swap`, then the neighbours.
     They differ in the validation set alone, or in the training set if `single_level`.
+
+    Where a user's files have no test samples, some are held out; or none, if not `hold_out`.
     """
 
     stateless = True
@@ -44,6 +46,7 @@ class Replicas:
         orders: PositiveInt = 1,
         sampling: Sampling = "uniform",
         single_level: bool = False,
+        hold_out: bool = True,
         dtype: torch.dtype = torch.float32,
         device: str | torch.device = "cpu",
     ) -> None:
@@ -51,7 +54,7 @@ class Replicas:
         self.swap, self.neighbours, self.sampling = swap, neighbours, sampling
         self.perturbed = "train" if single_level else "val"
         self.copies = 1 + swap + neighbours
-        perturbation = Perturbation(self.perturbed, swap, neighbours)
+        perturbation = Perturbation(self.perturbed, swap, neighbours, hold_out)
         self.samples, self.sets = deal(source, split, perturbation, seed, repeats)
         self.generated = isinstance(source, Population)
         self.pool = Pool(self.samples.inputs, dtype, torch.device(device), split.max_norm)

@@ -36,6 +36,7 @@ class Samples:
         encoding: How the inputs were made from the files, in JSON's types, to repeat on new data.
         notes: How the files were read, a sentence each. One that is a `Caution`, or starts with
             "Warning: ", is shown as a warning.
+        pictures: For a report, the 8-bit images whose features the inputs are.
     """
 
     inputs: np.ndarray
@@ -46,6 +47,7 @@ class Samples:
     cells: pd.DataFrame | None = None
     encoding: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    pictures: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

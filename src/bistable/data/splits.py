@@ -33,6 +33,7 @@ class Perturbation:
     name: str
     swap: bool
     neighbours: int
+    hold_out: bool = True
 
     def sizes(self, train: int, val: int, test: int) -> dict[str, int]:
         sizes = {"train": train, "val": val, "test": test}
@@ -118,8 +119,12 @@ def _follow_roles(
 ) -> dict[str, np.ndarray]:
     train, trusted, test = (rng.permutation(np.flatnonzero(samples.roles == role)) for role in Role)
     orders = {"train": train, "val": trusted}
+    if not perturbation.hold_out and not len(trusted):
+        orders["val"] = train  # for a solver that is built, but takes no step
     if len(test):
         rows = _cut(test, {"test": split.n_test or len(test)}, "The test file has")
+    elif not perturbation.hold_out and not (split.n_test and len(trusted)):
+        rows = {"test": test}
     else:  # the gap compares test samples with the perturbed set, so they must be of its kind
         like = orders[perturbation.name]
         held = split.n_test or max(1, round(HELD_OUT * len(like)))

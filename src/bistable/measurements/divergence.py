@@ -23,6 +23,7 @@ def diverged(solver: Solver, rows: pd.DataFrame, earlier: pd.DataFrame) -> np.nd
     repeats = solver.data.repeats
     first = earlier[:repeats] if len(earlier) else rows
     limit = BLOW_UP * np.maximum(first[["val_loss"]].abs().to_numpy(), 1)
+    rows = rows if solver.data.size("test") else rows.drop(columns="test_loss", errors="ignore")
     fine = (rows.filter(IN_LOSS_UNITS).abs().to_numpy() <= limit).all(axis=1)
     for params in solver.output().values():
         for value in trainable(params).values():

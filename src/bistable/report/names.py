@@ -36,15 +36,6 @@ METRICS = {
     "excess_loss": "excess loss",
     "hypergradient_error": "relative error of the hypergradient",
 }
-METHODS = {
-    "reweighting": "reweighting, then training afresh",
-    "weighted_model": "the reweighted model itself",
-    "unweighted": "unweighted training",
-    "trusted_only": "the trusted set alone",
-    "pooled": "both sets pooled",
-    "trusted_loss": "flagging by the trusted model",
-    "oracle": "oracle: right labels and trusted set",
-}
 _SOLVERS = "SSGD TSGD UD SGD SOBA SABA AmIGO stocBiO TTSA F2SA BOME PBGD"
 OPTIONS = {name.lower(): name for name in _SOLVERS.split()} | {
     "random_search": "random search",

@@ -1,4 +1,4 @@
-"""What a sweep says about the paper's claims, and whether cleaning helped."""
+"""What a sweep says about the paper's claims."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,7 +11,6 @@ from bistable.intervals import Estimate, agreement, estimate, trend
 from bistable.report import names
 from bistable.report.comparisons import differences
 from bistable.report.sweep import Sweep
-from bistable.runs.reading import Run
 
 # Each swept key with its claim, and the sign of the change in the gap that it predicts.
 CLAIMS = {
@@ -19,7 +18,6 @@ CLAIMS = {
     "T": ("The gap grows with T", 1),
     "data.n_val": ("The gap shrinks with m₁", -1),
 }
-BASELINES = ("unweighted", "trusted_only", "pooled", "trusted_loss")
 
 
 @dataclass(frozen=True)
@@ -81,39 +79,3 @@ def agreements(sweep: Sweep) -> pd.DataFrame:
                 row[sweep.title(name)] = f"{run.results[name]} ({agreement(difference, swap)})"
             rows.append(row)
     return pd.DataFrame(rows)
-
-
-def comparison(run: Run) -> pd.DataFrame:
-    """A cleaning run's `comparison.csv` as text."""
-    table = run.table("comparison.csv").drop(columns="repeat")
-    text = table.groupby("method", sort=False).agg(lambda values: str(estimate(values)))
-    titles = {"accuracy": "test accuracy", "auroc": "AUROC", "f1": "F1"}
-    return text.rename(index=names.METHODS, columns=titles).reset_index()
-
-
-def did_it_help(run: Run) -> list[str]:
-    """Reweighting against unweighted training, and against each baseline that is ahead of it."""
-    table, sentences = run.table("comparison.csv"), []
-    accuracy = table.pivot(index="repeat", columns="method", values="accuracy")
-    ranked = accuracy[list(BASELINES)].mean().sort_values(ascending=False).index
-    for method in ranked:
-        lead = estimate(100 * (accuracy["reweighting"] - accuracy[method]))
-        if lead.mean < 0 or method in (ranked[0], "unweighted"):
-            sentences.append(_contest(names.METHODS[method], lead, "points of test accuracy"))
-    if "auroc" in table:
-        auroc = table.pivot(index="repeat", columns="method", values="auroc")
-        lead = estimate(auroc["reweighting"] - auroc["trusted_loss"])
-        sentences.append(_contest("ranking by the trusted model's loss", lead, "in AUROC"))
-    return sentences
-
-
-def _contest(rival: str, lead: Estimate, unit: str) -> str:
-    if lead.mean == 0:
-        return f"Reweighting ties with {rival}."
-    size = Estimate(abs(lead.mean), lead.interval, lead.n)
-    doubt = "" if lead.excludes_zero else ", which is within the noise"
-    doubt = doubt if lead.n > 1 else " in this one repeat"
-    if lead.mean > 0:
-        return f"Reweighting is ahead of {rival} by {size} {unit}{doubt}."
-    opening = "A baseline wins" if lead.excludes_zero else "A baseline is ahead"
-    return f"{opening}: {rival} leads reweighting by {size} {unit}{doubt}."

@@ -109,9 +109,10 @@ def damaged(path: Path, error: Exception) -> InputError:
     )
 
 
-def write_table(path: Path, table: "pd.DataFrame") -> None:
+def write_table(path: Path, table: "pd.DataFrame", **options: Any) -> None:
     """A CSV file in which no text is a formula to a spreadsheet, and accents survive."""
-    text = table.map(_as_text).rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+    guarded = table.map(_as_text).rename(columns=_as_text)
+    text = guarded.to_csv(index=False, lineterminator="\n", **options)
     write_text(path, text if text.isascii() else "\ufeff" + text)
 
 

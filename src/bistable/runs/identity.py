@@ -8,7 +8,7 @@ from typing import Any
 from bistable.errors import Caution, InputError
 from bistable.runs import upgrade
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
-from bistable.runs.summary import Summary
+from bistable.runs.summary import Description, Summary
 from bistable.user_code import source_hashes, targets_in
 
 # These say what the report shows. The latest launch decides them, for finished jobs too.
@@ -38,6 +38,14 @@ def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
 
 def signature(config: Mapping[str, Any], without: str = "") -> str:
     return json.dumps(identity(config, without), sort_keys=True, default=str)
+
+
+def keep_method(folder: Path, described: Description) -> None:
+    """The command that began a run of the first release, which ranked by weights, continues it."""
+    if described.config.get("clean") and (earlier := Summary.read(folder)):
+        named = "clean.method=" in " ".join(earlier.overrides + described.overrides)
+        if not named and (earlier.config.get("clean") or {}).get("method") == "weights":
+            described.config["clean"]["method"] = "weights"
 
 
 def earlier_summary(folder: Path, config: Mapping[str, Any]) -> Summary | None:

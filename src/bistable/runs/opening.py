@@ -2,12 +2,16 @@
 
 import platform
 from importlib.metadata import version
+from pathlib import Path
 
+import numpy as np
 import torch
 
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
 from bistable.errors import Caution
+from bistable.ingest.new_data import ARRAYS, as_json
+from bistable.runs.files import replacing
 from bistable.runs.identity import code_of, edits
 from bistable.runs.summary import Data, Description, Summary
 from bistable.solvers.base import Solver
@@ -36,7 +40,7 @@ def open_summary(
             sizes={name: data.size(name) for name in data.sets},
             input_shape=data.input_shape,
             classes=[str(name) for name in data.samples.classes],
-            encoding=data.samples.encoding,
+            encoding=as_json(data.samples.encoding),
             generated=data.generated,
         ),
     )
@@ -50,10 +54,21 @@ def open_summary(
     return summary
 
 
+def store_arrays(data: Replicas, folder: Path) -> None:
+    """The part of the data's encoding that the summary only names."""
+    if arrays := data.samples.encoding.get("arrays"):
+        with replacing(folder / ARRAYS) as file:
+            np.savez_compressed(file, **arrays)
+
+
 def _use_of_samples(data: Replicas) -> list[str]:
     if data.samples.roles is None:
         return []
     train, val, ghost, test = map(data.size, ("train", "val", "ghost", "test"))
+    if Role.TRUSTED not in data.samples.roles:
+        return [f"No sample is trusted, so no weights are learned. All {train} labels are scored."]
+    if not test:
+        return [f"Each repeat trains on {train} samples, and validates on {val} trusted ones."]
     held_out = Role.TEST not in data.samples.roles
     origin = "samples that are held out for it" if held_out else "test samples"
     twin = f" ({ghost} more go to the twin)" if ghost else ""

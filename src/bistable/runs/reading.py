@@ -47,7 +47,7 @@ class Run:
         """The choice of each config group and the value of each key that affects the results."""
         summary = self.summary
         flat = summary.choices | identity(summary.config)
-        flat["K"] = summary.K or flat["K"]
+        flat["K"] = flat["K"] if summary.K is None else summary.K
         if summary.solver and not flat["solver._target_"].startswith("bistable."):
             flat["solver"] = summary.solver
         return {key: str(v) if isinstance(v, list) else v for key, v in flat.items()} | {

@@ -20,11 +20,18 @@ ADDED: Json = {
     "debug": False,
     "pool": None,
     "compile": False,
+    "clean.method": "weights",
     "budget": None,
     "inner.optimizer": "sgd",
     "inner.momentum": 0.0,
     "inner.betas": [0.9, 0.999],
     "inner.eps": 1e-8,
+}
+#: The same for the readers' arguments, which stand both in `data` and in `data.source`.
+ADDED_TO_READERS: dict[str, Json] = {
+    "bistable.ingest.arrays.read_arrays": {"task": None, "standardise": True},
+    "bistable.ingest.folder.read_folder": {"embed": None},
+    "bistable.ingest.table.reader.read_table": dict.fromkeys(["task", "text", "embed"]),
 }
 
 
@@ -37,6 +44,10 @@ def config(stored: Json) -> Json:
         for section in sections:
             node = node.get(section) or {}
         node.setdefault(name, _with_moved_targets(value))
+    data = result.get("data") or {}
+    source = data.get("source") or {}
+    for key, value in ADDED_TO_READERS.get(source.get("_target_", ""), {}).items():
+        data.setdefault(key, source.setdefault(key, value))
     return dict(result)
 
 
