@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from bistable.arguments import accepted
+from bistable.cleaning.known import nothing_trusted
 from bistable.cli.config import Config, overridden_keys
 from bistable.cli.targets import factory, make
 from bistable.data.checking import as_source
@@ -44,8 +45,12 @@ class Builder:
 
     def __init__(self, config: Config, home: Path) -> None:
         self.config, self.device = config, device_of(config)
+        node = config.data.get("source", {})
+        #: Cleaning by scores gives up no samples, to stand in for trusted ones or to be tested on.
+        self.hold_out = not (config.clean and config.clean.method == "scores")
+        if "holdout" in node and not self.hold_out:
+            node = node | {"holdout": 0}
         with contextlib.chdir(home if home.is_dir() else "."):
-            node = config.data.get("source", {})
             ours = str(node.get("_target_")).startswith("bistable.")  # its keys are data.* too
             source = as_source(make(node, "data" if ours else "data.source"))
         problem = self._problem()
@@ -81,6 +86,7 @@ class Builder:
             seed=config.seed,
             sampling=config.sampling,
             single_level=self.single_level,
+            hold_out=self.hold_out,
             dtype=getattr(torch, config.dtype),
             device=self.device,
             **options | changes,
@@ -88,6 +94,8 @@ class Builder:
 
     def steps(self, data: Replicas) -> int:
         """K."""
+        if nothing_trusted(data):  # so no weights can be learned
+            return 0
         config, size = self.config, data.size("train")
         if config.K is None and config.budget:
             return max(config.budget // self._samples_per_step, 1)

@@ -71,6 +71,10 @@ def _use_of_samples(data: Replicas) -> list[str]:
     if data.samples.roles is None:
         return []
     train, val, ghost, test = map(data.size, ("train", "val", "ghost", "test"))
+    if Role.TRUSTED not in data.samples.roles:
+        return [f"No sample is trusted, so no weights are learned. All {train} labels are scored."]
+    if not test:
+        return [f"Each repeat trains on {train} samples, and validates on {val} trusted ones."]
     held_out = Role.TEST not in data.samples.roles
     origin = "samples that are held out for it" if held_out else "test samples"
     twin = f" ({ghost} more go to the twin)" if ghost else ""

@@ -20,6 +20,7 @@ ADDED: Json = {
     "debug": False,
     "pool": None,
     "compile": False,
+    "clean.method": "weights",
     "budget": None,
     "inner.optimizer": "sgd",
     "inner.momentum": 0.0,
