@@ -2,8 +2,8 @@
 
 import platform
 from importlib.metadata import version
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +11,8 @@ import torch
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
 from bistable.errors import Caution
-from bistable.problems.classification import Classification
 from bistable.ingest.new_data import ARRAYS, as_json
+from bistable.problems.classification import Classification
 from bistable.runs.files import replacing
 from bistable.runs.identity import code_of, edits
 from bistable.runs.summary import Data, Description, Summary
