@@ -40,8 +40,8 @@ from .report.sweep import load_run as load_run
 from .report.writing import write_report as write_report
 from .running import run as run
 from .runs.loading import load_model as load_model
+from .runs.loading import load_variables as load_variables
 from .runs.loading import predict as predict
-from .runs.variables import load_variables as load_variables
 from .settings import Level as Level
 from .settings import Split as Split
 from .solvers.base import Solver as Solver

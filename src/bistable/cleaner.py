@@ -1,6 +1,5 @@
 """Cleaning in one call, on data in memory."""
 
-import csv
 import math
 import warnings
 from dataclasses import dataclass, field
@@ -58,11 +57,7 @@ class Classifier:
         return self._probabilities(X)
 
     def _probabilities(self, X: Any) -> np.ndarray:
-        notes: list[str] = []
-        inputs, _ = encode(self.encoding, X, notes)
-        for note in notes:
-            if isinstance(note, Caution):
-                warnings.warn(note, stacklevel=3)
+        inputs, _ = encode(self.encoding, X)
         pool = Pool(inputs, torch.float32, torch.device("cpu"), None)
         return np.exp(log_probabilities(self.module, pool, np.arange(len(inputs))))
 
@@ -128,7 +123,7 @@ def clean(
     if folder is not None:
         tables = table, comparison, result.noise.reset_index(allow_duplicates=True)
         for name, each in zip(FILES, tables, strict=True):
-            write_table(Path(folder, name), each, quoting=csv.QUOTE_NONNUMERIC)
+            write_table(Path(folder, name), each)
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)
     return result

@@ -40,11 +40,12 @@ def read(tmp_path):
 
 
 @pytest.fixture
-def new(tmp_path):
+def new(tmp_path, recwarn):
     def new(samples, content):
         (tmp_path / "new.csv").write_text(content)
-        notes, encoding = [], json.loads(json.dumps(samples.encoding))
-        return encode(encoding, tmp_path / "new.csv", notes)[0], warnings(notes)
+        recwarn.clear()
+        inputs, _ = encode(json.loads(json.dumps(samples.encoding)), tmp_path / "new.csv")
+        return inputs, warnings(caught.message.args[0] for caught in recwarn)
 
     return new
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bistable.errors import InputError
-from bistable.ingest import arrays, mapped
+from bistable.ingest import arrays
 from bistable.ingest.arrays import read_arrays
 from bistable.ingest.new_data import encode
 
@@ -32,7 +32,7 @@ def test_npy_files_equal_an_npz_file(tmp_path, X):
 
 
 def test_no_copy_is_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(mapped, "PIECE", 20_000)
+    monkeypatch.setattr("bistable.data.pool.PIECE", 20_000)
     monkeypatch.setattr(arrays, "SAMPLED", 50_000)
     X = RNG.normal(3, 2, (4000, 500)).astype(np.float32)
     np.save(tmp_path / "X.npy", X)

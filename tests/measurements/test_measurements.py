@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
 from support import final, mlp, regression_replicas, replicas, solver_for, train
 
 from bistable import SGD, Classification, Evaluation, Level, Reweighting
@@ -147,10 +146,12 @@ def test_the_three_gaps_agree(level):
         )
 
 
-def test_auroc_equals_scikit_learns_with_ties():
+def test_auroc_is_the_share_of_pairs_in_order_and_ties_count_half():
     rng = np.random.default_rng(0)
     scores, wrong = rng.integers(5, size=80), rng.random(80) < 0.3
-    assert auroc(scores, wrong) == pytest.approx(roc_auc_score(wrong, scores))
+    in_order = (np.sign(scores[wrong, None] - scores[~wrong]) + 1) / 2
+    assert auroc(scores, wrong) == pytest.approx(in_order.mean())
+    assert np.isnan([auroc(scores * np.nan, wrong), auroc(scores, wrong & False)]).all()
 
 
 @pytest.mark.parametrize("poison", [float("nan"), 1e7])

@@ -1,6 +1,5 @@
 """The callback that ends a run with its suspects, a final model and the baselines."""
 
-import csv
 from typing import Any
 
 import pandas as pd
@@ -41,10 +40,10 @@ class Clean(Callback):
         self._announce("judging the labels")
         trial = cleaner.trial(solver, first)
         table, by_scores = suspects(trial, data.samples), cleaner.method == "scores"
-        write_table(folder / "suspects.csv", table, quoting=csv.QUOTE_NONNUMERIC)
+        write_table(folder / "suspects.csv", table)
         if by_scores:
             noise = classes.noise(trial, names).reset_index(allow_duplicates=True)
-            write_table(folder / "noise.csv", noise, quoting=csv.QUOTE_NONNUMERIC)
+            write_table(folder / "noise.csv", noise)
         weights = {name: value.cpu() for name, value in tensors_of(trial.final).items()}
         checkpoint.save(folder / FINAL_MODEL, {"w": weights})
 

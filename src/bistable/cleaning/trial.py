@@ -118,6 +118,7 @@ class Trial:
         """What trains each method's model, so that they need not all be held at once."""
         ours, *others = self.rankings
         learned, train = self.learned, self.means.train
+        found: dict[str, Callable[[], nn.Module]]
         found = {ours: lambda: self.final, "pooled": partial(train, self.known)}
         found |= {name: partial(self._without, self.rankings[name].flagged) for name in others}
         if learned is not None:

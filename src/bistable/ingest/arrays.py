@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from bistable.data.pool import pieces
 from bistable.data.samples import Role, Samples
 from bistable.errors import InputError
 from bistable.ingest.arrays_file import open_archive
 from bistable.ingest.joining import Part, Pool
 from bistable.ingest.limits import PathLike, check_shape, locate
-from bistable.ingest.mapped import pieces
 from bistable.ingest.phrases import listing
 from bistable.ingest.reading import Reading, start
 from bistable.ingest.scaling import OFF_SCALE, fit_scale, magnitudes, off_scale, standardise, usable

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from bistable.data.pool import pieces
 from bistable.data.samples import Role, Samples
 from bistable.errors import InputError
 from bistable.ingest.agreement import compare_classes, find_copies
 from bistable.ingest.labels import number_classes
 from bistable.ingest.limits import MAX_CLASSES
-from bistable.ingest.mapped import Mapped, pieces
+from bistable.ingest.mapped import Mapped
 from bistable.ingest.phrases import counted, listing, quote, quoted
 from bistable.ingest.reading import Reading
 from bistable.ingest.regression import doubt_classes, measurements

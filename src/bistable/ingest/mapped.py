@@ -1,12 +1,10 @@
 """Inputs that stay in their files, and are read by the batch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-
-PIECE = 2**22  # how many values a pass over all rows holds at a time
 
 
 class Mapped:
@@ -37,8 +35,3 @@ class Mapped:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
-
-
-def pieces(array: np.ndarray | Mapped) -> Iterator[np.ndarray]:
-    step = max(1, PIECE // math.prod(array.shape[1:]))
-    return (np.asarray(array[start : start + step]) for start in range(0, len(array), step))

@@ -1,11 +1,12 @@
 """Turns new, possibly unlabelled data into inputs, exactly as the training data was."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bistable.errors import InputError
+from bistable.errors import Caution, InputError
 from bistable.ingest.arrays import encode_arrays
 from bistable.ingest.arrays_file import open_archive
 from bistable.ingest.folder import encode_folder
@@ -23,15 +24,16 @@ def as_json(encoding: dict[str, Any]) -> dict[str, Any]:
 
 
 def encode(
-    encoding: dict[str, Any], data: Any, notes: list[str] | None = None, folder: Path | None = None
+    encoding: dict[str, Any], data: Any, folder: Path | None = None
 ) -> tuple[np.ndarray, list[str]]:
     """The inputs and ids of `data`. Rows without an id are numbered from 1.
+
+    What had to be filled in or left out is a Python warning.
 
     Args:
         encoding: The `Samples.encoding` of the training data.
         data: For a table, a path or a data frame. For arrays, a path or an array. For a folder,
             the path of a folder or of one image. Without an encoding, an array of inputs.
-        notes: Receives the sentences on what was filled in or left out.
         folder: The run's folder. An encoding that was stored has its "arrays" there.
     """
     if folder is not None and "arrays" in encoding:
@@ -46,6 +48,7 @@ def encode(
         raise InputError(f"This version cannot encode data of kind {kind!r}. Upgrade bistable.")
     elif not isinstance(data, np.ndarray):
         raise InputError("The model was not trained on files: give it a NumPy array of inputs.")
-    if notes is not None:
-        notes += reading.notes
+    for note in reading.notes:
+        if isinstance(note, Caution):
+            warnings.warn(note, stacklevel=3)
     return data, [name or str(row) for row, name in enumerate(ids or [""] * len(data), 1)]

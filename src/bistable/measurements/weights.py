@@ -6,7 +6,6 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -34,11 +33,10 @@ def weights_and_truth(solver: Solver) -> tuple[np.ndarray, np.ndarray]:
 
 def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
     """The chance that a wrong label is more suspect than a right one; ties count half."""
-    count = int(wrong.sum())
-    if count in (0, len(wrong)):
-        return math.nan
-    ranks = pd.Series(suspicion).rank().to_numpy()
-    return float(ranks[wrong].mean() - (count + 1) / 2) / (len(wrong) - count)
+    from sklearn.metrics import roc_auc_score  # slow to import, and most jobs never come here
+
+    defined = 0 < wrong.sum() < len(wrong) and np.isfinite(suspicion).all()
+    return float(roc_auc_score(wrong, suspicion)) if defined else math.nan
 
 
 def separation(solver: Solver) -> dict[str, Tensor]:

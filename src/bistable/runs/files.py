@@ -1,8 +1,8 @@
 """Writing files so that a crash leaves the old one or the new one, never a part."""
 
+import csv
 import errno
 import json
-import math
 import os
 import re
 import secrets
@@ -88,11 +88,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def finite(value: Any) -> Any:
     """JSON has no NaN or infinity: they become null."""
-    if isinstance(value, dict):
-        return {key: finite(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [finite(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
 def check_format(version: int, path: Path) -> None:
@@ -110,10 +106,10 @@ def damaged(path: Path, error: Exception) -> InputError:
     )
 
 
-def write_table(path: Path, table: "pd.DataFrame", **options: Any) -> None:
-    """A CSV file in which no text is a formula to a spreadsheet, and accents survive."""
+def write_table(path: Path, table: "pd.DataFrame") -> None:
+    """A CSV file in which all text is quoted, none is a formula, and accents survive."""
     guarded = table.map(_as_text).rename(columns=_as_text)
-    text = guarded.to_csv(index=False, lineterminator="\n", **options)
+    text = guarded.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     write_text(path, text if text.isascii() else "\ufeff" + text)
 
 

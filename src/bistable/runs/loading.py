@@ -1,7 +1,6 @@
-"""Results and trained models from run folders, for use in Python."""
+"""Trained models and variables from run folders, for use in Python."""
 
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import nn
 
 from bistable.arguments import bind_accepted
 from bistable.data.pool import as_floats, bound_norm
-from bistable.errors import Caution, InputError
+from bistable.errors import InputError
 from bistable.ingest.new_data import encode
 from bistable.models.building import main_logits
 from bistable.models.params import Params
@@ -20,6 +19,9 @@ from bistable.runs import checkpoint
 from bistable.runs.files import CHECKPOINT, FINAL_MODEL, MANIFEST, damaged
 from bistable.runs.summary import Summary
 from bistable.user_code import VERSIONED, lies_in, locate
+
+# What a checkpoint holds beside the solver's variables.
+BOOKKEEPING = ("optimizer", "metrics", "state", "hooks")
 
 
 def load_model(
@@ -40,14 +42,25 @@ def load_model(
     """
     folder = Path(folder)
     summary = _summary(folder)
+    if not summary.config["model"]:
+        raise InputError(f"The problem in {folder} has no model. load_variables has its x and y.")
     if ckpt_path is not None:
-        params = _of_repeat(_lightning_state(Path(ckpt_path)), summary, repeat or 0)
+        params = _parameters(_lightning_state(Path(ckpt_path)), summary, repeat or 0)
     elif repeat is None and (folder / FINAL_MODEL).exists():
         params = checkpoint.load(folder / FINAL_MODEL)["w"]
     else:
-        params = _of_repeat(checkpoint.load(folder / CHECKPOINT), summary, repeat or 0)
+        params = _parameters(checkpoint.load(folder / CHECKPOINT), summary, repeat or 0)
     with torch.random.fork_rng(devices=[]):
         return restore(_build(summary, folder, trust_code) if into is None else into, params)
+
+
+def load_variables(folder: str | Path, repeat: int = 0) -> dict[str, Params]:
+    """`{"x": {name: tensor}, "y": …}` of one repeat, at the last checkpoint; on one level, `w`.
+
+    They are those of its original, and have no axis of replicas.
+    """
+    summary = _summary(Path(folder))
+    return _variables(checkpoint.load(Path(folder, CHECKPOINT)), summary, repeat)
 
 
 def predict(
@@ -59,11 +72,7 @@ def predict(
     array, or a folder of images. It is prepared as the training data was.
     """
     summary, model = _summary(Path(folder)), load_model(folder, into=into, trust_code=trust_code)
-    notes: list[str] = []
-    inputs, ids = encode(summary.data.encoding, data, notes, folder=Path(folder))
-    for note in notes:
-        if isinstance(note, Caution):
-            warnings.warn(note, stacklevel=2)
+    inputs, ids = encode(summary.data.encoding, data, Path(folder))
     dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
     with torch.no_grad():
         pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)
@@ -81,8 +90,6 @@ def _summary(folder: Path) -> Summary:
     summary = Summary.read(folder)
     if not summary or not (folder / CHECKPOINT).exists():
         raise InputError(f"{folder} holds no trained run. Give the folder of one job.")
-    if not summary.config["model"]:
-        raise InputError(f"The problem in {folder} has no model. load_variables has its x and y.")
     return summary
 
 
@@ -95,12 +102,21 @@ def _lightning_state(path: Path) -> dict[str, Any]:
         raise damaged(path, error) from None
 
 
-def _of_repeat(state: dict[str, Any], summary: Summary, repeat: int) -> Params:
+def _variables(state: dict[str, Any], summary: Summary, repeat: int) -> dict[str, Params]:
     repeats = summary.config["repeats"]
-    if not 0 <= repeat < repeats:
+    if repeat not in range(repeats):
         raise InputError(f"The run has the repeats 0 to {repeats - 1}, and no repeat {repeat}.")
-    parts = [state.get(part, {}) for part in ("x", "y", "w", "mean")]
-    return {name: v[repeat * len(v) // repeats] for part in parts for name, v in part.items()}
+    return {
+        part: {name: v[repeat * len(v) // repeats].clone() for name, v in params.items()}
+        for part, params in state.items()
+        if isinstance(params, dict) and part not in BOOKKEEPING
+    }
+
+
+def _parameters(state: dict[str, Any], summary: Summary, repeat: int) -> Params:
+    parts = {part: state.get(part, {}) for part in ("x", "y", "w", "mean")}
+    found = _variables(parts, summary, repeat).values()
+    return {name: value for params in found for name, value in params.items()}
 
 
 def _build(summary: Summary, folder: Path, trust_code: bool) -> nn.Module:

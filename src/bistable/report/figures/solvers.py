@@ -90,7 +90,7 @@ def _against_seconds(ax: Axes, sweep: Sweep, metric: str) -> None:
 def _against_test_loss(ax: Axes, sweep: Sweep, metric: str) -> None:
     for i, run in enumerate(sweep.runs):
         x, y = (run.results.get(name, UNKNOWN) for name in ("test_loss", metric))
-        style = Style.number(i).options() | {"linestyle": "none", "markersize": 7}
+        style: dict[str, Any] = Style.number(i).options() | {"linestyle": "none", "markersize": 7}
         ax.errorbar(x.mean, y.mean, y.interval, x.interval, elinewidth=0.8, **style)
     if all(run.results.get(metric, UNKNOWN).mean > 0 for run in sweep.runs):
         panels.log_y(ax)
