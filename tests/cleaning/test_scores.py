@@ -77,6 +77,22 @@ def test_a_rare_class_that_overlaps_the_common_one_is_not_flagged(trusted):
     assert (of_label(fitted.plain.after, fitted.known)[rare] < 0.5).mean() < 0.05
 
 
+def test_with_nothing_trusted_overlapping_classes_rank_nearly_as_by_the_true_chances():
+    rng, rare = np.random.default_rng(0), np.arange(4000) % 8 == 0
+    inputs, wrong = (
+        rng.normal(size=(4000, 4)) + np.outer(rare, [1.5, 0, 0, 0]),
+        rng.random(4000) < 0.2,
+    )
+    odds = 1.5 * inputs[:, 0] - 1.5**2 / 2 - np.log(7)
+    best = roc_auc_score(wrong, np.where(rare ^ wrong, -odds, odds))
+    fitted = cross_fit(inputs, (rare ^ wrong).astype(int))
+    plain, alone = (
+        roc_auc_score(wrong, -of_label(belief.after, fitted.known))
+        for belief in (fitted.plain, fitted.alone())
+    )
+    assert alone > max(plain, best - 0.02)
+
+
 def test_inputs_that_say_nothing_flag_nothing_unless_the_users_model_reads_them():
     rng = np.random.default_rng(0)
     inputs, truth, wrong = (

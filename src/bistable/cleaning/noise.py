@@ -1,7 +1,7 @@
 """From out-of-fold votes to the chance of each true class, through a model of the noise."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,8 +11,6 @@ from bistable.cleaning.known import Known
 ITERATIONS = 60
 # The standard deviation of each parameter's Gaussian prior.
 DEVIATIONS = {"log_a": 2, "log_b": 2, "bias": 10, "diagonal": 3, "pairs": 1}
-# With nothing trusted, classes that overlap pass for uneven noise, so that needs more evidence.
-UNTRUSTED = DEVIATIONS | {"pairs": 0.3}
 # That of the logarithm of a class's true share, around its share of the labels.
 SHARE_DEVIATION = 0.3
 # Imagined right labels in each class, so that data which could mean anything mean little noise.
@@ -49,10 +47,8 @@ def believe(
     classes, labels = len(votes), torch.from_numpy(known.labels).long()
     trusted, identity = torch.from_numpy(known.trusted), torch.eye(classes, dtype=votes.dtype)
     counts, columns = torch.where(trusted, emphasis, 1.0).double(), labels + classes * trusted
-    log_shares = ((labels.bincount(minlength=classes) + 0.5) / len(labels)).double().log()
-    rarity = 2 * (log_shares + math.log(classes / RARE)).clamp(max=0)
-    usual = (1 - identity) * (rarity - math.log(classes))
-    deviations = DEVIATIONS if known.trusted.any() else UNTRUSTED
+    log_shares = _log_shares(known, classes)
+    usual = (1 - identity) * (_rarity(log_shares) - math.log(classes))
     shapes = {"bias": (classes,), "pairs": (classes, classes)}
     free = {name: votes.new_zeros(shapes.get(name, ()), requires_grad=True) for name in DEVIATIONS}
 
@@ -66,7 +62,7 @@ def believe(
     def loss() -> Tensor:
         optimizer.zero_grad()
         p, joint, rates = model()
-        departures = [free[name] / deviation for name, deviation in deviations.items()]
+        departures = [free[name] / deviation for name, deviation in DEVIATIONS.items()]
         departures.append((p.mean(dim=1).log() - log_shares) / SHARE_DEVIATION)
         value = -counts @ joint.sum(dim=0).log() - RIGHT_LABELS * rates.diag().log().sum()
         value = value + sum(each.square().sum() / 2 for each in departures)
@@ -80,3 +76,30 @@ def believe(
     with torch.no_grad():
         p, joint, rates = model()
     return Belief(p.T, (joint / joint.sum(dim=0)).T, rates)
+
+
+def hedged(belief: Belief, votes: Tensor, known: Known) -> Belief:
+    """`belief`, mixed with one in which as much noise falls on all classes alike.
+
+    Labels alone show how much noise there is, but hardly how overlapping classes share it. So the
+    second belief counts half if the classes overlap wholly, and not at all if they lie apart.
+    """
+    classes, shares = len(belief.noise), belief.before.mean(dim=0)
+    overlap = (1 - belief.before.square().sum(dim=1).mean()) / (1 - shares.square().sum())
+    rate = 1 - shares @ belief.noise.diag()
+    wrong = rate / (classes - 1) * _rarity(_log_shares(known, classes)).exp().repeat(classes, 1)
+    wrong.fill_diagonal_(0)
+    even = believe(votes, known, wrong + (1 - wrong.sum(dim=1)).diag())
+    return replace(
+        belief, after=belief.after.lerp(even.after, overlap.nan_to_num().clamp(0, 1) / 2)
+    )
+
+
+def _log_shares(known: Known, classes: int) -> Tensor:
+    counts = torch.from_numpy(known.labels).long().bincount(minlength=classes)
+    return ((counts + 0.5) / len(known)).double().log()
+
+
+def _rarity(log_shares: Tensor) -> Tensor:
+    """The logarithm of how much less often than others a wrong label names each class."""
+    return 2 * (log_shares + math.log(len(log_shares) / RARE)).clamp(max=0)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bistable.cleaning import softmax
 from bistable.cleaning.known import Known
-from bistable.cleaning.noise import Belief, believe
+from bistable.cleaning.noise import Belief, believe, hedged
 from bistable.cleaning.ridge import leave_one_out
 
 # Standard errors by which the trusted labels must surprise plain cross-fitting, to overrule it.
@@ -81,6 +81,10 @@ class CrossFit:
         if len(excess) < 2:
             return False
         return bool(excess.mean() > SURPRISE * excess.std(ddof=1) / math.sqrt(len(excess)))
+
+    def alone(self) -> Belief:
+        """The result if nothing is trusted."""
+        return hedged(self.plain, self.plain_votes, self.known)
 
     def weighted(self, learned: np.ndarray) -> Belief:
         """Cross-fit with the training samples' `learned` weights.

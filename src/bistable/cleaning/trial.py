@@ -88,7 +88,7 @@ class Trial:
     @cached_property
     def belief(self) -> Belief:
         if self.learned is None:
-            return self.cross_fit.plain
+            return self.cross_fit.alone()
         return self.cross_fit.weighted(self.learned.weights)
 
     @cached_property
