@@ -51,8 +51,9 @@ def test_scores_are_chances_and_the_planted_noise_is_recovered():
     fitted = cross_fit(samples.inputs, labels)
     np.testing.assert_allclose(fitted.plain.noise, rates, atol=0.05)
     scores, right = of_label(fitted.plain.after, fitted.known), labels == samples.targets
-    for part in (scores < 0.1, (scores >= 0.1) & (scores < 0.9), scores >= 0.9):
-        assert scores[part].mean() == pytest.approx(right[part].mean(), abs=0.08)
+    low, high = scores < 0.1, scores >= 0.9
+    for part, error in (low, 0.03), (high, 0.03), (~low & ~high, 0.2):  # as the docs say
+        assert scores[part].mean() == pytest.approx(right[part].mean(), abs=error)
 
 
 def test_the_weights_see_through_a_faulty_rule_that_plain_cross_fitting_learns():

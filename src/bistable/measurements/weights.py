@@ -33,7 +33,7 @@ def weights_and_truth(solver: Solver) -> tuple[np.ndarray, np.ndarray]:
 
 def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
     """The chance that a wrong label is more suspect than a right one; ties count half."""
-    from sklearn.metrics import roc_auc_score  # slow to import, and most jobs never come here
+    from sklearn.metrics import roc_auc_score  # slow to import, and not every job needs it
 
     defined = 0 < wrong.sum() < len(wrong) and np.isfinite(suspicion).all()
     return float(roc_auc_score(wrong, suspicion)) if defined else math.nan

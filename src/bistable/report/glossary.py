@@ -1,5 +1,6 @@
 """What each quantity and term in a report means, for a reader who has nothing else."""
 
+from bistable.report.names import OPTIONS
 from bistable.report.sweep import Sweep
 
 _SET = "The mean loss of the trained model on the {}."
@@ -82,6 +83,15 @@ SOLVERS = {
     "tsgd": "Two-timescale SGD: T inner steps from where the last ones ended, then an outer step.",
     "ssgd": "Single-timescale SGD: one inner step, then an outer step.",
     "ud": "Unrolled differentiation: T inner steps from the same start, then an outer step.",
+    "soba": "One loop that steps y, x and the linear system of the implicit gradient together.",
+    "saba": "SOBA with tables of past batches, which cancel their noise.",
+    "amigo": "T inner steps, steps on a linear system whose solution is kept, then an outer step.",
+    "stocbio": "T inner steps, then an outer step by a Neumann series for the implicit gradient.",
+    "ttsa": "One inner step, then a slower outer step by a random term of a Neumann series.",
+    "f2sa": "First derivatives alone, by a penalty that grows. y sees the validation samples.",
+    "bome": "First derivatives alone, by a barrier. y sees the validation samples.",
+    "pbgd": "First derivatives alone, by a penalty. y sees the validation samples.",
+    "random_search": "Trains y for each of K random x, and keeps the least validation loss.",
 }
 STATEMENTS = {
     "theorem1_I": "The size of the gap is at most L·β₁, for an L-Lipschitz loss.",
@@ -104,7 +114,7 @@ def define(sweep: Sweep, metric: str) -> str:
 def terms(sweep: Sweep) -> dict[str, str]:
     """Those that this sweep's page uses, beside its metrics."""
     found = TERMS | (BILEVEL if any(not run.summary.single_level for run in sweep.runs) else {})
-    found |= {name.upper(): SOLVERS[name] for name in sweep.values("solver") if name in SOLVERS}
+    found |= {OPTIONS[name]: SOLVERS[name] for name in sweep.values("solver") if name in SOLVERS}
     if any(run.diverged for run in sweep.runs):
         found["diverged"] = DIVERGED
     checked = dict.fromkeys(bound["name"] for run in sweep.runs for bound in run.bounds)

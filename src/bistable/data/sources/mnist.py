@@ -2,15 +2,11 @@
 
 import gzip
 import math
-import socket
-import sys
 import zlib
-from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from http.client import HTTPException
 from importlib.resources import as_file, files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from zipfile import BadZipFile
 
 import numpy as np
@@ -18,6 +14,7 @@ from filelock import FileLock
 from pydantic import PositiveInt, validate_call
 
 from bistable.data.samples import Role, Samples
+from bistable.data.sources.download import downloading
 from bistable.errors import InputError
 
 DIGITS = tuple("0123456789")
@@ -25,8 +22,6 @@ CLOTHES = "top trousers pullover dress coat sandal shirt sneaker bag boot"
 IMAGES, LABELS = "images-idx3-ubyte", "labels-idx1-ubyte"
 # Twenty times the official file of images.
 MAX_BYTES = 2**30
-# Seconds for which a server may be silent.
-TIMEOUT = 30
 
 
 @validate_call
@@ -82,36 +77,23 @@ def _find(folder: Path, part: str) -> list[Path]:
 
 
 def _download(root: Path, name: str, part: str) -> list[Path]:
-    """Into a folder of its own, so that no job ever finds a part of a file."""
     import torchvision
 
-    folder, timeout = root / name / "raw", socket.getdefaulttimeout()
-    # torchvision's bar needs the terminal itself, which the job's own bar has wrapped.
-    terminal = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        socket.setdefaulttimeout(TIMEOUT)
-        with ExitStack() as stack:
-            with suppress(OSError, NotImplementedError):  # without locks, each job downloads
-                stack.enter_context(FileLock(folder / ".lock"))
-            if found := _find(folder, part):
-                return found
-            print(f"Downloading {name} to {folder}", file=sys.stderr)
-            scratch = stack.enter_context(TemporaryDirectory(dir=folder))
-            with redirect_stdout(terminal), redirect_stderr(terminal):
-                getattr(torchvision.datasets, name)(Path(scratch), download=True)
-            for path in (
-                p for n in ("train", "t10k") for p in _find(Path(scratch, name, "raw"), n)
-            ):
+    folder = root / name / "raw"
+    cure = (
+        f"Put {part}-{IMAGES}.gz and {part}-{LABELS}.gz there, point data.root at them, "
+        "or use data=mnist10k."
+    )
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # without locks, each job downloads
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / ".lock"))
+        if found := _find(folder, part):
+            return found
+        with downloading(name, folder, cure) as scratch:
+            getattr(torchvision.datasets, name)(scratch, download=True)
+            for path in (p for n in ("train", "t10k") for p in _find(scratch / name / "raw", n)):
                 path.replace(folder / path.name)
-    except (OSError, RuntimeError, EOFError, HTTPException) as error:
-        raise InputError(
-            f"{name} is not in {folder}, and the download failed "
-            f"({' '.join(str(error).split()).rstrip('.')}). Put {part}-{IMAGES}.gz and "
-            f"{part}-{LABELS}.gz there, point data.root at them, or use data=mnist10k."
-        ) from None
-    finally:
-        socket.setdefaulttimeout(timeout)
     return _find(folder, part)
 
 

@@ -1,15 +1,10 @@
 """Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015): handwritten characters of many alphabets."""
 
-import socket
-import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import redirect_stderr, redirect_stdout
-from http.client import HTTPException
 from io import BytesIO
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -17,7 +12,7 @@ from PIL import Image
 from pydantic import PositiveInt, validate_call
 
 from bistable.data.samples import Samples
-from bistable.data.sources.mnist import TIMEOUT
+from bistable.data.sources.download import downloading
 from bistable.data.tasks import every_so_many
 from bistable.errors import InputError
 
@@ -91,24 +86,11 @@ def _download(root: Path) -> Path:
     """The background set is moved in last, so that a job which finds it finds everything."""
     from torchvision.datasets import Omniglot
 
-    folder, timeout = root / FOLDER, socket.getdefaulttimeout()
-    terminal = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
-    print(f"Downloading Omniglot to {folder}", file=sys.stderr)
-    try:
-        socket.setdefaulttimeout(TIMEOUT)
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder) as scratch:
-            with redirect_stdout(terminal), redirect_stderr(terminal):
-                for background in (True, False):
-                    Omniglot(scratch, background, download=True)
-            for name in (EVALUATION, BACKGROUND):
-                Path(scratch, FOLDER, f"{name}.zip").replace(folder / f"{name}.zip")
-    except (OSError, RuntimeError, EOFError, HTTPException) as error:
-        raise InputError(
-            f"Omniglot is not in {folder}, and the download failed ({str(error).rstrip('.')}). "
-            f"Put {BACKGROUND}.zip of github.com/brendenlake/omniglot there, or point data.root "
-            "at it."
-        ) from None
-    finally:
-        socket.setdefaulttimeout(timeout)
+    folder = root / FOLDER
+    cure = f"Put {BACKGROUND}.zip of github.com/brendenlake/omniglot there, or set data.root."
+    with downloading("Omniglot", folder, cure) as scratch:
+        for background in (True, False):
+            Omniglot(scratch, background, download=True)
+        for name in (EVALUATION, BACKGROUND):
+            (scratch / FOLDER / f"{name}.zip").replace(folder / f"{name}.zip")
     return folder

@@ -37,6 +37,10 @@ M1 = "data.n_val"
 Panel = tuple[str, str]
 
 
+def best_gap(sweep: Sweep) -> str:
+    return "swap_gap" if "swap_gap" in sweep.metrics else "gap"
+
+
 def figure1(sweep: Sweep, x: str = "k") -> Figure:
     metrics = ["val_loss", "test_loss", "train_val_gap", "swap_gap", "gap"]
     last = ("K·T", "swap_gap") if x == "k" and product.matches(sweep) else (x, "test_error")
@@ -46,14 +50,13 @@ def figure1(sweep: Sweep, x: str = "k") -> Figure:
 def figure2(sweep: Sweep, x: str = "k") -> Figure:
     wanted = [(x, "val_loss"), (x, "swap_gap"), (x, "gap")]
     if len(sweep.finished().values(M1)) > 1:
-        wanted.append((M1, "swap_gap" if "swap_gap" in sweep.metrics else "gap"))
+        wanted.append((M1, best_gap(sweep)))
     return _sheet(sweep, wanted + _added(sweep, x))
 
 
 def curves(sweep: Sweep, x: str = "k") -> Figure:
-    gap = "swap_gap" if "swap_gap" in sweep.metrics else "gap"
     extra = [name for name in ("excess_loss", "beta_l1", "test_error") if name in sweep.metrics]
-    metrics = ["train_loss", "val_loss", "test_loss", "train_val_gap", gap, *extra[:1]]
+    metrics = ["train_loss", "val_loss", "test_loss", "train_val_gap", best_gap(sweep), *extra[:1]]
     return _sheet(sweep, [(x, metric) for metric in metrics] + _added(sweep, x))
 
 

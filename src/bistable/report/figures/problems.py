@@ -4,14 +4,10 @@ from matplotlib.figure import Figure
 
 from bistable.report import tables
 from bistable.report.figures import gaps, panels
-from bistable.report.figures.gaps import M1
+from bistable.report.figures.gaps import M1, best_gap
 from bistable.report.sweep import Sweep
 
 PER = "problem.per"
-
-
-def _gap(sweep: Sweep) -> str:
-    return "swap_gap" if "swap_gap" in sweep.metrics else "gap"
 
 
 def weight_decay(sweep: Sweep) -> Figure:
@@ -21,7 +17,7 @@ def weight_decay(sweep: Sweep) -> Figure:
     columns = sweep.split([M1])
     title = f"Learned weight decay: {tables.basis(sweep)}"
     figure, axes = panels.grid(2, len(columns), title, sharex=True, sharey="row")
-    for row, metric in zip(axes, (_gap(sweep), "test_loss"), strict=True):
+    for row, metric in zip(axes, (best_gap(sweep), "test_loss"), strict=True):
         for ax, (at, part) in zip(row, columns.items(), strict=True):
             panels.plot(ax, part, PER, metric)
             ax.set(title=sweep.name([M1], at), xlabel="one penalty for each")
@@ -35,13 +31,13 @@ def few_shot(sweep: Sweep) -> Figure:
     """The gap and the error on novel classes, against K and against each of T and m₁ if swept."""
     swept = [key for key in ("T", M1) if len(sweep.finished().values(key)) > 1]
     if not swept or "novel_error" not in sweep.metrics:
-        return gaps.chosen(sweep, ["val_loss", "test_loss", _gap(sweep), "novel_error"])
+        return gaps.chosen(sweep, ["val_loss", "test_loss", best_gap(sweep), "novel_error"])
     title = f"Few-shot learning: {tables.basis(sweep)}"
     figure, axes = panels.grid(2, 1 + len(swept), title, sharex="col", sharey="row")
     figure.set_figheight(7.2)
     longest = sweep.where("K", sweep.values("K")[-1])
     for column, x in zip(axes.T, ["k", *swept], strict=True):
-        for ax, metric in zip(column, (_gap(sweep), "novel_error"), strict=True):
+        for ax, metric in zip(column, (best_gap(sweep), "novel_error"), strict=True):
             panels.plot(ax, sweep if x == "k" else longest, x, metric)
             ax.set(xlabel={"k": "outer steps K", M1: "training tasks m₁"}.get(x, ax.get_xlabel()))
             ax.set_title("" if x == "k" else f"at K = {longest.setting('K')}")

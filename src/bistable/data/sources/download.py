@@ -1,0 +1,39 @@
+"""What torchvision's downloads lack: a time limit, a visible bar, and a whole file or none."""
+
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from http.client import HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bistable.errors import InputError
+
+# Seconds for which a server may be silent.
+TIMEOUT = 30
+
+
+@contextmanager
+def downloading(name: str, folder: Path, cure: str) -> Iterator[Path]:
+    """A scratch folder within `folder`, so that no job ever finds a part of a file."""
+    timeout = socket.getdefaulttimeout()
+    # torchvision's bar needs the terminal itself, which the job's own bar has wrapped.
+    terminal = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
+    print(f"Downloading {name} to {folder}", file=sys.stderr)
+    try:
+        socket.setdefaulttimeout(TIMEOUT)
+        folder.mkdir(parents=True, exist_ok=True)
+        with (
+            TemporaryDirectory(dir=folder) as scratch,
+            redirect_stdout(terminal),
+            redirect_stderr(terminal),
+        ):
+            yield Path(scratch)
+    except (OSError, RuntimeError, EOFError, HTTPException) as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise InputError(
+            f"{name} is not in {folder}, and the download failed ({reason}). {cure}"
+        ) from None
+    finally:
+        socket.setdefaulttimeout(timeout)
