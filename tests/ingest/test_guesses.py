@@ -112,6 +112,7 @@ def test_stray_quotes_do_not_swallow_rows(read, separator):
 
 def test_a_cell_may_have_several_lines(read):
     assert_plain(read(table(note=['"Dear Sir,\nno, thanks"', "fine"] * 10)))
+    assert_plain(read(table(note=['"Dear Sir\nno thanks"', "fine"] * 10)))
 
 
 def test_rows_that_were_skipped_can_be_kept(read):

@@ -99,7 +99,7 @@ def _check_quotes(
     lines, extra = [], 0
     for row, column, cell in spans:
         first, *whole, _ = [line.count(separator) + 1 for line in re.split("[\r\n]+", cell)]
-        if {column + first, *whole} <= widths or (separator.isspace() and separator in cell):
+        if separator in cell and ({column + first, *whole} <= widths or separator.isspace()):
             lines.append(row + extra + 1)
         extra += len(re.findall("\r\n?|\n", cell))
     if lines:
