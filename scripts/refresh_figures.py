@@ -23,7 +23,8 @@ def main() -> None:
     for name in sys.argv[1:] or sorted(p.stem for p in (ROOT / "conf/experiment").iterdir()):
         overrides = [f"experiment={name}", *EXTRA.get(name, "").split()]
         places = [f"hydra.{kind}.dir=outputs/docs/{name}" for kind in ("run", "sweep")]
-        subprocess.run([command, *overrides, *places], cwd=ROOT, check=True)
+        sound = name != "step_sizes"  # its grid reaches steps at which jobs diverge
+        subprocess.run([command, *overrides, *places], cwd=ROOT, check=sound)
         pictures = (p for p in (ROOT / "outputs/docs" / name).glob("*.png") if p.stem != "learned")
         figure = max(pictures, key=lambda path: path.stat().st_mtime)
         shutil.copyfile(figure, ROOT / "docs/figures" / f"{name}.png")
