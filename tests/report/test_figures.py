@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 from stored_runs import noisy, write_run
 
-from bistable import InputError, Sweep, plot
+from bistable import InputError, Sweep, plot, write_report
 from bistable.report import names
 from bistable.runs.reading import find_runs
 
@@ -116,3 +116,17 @@ def test_plot_takes_any_key_as_its_axis(tmp_path):
     assert list(ax.lines[0].get_ydata()) == [1, 2]
     with pytest.raises(InputError, match="Did you mean 'solver'"):
         plot(ax, sweep, "solvr", "val_loss")
+
+
+@pytest.mark.parametrize(("end", "mark"), [(40, "20"), (5000, "1000")])
+def test_logarithmic_axes_show_numbers(tmp_path, end, mark):
+    write_run(tmp_path / "run", noisy(0))
+    figure = Figure()
+
+    def mine(sweep):
+        figure.subplots().loglog([8, end], [8, end])
+        return figure
+
+    write_report(tmp_path, figure=mine)
+    marks = [text.get_text() for text in figure.axes[0].get_xticklabels(which="both")]
+    assert mark in marks and "$" not in "".join(marks)

@@ -9,7 +9,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import (
+    LogFormatterMathtext,
+    LogFormatterSciNotation,
+    LogLocator,
+    NullFormatter,
+)
 
 from bistable.report.names import AXES
 from bistable.report.series import COURSE, Series, line_keys, positions, series
@@ -111,7 +116,6 @@ def ticks(ax: Axes, values: Sequence[float]) -> None:
     """A logarithmic x axis, marked at the swept values if they are few."""
     if len(values) and min(values) > 0:
         ax.set_xscale("log")
-        ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
     if len(values) <= 8:
         ax.set_xticks(values, [f"{value:g}" for value in values])
     ax.set_xticks([], minor=True)
@@ -133,8 +137,21 @@ def log_y(ax: Axes) -> None:
     ax.set_yscale("log")
     if high / low < 50:
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    ax.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
     ax.yaxis.set_minor_formatter(NullFormatter())
+
+
+class _PlainMinor(LogFormatterSciNotation):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:g}"
+
+
+def plain_numbers(figure: Figure) -> None:
+    """Matplotlib marks logarithmic axes by formulas, which `STYLE` would print as their source."""
+    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+        if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+            axis.set_major_formatter(lambda value, _: f"{value:g}")
+        if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
+            axis.set_minor_formatter(_PlainMinor())
 
 
 def entries(axes: Sequence[Axes]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from bistable.intervals import Estimate
 from bistable.report import tables
@@ -25,9 +26,9 @@ def solvers(sweep: Sweep) -> Figure:
     """Speed, what it costs in generalization, and each job against the first."""
     figure = Figure(figsize=(10.5, 10), layout="constrained")
     figure.suptitle(f"Solvers on the same samples: {tables.basis(sweep)}", fontsize=12)
+    rows = figure.add_gridspec(3, 1)
     top, middle, bottom = (
-        [figure.add_subplot(3, count, row * count + i + 1) for i in range(count)]
-        for row, count in enumerate((2, 2, 4))
+        list(rows[row].subgridspec(1, count).subplots()) for row, count in enumerate((2, 2, 4))
     )
     for ax, metric in zip(top, ("test_loss", "auroc"), strict=True):
         _against_seconds(ax, sweep, metric)
@@ -83,7 +84,8 @@ def _against_seconds(ax: Axes, sweep: Sweep, metric: str) -> None:
         panels.band(ax, line.points(), label, **style)
         if len(line.x):
             ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_minor_formatter(NullFormatter())
     panels.label(ax, sweep, "seconds", metric)
 
 
