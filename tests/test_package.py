@@ -33,6 +33,14 @@ def test_the_python_page_runs(bistable):
     assert (names["logits"].shape, names["weights"].shape) == ((1, 10), (6, 500))
 
 
+def test_the_readmes_solver_finds_wrong_labels(bistable):
+    section = (ROOT / "README.md").read_text().split("## Add a solver")[1]
+    code, command = re.findall(r"```\w+\n(.*?)```", section, re.S)[:2]
+    Path("mine.py").write_text(code)
+    bistable(*shlex.split(command)[1:], *QUIET, "repeats=1", "hydra.run.dir=out")
+    assert package.load_run("out")["auroc"].iloc[-1] > 0.6
+
+
 def test_every_public_name_exists_and_is_documented():
     page = (ROOT / "docs/python.md").read_text()
     for name in package.__all__:
