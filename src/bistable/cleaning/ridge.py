@@ -62,9 +62,8 @@ def leave_one_out(inputs: Tensor, targets: Tensor, weights: Tensor) -> Iterator[
     inputs, targets = inputs - share @ inputs, targets - mean
     values, vectors = torch.linalg.eigh(inputs.T @ (weights[:, None] * inputs))
     inputs = inputs @ vectors
-    moments, squares = inputs.T @ (weights[:, None] * targets), inputs.square()
-    for penalty in PENALTIES:
-        inverse = 1 / (values.clamp(min=0) + penalty)
-        fitted = inputs @ (inverse[:, None] * moments)
-        leverage = (weights * (squares @ inverse))[:, None]
-        yield mean + (fitted - leverage * targets) / (1 - leverage).clamp(min=1e-6)
+    moments = inputs.T @ (weights[:, None] * targets)
+    inverses = 1 / (values.clamp(min=0) + values.new_tensor(PENALTIES)[:, None])
+    for inverse, leverage in zip(inverses, weights * (inverses @ inputs.square().T), strict=True):
+        fitted, h = inputs @ (inverse[:, None] * moments), leverage[:, None]
+        yield mean + (fitted - h * targets) / (1 - h).clamp(min=1e-6)
