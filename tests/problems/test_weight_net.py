@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 import torch
-from support import assert_matches_finite_differences, mlp, replicas, solver_for
+from support import QUIET, assert_matches_finite_differences, mlp, replicas, solver_for
 from torch import nn
 
 from bistable import Unrolled, WeightNet, gradient, leaves, load_variables
@@ -40,3 +40,10 @@ def test_it_learns_to_distrust_high_losses_on_the_default_data(bistable):
     expected = as_module(load_variables("out")["x"])(torch.tensor(curve["at"]).float())
     assert curve["value"].tolist() == pytest.approx(expected.tolist(), abs=1e-6)
     assert curve["value"].is_monotonic_decreasing
+
+
+def test_its_weights_clean(bistable):
+    given = "experiment=clean problem=weight_net model=linear K=60 repeats=1 data.n_train=300"
+    bistable(*QUIET, *given.split(), "data.n_val=200", "data.n_test=100", "hydra.run.dir=out")
+    found = pd.read_csv("out/comparison.csv", index_col="method")["auroc"]
+    assert found["scores"] > 0.9 and found["reweighting"] > 0.7

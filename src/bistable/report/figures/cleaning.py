@@ -52,7 +52,7 @@ def _histogram(ax: Axes, report: CleaningReport) -> None:
     )
     for colour, (kind, label) in zip(COLOURS, kinds.items(), strict=False):
         ax.stairs(counts[kind], counts["edges"], fill=True, alpha=0.6, color=colour, label=label)
-    ax.axvline(run.settings["clean.threshold"], color="#555555", linestyle="--", label="threshold")
+    ax.axvline(run.settings["clean.threshold"], 0, 0.7, color="#555555", ls="--", label="threshold")
     if scores:
         ax.set(xlabel="score", ylabel="training samples", yscale="log")
         ax.set_ylim(0.7, 10 * ax.get_ylim()[1])

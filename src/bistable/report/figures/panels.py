@@ -172,7 +172,8 @@ def legend(row: Sequence[Axes]) -> None:
 
 def letter(figure: Figure) -> None:
     """Put (a), (b) and so on before the titles of its panels."""
-    for mark, ax in zip(ascii_lowercase, figure.axes if figure.axes[1:] else (), strict=False):
+    axes = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
+    for mark, ax in zip(ascii_lowercase, axes if axes[1:] else (), strict=False):
         title = ax.get_title()
         ax.set_title("")
         ax.set_title(f"({mark}) {title}", loc="left", fontsize=ax.xaxis.label.get_fontsize())
