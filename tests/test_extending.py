@@ -40,6 +40,7 @@ def test_the_page_uses_public_names_alone():
     assert {*imported, *re.findall(r"bistable\.(\w+)", code)} <= set(package.__all__)
 
 
+@pytest.mark.slow
 def test_the_page_runs_and_survives_being_killed(bistable, report, module):
     for name, text in FILES.items():
         module(name, text)

@@ -29,7 +29,7 @@ def test_the_python_page_runs(bistable):
     for metrics in (names["metrics"], names["evaluation"].metrics):
         losses = metrics.groupby("k")["val_loss"].mean()
         assert losses[20] < losses[0]
-    assert Path("runs/results.csv").read_text().startswith("job,T,status")
+    assert list(pd.read_csv("runs/results.csv"))[:3] == ["job", "T", "status"]
     assert (names["logits"].shape, names["weights"].shape) == ((1, 10), (6, 500))
 
 
@@ -38,7 +38,7 @@ def test_the_readmes_solver_finds_wrong_labels(bistable):
     code, command = re.findall(r"```\w+\n(.*?)```", section, re.S)[:2]
     Path("mine.py").write_text(code)
     bistable(*shlex.split(command)[1:], *QUIET, "repeats=1", "hydra.run.dir=out")
-    assert package.load_run("out")["auroc"].iloc[-1] > 0.6
+    assert package.load_run("out")["auroc"].iloc[-1] > 0.7
 
 
 def test_every_public_name_exists_and_is_documented():

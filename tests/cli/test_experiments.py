@@ -44,6 +44,7 @@ def test_no_experiment_is_left_out():
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.slow
 def test_experiment_ends_in_its_figure(bistable, recwarn, name):
     outcome = bistable(
         "-m", f"experiment={name}", *f"{SHORT} {EXPERIMENTS[name]}".split(), "hydra.sweep.dir=out"

@@ -81,9 +81,8 @@ def test_a_worker_that_dies_fails_its_job_alone(tmp_path):
     assert summary_of(tmp_path / "out/model.die=0")["status"] == "finished"
 
 
-@pytest.mark.parametrize(
-    "launcher", ["joblib", "submitit_local", pytest.param("ray_local", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local", "ray_local"])
+@pytest.mark.slow
 def test_every_launcher_gives_the_same_metrics(bistable, tmp_path, launcher):
     sweep = [a for a in SWEEP if a != "K=3,8"] + [
         "K=3" if launcher == "submitit_local" else "K=3,8"

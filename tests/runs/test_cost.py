@@ -57,6 +57,7 @@ def test_evaluations(bistable, spent):
 
 
 @pytest.mark.parametrize("axis", ["seed=range({})", "K=range(1,{})"])
+@pytest.mark.slow
 def test_jobs(bistable, spent, axis):
     sweep = ["-m", *TOY, *(["K=1"] if "seed" in axis else [])]
     few, many = (

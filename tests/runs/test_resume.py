@@ -51,6 +51,7 @@ for fault in [
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_sweep_killed_again_and_again_ends_with_identical_metrics(bistable):
     arguments = [*SWEEP, "hydra.sweep.dir='killed, é'"]
     done = subprocess.run(

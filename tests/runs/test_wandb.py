@@ -129,6 +129,7 @@ def test_wandbs_variables_count_and_an_agent_merges_no_jobs(bistable, monkeypatc
     assert not list(Path("out").rglob("*.wandb"))
 
 
+@pytest.mark.slow
 def test_any_folder_can_be_sent_later(bistable, report):
     bistable("-m", *TINY, "T=1,2", "K=4", "eval_every=2", "hydra.sweep.dir=out")
     outcome = report("out", "--send")
