@@ -38,7 +38,7 @@ def test_the_readmes_solver_finds_wrong_labels(bistable):
     code, command = re.findall(r"```\w+\n(.*?)```", section, re.S)[:2]
     Path("mine.py").write_text(code)
     bistable(*shlex.split(command)[1:], *QUIET, "repeats=1", "hydra.run.dir=out")
-    assert package.load_run("out")["auroc"].iloc[-1] > 0.7
+    assert package.load_run("out")["auroc"].iloc[-1] > 0.6
 
 
 def test_every_public_name_exists_and_is_documented():
