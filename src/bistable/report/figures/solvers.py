@@ -28,7 +28,8 @@ def solvers(sweep: Sweep) -> Figure:
     figure.suptitle(f"Solvers on the same samples: {tables.basis(sweep)}", fontsize=12)
     rows = figure.add_gridspec(3, 1)
     top, middle, bottom = (
-        list(rows[row].subgridspec(1, count).subplots()) for row, count in enumerate((2, 2, 4))
+        [figure.add_subplot(cells[i]) for i in range(cells.ncols)]
+        for cells in (rows[row].subgridspec(1, count) for row, count in enumerate((2, 2, 4)))
     )
     for ax, metric in zip(top, ("test_loss", "auroc"), strict=True):
         _against_seconds(ax, sweep, metric)
