@@ -130,3 +130,11 @@ def test_logarithmic_axes_show_numbers(tmp_path, end, mark):
     write_report(tmp_path, figure=mine)
     marks = [text.get_text() for text in figure.axes[0].get_xticklabels(which="both")]
     assert mark in marks and "$" not in "".join(marks)
+
+
+def test_plot_shows_numbers_outside_a_report_too(tmp_path):
+    for T in 1, 2:
+        write_run(tmp_path / str(T), {"val_loss": T}, T=T)
+    ax = Figure().subplots()
+    plot(ax, Sweep(find_runs(tmp_path)), "T", "val_loss", log=True)
+    assert {"1", "2"} <= {text.get_text() for text in ax.get_yticklabels()}

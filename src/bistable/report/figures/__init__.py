@@ -129,7 +129,8 @@ def draw(
 def _files(figure: Figure, ours: bool) -> dict[str, bytes]:
     """A paper has its own caption, so the PDF of one of our figures has no title."""
     png, pdf = io.BytesIO(), io.BytesIO()
-    panels.plain_numbers(figure)
+    for ax in figure.axes:
+        panels.plain_numbers(ax)
     if ours:
         panels.letter(figure)
     figure.savefig(png, format="png", dpi=max(130, round(PIXELS / figure.get_figwidth())))

@@ -105,6 +105,7 @@ def plot(ax: Axes, sweep: Sweep, x: str, metric: str, log: bool = False) -> None
         log_y(ax)
     elif metric.endswith("gap"):
         ax.axhline(0, color="#999999", linewidth=0.8, zorder=1)
+    plain_numbers(ax)
     label(ax, sweep, x, metric)
 
 
@@ -145,9 +146,9 @@ class _PlainMinor(LogFormatterSciNotation):
         return super().__call__(x, pos) and f"{x:g}"
 
 
-def plain_numbers(figure: Figure) -> None:
+def plain_numbers(ax: Axes) -> None:
     """Matplotlib marks logarithmic axes by formulas, which `STYLE` would print as their source."""
-    for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+    for axis in ax.xaxis, ax.yaxis:
         if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
             axis.set_major_formatter(lambda value, _: f"{value:g}")
         if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
