@@ -105,3 +105,15 @@ def test_new_rows_are_encoded_like_the_training_rows(read, tmp_path):
     inputs, ids = encode(encoding, frame)
     np.testing.assert_allclose(inputs, [[1.125 / SD, 1, 0], [0, 0, 0]], rtol=1e-6)
     assert ids == ["1", "2"]
+
+
+@pytest.mark.parametrize("cell", ["10²", "12¹", "⁴12", "1.5³", "101₂", "12①"])
+def test_an_exponent_or_a_footnote_is_not_one_more_digit(read, cell):
+    samples = read(TRAIN.replace("009,,", f"009,{cell},"))
+    np.testing.assert_array_equal(samples.inputs, read().inputs)
+    assert f"'size' (row 3 holds '{cell}')" in warnings(samples)
+
+
+def test_a_unit_may_have_an_exponent_and_digits_may_be_wide(read):
+    samples = read("area,kind\n10 m²,a\n２０m²,b\n", None, id=None, holdout=0)
+    assert samples.encoding["features"][0]["mean"] == 15

@@ -24,6 +24,9 @@ _WRITTEN = {
 }
 _AMBIGUOUS = r"[^0-9.,]*[1-9][0-9]{0,2}[MARK][0-9]{3}[^0-9.,]*"
 _UNIT = re.compile(r"[$€£¥₹]|(?<=\d)(?![eE][-+]?\d) ?(?:[%°]|[^\W\d])[^\d()]{0,10}[23]?$")
+# An exponent or a footnote's mark, which NFKC would turn into one more digit: 10² into 102.
+_SMALL_DIGIT = "[⁰¹²³⁴-⁹₀-₉①-⑳]"
+_ANNOTATED = re.compile(rf"\d{_SMALL_DIGIT}|{_SMALL_DIGIT}\d")
 
 
 def share_mark(tables: Sequence[Table], known: str | None = None) -> str | None:
@@ -81,6 +84,8 @@ def _evident_mark(texts: Iterable[str]) -> str | None:
 
 def _split(text: str) -> tuple[str, str]:
     """A cell's number, with its sign in front, and its unit."""
+    if _ANNOTATED.search(text):
+        return text, ""
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
