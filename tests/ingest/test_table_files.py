@@ -150,3 +150,14 @@ def test_one_accented_word_among_numbers_is_still_utf8(tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text("\n".join(["a,kind", *rows]), encoding="utf-8")
     assert list(read_table(train=path, label="kind").classes) == ["<b>", "épée"]
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.jsonl"])
+def test_the_decimal_mark_holds_for_text_and_not_for_stored_numbers(read, tmp_path, name):
+    columns = {"typed": ["1.125", "2.250", "3,0"], "stored": [1.125, 2.375, 1]}
+    frame = pd.DataFrame(columns | {"species": list("aba")})
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    features = read(None, name, decimal="comma", holdout=0).encoding["features"]
+    assert [feature["mean"] for feature in features] == [1126, 1.5]

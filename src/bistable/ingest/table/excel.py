@@ -1,4 +1,4 @@
-"""Reads a sheet of an Excel workbook into a grid of text."""
+"""Reads a sheet of an Excel workbook into a grid of text and floats."""
 
 import warnings
 from collections.abc import Collection, Iterator
@@ -17,10 +17,8 @@ from bistable.ingest.reading import Reading
 from bistable.ingest.table.layout import HEAD, named_header
 
 
-def read_sheet(
-    path: Path, wanted: Collection[str], as_text: set[str], reading: Reading
-) -> pd.DataFrame:
-    """The grid of `data.sheet`, or of one that has a `wanted` column. Fills `Table.as_text`."""
+def read_sheet(path: Path, wanted: Collection[str], reading: Reading) -> pd.DataFrame:
+    """The grid of `data.sheet`, or of one that has a `wanted` column."""
     with (
         warnings.catch_warnings(action="ignore"),  # of styles and other things that are not read
         path.open("rb") as file,
@@ -29,7 +27,7 @@ def read_sheet(
         sheets, sheet = {each.title: each for each in book.worksheets}, reading.sheet
         if sheet is None:
             heads = {
-                name: [list(row.values()) for _, row in islice(_rows(each, path, set()), HEAD)]
+                name: [list(map(str, row.values())) for _, row in islice(_rows(each, path), HEAD)]
                 for name, each in sheets.items()
             }
             fitting = [name for name in heads if named_header(heads[name], wanted) is not None]
@@ -47,25 +45,23 @@ def read_sheet(
                 f"{path} has no sheet {sheet!r}. Set data.sheet to one of {quoted(sheets)}."
             )
         reading.note(f"{path}: sheet {sheet!r} (data.sheet).")
-        rows = dict(_rows(sheets[sheet], path, as_text))
+        rows = dict(_rows(sheets[sheet], path))
     return pd.DataFrame(list(rows.values()), list(rows), dtype=object).sort_index(axis=1)
 
 
-def _rows(sheet: Any, path: Path, as_text: set[str]) -> Iterator[tuple[int, dict[int, str]]]:
+def _rows(sheet: Any, path: Path) -> Iterator[tuple[int, dict[int, str | float]]]:
     """Only the cells that have values, by row and column, so that a far one costs nothing."""
     sheet.reset_dimensions()
     count, columns = 0, set[int]()
     for row in filter(None, sheet.iter_rows()):
         if filled := [cell for cell in row if cell.value not in (None, "")]:
-            columns.update(cells := {cell.column - 1: _text(cell, as_text) for cell in filled})
+            columns.update(cells := {cell.column - 1: _value(cell) for cell in filled})
             check_shape(path, count := count + 1, len(columns))
             yield filled[0].row - 1, cells
 
 
-def _text(cell: Any, as_text: set[str]) -> str:
+def _value(cell: Any) -> str | float:
     value = cell.value
     if type(value) is int and set(cell.number_format) == {"0"}:  # 7, shown as 007
         return str(value).zfill(len(cell.number_format))
-    if isinstance(value, str) and value.strip()[-4:-3] == ".":
-        as_text.add(value.strip())
-    return str(value)
+    return value if isinstance(value, float) else str(value)

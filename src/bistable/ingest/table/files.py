@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from bistable.ingest.limits import check_bytes, check_file, check_shape
 from bistable.ingest.phrases import quoted
 from bistable.ingest.reading import Reading
 from bistable.ingest.table.excel import read_sheet
-from bistable.ingest.table.layout import TEXT, Table, cut_table, name_columns, trimmed
+from bistable.ingest.table.layout import TEXT, Table, Typed, cut_table, name_columns, trimmed
 from bistable.ingest.table.separated import read_text, split_text
 
 _DAMAGED = (OSError, EOFError, ValueError, LookupError, SyntaxError, zlib.error, zipfile.BadZipFile)
@@ -26,7 +27,7 @@ _DAMAGED = (OSError, EOFError, ValueError, LookupError, SyntaxError, zlib.error,
 
 def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
     """The table in a file. Its header is recognised by one of the `wanted` column names."""
-    suffix, as_text = Path(path.name.lower().removesuffix(".gz")).suffix, set[str]()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     try:
         check_file(path)
         if suffix in (".parquet", ".pq"):
@@ -34,7 +35,7 @@ def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
         if suffix in (".jsonl", ".ndjson"):
             return from_frame(_records(path, reading), str(path), reading)
         if suffix in (".xlsx", ".xlsm"):
-            grid, separator = read_sheet(path, wanted, as_text, reading), None
+            grid, separator = read_sheet(path, wanted, reading), None
         else:
             grid, separator = split_text(read_text(path, reading), path, wanted, reading)
     except InputError:
@@ -45,8 +46,9 @@ def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
             f"{path} cannot be read as a table: {cause}. Check that it is whole. If it is text, "
             "check data.encoding and data.separator, or read quotes as text: data.quotes=false."
         ) from error
-    cells = cut_table(trimmed(grid), str(path), wanted, reading)
-    return Table(str(path), cells, separator, as_text)
+    body, header = cut_table(trimmed(grid), str(path), wanted, reading)
+    table = name_columns(body, header, str(path), {} if separator else _typed(grid), reading)
+    return replace(table, separator=separator)
 
 
 def from_frame(frame: pd.DataFrame, file: str, reading: Reading) -> Table:
@@ -54,8 +56,17 @@ def from_frame(frame: pd.DataFrame, file: str, reading: Reading) -> Table:
     check_shape(file, *frame.shape)
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    grid = pd.DataFrame({i: _as_text(cells) for i, (_, cells) in enumerate(frame.items())})
-    return Table(file, name_columns(trimmed(grid), list(map(str, frame.columns)), file, reading))
+    values = frame.set_axis(range(len(frame.columns)), axis=1)
+    grid = pd.DataFrame({i: _as_text(cells) for i, cells in values.items()})
+    return name_columns(trimmed(grid), list(frame.columns), file, _typed(values), reading)
+
+
+def _typed(values: pd.DataFrame) -> Typed:
+    return {
+        i: {c.strip() for c in cells.to_numpy() if isinstance(c, str) and c.strip()[-4:-3] == "."}
+        for i, cells in values.items()
+        if not pd.api.types.is_numeric_dtype(cells)
+    }
 
 
 def _as_text(column: pd.Series) -> Any:

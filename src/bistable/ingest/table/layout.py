@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,7 @@ HEAD = 50  # how many rows are searched for the header
 HEADERLESS = "Without a header, set data.header=false, and name columns by their place from 0."
 _WORDS = ("", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 MISSING = sorted({"NaN", *_WORDS, *map(str.upper, _WORDS), *map(str.title, _WORDS)})
+Typed = Mapping[Any, Collection[str]]  # each column's cells like 1.234 that are held as text
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
@@ -35,13 +36,13 @@ class Table:
     """The cells of one file as trimmed text, with "" for an empty one.
 
     `separator` is that of a text file. Other formats have none, and store numbers as numbers,
-    except for those in `as_text`: cells like 1.234 that a sheet holds as text.
+    except for those in `as_text`.
     """
 
     file: str
     cells: pd.DataFrame
+    as_text: Typed
     separator: str | None = None
-    as_text: Collection[str] = ()
     mark: str | None = None  # the decimal mark, for the columns that show none
 
     @cached_property
@@ -59,6 +60,9 @@ class Table:
     def present(self, name: str) -> pd.Series:
         missing = self.missing[name].to_numpy()
         return self.cells[name][~missing] if missing.any() else self.cells[name]
+
+    def is_stored(self, name: str, text: str) -> bool:
+        return self.separator is None and text not in self.as_text[name]
 
     def find(self, name: str) -> str | None:
         """The column of that name, or else the only one that differs just in case or spacing."""
@@ -93,8 +97,8 @@ def trimmed(grid: pd.DataFrame) -> pd.DataFrame:
 
 def cut_table(
     grid: pd.DataFrame, file: str, wanted: Collection[str], reading: Reading
-) -> pd.DataFrame:
-    """The rows of data in `grid`, under the names in its header."""
+) -> tuple[pd.DataFrame, Sequence[object]]:
+    """The rows of data in `grid`, and its header."""
     filled = grid.ne("").to_numpy(dtype=bool)
     if not filled.any():
         raise InputError(f"{file} has no values. Save the table again.")
@@ -102,7 +106,7 @@ def cut_table(
     if given is False:
         places = range(grid.columns[filled.any(axis=0)].max() + 1)
         check_shape(file, len(grid), len(places))
-        return name_columns(grid.reindex(columns=places, fill_value=""), places, file, reading)
+        return grid.reindex(columns=places, fill_value=""), places
     if given is None:
         top = _find_header(grid.head(HEAD).to_numpy(dtype=object).tolist(), file, wanted, reading)
     elif given is True or (type(given) is int and given - 1 in grid.index):
@@ -122,7 +126,7 @@ def cut_table(
     if given is None and len(body) > 2 and _ends_with_totals(body):
         reading.warn(f"{file}: skipped the last row, which holds totals. {cure}")
         body = body.iloc[:-1]
-    return name_columns(body, header, file, reading)
+    return body, header
 
 
 def _find_header(
@@ -146,8 +150,8 @@ def _find_header(
 
 
 def name_columns(
-    body: pd.DataFrame, header: Sequence[object], file: str, reading: Reading
-) -> pd.DataFrame:
+    body: pd.DataFrame, header: Sequence[object], file: str, typed: Typed, reading: Reading
+) -> Table:
     """`body` under the names in `header`, less the columns that have no name."""
     if body.empty:
         raise InputError(f"{file} has no rows below its header. Add the data, or check the path.")
@@ -168,7 +172,8 @@ def name_columns(
             )
         tell = reading.note if i < min(named, default=1) else reading.warn  # or else an index
         tell(f"{file}: dropped column {i + 1}, which has no name.")
-    return body[list(named)].rename(columns=named).reset_index(drop=True)
+    cells = body[list(named)].rename(columns=named).reset_index(drop=True)
+    return Table(file, cells, {name: typed.get(i, ()) for i, name in named.items()})
 
 
 def _words_above_numbers(row: Sequence[str], below: Sequence[str]) -> bool:

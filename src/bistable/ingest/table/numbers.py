@@ -59,7 +59,8 @@ def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.
             return values
     plain = cells.str.fullmatch(_PLAIN[mark]).to_numpy(dtype=bool)
     values[cells.index[plain]] = pa.array(cells[plain].str.replace(",", ".")).cast(pa.float64())
-    parsed = {text: _parse(text, mark, unit, table) for text in cells[~plain].unique().tolist()}
+    others = cells[~plain].unique().tolist()
+    parsed = {text: _parse(text, mark, unit, table.is_stored(name, text)) for text in others}
     values[cells.index[~plain]] = cells[~plain].map(parsed)
     return values
 
@@ -96,12 +97,11 @@ def _split(text: str) -> tuple[str, str]:
     return text, ""
 
 
-def _parse(text: str, mark: str, unit: str, table: Table) -> float:
+def _parse(text: str, mark: str, unit: str, stored: bool) -> float:
     if text.casefold().lstrip("+-") in ("inf", "infinity", "∞"):
         return np.inf
     digits, found = _split(text)
     if found in ("", unit):
-        stored = table.separator is None and text not in table.as_text
         for point in "." if stored and re.fullmatch(_PLAIN["."], text) else (mark, _OTHER[mark]):
             if _WRITTEN[point].fullmatch(digits):
                 return float(re.sub(f"[{_OTHER[point]} '’]", "", digits).replace(",", "."))
