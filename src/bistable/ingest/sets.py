@@ -24,10 +24,9 @@ def locate_sets(
     if train is None:
         what = "folder" if folder else "file"
         raise InputError(f"No training data was given. Name its {what} with data.train=PATH.")
-    given = dict(zip(Role, (train, val, test), strict=True))
     return {
         role: locate(path, f"data.{KEYS[role]}", folder)
-        for role, path in given.items()
+        for role, path in zip(Role, (train, val, test), strict=True)
         if path is not None
     }
 

@@ -41,15 +41,14 @@ def read_table(
     keys |= {"label": label, "id": id, "trusted": trusted, "drop": drop}
     reading = start(holdout=holdout, seed=seed, decimal=decimal, sheet=sheet, **keys)
     paths = locate_sets(train, val, test)
-    tables = [
-        load_table(p, [reading.label] if reading.label else [], reading) for p in paths.values()
-    ]
+    wanted = [reading.label] if reading.label else []
+    sets = {role: load_table(path, wanted, reading) for role, path in paths.items()}
     if reading.label is None:
         raise InputError(
-            f"Name the column of {tables[0].file} that holds the classes, with data.label=COLUMN. "
-            f"{tables[0].contents}"
+            f"Name the column of {paths[Role.TRAIN]} that holds the classes, with "
+            f"data.label=COLUMN. {sets[Role.TRAIN].contents}"
         )
-    return table_samples(dict(zip(paths, tables, strict=True)), reading)
+    return table_samples(sets, reading)
 
 
 def table_samples(
@@ -65,19 +64,17 @@ def table_samples(
         encoding["widths"] = [width, width - (first.cells.columns[-1] == reading.label)]
     pool = Pool(parts or [_part(sets, role, reading) for role in sets], reading)
     encoding["features"] = fit_features(first, uses, pool.train_rows, reading)
-    texts = [np.empty((len(table.cells), 0), np.float32) for table in tables]
-    if reading.text:
-        texts = fit_text(encoding, tables, pool.train_rows, reading)
+    texts = fit_text(encoding, tables, pool.train_rows, reading) if reading.text else None
     inputs = [encode_features(table, encoding, reading) for table in tables]
+    if texts:
+        inputs = [np.hstack(pair) for pair in zip(texts, inputs, strict=True)]
     for table in others:
         if extra := [name for name in table.cells.columns if first.find(name) is None]:
             reading.note(f"{table.file}: ignored {quoted(extra)}, which {first.file} lacks.")
     names = _used(encoding)
     cells = [t.cells[list(map(t.find, names))].set_axis(names, axis=1) for t in tables]
     shown = pd.concat(cells).take(pool.order).reset_index(drop=True)
-    return pool.samples(
-        list(map(np.hstack, zip(texts, inputs, strict=True))), encoding, cells=shown
-    )
+    return pool.samples(inputs, encoding, cells=shown)
 
 
 def encode_table(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple[np.ndarray, Any]:
