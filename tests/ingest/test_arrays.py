@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 
 from bistable.errors import Caution, InputError
@@ -111,3 +112,42 @@ def test_another_scale_is_a_warning(tmp_path, shape, told):
     (warning,) = [note for note in notes if isinstance(note, Caution)]
     assert f"b.npz: the inputs {told}" in warning
     assert "far outside the scale" in warning
+
+
+def test_one_hot_labels_must_have_the_same_columns(tmp_path):
+    np.savez(tmp_path / "t.npz", X=X, y=np.eye(3)[[0, 1, 2, 2]])
+    np.savez(tmp_path / "v.npz", X=X + 1, y=np.eye(2)[Y])  # of the classes 0 and 2
+    with pytest.raises(InputError, match=r"3 columns in .*t\.npz and 2 columns in .*v\.npz"):
+        read_arrays(tmp_path / "t.npz", tmp_path / "v.npz")
+
+
+def test_pixels_of_zeros_and_ones_beside_8_bit_ones_are_named(read):
+    with pytest.warns(UserWarning, match="pixels are all 0 or 1"):
+        encode(read({"x": PIXELS, "y": Y}).encoding, PIXELS % 2)
+
+
+def test_labels_are_not_taken_from_a_file_with_another_ending(tmp_path):
+    for name, array in {"X_train": X, "y_train": Y, "X_val": X + 1, "y": Y[::-1]}.items():
+        np.save(tmp_path / name, array)
+    with pytest.raises(InputError, match=r"X_val\.npy does not show which array is the label"):
+        read_arrays(tmp_path / "X_train.npy", tmp_path / "X_val.npy")
+
+
+def test_new_rows_are_found_and_named_as_the_training_rows_are(read, tmp_path):
+    samples = read({"X": X, "y": Y, "ID": [1000020.0, np.nan, 7.0, 8.5]}, id="id")
+    assert samples.ids == ["train:2", "7", "1000020", "8.5"]
+    assert encode(samples.encoding, tmp_path / "t.npz")[1] == ["1000020", "2", "7", "8.5"]
+    np.savez(tmp_path / "new.npz", X[[1, 2, 0, 3]])
+    assert encode(samples.encoding, tmp_path / "new.npz")[0].tolist() == STANDARD
+
+
+def test_a_masked_value_is_missing(read):
+    masked = np.ma.masked_equal([[-999, 6]], -999)
+    with pytest.warns(UserWarning, match="missing or infinite values in row 1"):
+        assert encode(read({"X": X, "y": Y}).encoding, masked)[0].tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("rows", [[[1, 2], [1]], torch.ones(2, 2, requires_grad=True)])
+def test_new_rows_that_are_no_array_are_refused(read, rows):
+    with pytest.raises(InputError, match="must hold numbers whose rows are alike"):
+        encode(read({"X": X, "y": Y}).encoding, rows)

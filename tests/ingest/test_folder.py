@@ -93,3 +93,20 @@ def test_names_that_are_not_utf8_are_spelled_out(root):
     samples = read_folder(root / "train", root / "val")
     assert samples.ids[0] == r"train/cat/caf\xe9.png"
     assert rb"\xff.jpg" in " ".join(samples.notes).encode()
+
+
+@pytest.mark.parametrize(
+    ("values", "span"),
+    [(np.uint16([0, 4095]), "0 to 0.0625"), (np.float32([-900, 40]), "-900 to 40")],
+)
+def test_deep_images_outside_their_types_range_are_named(tmp_path, values, span):
+    Image.fromarray(np.tile(values, (2, 1))).save(tmp_path / "scan.tif")
+    with pytest.warns(UserWarning, match=f"span {span} times white"):
+        encode(GREY, tmp_path / "scan.tif")
+
+
+def test_folders_that_merge_into_one_class_are_named(root):
+    (root / "train/cat ").mkdir()
+    Image.new("RGB", (9, 6)).save(root / "train/cat /3.png")
+    [warning] = [n for n in read_folder(root / "train", root / "val").notes if type(n) is Caution]
+    assert "the folders 'cat', 'cat '" in warning

@@ -35,7 +35,7 @@ def read_arrays(
     """Read the training, trusted (`val`) and test files. The arguments are `Reading`'s keys."""
     keys |= {"inputs": inputs, "label": label, "id": id, "trusted": trusted}
     reading = start(holdout=holdout, seed=seed, **keys)
-    parts, arrays, mapped = [], [], set()
+    parts, arrays, mapped, widths = [], [], set(), {}
     for role, path in locate_sets(train, val, test).items():
         with open_archive(path) as archive:
             x, y = archive.name("inputs", reading.inputs), archive.name("label", reading.label)
@@ -45,15 +45,22 @@ def read_arrays(
             ids = text(archive.name("id", reading.id)) if reading.id else None
             is_marked = reading.trusted and role == Role.TRAIN
             marks = text(archive.name("trusted", reading.trusted)) if is_marked else None
-            labels = text(y, one_hot=reading.task != "regression")
+            labels, stored = text(y, one_hot=reading.task != "regression"), archive.read(y)
             parts.append(Part(str(path), role, labels, ids, marks))
-            if isinstance(arrays[-1], np.memmap):
-                if (file := getattr(archive.read(y), "filename", None)) in mapped:
-                    raise InputError(
-                        f"{path} would take its labels from {file}, as another set does. Name the "
-                        "files like X_val.npy and y_val.npy, or give each set its own folder."
-                    )
-                mapped.add(file)
+        if isinstance(stored, np.memmap):
+            if stored.filename in mapped:
+                raise InputError(
+                    f"{path} would take its labels from {stored.filename}, as another set does. "
+                    "Name the files like X_val.npy and y_val.npy, or give each set its own folder."
+                )
+            mapped.add(stored.filename)
+        if stored[0].size > 1:
+            widths[stored[0].size] = f"{stored[0].size} columns in {path}"
+    if len(widths) > 1:
+        raise InputError(
+            f"The one-hot labels have {' and '.join(widths.values())}, so a column may stand for "
+            "two classes. Give all sets the same columns, or save the classes themselves."
+        )
     return array_samples(arrays, parts, reading)
 
 
@@ -71,18 +78,24 @@ def encode_arrays(encoding: dict[str, Any], data: Any, reading: Reading) -> tupl
     if isinstance(data, PathLike):
         with open_archive(locate(file := str(data), "the path")) as archive:
             data = archive.read(archive.name("inputs", encoding["inputs"]))
-            if encoding["id"] is not None and str(encoding["id"]) in archive.names:
-                ids = archive.text(str(encoding["id"]), len(data))
-    array = numeric(np.asarray(data), file)
+            if encoding["id"] is not None and archive.find("id", encoding["id"]):
+                ids = archive.text(archive.name("id", encoding["id"]), len(data))
+    array = numeric(data, file)
     return _prepare(encoding, _check(encoding, array, file, reading)), ids
 
 
-def numeric(array: np.ndarray, where: str) -> np.ndarray:
+def numeric(values: Any, where: str) -> np.ndarray:
+    try:
+        array = np.asanyarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{where} must hold numbers whose rows are alike: {error}") from None
     if array.dtype.kind not in "biuf" or not array.size:
         raise InputError(
             f"{where} holds {array.size:,} values of type {array.dtype}, not real numbers. "
             "Check data.inputs, or read text columns with data=table."
         )
+    if np.ma.is_masked(array):
+        array = np.ma.filled(array.astype(float), np.nan)
     return array.reshape(-1, 1) if array.ndim < 2 else array
 
 
@@ -127,7 +140,10 @@ def _check(encoding: dict[str, Any], array: np.ndarray, file: str, reading: Read
             f"{file} has inputs of type {array.dtype} and shape {array.shape}, and each training "
             f"row is {kind} of shape {shape}. Save both alike."
         )
+    sample = _sample(array, np.arange(len(array)), 1000)
     if pixels:
+        if sample.max() == 1:
+            reading.warn(f"{file}: the pixels are all 0 or 1, which is {OFF_SCALE}")
         return shaped
     if not isinstance(array, np.memmap):
         check_shape(file, len(array), array[0].size, wide=True)
@@ -137,7 +153,6 @@ def _check(encoding: dict[str, Any], array: np.ndarray, file: str, reading: Read
         if "mean" not in encoding:
             raise InputError(f"{found} Fill them in, or leave data.standardise=true.")
         reading.warn(f"{found} They were filled with the training mean.")
-    sample = _sample(array, np.arange(len(array)), 1000)
     if "mean" in encoding and len(off := np.flatnonzero(off_scale(sample, encoding))):
         columns = f" in column {listing(off)} (from 0)" * (array.ndim == 2)
         reading.warn(f"{file}: the inputs{columns} lie {OFF_SCALE}")

@@ -26,23 +26,26 @@ class Archive:
     names: Sequence[str]
     load: Callable[[str], np.ndarray]
 
-    def name(self, key: str, given: str | int | None) -> str:
-        """The array that `data.<key>` names, or else the only one with a usual name for it."""
-        names = self.names
-        if self.path.suffix.lower() == ".npy":
-            if key == "inputs":
-                return self.path.name
-            if str(given).endswith(".npy"):
-                return str(given)
+    def find(self, key: str, given: str | int | None) -> list[str]:
+        """The arrays that `data.<key>` may name, or without it, those with a usual name."""
+        if self.path.suffix.lower() == ".npy" and (key == "inputs" or str(given).endswith(".npy")):
+            return [self.path.name if key == "inputs" else str(given)]
+        if str(given) in self.names:
+            return [str(given)]
+        if key == "inputs" and len(self.names) == 1:
+            return list(self.names)
         sought = USUAL[key] if given is None else (str(given).casefold(),)
-        found = [name for name in names if name.casefold() in sought]
-        if str(given) in found or len(found) == 1:
-            return str(given) if str(given) in found else found[0]
+        return [name for name in self.names if name.casefold() in sought]
+
+    def name(self, key: str, given: str | int | None) -> str:
+        """The only array that `find` finds."""
+        if len(found := self.find(key, given)) == 1:
+            return found[0]
         cause = f"does not show which array is the {key}."
         if given is not None:
-            cause = f"has no array {str(given)!r}.{did_you_mean(str(given), names)}"
+            cause = f"has no array {str(given)!r}.{did_you_mean(str(given), self.names)}"
         raise InputError(
-            f"{self.path} {cause} It holds {quoted(names) or 'nothing'}. "
+            f"{self.path} {cause} It holds {quoted(self.names) or 'nothing'}. "
             f"Name one with data.{key}=NAME."
         )
 
@@ -78,6 +81,8 @@ class Archive:
             )
         if array.dtype.kind == "S":
             array = np.char.decode(array, "utf-8", "replace")
+        if array.dtype.kind == "f":  # as whole numbers become where one is missing
+            return ["" if np.isnan(v) else str(v).removesuffix(".0") for v in array.ravel()]
         return [str(value).strip() for value in array.ravel()]
 
 
@@ -107,7 +112,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
 def _beside(path: Path) -> dict[str, str]:
     """The NPY files of a folder by their names as arrays: beside X_val.npy, y is y_val.npy."""
     ending = "".join(path.stem.partition("_")[1:])
-    files = sorted(path.parent.glob("*.npy"), key=lambda file: (file.stem.endswith(ending), file))
+    files = sorted(file for file in path.parent.glob("*.npy") if file.stem.endswith(ending))
     return {file.stem.removesuffix(ending): file.name for file in files}
 
 

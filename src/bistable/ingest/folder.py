@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from bistable.data.samples import Samples
 from bistable.errors import InputError
 from bistable.ingest.embedding import embed, model_name
 from bistable.ingest.joining import Part, Pool
+from bistable.ingest.labels import fold
 from bistable.ingest.limits import PathLike, check_bytes, check_shape, locate
 from bistable.ingest.phrases import counted, listing, printable, quoted
 from bistable.ingest.reading import Reading, start
@@ -62,6 +64,12 @@ def read_folder(
             reading.warn(
                 f"{root}: the classes {quoted(sets)} are named like sets. If they are sets, "
                 f"give each its own key, as in data.train={root / 'train'}."
+            )
+        spellings = Counter(map(fold, set(labels)))
+        if twice := sorted(name for name in set(labels) if spellings[fold(name)] > 1):
+            reading.warn(
+                f"{root}: of the folders {quoted(twice)}, those that differ only in case or "
+                "spaces were read as one class. To keep them apart, rename them."
             )
         parts.append(Part(printable(str(root)), role, [*map(printable, labels)], _ids(files, root)))
         inputs.append(images)
@@ -124,10 +132,11 @@ def _load(
     size, channels = encoding["size"], encoding["channels"]
     check_bytes(root, len(files) * channels * size**2, "Lower data.size, or use fewer images.")
     images = np.empty((len(files), channels, size, size), dtype=np.uint8)
-    kept, failed = list[Path](), []
+    kept, failed, ends = list[Path](), [], []
     for file in files:
         try:
-            image = _open(file, size).convert("L" if channels == 1 else "RGB")
+            image, extremes = _open(file, size)
+            image = image.convert("L" if channels == 1 else "RGB")
         except Exception as error:  # Pillow's decoders fail in many ways
             unknown = isinstance(error, Image.UnidentifiedImageError)
             failed.append(f"{file} ({'not an image' if unknown else error})")
@@ -135,6 +144,7 @@ def _load(
         square = functional.center_crop(image, [min(image.size)] * 2)
         images[len(kept)] = functional.pil_to_tensor(functional.resize(square, [size] * 2)).numpy()
         kept.append(file)
+        ends += extremes
     if not kept:
         raise InputError(
             f"{root} has no image that can be read: {listing(failed, 3) or 'none was found'}. "
@@ -142,19 +152,28 @@ def _load(
         )
     if failed:
         reading.warn(f"left out {counted(len(failed), 'unreadable image')}: {listing(failed, 50)}.")
+    if ends and (min(ends) < 0 or not 1 / 8 < max(ends) <= 1):
+        reading.warn(
+            f"{root}: the images of more than 8 bits span {min(ends):.3g} to {max(ends):.3g} times "
+            "white, so they lose their contrast or their brightness. Scale them to 0-65535, or "
+            "floats to 0-1, or give their values with data=arrays."
+        )
     return images[: len(kept)], kept
 
 
-def _open(file: Path, size: int) -> Image.Image:
-    """An image as a viewer shows it: upright, in 8 bits, and on white where it is transparent."""
+def _open(file: Path, size: int) -> tuple[Image.Image, list[float]]:
+    """An image as a viewer shows it: upright, in 8 bits, and on white where it is transparent.
+
+    If it had more bits, its least and greatest value come with it, as shares of white.
+    """
     with warnings.catch_warnings(action="ignore"), Image.open(file) as opened:
         opened.draft(None, (4 * size, 4 * size))  # JPEG decodes much faster at a smaller scale
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
         white = 1 if image.mode == "F" else 65535
-        scaled = values.clip(0) / max(white, values.max()) * 255
-        return Image.fromarray(scaled.round().astype(np.uint8))
+        scaled = (values.clip(0) / max(white, values.max()) * 255).round().astype(np.uint8)
+        return Image.fromarray(scaled), [values.min() / white, values.max() / white]
     if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image, []

@@ -121,7 +121,7 @@ def _check_labelled(part: Part, targets: np.ndarray, reading: Reading) -> None:
         written = quoted(sorted({part.labels[row] for row in rows.tolist()}))
         reading.warn(
             f"{part.file}: left out {counted(len(rows), 'row')} with no label "
-            f"({written}): row {listing(rows + 1)}."
+            f"({written}): row {listing(rows + 1)}. If that is a class, give it another name."
         )
 
 

@@ -40,14 +40,7 @@ def from_memory(X: Any, y: Any, trusted: Any = None, **keys: Any) -> Samples:
         return table_samples(tables, reading, parts)
     if given := [key for key in ("text", "embed", "drop", "keep", "categorical") if keys.get(key)]:
         raise InputError(f"{given[0]} is for columns with names. Give each X as a DataFrame.")
-    return array_samples([numeric(_array(x), p.file) for x, p in both], parts, reading)
-
-
-def _array(values: Any) -> np.ndarray:
-    try:
-        return np.asanyarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"X must be an array of numbers whose rows are alike: {error}") from None
+    return array_samples([numeric(x, p.file) for x, p in both], parts, reading)
 
 
 def _length(values: Any, name: str) -> int:

@@ -146,7 +146,8 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
             inputs[end - len(levels) : end] = found == np.arange(len(levels))[:, None]
             new = (found < 0) & ~missing
             remark("missing values count as no category", missing, missing.all())
-            remark("new or rare values count as no category", new, new.mean() > 0.2)
+            surprising = len(levels) < MAX_LEVELS or new.mean() > 0.2
+            remark("new or rare values count as no category", new, surprising)
         else:
             values = read_numbers(table, name, feature["unit"], reading.decimal)
             if (stray := np.isnan(values) & ~missing).mean() > 0.75:

@@ -27,12 +27,12 @@ _DAMAGED = (OSError, EOFError, ValueError, LookupError, SyntaxError, zlib.error,
 
 def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
     """The table in a file. Its header is recognised by one of the `wanted` column names."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".gzip")).suffix
     try:
         check_file(path)
         if suffix in (".parquet", ".pq"):
             return from_frame(_parquet(path, reading), str(path), reading)
-        if suffix in (".jsonl", ".ndjson"):
+        if suffix in (".jsonl", ".ndjson", ".json"):
             return from_frame(_records(path, reading), str(path), reading)
         if suffix in (".xlsx", ".xlsm"):
             grid, separator = read_sheet(path, wanted, reading), None
@@ -54,11 +54,22 @@ def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
 def from_frame(frame: pd.DataFrame, file: str, reading: Reading) -> Table:
     """The table in a data frame, with every row. An index that has a name becomes a column."""
     check_shape(file, *frame.shape)
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
+    if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
+        frame = frame.reset_index(levels)
+    objects = ((str(name), cells) for name, cells in frame.items() if cells.dtype == object)
+    nested = [name for name, cells in objects if any(map(pd.api.types.is_list_like, cells))]
+    _warn_of_lists(file, nested, "read as text", reading)
     values = frame.set_axis(range(len(frame.columns)), axis=1)
     grid = pd.DataFrame({i: _as_text(cells) for i, cells in values.items()})
     return name_columns(trimmed(grid), list(frame.columns), file, _typed(values), reading)
+
+
+def _warn_of_lists(file: str, columns: list[str], done: str, reading: Reading) -> None:
+    if columns := [name for name in columns if name not in reading.drop]:
+        reading.warn(
+            f"{file}: the cells of {quoted(columns)} hold lists or records, and were {done}. "
+            "Give each value a column, or use data=arrays."
+        )
 
 
 def _typed(values: pd.DataFrame) -> Typed:
@@ -72,10 +83,11 @@ def _typed(values: pd.DataFrame) -> Typed:
 def _as_text(column: pd.Series) -> Any:
     with suppress(pa.ArrowException, OverflowError):  # values of mixed types, or lists
         values = pa.array(column, from_pandas=True)
-        with suppress(pa.ArrowInvalid):  # whole numbers keep all their digits, as ids need
-            values = values.cast(pa.int64()) if values.type == pa.float64() else values
+        if values.type == pa.float64() or pa.types.is_decimal(values.type):
+            with suppress(pa.ArrowInvalid):  # whole numbers keep all their digits, as ids need
+                values = values.cast(pa.int64())
         return pd.array(values.cast(pa.large_string()), dtype=TEXT)
-    return column.astype(object).map(str, na_action="ignore").astype(TEXT).array
+    return pd.Series(column.tolist(), dtype=object).map(str, na_action="ignore").astype(TEXT).array
 
 
 def _records(path: Path, reading: Reading) -> pd.DataFrame:
@@ -85,7 +97,10 @@ def _records(path: Path, reading: Reading) -> pd.DataFrame:
         try:
             records += [{**json.loads(line)}] if line.strip() else []
         except (ValueError, TypeError):
-            raise InputError(f"{path}, line {number} is not one JSON object. Correct it.") from None
+            raise InputError(
+                f"{path}, line {number} is not one JSON object. Correct it, or save the table "
+                'with to_json(path, orient="records", lines=True).'
+            ) from None
     return pd.DataFrame(records, dtype=object)
 
 
@@ -95,11 +110,8 @@ def _parquet(path: Path, reading: Reading) -> pd.DataFrame:
     groups = [about.row_group(i) for i in range(about.num_row_groups)]
     check_bytes(path, sum(group.total_byte_size for group in groups))
     fields = about.schema.to_arrow_schema()
-    if nested := [field.name for field in fields if pa.types.is_nested(field.type)]:
-        reading.warn(
-            f"{path}: dropped {quoted(nested)}, whose cells hold lists or records. "
-            "Give each value a column, or use data=arrays."
-        )
+    nested = [f.name for f in fields if pa.types.is_nested(getattr(f.type, "storage_type", f.type))]
+    _warn_of_lists(str(path), nested, "left empty", reading)
     flat = [name for name in fields.names if name not in nested]
     # A file holds each text once, however many rows repeat it, so it is first read like that.
     # Only a delta encoding rules this out, and is measured as it expands.
@@ -111,7 +123,12 @@ def _parquet(path: Path, reading: Reading) -> pd.DataFrame:
             check_bytes(path, size := size + sum(map(_expanded, batch.columns)))
             batches.append(batch)
     table = pa.Table.from_batches(batches) if batches else fields.empty_table()
-    return table.to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
+    frame = table.to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
+    for index in (fields.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict):  # a range, of which pandas stores only the ends
+            ids = pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])
+            frame = frame.set_axis(ids) if len(ids) == len(frame) else frame
+    return frame.assign(**dict.fromkeys(nested))
 
 
 def _expanded(values: pa.Array) -> int:
