@@ -139,6 +139,7 @@ def _legend(figure: Figure, axes: Sequence[Axes]) -> None:
     if lines:
         labels = [textwrap.fill(label, 100) for label in lines]
         columns = min(len(labels), max(1, 110 // (max(map(len, labels)) + 9)))
+        columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))  # even rows
         figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns)
         height = -(-sum(label.count("\n") + 1 for label in labels) // columns)
         figure.set_figheight(figure.get_figheight() + 0.17 * height + 0.1)
