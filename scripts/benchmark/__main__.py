@@ -1,6 +1,6 @@
 """Measure speed and memory. Every part prints Markdown.
 
-python scripts/benchmark [--only speed threads generic soba job] [--T 1 8 32 128] [--rounds 9]
+python scripts/benchmark [--only speed threads generic soba job gpu] [--T 1 8 32 128] [--rounds 9]
 """
 
 import argparse
@@ -15,6 +15,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 cores.use(1)
 
 import generic  # noqa: E402
+import gpu  # noqa: E402
 import job  # noqa: E402
 import soba  # noqa: E402
 import speed  # noqa: E402
@@ -27,6 +28,7 @@ PARTS = {
     "generic": generic.report,
     "soba": soba.report,
     "job": job.report,
+    "gpu": gpu.report,
 }
 
 

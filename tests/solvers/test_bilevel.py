@@ -163,18 +163,3 @@ def test_lightnings_own_checkpoints_resume_exactly(tmp_path):
     pd.testing.assert_frame_equal(
         run(7, ckpt_path=tmp_path / "short.ckpt")[1], run(7)[1], check_exact=True
     )
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@pytest.mark.parametrize("estimator", [None, Unrolled()])
-def test_cuda_agrees_with_the_cpu(estimator):
-    cpu, cuda = (
-        final(
-            solver_for(
-                replicas(swap=True, neighbours=2, device=device), T=3, hypergradient=estimator
-            ),
-            5,
-        )
-        for device in ("cpu", "cuda")
-    )
-    pd.testing.assert_frame_equal(cpu, cuda, rtol=1e-8)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback, Trainer
 
-from bistable.data.randomness import generator
+from bistable.data.randomness import default_generator, generator
 from bistable.errors import Caution
 
 UNSHARED = (
@@ -30,17 +30,17 @@ class SeedEachStep(Callback):
         self._first = int(generator(solver.data.seed, 0, "global").integers(2**31))
         self._watching = solver.data.copies > 1
         self._start = solver.k
+        self._sources = {torch.default_generator, default_generator(solver.data.pool.device)}
 
     def on_train_batch_start(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        seed, device = self._first + solver.k, solver.data.pool.device
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+        seed = self._first + solver.k
+        for source in self._sources:
+            source.manual_seed(seed)
         np.random.seed(seed)
         random.seed(seed)
-        self._before = torch.get_rng_state() if self._watching else None
+        self._before = {source: source.get_state() for source in self._sources if self._watching}
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        if self._before is not None and not torch.get_rng_state().equal(self._before):
+        if not all(source.get_state().equal(state) for source, state in self._before.items()):
             self.say([Caution(UNSHARED.format(f"{solver.name} or its problem"))])
         self._watching &= solver.k < self._start + 10

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bistable.data.cuda import make_exact
 from bistable.data.items import Items
 from bistable.kernels.arguments import Inputs, as_inputs
 
@@ -46,6 +47,8 @@ class Pool:
     ) -> None:
         self.dtype, self.device, self.max_norm = dtype, device, max_norm
         self.on_cpu = device.type == "cpu"
+        if device.type == "cuda":
+            make_exact()
         #: Whether the compiled kernels can work on these samples.
         self.suits_kernels = self.on_cpu and dtype in (torch.float32, torch.float64)
         #: Whether an input may depend on a seed.

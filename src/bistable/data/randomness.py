@@ -22,13 +22,17 @@ def generator(seed: int, repeat: int, purpose: str, *counters: int) -> np.random
     return np.random.default_rng([seed, repeat, zlib.crc32(purpose.encode()), *counters])
 
 
+def default_generator(device: torch.device | None) -> torch.Generator:
+    """The global generator that PyTorch's layers draw from on this device."""
+    if device is None or device.type != "cuda":
+        return torch.default_generator
+    return torch.cuda.default_generators[device.index or 0]
+
+
 @contextmanager
 def torch_seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed PyTorch's global generator, which layers draw from, and restore it afterwards."""
-    on_gpu = device is not None and device.type == "cuda"
-    source = torch.default_generator
-    if device is not None and on_gpu:
-        source = torch.cuda.default_generators[device.index or 0]
+    """Seed the `default_generator`, and restore it afterwards."""
+    source = default_generator(device)
     before = source.get_state()
     source.manual_seed(int(seed))
     try:

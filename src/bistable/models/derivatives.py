@@ -154,7 +154,7 @@ def _passes(layer: nn.Module, given: tuple[Any, ...], order: int) -> bool:
         changed = dict(zip(free, values, strict=False))
         arguments = tuple(changed[i].clone() if i in changed else v for i, v in enumerate(inputs))
         state = {name: value.clone() for name, value in layer.named_buffers()}
-        with torch_seeded(0):
+        with torch_seeded(0, values[0].device):
             state |= dict(zip(names, values[len(free) :], strict=True))
             return torch.func.functional_call(layer, state, arguments)
 

@@ -1,0 +1,180 @@
+"""On a GPU: the CPU's numbers, the same bits every time, and folders that open without one."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import BISTABLE, QUIET, ROOT, blobs, metrics_by_job, summary_of
+
+from bistable import load_model, load_run, load_variables, predict
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+GPU = "device=cuda"
+SHORT = "K=4 T=3 eval_every=2 repeats=2 stability.neighbours=2"
+SHORT += " data.n_train=40 data.n_val=20 data.n_test=20"
+LINEAR = "model=linear inner.batch_size=20 outer.batch_size=10 inner.lr=0.05 outer.lr=1"
+CNN = "model=cnn model.dropout=0"
+SOLVERS = {path.stem for path in (ROOT / "conf/solver").iterdir()} - {"exact", "sgd", "ssgd"}
+ESTIMATORS = {path.stem for path in (ROOT / "conf/hypergradient").iterdir()} - {"direct"}
+REGIMES = ("convex", "strongly_convex", "non_convex", "holder")
+CASES = [
+    *(f"solver={name} {LINEAR}" for name in sorted(SOLVERS)),
+    f"solver=ssgd T=1 {LINEAR}",
+    *(f"hypergradient={name} inner.batch_size=64" for name in sorted(ESTIMATORS)),
+    *(f"problem={name} bounds.check=true" for name in REGIMES),
+    *(f"problem={name}" for name in ("features", "linear_cleaning", "weight_decay", "weight_net")),
+    "problem=few_shot model.channels=[4]",
+    "problem=few_shot problem.method=maml model.channels=[4]",
+    "problem=convex hypergradient=direct",
+    "hypergradient=unrolled hypergradient.segment=2",
+    "model=linear bounds.check=true sampling=epochs",
+    "inner.optimizer=adam inner.lr=0.001 inner.eps=1e-3 optimizer=adam outer.lr=0.1",
+    "model.batch_norm=true inner.momentum=0.9",
+    CNN,
+    f"{CNN} solver=soba",
+    "solver=sgd optimizer=adam inner.lr=0.001",
+    "solver=sgd model=linear data=logistic data.max_norm=1 solver.radius=2 solver.average=true "
+    "solver.excess_loss=true bounds.check=true",
+    "solver=exact data=logistic bounds.check=true K=1",
+]
+# A GPU has a generator of its own, so these cannot have the CPU's numbers.
+RANDOM = ["model=cnn", "model.dropout=0.5 model.shift=2", "solver=sgd model=cnn"]
+
+
+@pytest.fixture
+def job(bistable):
+    def run(folder, *settings):
+        given = dict(pair.split("=", 1) for pair in " ".join([SHORT, *settings]).split())
+        bistable(*QUIET, *map("=".join, given.items()), f"hydra.run.dir={folder}")
+        return load_run(folder)
+
+    return run
+
+
+def assert_same(ours, theirs, rtol):
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=not rtol, rtol=rtol, atol=rtol / 1e3)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_gpu_gives_the_numbers_of_the_cpu(job, case):
+    assert_same(job("gpu", case, "dtype=float64", GPU), job("cpu", case, "dtype=float64"), 1e-6)
+
+
+@pytest.mark.parametrize("case", [*CASES[:-1], *RANDOM])
+def test_a_continued_job_has_every_bit_of_a_straight_one(job, bistable, case):
+    given = dict(pair.split("=", 1) for pair in f"{SHORT} {case} {GPU} K=2,6".split())
+    bistable("-m", *QUIET, *map("=".join, given.items()), "hydra.sweep.dir=out")
+    job("straight", case, GPU, "K=6")
+    assert metrics_by_job("out")["K=6"] == Path("straight/metrics.csv").read_text()
+    torch.testing.assert_close(
+        load_variables("out/K=6"), load_variables("straight"), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("estimator", ["unrolled", "finite_difference"])
+def test_float32_convolutions_keep_their_24_bits(job, estimator):
+    """cuDNN would round their inputs to 11 bits, if it were let."""
+    case = f"{CNN} model.channels=[64,64] K=1 hypergradient={estimator}"
+    runs = {"gpu": GPU, "cpu": "", "exact": "dtype=float64"}
+    for folder, setting in runs.items():
+        job(folder, case, setting)
+    gpu, cpu, exact = (load_variables(folder)["x"]["logits"].double() for folder in runs)
+    assert (gpu - exact).norm() < 10 * (cpu - exact).norm()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [CNN, "solver=soba model=linear", "model.dropout=0.5"])
+def test_compiling_changes_no_number(job, case):
+    plain = job("plain", case, GPU, "dtype=float64")
+    assert_same(job("compiled", case, GPU, "dtype=float64 compile=true"), plain, 1e-6)
+
+
+@pytest.mark.parametrize(("first", "then"), [(GPU, "device=cpu"), ("device=cpu", GPU)])
+def test_a_sweep_continues_on_the_other_device(job, bistable, first, then):
+    case = "solver=soba optimizer=adam outer.lr=0.1 dtype=float64"
+    given = [*QUIET, *SHORT.split()[1:], *case.split(), "hydra.sweep.dir=out"]
+    bistable("-m", *given, first, "K=1,2")
+    bistable("-m", *given, then, "K=1,2,4")
+    assert_same(load_run("out/K=4"), job("straight", case), 1e-6)
+
+
+def test_a_folder_opens_where_there_is_no_gpu(job):
+    job("out", GPU, "optimizer=adam outer.lr=0.1")
+    blind = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([f"{BISTABLE}-report", "out"], env=blind, check=True)
+    assert Path("out/report.html").exists()
+    assert {p.device.type for p in load_model("out").parameters()} == {"cpu"}
+
+
+def test_workers_share_one_gpu(bistable):
+    given = ["-m", *QUIET, *SHORT.split(), GPU, "solver=tsgd,ud"]
+    bistable(*given, "hydra.sweep.dir=one")
+    bistable(*given, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=two")
+    assert len(metrics_by_job("one")) == 2
+    assert metrics_by_job("one") == metrics_by_job("two")
+
+
+@pytest.mark.parametrize("case", ["clean.method=scores", "clean.method=weights", "model=cnn"])
+def test_cleaning_finds_the_planted_labels(bistable, case):
+    samples, wrong = blobs(n=300, shape=(1, 4, 4)), np.arange(0, 200, 10)
+    labels = samples.targets.copy()
+    labels[wrong] = (labels[wrong] + 1) % 3
+    np.savez("train.npz", X=samples.inputs[:200], y=labels[:200])
+    np.savez("val.npz", X=samples.inputs[200:], y=labels[200:])
+    files = ["data=arrays", "data.train=train.npz", "data.val=val.npz"]
+    bistable("experiment=clean", *QUIET, *files, case, GPU, "repeats=1", "hydra.run.dir=out")
+    assert (
+        pd.read_csv("out/suspects.csv")["id"][:20].isin(f"train:{i + 1}" for i in wrong).sum() > 17
+    )
+    predicted = predict("out", "val.npz")["prediction"].astype(int)
+    assert (predicted == labels[200:]).mean() > 0.95
+
+
+def test_a_draw_from_the_gpus_own_generator_is_named(job, module):
+    module(
+        "mine",
+        """
+        import bistable, torch
+
+        class Noisy(bistable.TSGD):
+            def step_along(self, gradient, lr):
+                super().step_along({n: g + torch.randn_like(g) for n, g in gradient.items()}, lr)
+        """,
+    )
+    job("out", GPU, "solver._target_=mine.Noisy")
+    assert any("global generator" in text for text in summary_of("out")["warnings"])
+
+
+def test_dropout_is_not_blamed_for_another_layers_derivative(bistable, module):
+    module(
+        "mine",
+        """
+        from torch import nn
+
+        class Cut(nn.Module):
+            def forward(self, h):
+                return h * h.detach()
+
+        class Net(nn.Sequential):
+            def __init__(self):
+                first, last = nn.Linear(784, 8), nn.Linear(8, 10)
+                super().__init__(nn.Flatten(), first, nn.Dropout(), Cut(), last)
+        """,
+    )
+    assert "(Cut)" in bistable(*QUIET, *SHORT.split(), GPU, "model._target_=mine.Net").err
+
+
+def test_memory_is_that_of_the_gpu(job, bistable):
+    """What is promised for a replica is what PyTorch's allocator sees, within a factor of two."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    job("out", GPU, "hypergradient=unrolled T=16 K=2 repeats=40")
+    used = (torch.cuda.max_memory_allocated() - before) / 1e6 / 160
+    assert used / 2 < summary_of("out")["cost"]["mb_per_replica"] < 2 * used
+    too_many = [*QUIET, GPU, "model.hidden=[40000]", "repeats=2000"]
+    assert "would not fit" in bistable(*too_many, fails=True).err
