@@ -76,7 +76,7 @@ def test_a_data_frame_with_nothing_trusted_keeps_its_index_and_labels():
 
 def test_a_class_of_which_much_is_flagged_is_named():
     labels = np.where((ROWS % 5 < 2) & (TRUTH == 0), 2, TRUTH)
-    with pytest.warns(match=r"More than 20% of a class is flagged: '2' \("):
+    with pytest.warns(match=r"In one class, more than 20% of the rows are flagged: '2' \("):
         result = bistable.clean(X, labels)
     assert result.by_class["flagged"].tolist() == pytest.approx([0, 0, sum(labels != TRUTH)], abs=2)
 

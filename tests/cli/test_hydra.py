@@ -22,6 +22,7 @@ def test_optuna_tunes_the_objective_and_ends_in_a_report(bistable):
     best = yaml.safe_load(Path("out/optimization_results.yaml").read_text())
     results = pd.read_csv("out/results.csv").sort_values("test_loss")
     assert "diverged" in set(results["status"]) and "out/report.html" in outcome.out
+    assert outcome.err.count("Hypergradient: ") == 1
     assert best["best_value"] == pytest.approx(results["test_loss"].iloc[0])
     assert best["best_params"]["inner.lr"] == results["inner.lr"].iloc[0]
 

@@ -37,10 +37,11 @@ def warnings(trial: Trial, classes: Sequence[str]) -> list[str]:
             f"{quote(row.label)} ({row.flagged} of {row.samples})"
             for row in table.sort_values("share", ascending=False, kind="stable").itertuples()
         ]
+        where = "one class" if len(cases) == 1 else f"{len(cases)} classes"
         found.append(
-            f"More than {MUCH:.0%} of {'a class' if len(cases) == 1 else f'{len(cases)} classes'} "
-            f"is flagged: {listing(cases, 5)}. Look at some of these rows before you drop them, "
-            "since a rare or hard class can pass for wrong labels."
+            f"In {where}, more than {MUCH:.0%} of the rows are flagged: {listing(cases, 5)}. "
+            "Look at some of them before you drop them, since a rare or hard class can pass for "
+            "wrong labels."
         )
     if trial.means.method == "weights":
         return found

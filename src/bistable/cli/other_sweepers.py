@@ -29,11 +29,13 @@ class OtherSweep(Callback):
     """Tells the command where such a sweep lies. Hydra has no hook for the end of a failed one."""
 
     folder: ClassVar[Path | None] = None
+    said: ClassVar[set[str]] = set()
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         if is_ours(config.hydra):
             return
         OtherSweep.folder = folder = Path(config.hydra.sweep.dir)
+        OtherSweep.said.clear()
         if not (folder / SUMMARY).exists():
             new_manifest(folder, config.hydra.runtime.choices.get("experiment")).write(folder)
             anchor(config)
@@ -48,7 +50,7 @@ def trial(composed: DictConfig) -> float | list[float]:
     """
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
-    with watching([Track(folder)], bars="Basic" in hydra.launcher._target_):
+    with watching([Track(folder)], "Basic" in hydra.launcher._target_, OtherSweep.said):
         failure = launch(composed)
     if failure:
         raise InputError(f"{hydra.sweep.subdir}: {failure.message}")

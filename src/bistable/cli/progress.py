@@ -67,8 +67,8 @@ class Track:
 
 
 class Display:
-    def __init__(self, tracks: list[Track], bars: bool) -> None:
-        self.tracks, self.said = tracks, set[str]()
+    def __init__(self, tracks: list[Track], bars: bool, said: set[str]) -> None:
+        self.tracks, self.said = tracks, said
         self.stale = {track.folder: track.stamp for track in tracks}
         terminal = console(stderr=True)
         self.progress = Progress(
@@ -142,8 +142,11 @@ class Display:
 
 
 @contextmanager
-def watching(tracks: list[Track], bars: bool = True) -> Iterator[None]:
-    display, over = Display(tracks, bars), threading.Event()
+def watching(
+    tracks: list[Track], bars: bool = True, said: set[str] | None = None
+) -> Iterator[None]:
+    """What is in `said` is not printed again, and what is printed joins it."""
+    display, over = Display(tracks, bars, set() if said is None else said), threading.Event()
 
     def keep_polling() -> None:
         while not over.wait(max(0.5, len(tracks) / 200)):  # a poll looks at every job
