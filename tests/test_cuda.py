@@ -46,11 +46,16 @@ CASES = [
 RANDOM = ["model=cnn", "model.dropout=0.5 model.shift=2", "solver=sgd model=cnn"]
 
 
+def overrides(*settings):
+    """Those of a short job. A later value of a key replaces an earlier one."""
+    given = dict(pair.split("=", 1) for pair in " ".join([SHORT, *settings]).split())
+    return [*QUIET, *map("=".join, given.items())]
+
+
 @pytest.fixture
 def job(bistable):
     def run(folder, *settings):
-        given = dict(pair.split("=", 1) for pair in " ".join([SHORT, *settings]).split())
-        bistable(*QUIET, *map("=".join, given.items()), f"hydra.run.dir={folder}")
+        bistable(*overrides(*settings), f"hydra.run.dir={folder}")
         return load_run(folder)
 
     return run
@@ -67,8 +72,7 @@ def test_a_gpu_gives_the_numbers_of_the_cpu(job, case):
 
 @pytest.mark.parametrize("case", [*CASES[:-1], *RANDOM])
 def test_a_continued_job_has_every_bit_of_a_straight_one(job, bistable, case):
-    given = dict(pair.split("=", 1) for pair in f"{SHORT} {case} {GPU} K=2,6".split())
-    bistable("-m", *QUIET, *map("=".join, given.items()), "hydra.sweep.dir=out")
+    bistable("-m", *overrides(case, GPU, "K=2,6"), "hydra.sweep.dir=out")
     job("straight", case, GPU, "K=6")
     assert metrics_by_job("out")["K=6"] == Path("straight/metrics.csv").read_text()
     torch.testing.assert_close(
@@ -97,9 +101,8 @@ def test_compiling_changes_no_number(job, case):
 @pytest.mark.parametrize(("first", "then"), [(GPU, "device=cpu"), ("device=cpu", GPU)])
 def test_a_sweep_continues_on_the_other_device(job, bistable, first, then):
     case = "solver=soba optimizer=adam outer.lr=0.1 dtype=float64"
-    given = [*QUIET, *SHORT.split()[1:], *case.split(), "hydra.sweep.dir=out"]
-    bistable("-m", *given, first, "K=1,2")
-    bistable("-m", *given, then, "K=1,2,4")
+    bistable("-m", *overrides(case, first, "K=1,2"), "hydra.sweep.dir=out")
+    bistable("-m", *overrides(case, then, "K=1,2,4"), "hydra.sweep.dir=out")
     assert_same(load_run("out/K=4"), job("straight", case), 1e-6)
 
 
@@ -112,7 +115,7 @@ def test_a_folder_opens_where_there_is_no_gpu(job):
 
 
 def test_workers_share_one_gpu(bistable):
-    given = ["-m", *QUIET, *SHORT.split(), GPU, "solver=tsgd,ud"]
+    given = ["-m", *overrides(GPU, "solver=tsgd,ud")]
     bistable(*given, "hydra.sweep.dir=one")
     bistable(*given, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=two")
     assert len(metrics_by_job("one")) == 2
@@ -166,7 +169,7 @@ def test_dropout_is_not_blamed_for_another_layers_derivative(bistable, module):
                 super().__init__(nn.Flatten(), first, nn.Dropout(), Cut(), last)
         """,
     )
-    assert "(Cut)" in bistable(*QUIET, *SHORT.split(), GPU, "model._target_=mine.Net").err
+    assert "(Cut)" in bistable(*overrides(GPU, "model._target_=mine.Net")).err
 
 
 def test_memory_is_that_of_the_gpu(job, bistable):

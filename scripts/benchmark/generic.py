@@ -41,12 +41,19 @@ MODELS: dict[str, tuple[Callable[[], nn.Module], Callable[[], bs.Samples]]] = {
 }
 
 
+def tsgd(
+    model: Callable[..., nn.Module], source: bs.Samples, T: int, repeats: int, device: str = "cpu"
+) -> bs.TSGD:
+    """In the paper's setting, with twins."""
+    split = bs.Split(n_train=2000, n_val=2000, n_test=1000, noise=0.5)
+    data = bs.Replicas(source, split, repeats=repeats, swap=True, device=device)
+    levels = {"inner": bs.Level(lr=peers.LR), "outer": bs.Level(lr=5)}
+    return bs.TSGD(bs.Reweighting(model), data, T=T, **levels)
+
+
 def solver(name: str, way: str = "") -> bs.TSGD:
     model, source = MODELS[name]
-    split = bs.Split(n_train=2000, n_val=2000, n_test=1000, noise=0.5)
-    data = bs.Replicas(source(), split, repeats=5, swap=True)
-    levels = {"inner": bs.Level(lr=peers.LR), "outer": bs.Level(lr=5)}
-    own = bs.TSGD(bs.Reweighting(model), data, T=T, **levels)
+    own = tsgd(model, source(), T, repeats=5)
     if way == "loop":
         own.problem.classifier.network.maps = False
     if way == "compiled":

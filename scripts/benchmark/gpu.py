@@ -4,7 +4,6 @@ from argparse import Namespace
 from dataclasses import replace
 
 import generic
-import peers
 import torch
 from racing import Contender, race, table
 from speed import ours
@@ -22,10 +21,7 @@ MODELS = {
 
 
 def on(device: str, name: str, repeats: int) -> Contender:
-    split = bs.Split(n_train=2000, n_val=2000, n_test=1000, noise=0.5)
-    data = bs.Replicas(bs.mnist10k(), split, repeats=repeats, swap=True, device=device)
-    levels = {"inner": bs.Level(lr=peers.LR), "outer": bs.Level(lr=5)}
-    own = bs.TSGD(bs.Reweighting(MODELS[name]), data, T=32, **levels)
+    own = generic.tsgd(MODELS[name], bs.mnist10k(), 32, repeats, device)
     contender = ours(own, own.hypergradient)
 
     def step(k: int) -> Tensor:
