@@ -7,6 +7,7 @@ id: null  # the array that names the rows; without one they go by their place
 trusted: null  # an array of `train` that marks trusted rows, in place of `val`
 task: null  # regression predicts numbers; null and classification predict classes
 standardise: true  # false leaves the inputs as they were saved, as token ids need
+verbatim: false  # true takes labels as written, so that a and A differ
 holdout: 0.2  # with no trusted samples, the random share of `train` that stands in for them
 n_train: null  # how many training samples to use; null is all of them
 n_val: null  # the same for trusted samples
@@ -23,5 +24,6 @@ source:  # reads the files as docs/data-files.md describes
   trusted: ${data.trusted}
   task: ${data.task}
   standardise: ${data.standardise}
+  verbatim: ${data.verbatim}
   holdout: ${data.holdout}
   seed: ${seed}

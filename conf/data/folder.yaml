@@ -4,6 +4,7 @@ test: null  # the folder of class folders for the final scores (optional)
 size: 32  # images are scaled and cropped to size x size pixels
 channels: 3  # 3 for colour, 1 for grey
 embed: null  # a timm model whose features become the inputs; it sees at least 128 pixels
+verbatim: false  # true takes labels as written, so that a and A differ
 holdout: 0.2  # with no trusted samples, the random share of `train` that stands in for them
 n_train: null  # how many training samples to use; null is all of them
 n_val: null  # the same for trusted samples
@@ -18,5 +19,6 @@ source:  # reads the files as docs/data-files.md describes
   channels: ${data.channels}
   embed: ${data.embed}
   root: ${data.root}
+  verbatim: ${data.verbatim}
   holdout: ${data.holdout}
   seed: ${seed}

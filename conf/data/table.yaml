@@ -16,6 +16,7 @@ header: null  # true, false or the header's line; null finds it, and skips units
 quotes: null  # false reads " as text, true trusts it to enclose cells; null checks that it does
 decimal: null  # point or comma, for a file that does not show what 1,234 means
 sheet: null  # the Excel sheet; null is the first that has the label column
+verbatim: false  # true takes labels and categories as written, so that a and A differ
 holdout: 0.2  # with no trusted samples, the random share of `train` that stands in for them
 n_train: null  # how many training samples to use; null is all of them
 n_val: null  # the same for trusted samples
@@ -42,5 +43,6 @@ source:  # reads the files as docs/data-files.md describes
   text: ${data.text}
   embed: ${data.embed}
   root: ${data.root}
+  verbatim: ${data.verbatim}
   holdout: ${data.holdout}
   seed: ${seed}

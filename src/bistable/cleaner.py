@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -86,6 +87,9 @@ def clean(
     *,
     text: str | None = None,
     embed: str | Path | None = None,
+    keep: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    verbatim: bool = False,
     seed: int = 0,
     folder: str | Path | None = None,
 ) -> Cleaned:
@@ -96,12 +100,16 @@ def clean(
         trusted: A mask of the rows whose labels are known to be right, or a pair (X, y) of more.
         text: The column of X that holds free text.
         embed: A sentence-transformers model for that text, in place of TF-IDF.
+        keep: Columns to use although they look like ids or counters.
+        categorical: Columns whose numbers are codes, besides those of the type `category`.
+        verbatim: Take labels and categories as they are written: "a" is not "A", and "NA" counts.
         folder: Where to write the tables. Without it, nothing is written.
     """
     for name in FILES if folder is not None else ():
         if (path := Path(folder or "", name)).exists():
             raise InputError(f"{path} exists already. Choose another folder, or delete it.")
-    samples = from_memory(X, y, trusted, holdout=0, seed=seed, text=text, embed=embed)
+    keys = {"text": text, "embed": embed, "keep": keep, "categorical": categorical}
+    samples = from_memory(X, y, trusted, holdout=0, seed=seed, verbatim=verbatim, **keys)
     data, trial = try_out(samples, seed)
     comparison, names = CLEANER.compare(trial, data, 0), samples.classes
 
@@ -159,5 +167,5 @@ def _labels(samples: Samples, y: Any, trusted: Any) -> np.ndarray:
     sets = [y, trusted[1]] if is_pair else [y]
     values = [value for each in sets for value in pd.unique(np.asarray(each, object).ravel())]
     folded = {fold(str(value)): value for value in reversed(values)}
-    exact = {str(value): value for value in reversed(values)}
+    exact = {str(value).strip(): value for value in reversed(values)}
     return np.asarray(pd.Series([exact.get(n, folded[fold(n)]) for n in samples.classes]))

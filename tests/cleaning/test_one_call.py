@@ -37,6 +37,17 @@ def flagged(result):
     return set(result.suspects["id"][result.suspects["flagged"]])
 
 
+def test_the_readers_guesses_can_be_overruled():
+    frame = pd.DataFrame(X).assign(year=1700 + ROWS, ward=ROWS % 4)
+    letters = np.array(["a", "A", "NA"])
+    result = bistable.clean(
+        frame, letters[Y], TRUSTED, keep=["year"], categorical=["ward"], verbatim=True
+    )
+    assert (result.model.predict(frame) == letters[TRUTH]).mean() > 0.95
+    *_, year, ward = result.model.encoding["features"]
+    assert (year["mean"], ward["levels"]) == (1799.5, list("0123"))
+
+
 def test_arrays_with_a_mask_or_a_pair(quick):
     result = bistable.clean(X, Y, TRUSTED)
     suspects = result.suspects

@@ -109,4 +109,5 @@ def test_folders_that_merge_into_one_class_are_named(root):
     (root / "train/cat ").mkdir()
     Image.new("RGB", (9, 6)).save(root / "train/cat /3.png")
     [warning] = [n for n in read_folder(root / "train", root / "val").notes if type(n) is Caution]
-    assert "the folders 'cat', 'cat '" in warning
+    assert "'cat' and 'cat ' and 'Cat' as 'cat'" in warning
+    assert read_folder(root / "train", holdout=0, verbatim=True).classes == ["cat", "cat ", "dog"]

@@ -123,6 +123,57 @@ def test_rows_that_were_skipped_can_be_kept(read):
     assert "looks like a row of data" in warnings(read(table().partition("\n")[2], label="a"))
 
 
+def test_a_row_that_equals_a_header_of_numbers_is_kept(read):
+    samples = read("0,1\n5,0\n0,1\n3,1\n7,0", label=1)
+    assert samples.targets.tolist() == [0, 1, 1, 0]
+    assert "row 2 equals the header" in warnings(samples)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("# " + table(" ", more=KINDS), "than there are cells in row 1, 2.*remove a #"),
+        ("petal " + table(" ", more=KINDS), "quotes around names with spaces"),
+        (table(" ", more=KINDS).replace("\n8.5", "\n   ", 1), "cells in row 2, so.*Write NA"),
+        (table() + "\nkind,size\na,2.5", "row 21 repeats the header in another order"),
+        (table(more=KINDS).removeprefix("size,"), "R leaves out that of the first column"),
+    ],
+)
+def test_no_value_moves_under_another_name(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_short_row_is_told_from_an_empty_last_cell(read):
+    text = table(note=['"two\nlines"', "x", "", "x"] * 5).replace("\n8.5,b,x", "\n\n8.5,b,x", 1)
+    assert_plain(read(text))
+    assert "cells in row 4. The last" in warnings(read(text.replace("11.5,b,x", "11.5,b", 1)))
+
+
+def test_records_with_ever_new_keys_are_refused_before_they_are_a_table(read):
+    records = "\n".join(json.dumps({"kind": i % 2, f"word{i}": 1}) for i in range(30_000))
+    with pytest.raises(InputError, match="900,030,000 values"):
+        read(records, name="t.jsonl")
+
+
+def test_labels_and_categories_can_be_taken_as_written(read, new):
+    text = table(kind=["a", "A", "NA", "2.0", "2.00"] * 4, unit=["mW", "MW", "W", "W"] * 5)
+    merged = read(text)
+    assert (merged.classes, merged.inputs.shape) == (["2", "a"], (16, 3))
+    assert warnings(merged).count("data.verbatim=true") == 2
+    apart = read(text, verbatim=True)
+    assert (apart.classes, apart.inputs.shape) == (["2.0", "2.00", "A", "NA", "a"], (20, 4))
+    assert not warnings(apart)
+    assert new(apart, "size,unit\n1,MW\n1,mW")[0][:, 1:].tolist() == [[1, 0, 0], [0, 0, 1]]
+
+
+def test_classes_that_look_alike_can_be_declared_different(read):
+    train, val = table(kind=["01", "x"] * 10), "size,kind\n0.1,1\n0.2,x"
+    with pytest.raises(InputError, match=r"'01' and '1'.*data\.verbatim=true"):
+        read(train, val)
+    assert read(train, val, verbatim=True).classes == ["01", "1", "x"]
+
+
 def test_every_new_row_is_predicted(read, new):
     samples = read(table(bark=["x", "y"] * 10))
     inputs, told = new(samples, "size,bark\nNA,z\n2 cm,x\n3,y\n4,x\n?,?")

@@ -28,6 +28,12 @@ def test_arrays_with_a_trusted_pair():
     assert (samples.roles.tolist(), samples.targets.tolist()) == ([0, 0, 1, 1], [0, 1, 1, 0])
 
 
+def test_numbers_of_the_type_category_are_categories():
+    frame = pd.DataFrame({"ward": pd.Categorical([30, 7, 12, 7])})
+    assert from_memory(frame, Y.to_numpy(), holdout=0).inputs.argmax(1).tolist() == [1, 2, 0, 2]
+    assert from_memory(frame, Y.to_numpy(), holdout=0, keep=["ward"]).inputs.shape == (4, 1)
+
+
 def test_nothing_trusted_and_nothing_held_out():
     samples = from_memory(X, Y, holdout=0)
     assert samples.roles.tolist() == [0, 0, 0, 0]

@@ -24,7 +24,8 @@ def compare_classes(
         missed, new = {_core(name): name for name in train - has[role]}, sorted(has[role] - train)
         apart = len(new) == len(has[role])
         near = {n: get_close_matches(_core(n), missed, 1) for n in new[:12]} if apart else {}
-        near |= {name: [_core(name)] for name in new if _core(name) in missed}
+        if apart or not reading.verbatim:
+            near |= {name: [_core(name)] for name in new if _core(name) in missed}
         pairs = [f"{quote(missed[key[0]])} and {quote(name)}" for name, key in near.items() if key]
         if pairs or apart:
             raise InputError(
@@ -32,6 +33,7 @@ def compare_classes(
                 f"{names[role]} has {'only ' * apart}others, {quoted(new, 5)}. "
                 + f"These seem to be the same: {listing(pairs, 5)}. " * bool(pairs)
                 + "Spell each class alike in all sets, and check data.label."
+                + " If they differ, set data.verbatim=true." * (not apart)
             )
     for role, effect in (
         (Role.TRUSTED, "their training rows may be flagged even where they are right"),

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from bistable.data.samples import Samples
 from bistable.errors import InputError
 from bistable.ingest.embedding import embed, model_name
 from bistable.ingest.joining import Part, Pool
-from bistable.ingest.labels import fold
 from bistable.ingest.limits import PathLike, check_bytes, check_shape, locate
 from bistable.ingest.phrases import counted, listing, printable, quoted
 from bistable.ingest.reading import Reading, start
@@ -64,12 +62,6 @@ def read_folder(
             reading.warn(
                 f"{root}: the classes {quoted(sets)} are named like sets. If they are sets, "
                 f"give each its own key, as in data.train={root / 'train'}."
-            )
-        spellings = Counter(map(fold, set(labels)))
-        if twice := sorted(name for name in set(labels) if spellings[fold(name)] > 1):
-            reading.warn(
-                f"{root}: of the folders {quoted(twice)}, those that differ only in case or "
-                "spaces were read as one class. To keep them apart, rename them."
             )
         parts.append(Part(printable(str(root)), role, [*map(printable, labels)], _ids(files, root)))
         inputs.append(images)

@@ -42,7 +42,7 @@ class Pool:
             values = np.concatenate([measurements(p.file, p.labels, p.values) for p in parts])
             targets = np.where(np.isnan(values), -1, 0)
         else:
-            targets, self.classes = number_classes([x for p in parts for x in p.labels], reading)
+            targets, self.classes = number_classes([part.labels for part in parts], reading)
         roles = np.concatenate([np.full(len(part.labels), part.role, np.int64) for part in parts])
         for part in parts:
             _check_labelled(part, targets[roles == part.role], reading)
@@ -118,10 +118,13 @@ def _check_labelled(part: Part, targets: np.ndarray, reading: Reading) -> None:
             f"data.{KEYS[part.role]} and data.label."
         )
     if len(rows):
-        written = quoted(sorted({part.labels[row] for row in rows.tolist()}))
+        written = sorted({part.labels[row] for row in rows.tolist()})
+        is_word = any(written) and reading.task != "regression"
         reading.warn(
             f"{part.file}: left out {counted(len(rows), 'row')} with no label "
-            f"({written}): row {listing(rows + 1)}. If that is a class, give it another name."
+            f"({quoted(written)}): row {listing(rows + 1)}."
+            + " If that is a class, set data.verbatim=true."
+            * is_word
         )
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bistable.ingest.reading import Reading
 
 # "None" and "-" are not here: they name real classes.
 NO_LABEL = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
+APART = "To keep them apart, set data.verbatim=true."
 _WITH_POINT = re.compile(r"-?\d{1,15}(\.\d+([eE]\+\d\d?)?|,00?|[eE]\+\d\d?)", re.ASCII)
 
 
@@ -28,24 +30,24 @@ def fold(text: str) -> str:
     return tidy(unicodedata.normalize("NFKC", text)).casefold()
 
 
-def number_classes(labels: Sequence[str], reading: Reading) -> tuple[np.ndarray, list[str]]:
+def number_classes(sets: Sequence[Sequence[str]], reading: Reading) -> tuple[np.ndarray, list[str]]:
     """Each label's class number (-1 for none), and each class's commonest spelling."""
-    spellings: dict[str, list[str]] = defaultdict(list)
+    labels, spellings = list(chain(*sets)), defaultdict[str, list[str]](list)
     for label, _ in Counter(labels).most_common():
-        if (key := fold(label)) not in NO_LABEL:
+        key = label if reading.verbatim else fold(label)
+        if key and (reading.verbatim or key not in NO_LABEL):
             spellings[key].append(label)
     try:
         keys = sorted(spellings, key=lambda key: (float(key), key))
     except ValueError:
         keys = sorted(spellings)
     groups = [spellings[key] for key in keys]
-    merged = [
-        f"{' and '.join(map(quote, group))} as {quote(tidy(group[0]))}"
-        for group in groups
-        if len(group) > 1
-    ]
-    if merged:
-        reading.note(f"Merged the spellings of a label: {listing(merged)}.")
+    if merged := [group for group in groups if len(group) > 1]:
+        shown = (f"{' and '.join(map(quote, g))} as {quote(tidy(g[0]))}" for g in merged)
+        # Two files may well spell one class differently. Within a file, it may be two classes.
+        within = any(len(own.intersection(g)) > 1 for own in map(set, sets) for g in merged)
+        tell = reading.warn if within else reading.note
+        tell(f"Merged the spellings of a label: {listing(shown)}. {APART}")
     numbers = {label: number for number, group in enumerate(groups) for label in group}
     targets = np.array([numbers.get(label, -1) for label in labels], dtype=np.int64)
-    return targets, [tidy(group[0]) for group in groups]
+    return targets, keys if reading.verbatim else [tidy(group[0]) for group in groups]

@@ -36,6 +36,8 @@ def from_memory(X: Any, y: Any, trusted: Any = None, **keys: Any) -> Samples:
         parts.append(Part("The trusted X", Role.TRUSTED, labels))
     both = list(zip(sets, parts, strict=True))
     if all(isinstance(each, pd.DataFrame) for each in sets):
+        declared = set(map(str, X.select_dtypes("category"))) - {reading.text, *reading.keep}
+        reading.categorical.extend(sorted(declared))
         tables = {p.role: from_frame(x.reset_index(drop=True), p.file, reading) for x, p in both}
         return table_samples(tables, reading, parts)
     if given := [key for key in ("text", "embed", "drop", "keep", "categorical") if keys.get(key)]:

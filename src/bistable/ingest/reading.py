@@ -26,6 +26,7 @@ class Reading:
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     seed: int = 0
     task: Literal["classification", "regression"] | None = None
+    verbatim: bool | None = None
     standardise: bool = True
     size: PositiveInt = 32
     channels: Literal[1, 3] = 3

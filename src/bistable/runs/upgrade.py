@@ -29,9 +29,9 @@ ADDED: Json = {
 }
 #: The same for the readers' arguments, which stand both in `data` and in `data.source`.
 ADDED_TO_READERS: dict[str, Json] = {
-    "bistable.ingest.arrays.read_arrays": {"task": None, "standardise": True},
-    "bistable.ingest.folder.read_folder": {"embed": None},
-    "bistable.ingest.table.reader.read_table": {"keep": [], "categorical": []}
+    "bistable.ingest.arrays.read_arrays": {"task": None, "standardise": True, "verbatim": False},
+    "bistable.ingest.folder.read_folder": {"embed": None, "verbatim": False},
+    "bistable.ingest.table.reader.read_table": {"keep": [], "categorical": [], "verbatim": False}
     | dict.fromkeys(["task", "text", "embed", "encoding", "separator", "header", "quotes"]),
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bistable.errors import InputError
-from bistable.ingest.labels import fold
+from bistable.ingest.labels import APART, fold
 from bistable.ingest.limits import check_shape
 from bistable.ingest.phrases import listing, quote, quoted
 from bistable.ingest.reading import Reading
@@ -92,14 +92,14 @@ def _fit_column(
                 "that with data.categorical, or empty the other cells to have it read as numbers."
             )
 
-    keys = _categories(cells.loc[taught])
+    keys = _categories(cells.loc[taught], reading)
     counts = keys.value_counts().to_dict()
     if not use and _mostly_differ(keys):
         return "ids, dates or free text: most values are different"
     if max(counts.values()) == len(rows):
         return "constant"
     if cells.loc[taught].nunique() > len(counts):
-        reading.note(f"{where}: merged values that differ only in case or spaces.")
+        reading.note(f"{where}: merged values that differ only in case or spaces. {APART}")
     commonest = sorted(counts, key=lambda key: (-counts[key], key))[:MAX_LEVELS]
     return {"name": name, "levels": sorted(commonest)}
 
@@ -115,8 +115,8 @@ def _counts_rows(name: str, values: np.ndarray) -> str | None:
     return "whole numbers that hardly repeat, named like an id" if is_id else None
 
 
-def _categories(cells: pd.Series) -> pd.Series:
-    return cells.map({text: fold(text) for text in cells.unique().tolist()})
+def _categories(cells: pd.Series, reading: Reading) -> pd.Series:
+    return cells if reading.verbatim else cells.map({c: fold(c) for c in cells.unique().tolist()})
 
 
 def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) -> np.ndarray:
@@ -142,7 +142,7 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
     for name, feature, end in zip(names, features, accumulate(widths), strict=True):
         cells, missing = table.cells[name], table.missing[name].to_numpy()
         if levels := feature.get("levels"):
-            found = np.where(missing, -1, pd.Index(levels).get_indexer(_categories(cells)))
+            found = np.where(missing, -1, pd.Index(levels).get_indexer(_categories(cells, reading)))
             inputs[end - len(levels) : end] = found == np.arange(len(levels))[:, None]
             new = (found < 0) & ~missing
             remark("missing values count as no category", missing, missing.all())

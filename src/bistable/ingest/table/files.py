@@ -5,7 +5,6 @@ import zipfile
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from bistable.ingest.phrases import quoted
 from bistable.ingest.reading import Reading
 from bistable.ingest.table.excel import read_sheet
 from bistable.ingest.table.layout import TEXT, Table, Typed, cut_table, name_columns, trimmed
-from bistable.ingest.table.separated import read_text, split_text
+from bistable.ingest.table.separated import read_separated, read_text
 
 _DAMAGED = (OSError, EOFError, ValueError, LookupError, SyntaxError, zlib.error, zipfile.BadZipFile)
 
@@ -34,10 +33,9 @@ def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
             return from_frame(_parquet(path, reading), str(path), reading)
         if suffix in (".jsonl", ".ndjson", ".json"):
             return from_frame(_records(path, reading), str(path), reading)
-        if suffix in (".xlsx", ".xlsm"):
-            grid, separator = read_sheet(path, wanted, reading), None
-        else:
-            grid, separator = split_text(read_text(path, reading), path, wanted, reading)
+        if suffix not in (".xlsx", ".xlsm"):
+            return read_separated(path, wanted, reading)
+        grid = read_sheet(path, wanted, reading)
     except InputError:
         raise
     except (*_DAMAGED, pa.ArrowException) as error:
@@ -47,8 +45,7 @@ def load_table(path: Path, wanted: Collection[str], reading: Reading) -> Table:
             "check data.encoding and data.separator, or read quotes as text: data.quotes=false."
         ) from error
     body, header = cut_table(trimmed(grid), str(path), wanted, reading)
-    table = name_columns(body, header, str(path), {} if separator else _typed(grid), reading)
-    return replace(table, separator=separator)
+    return name_columns(body, header, str(path), _typed(grid), reading)
 
 
 def from_frame(frame: pd.DataFrame, file: str, reading: Reading) -> Table:
@@ -101,6 +98,7 @@ def _records(path: Path, reading: Reading) -> pd.DataFrame:
                 f"{path}, line {number} is not one JSON object. Correct it, or save the table "
                 'with to_json(path, orient="records", lines=True).'
             ) from None
+    check_shape(path, len(records), len(set().union(*records)))
     return pd.DataFrame(records, dtype=object)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from bistable.errors import InputError, did_you_mean
 from bistable.ingest.labels import fold
 from bistable.ingest.limits import check_shape
-from bistable.ingest.phrases import counted, quote, quoted
+from bistable.ingest.phrases import counted, listing, quote, quoted
 from bistable.ingest.reading import Reading
 
 TEXT = "string[pyarrow]"
@@ -113,11 +113,8 @@ def cut_table(
         top = 0 if given is True else grid.index.get_loc(given - 1)
     else:
         raise InputError(f"data.header must be true, false or the line of {file} that holds it.")
-    header, body = grid.iloc[top].tolist(), grid.iloc[top + 1 :]
-    # Files that were pasted together say their header again.
-    if (repeats := body.eq(header).to_numpy(dtype=bool).all(axis=1)).any():
-        reading.note(f"{file}: skipped {counted(repeats.sum(), 'repeat')} of the header.")
-        body = body[~repeats]
+    header = grid.iloc[top].tolist()
+    body = _without_repeats(grid.iloc[top + 1 :], header, file, reading)
     cure = f"If it is a sample, set data.header={grid.index[top] + 1}."
     if given is None and len(body) > 2 and _starts_with_units(body):
         units = quoted(filter(None, body.iloc[0]), 4)
@@ -127,6 +124,28 @@ def cut_table(
         reading.warn(f"{file}: skipped the last row, which holds totals. {cure}")
         body = body.iloc[:-1]
     return body, header
+
+
+def _without_repeats(
+    body: pd.DataFrame, header: list[str], file: str, reading: Reading
+) -> pd.DataFrame:
+    """Files that were pasted together say their header again."""
+    repeats = body.eq(header).to_numpy(dtype=bool).all(axis=1)
+    if all(map(_NUMBER.fullmatch, filter(None, header))):  # as pandas names columns by default
+        if repeats.any():
+            rows = listing(np.flatnonzero(repeats) + 1, 5)
+            reading.warn(f"{file}: row {rows} equals the header. Remove it if it is no sample.")
+        return body
+    if repeats.any():
+        reading.note(f"{file}: skipped {counted(repeats.sum(), 'repeat')} of the header.")
+    body, names = body[~repeats], sorted(header)
+    for row in np.flatnonzero(body.iloc[:, header.index(names[-1])].isin(set(names) - {""})):
+        if sorted(body.iloc[row]) == names:
+            raise InputError(
+                f"{file}, row {row + 1} repeats the header in another order. "
+                "Give all parts of the table the same order of columns."
+            )
+    return body
 
 
 def _find_header(
@@ -167,8 +186,9 @@ def name_columns(
         if i > max(named, default=0):
             raise InputError(
                 f"{file}, row {rows[0] + 1}: {quote(body[i].iloc[rows[0]])} stands in column "
-                f"{i + 1}, beyond the header. Remove it, name that column, or put quotes around "
-                "the cell of that row that contains the separator."
+                f"{i + 1}, beyond the header. Remove it, put quotes around a cell of that row "
+                "that contains the separator, or add the name that the header lacks. "
+                "R leaves out that of the first column."
             )
         tell = reading.note if i < min(named, default=1) else reading.warn  # or else an index
         tell(f"{file}: dropped column {i + 1}, which has no name.")

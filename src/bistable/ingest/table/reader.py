@@ -20,7 +20,8 @@ from bistable.ingest.table.layout import Table
 from bistable.ingest.table.numbers import common_unit, read_numbers, share_mark
 from bistable.ingest.table.sentences import fit_text, text_features
 
-FORMAT = ("decimal", "encoding", "separator", "header", "quotes")  # new files follow these too
+# New files follow these keys too.
+FORMAT = ("decimal", "encoding", "separator", "header", "quotes", "verbatim")
 
 
 def read_table(

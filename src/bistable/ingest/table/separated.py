@@ -1,22 +1,34 @@
-"""Reads text whose cells are separated by a character, such as CSV, into a grid."""
+"""Reads text whose cells are separated by a character, such as CSV."""
 
 import csv
 import gzip
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import ftfy
+import numpy as np
 import pandas as pd
 
 from bistable.errors import InputError
 from bistable.ingest.limits import check_bytes, check_shape
+from bistable.ingest.phrases import listing
 from bistable.ingest.reading import Reading
-from bistable.ingest.table.layout import HEAD, TEXT, named_header
+from bistable.ingest.table.layout import (
+    HEAD,
+    TEXT,
+    Table,
+    cut_table,
+    name_columns,
+    named_header,
+    trimmed,
+)
 
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 
@@ -44,16 +56,17 @@ def read_text(path: Path, reading: Reading) -> bytes:
     return text.lstrip("\ufeff").encode()
 
 
-def split_text(
-    data: bytes, path: Path, wanted: Collection[str], reading: Reading
-) -> tuple[pd.DataFrame, str]:
-    """The grid, whose index counts blank lines too, and its separator."""
+def read_separated(path: Path, wanted: Collection[str], reading: Reading) -> Table:
+    data = read_text(path, reading)
     given = reading.separator and _SEPARATORS.get(reading.separator, reading.separator)
     if given and len(given := given.replace("\\t", "\t")) != 1:
         raise InputError(f"data.separator must be one character, or {', '.join(_SEPARATORS)}.")
     quoting = csv.QUOTE_NONE if reading.quotes is False else csv.QUOTE_MINIMAL
     dialect: dict[str, Any] = {"skipinitialspace": True, "quoting": quoting}
-    heads = {s: _head(data, s, dialect) for s in ([given] if given else _SEPARATORS.values())}
+    heads = {
+        s: list(islice(filter(None, _rows(data, s, dialect)), HEAD))
+        for s in ([given] if given else _SEPARATORS.values())
+    }
     separator = max(heads, key=lambda s: _fit(heads[s], s, wanted, reading))
     width = max(map(len, heads[separator]), default=0)
     check_shape(path, max(data.count(b"\n"), data.count(b"\r")) - 1, width)
@@ -70,15 +83,33 @@ def split_text(
     )
     if reading.quotes is None and b'"' in data:
         _check_quotes(grid, path, separator, set(map(len, heads[separator])) - {1}, reading)
-    return grid, separator
+    body, header = cut_table(trimmed(grid), str(path), wanted, reading)
+    table = name_columns(body, header, str(path), {}, reading)
+    # pandas fills a short row up at its end, though any of its cells may be the one that it lacks.
+    last = max((i for i, name in enumerate(header) if name != ""), default=0)
+    short = body.iloc[:, last].eq("").to_numpy(dtype=bool)
+    if short.any() and separator != " ":
+        lengths = pd.Series(map(len, _rows(data, separator, dialect)), dtype=float)
+        short = (lengths.reindex(body.index) <= last).to_numpy()
+    if short.any():
+        _object_to_short(np.flatnonzero(short) + 1, path, separator, reading)
+    return replace(table, separator=separator)
 
 
-def _head(data: bytes, separator: str, dialect: dict[str, Any]) -> list[list[str]]:
+def _object_to_short(rows: np.ndarray, path: Path, separator: str, reading: Reading) -> None:
+    found = f"{path} has more columns than there are cells in row {listing(rows, 5)}"
+    if separator == " ":
+        raise InputError(
+            f"{found}, so values may stand under the wrong names. Write NA for each missing value, "
+            "put quotes around names with spaces, and remove a # in front of the header."
+        )
+    reading.warn(f"{found}. The last columns count as empty there: check that these are missing.")
+
+
+def _rows(data: bytes, separator: str, dialect: dict[str, Any]) -> Iterator[list[str]]:
     lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-    try:
-        return list(islice(filter(None, csv.reader(lines, delimiter=separator, **dialect)), HEAD))
-    except csv.Error:  # a field beyond the module's limit, as the wrong separator makes them
-        return []
+    with suppress(csv.Error):  # a field beyond the module's limit, as the wrong separator makes
+        yield from csv.reader(lines, delimiter=separator, **dialect)
 
 
 def _fit(
