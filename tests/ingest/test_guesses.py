@@ -174,6 +174,20 @@ def test_classes_that_look_alike_can_be_declared_different(read):
     assert read(train, val, verbatim=True).classes == ["01", "1", "x"]
 
 
+def test_a_column_of_ticks_is_not_taken_for_a_constant(read):
+    text = table(smokes=["1", ""] * 10)
+    assert "'smokes' (one number, or else missing)" in warnings(read(text))
+    assert read(text, categorical="smokes").inputs[:, 1].tolist() == [1, 0] * 10
+
+
+def test_a_fraction_among_percentages_is_named(read):
+    shares = [f"{5 * i % 17}%" for i in range(18)]
+    assert_plain(read(table(share=[*shares, "0", ""])))
+    assert "percent in 'share' (row 20 holds '0.15')" in warnings(
+        read(table(share=[*shares, 0, 0.15]))
+    )
+
+
 def test_every_new_row_is_predicted(read, new):
     samples = read(table(bark=["x", "y"] * 10))
     inputs, told = new(samples, "size,bark\nNA,z\n2 cm,x\n3,y\n4,x\n?,?")

@@ -20,6 +20,7 @@ from bistable import (
     Unrolled,
     load_model,
     load_variables,
+    predict,
     run,
 )
 from bistable.models.group_norm_cnn import GroupNormCNN
@@ -131,6 +132,8 @@ def test_it_learns_resumes_and_loads(tmp_path):
     assert metrics.equals(whole)
     assert load_variables(tmp_path, 1)["x"]["head.bias"].equal(solver.x["head.bias"][1])
     assert load_model(tmp_path, 1).head.bias.equal(solver.x["head.bias"][1])
+    with pytest.raises(InputError, match="learned from tasks"):
+        predict(tmp_path, solver.data.made_of.inputs)
 
 
 def test_other_images_are_other_data():

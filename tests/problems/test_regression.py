@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from support import QUIET, assert_matches_finite_differences, final, mlp, replicas, solver_for
 
-from bistable import SGD, Classification, InputError, Level, Reweighting, Samples, predict
+from bistable import SGD, Classification, InputError, Level, Reweighting, Samples, predict, run
 
 RNG = np.random.default_rng(0)
 INPUTS = RNG.normal(size=(600, 3))
@@ -40,6 +40,19 @@ def test_outliers_are_planted_in_the_training_set_alone():
 def test_whole_numbers_without_classes_are_not_taken_for_a_regression():
     with pytest.raises(InputError, match="name no classes"):
         solver_for(replicas(Samples(INPUTS, np.arange(600) % 3), noise=0))
+
+
+def test_a_regression_on_arrays_predicts_each_target(tmp_path):
+    targets = INPUTS @ np.array([[1.0, 0], [-2, 0], [0.5, 3]])
+    data = replicas(Samples(INPUTS, targets), noise=0, single_level=True)
+    solver = SGD(Classification(mlp()), data, inner=Level(lr=0.3, batch_size=None))
+    run(solver, tmp_path, K=150)
+    found = predict(tmp_path, INPUTS)
+    np.testing.assert_allclose(found[["prediction_0", "prediction_1"]], targets, atol=1e-5)
+    with pytest.raises(InputError, match=r"shape \(600, 2\).*each of shape \(3,\)"):
+        predict(tmp_path, INPUTS[:, :2])
+    with pytest.raises(InputError, match="id '2' is not finite"):
+        predict(tmp_path, np.array([[0, 0, 0], [0, np.nan, 0]]))
 
 
 def test_a_table_with_outliers_is_reweighted_and_predicted_in_its_own_units(bistable):

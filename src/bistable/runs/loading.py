@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -69,21 +70,44 @@ def predict(
     """The `prediction` and its `probability` for each `id` in new data, by a run's `load_model`.
 
     `data` is of the kind that the run was trained on: a table's path or DataFrame, an NPZ file or
-    array, or a folder of images. It is prepared as the training data was.
+    array, or a folder of images. It is prepared as the training data was. A regression has no
+    `probability`, and with several targets, it has `prediction_0`, `prediction_1` and so on.
     """
     summary, model = _summary(Path(folder)), load_model(folder, into=into, trust_code=trust_code)
+    if tuple(summary.data.for_model.get("input_shape", ())) not in ((), summary.data.input_shape):
+        raise InputError(
+            f"The model in {folder} learned from tasks, and has no classes of its own. "
+            "Get it with load_model, and adapt it to a support set."
+        )
     inputs, ids = encode(summary.data.encoding, data, Path(folder))
-    dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
-    with torch.no_grad():
-        pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)
-        outputs = (model(as_floats(piece, dtype)) for piece in pieces)
-        logits = torch.cat([main_logits(each, len(summary.data.classes) or 1) for each in outputs])
-    if unit := summary.data.encoding.get("target"):  # a regression, on standardised targets
-        values = logits[:, 0].double().numpy() * unit["scale"] + unit["mean"]
-        return pd.DataFrame({"id": ids, "prediction": values})
+    logits = _outputs(model, inputs, summary)
+    if not (finite := logits.isfinite().all(dim=1)).all():
+        raise InputError(
+            f"The model's output for the id {ids[int(finite.int().argmin())]!r} is not finite. "
+            "Fill in any missing inputs, and check that the run has not diverged."
+        )
+    if not summary.data.classes:  # a file's targets were standardised
+        unit = summary.data.encoding.get("target", {"mean": 0, "scale": 1})
+        values = logits.double().numpy().T * unit["scale"] + unit["mean"]
+        columns = {"prediction" + f"_{i}" * (len(values) > 1): v for i, v in enumerate(values)}
+        return pd.DataFrame({"id": ids} | columns)
     best = logits.softmax(1).max(1)
     labels = [summary.data.classes[index] for index in best.indices]
     return pd.DataFrame({"id": ids, "prediction": labels, "probability": best.values.numpy()})
+
+
+@torch.no_grad()
+def _outputs(model: nn.Module, inputs: np.ndarray, summary: Summary) -> torch.Tensor:
+    dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
+    count = summary.data.for_model.get("num_classes", len(summary.data.classes))
+    try:
+        pieces = bound_norm(torch.tensor(inputs), max_norm, dtype).split(1024)
+        return torch.cat([main_logits(model(as_floats(piece, dtype)), count) for piece in pieces])
+    except (RuntimeError, IndexError, TypeError) as error:
+        raise InputError(
+            f"The model cannot take inputs of type {inputs.dtype} and shape {inputs.shape} "
+            f"({error}). Give it rows of numbers, each of shape {summary.data.input_shape}."
+        ) from error
 
 
 def _summary(folder: Path) -> Summary:

@@ -76,7 +76,8 @@ def _fit_column(
             reading.note(f"{where} has codes with leading zeros. data.keep reads them as numbers.")
         elif share > 0.5:
             if len(np.unique(known := values[rows][usable(values[rows])])) < 2:
-                return "constant"
+                ticked = len(known) and len(taught) < len(rows)
+                return "one number, or else missing" if ticked else "constant"
             if whole and (reason := _counts_rows(name, numbers)):
                 return reason
             if padded or (whole and cells.str.fullmatch(r"\d{10,}").all()):
@@ -157,6 +158,9 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
                     "them, nor is most of the column. Write both alike, or use data.drop."
                 )
             inputs[end - 1] = standardise(values, feature)
+            if feature["unit"] == "%":
+                bare = (np.abs(values) > 0) & ~cells.str.contains("%").to_numpy(dtype=bool)
+                remark("numbers without % were read as percent", bare, True)
             off += [name] if off_scale(values, feature) else []
             fill = "were filled with the training mean"
             remark(f"missing values {fill}", missing, missing.all())
