@@ -186,9 +186,9 @@ def name_columns(
         if i > max(named, default=0):
             raise InputError(
                 f"{file}, row {rows[0] + 1}: {quote(body[i].iloc[rows[0]])} stands in column "
-                f"{i + 1}, beyond the header. Remove it, put quotes around a cell of that row "
-                "that contains the separator, or add the name that the header lacks. "
-                "R leaves out that of the first column."
+                f"{i + 1}, beyond the header. Remove it, or add the name that the header lacks "
+                "(R leaves out that of the first column). In a text file, put quotes around a "
+                "cell that contains the separator."
             )
         tell = reading.note if i < min(named, default=1) else reading.warn  # or else an index
         tell(f"{file}: dropped column {i + 1}, which has no name.")
