@@ -120,12 +120,12 @@ def metrics_by_job(folder):
     return {path.parent.name: path.read_text() for path in Path(folder).glob("*/metrics.csv")}
 
 
-def isolated(command):
-    """Ray looks for cloud services on the network, so it gets loopback alone.
+def isolated(command, as_root=False):
+    """With loopback alone, since Ray looks for cloud services, and servers listen everywhere.
 
     It also gets processes of its own, which end with the command.
     """
-    wrapped = ["unshare", "-rnp", "--kill-child", "--mount-proc", "sh", "-c"]
+    wrapped = ["unshare", "-unp" if as_root else "-rnp", "--kill-child", "--mount-proc", "sh", "-c"]
     wrapped += ['ip link set lo up && "$@"', "sh"]
     if (
         not shutil.which("unshare")

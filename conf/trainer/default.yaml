@@ -3,4 +3,6 @@ max_time: null  # as "00:01:30:00" for 90 minutes; the run then counts as finish
 min_steps: null  # steps before which no callback stops the run
 profiler: null  # simple, advanced or pytorch
 detect_anomaly: false  # find the operation that gave the first NaN
-precision: null  # `dtype` sets the number type, and half precision is refused
+devices: null  # processes on each machine, which share every batch; null is 1, or the launcher's
+num_nodes: null  # machines; null is 1, or the launcher's
+precision: null  # bf16-mixed takes a model's products in half precision, and all else in float32

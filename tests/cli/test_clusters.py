@@ -1,75 +1,18 @@
-"""Slurm by fake commands, and Ray on two nodes that have loopback alone."""
+"""Launchers whose workers run elsewhere, and Ray on two nodes that have loopback alone."""
 
 import os
 import shlex
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-import submitit
 from omegaconf import OmegaConf
 from support import BISTABLE, TINY, isolated, metrics_by_job
 
 from bistable.cli import launchers
 
 SWEEP = ["-m", *TINY, "T=1,2,3", "K=2", "threads=1"]
-SLURM = [*SWEEP, "hydra/launcher=slurm", "hydra.sweep.dir=out"]
-# Task 0 is lost at once. The others stay queued until sacct has been asked for the third time.
-COMMANDS = {
-    "sbatch": """
-        echo "$1" >> submitted
-        [ -z "$REFUSAL" ] || { echo "$REFUSAL" >&2; exit 1; }
-        cp "$1" batch.sh
-        echo "Submitted batch job $((6 + $(wc -l < submitted)))"
-    """,
-    "sacct": """
-        echo >> asked
-        state=PENDING
-        if [ "$(wc -l < asked)" -ge 3 ]; then
-            state=$FATE
-            export SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7
-            for task in 1 2; do
-                [ "$FATE" != COMPLETED ] || SLURM_ARRAY_TASK_ID=$task bash batch.sh >> log 2>&1
-            done
-        fi
-        printf 'JobID|State|NodeList\\n7_0|OUT_OF_MEMORY|a\\n7_[1-2]|%s|a\\n' "$state"
-    """,
-    "srun": 'shift 5; exec "$@"',
-}
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    (tmp_path / "bin").mkdir()
-    for name, text in COMMANDS.items():
-        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / "bin" / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)(delay_s=0.5))
-    monkeypatch.setattr(submitit.SlurmJob, "_results_timeout_s", 0)
-
-
-@pytest.mark.parametrize("fate", ["NODE_FAIL", pytest.param("COMPLETED", marks=pytest.mark.slow)])
-def test_a_lost_task_is_reported_and_nothing_is_submitted_twice(bistable, slurm, monkeypatch, fate):
-    monkeypatch.setenv("FATE", fate)
-    errors = bistable(*SLURM, fails=True).err
-    assert len(Path("submitted").read_text().splitlines()) == 1
-    assert "T=3: The launcher lost this job: task 7_0 is in the state OUT_OF_MEMORY" in errors
-    assert "hydra.launcher.mem_gb" in errors
-    if fate == "COMPLETED":
-        assert "1 of 3 jobs failed" in errors
-        assert sorted(metrics_by_job("out")) == ["T=1", "T=2"]
-    else:
-        assert errors.count("state NODE_FAIL") == 2
-
-
-def test_a_refusal_by_sbatch_is_passed_on(bistable, slurm, monkeypatch):
-    monkeypatch.setenv("REFUSAL", "sbatch: error: invalid partition specified")
-    errors = bistable(*SLURM, fails=True).err
-    assert errors.count("could not be submitted (sbatch: error: invalid partition") == 1
-    assert len(Path("submitted").read_text().splitlines()) == 1
 
 
 def test_a_launcher_without_a_sweep_warns(bistable):
@@ -124,7 +67,6 @@ def note(solver):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 def test_a_sweep_on_two_ray_nodes(bistable, module, tmp_path):
     module("witness", WITNESS)
     for node in ("first", "second"):

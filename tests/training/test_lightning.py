@@ -52,7 +52,7 @@ def test_a_second_fit_ends_at_max_steps():
 
 
 @pytest.mark.parametrize(
-    ("precision", "message"), [("bf16-mixed", "too coarse"), ("64-true", "Set dtype=float64")]
+    ("precision", "message"), [("bf16-true", "too coarse"), ("64-true", "Set dtype=float64")]
 )
 def test_precision_that_cannot_work_is_refused(precision, message):
     with pytest.raises(InputError, match=message):

@@ -15,6 +15,8 @@ from bistable.core.arguments import accepted
 from bistable.core.counts import spent
 from bistable.core.errors import Caution, InputError
 from bistable.core.randomness import globally_seeded
+from bistable.core.settings import HALF
+from bistable.core.sharing import Share, sharing
 from bistable.data.checking import as_source
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
@@ -22,18 +24,23 @@ from bistable.problems.base import Problem
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.fit import fit
+from bistable.training.team import Team
 from bistable.training.train import steps_for
 
 # The arguments of `Replicas` for a single one.
 ALONE = {"repeats": 1, "swap": False, "neighbours": 0, "folds": 0, "control": False, "orders": 1}
 
 
-def device_of(config: Config) -> torch.device:
+def device_of(config: Config, team: Team | None = None) -> torch.device:
     try:
         device = torch.device(config.device)
         if device.type not in ("cpu", "cuda"):
             raise ValueError
+        if team and device.type == "cuda" and torch.cuda.is_available():
+            torch.cuda.set_device(device := team.gpu(device.index or 0))
         torch.zeros(1, device=device, dtype=getattr(torch, config.dtype))
+    except InputError:
+        raise
     except (RuntimeError, AssertionError, ValueError, TypeError):
         raise InputError(
             f"device={config.device} is not available here for dtype={config.dtype}. "
@@ -48,8 +55,11 @@ class Builder:
     `stored_K` is that of a run that has begun, which keeps what its budget bought then.
     """
 
-    def __init__(self, config: Config, home: Path, stored_K: int | None = None) -> None:
-        self.config, self.device, self.stored_K = config, device_of(config), stored_K
+    def __init__(
+        self, config: Config, home: Path, stored_K: int | None = None, team: Team | None = None
+    ) -> None:
+        self.config, self.stored_K, self.team = config, stored_K, team
+        self.device = device_of(config, team)
         if config.clean and config.folds:
             raise InputError("Cleaning holds labels out in its own way. Set folds=0.")
         node = config.data.get("source", {})
@@ -125,8 +135,16 @@ class Builder:
         one.config = self.config.model_copy(update={"K": 1})
         solver = one.solver(one.data(**ALONE))
         before = spent().samples
-        fit(solver, 1)
+        self.try_step(solver)
         return max(spent().samples - before, 1)
+
+    def try_step(self, solver: Solver) -> None:
+        """One step of this process's share, with no other process."""
+        half = self.config.trainer.get("precision") == HALF
+        share = Share(0, self.team.seat.size if self.team else 1, half, rehearsed=True)
+        solver.accept(share)
+        with sharing(share):
+            fit(solver, 1)
 
     def solver(self, data: Replicas) -> Solver:
         with globally_seeded(data.seed, self.device):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import torch
 from pytorch_lightning import Callback
 
@@ -15,8 +16,10 @@ from bistable.cli.build import Builder
 from bistable.cli.cleaning import cleaning
 from bistable.cli.command import reproducing_command
 from bistable.cli.config import Config
+from bistable.cli.launchers import carrying
 from bistable.cli.progress import warn
 from bistable.cli.rehearsal import rehearse
+from bistable.core.sharing import WHOLE
 from bistable.report.figures import figure_named
 from bistable.runs.files import CHECKPOINT, damaged
 from bistable.runs.identity import SHOWN, code_of
@@ -28,6 +31,7 @@ from bistable.runs.wandb_settings import WandbSettings
 from bistable.training.bounds import CheckBounds
 from bistable.training.opening import describe_data, describe_solver, require_same_run
 from bistable.training.recorder import Recorder
+from bistable.training.team import Team, from_leader
 from bistable.training.train import Record, train
 from bistable.training.wandb import MirrorToWandb
 
@@ -46,12 +50,15 @@ class Place:
     sweep: Launch | None
 
 
-def run_job(config: Config, described: Description, earlier: Summary | None, place: Place) -> None:
+def run_job(
+    config: Config, described: Description, earlier: Summary | None, place: Place, team: Team | None
+) -> None:
     """`earlier` is the summary that the folder holds already, if any."""
     gc.collect()  # a worker's previous job, whose trainer and solver refer to each other
-    torch.set_num_threads(config.threads or DEFAULT_THREADS)
+    sharers = team.seat.nearby if team and team.seat.starts else 1
+    torch.set_num_threads(config.threads or max(DEFAULT_THREADS // sharers, 1))
     figure_named(config.figure)
-    builder, folder = Builder(config, place.home, earlier.K if earlier else None), place.folder
+    builder, folder = Builder(config, place.home, earlier and earlier.K, team), place.folder
     summary = Summary(**dict(described), code=code_of(described.config))
     if not (earlier and earlier.ended):
         return _train(builder, summary, place)
@@ -79,8 +86,28 @@ def _keep(builder: Builder, summary: Summary, earlier: Summary, folder: Path) ->
 
 
 def _train(builder: Builder, summary: Summary, place: Place) -> None:
+    """Lightning cannot fit alone within a team's job, so the rehearsal comes before that."""
+    summary.cost.mb_per_replica = rehearse(builder, place.sweep) / 1e6
+    STOP.check()
+    if builder.team is None:
+        return _fit(builder, summary, place)
+    K, threads = builder.steps(builder.data()), torch.get_num_threads()
+    task = carrying(partial(_follow, builder.config, summary, place, K, threads), builder.config)
+    with builder.team.job(builder.device):
+        from_leader(cloudpickle.dumps(task))
+        return _fit(builder, summary, place)
+
+
+def _follow(
+    config: Config, summary: Summary, place: Place, K: int, threads: int, team: Team
+) -> None:
+    gc.collect()
+    torch.set_num_threads(threads)
+    _fit(Builder(config, place.home, K, team), summary, place)
+
+
+def _fit(builder: Builder, summary: Summary, place: Place) -> None:
     config, folder, sweep = builder.config, place.folder, place.sweep
-    summary.cost.mb_per_replica = rehearse(builder, sweep) / 1e6
     summary.command = sweep.command if sweep else reproducing_command()
     builder.note_ignored(summary)
     solver = builder.solver(builder.data())
@@ -94,10 +121,9 @@ def _train(builder: Builder, summary: Summary, place: Place) -> None:
     from_shorter = sweep is not None and not saw_the_end and not builder.depends_on_K(solver)
     record = Record(folder, summary, measurements, list(_writers(builder, place)), from_shorter)
     trainer = {"logger": extensions.logger(config, folder)} | config.trainer
-    STOP.check()
-    train(
-        solver, builder.steps(solver.data), record, extensions.callbacks(config, folder), **trainer
-    )
+    share = builder.team.share if builder.team else WHOLE
+    callbacks = extensions.callbacks(config, folder)
+    train(solver, builder.steps(solver.data), record, callbacks, share, **trainer)
 
 
 def _writers(builder: Builder, place: Place) -> Iterator[Callable[[Recorder], Callback]]:

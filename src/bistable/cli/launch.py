@@ -4,6 +4,7 @@ import os
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
@@ -11,6 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, open_dict, read_write
 
 from bistable.cli.config import checked, describe
+from bistable.cli.followers import follow, launched_team, team_at
 from bistable.cli.keeping import keep_settings
 from bistable.cli.progress import warn
 from bistable.runs.failure import explain_failure
@@ -18,6 +20,7 @@ from bistable.runs.files import exclusive
 from bistable.runs.identity import earlier_summary
 from bistable.runs.stopping import STOP, Interrupted, die_with
 from bistable.runs.summary import Description, Launch, Manifest, Summary
+from bistable.training.seats import seat_for
 
 
 def launch(
@@ -50,13 +53,19 @@ def launch(
         if name not in kept and (stored := Summary.read(folder)):
             keep_settings([described], [stored], lambda _: described)
         config = checked(described.config)
+        if (seat := seat_for(config.trainer, config.device)).rank:  # a further task of Slurm's
+            follow(launched_team(seat))
+            return None
+        if not seat.starts:
+            launched_team(seat)  # the others wait for it, even if there is nothing to train
         name = name or " ".join(described.overrides) or "default"
         with exclusive(folder, (lambda _: None) if sweep else warn):  # a sweep has said it
             earlier = earlier_summary(folder, described.config)
-            from bistable.cli.job import Place, run_job
+            with nullcontext() if earlier and earlier.ended else team_at(seat) as team:
+                from bistable.cli.job import Place, run_job
 
-            place = Place(folder, name, Path(hydra.runtime.cwd), manifest)
-            run_job(config, described, earlier, place)
+                place = Place(folder, name, Path(hydra.runtime.cwd), manifest)
+                run_job(config, described, earlier, place, team)
     except Interrupted:
         return None
     except Exception as error:

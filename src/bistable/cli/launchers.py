@@ -10,6 +10,7 @@ from glob import escape, glob
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 from hydra.plugins.launcher import Launcher
@@ -21,6 +22,7 @@ from bistable.runs.stopping import STOP
 CURES = {
     "OUT_OF_MEMORY": "Raise hydra.launcher.mem_gb, and launch again.",
     "TIMEOUT": "Raise hydra.launcher.timeout_min or max_num_timeout, and launch again.",
+    "CANCELLED": "It was cancelled. Launch again to continue it.",
 }
 
 
@@ -31,9 +33,9 @@ def carrying(task: Callable[..., Any], configs: object) -> Callable[..., Any]:
     return partial(_unpacking, {name: main[name] for name in names}, task)
 
 
-def _unpacking(named: dict[str, Any], task: Callable[..., Any], config: DictConfig) -> Any:
+def _unpacking(named: dict[str, Any], task: Callable[..., Any], given: Any) -> Any:
     vars(sys.modules["__main__"]).update(named)
-    return task(config)
+    return task(given)
 
 
 def share_cores(settings: DictConfig, widest: int) -> int:
@@ -53,8 +55,15 @@ def own_workers(settings: DictConfig) -> Iterator[None]:
 
     One that is still starting would answer Ctrl-C with a traceback. So they inherit a mask that
     blocks it, and learn of it from the sweep's folder. This process gets it in the bars' thread.
+    Slurm's tasks are followed in its queue.
     """
     with ExitStack() as undo:
+        if str(settings.get("_target_")).endswith(".SlurmLauncher"):
+            from submitit import SlurmJob
+
+            from bistable.cli.slurm import Queue
+
+            undo.enter_context(patch.object(SlurmJob, "watcher", Queue()))
         if settings.get("n_jobs", 1) != 1:
             from joblib.externals import loky
 

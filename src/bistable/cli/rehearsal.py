@@ -12,7 +12,6 @@ from bistable.data.replicas import Replicas
 from bistable.data.samples import Population
 from bistable.kernels.threads import kept_rooms
 from bistable.runs.summary import Launch
-from bistable.training.fit import fit
 
 # Inner loops up to this long are measured. The memory of longer ones is extrapolated.
 LONGEST = 256
@@ -23,6 +22,8 @@ INDEX_BYTES = 48
 def rehearse(builder: Builder, sweep: Launch | None) -> int:
     """Returns the bytes of one replica, and refuses a job whose replicas would not fit."""
     config, free = builder.config, _free(builder.device, sweep)
+    if builder.team and builder.device.type == "cpu":
+        free /= builder.team.seat.nearby
     groups = config.repeats * config.stability.orders
     replicas = groups * config.copies
     builder.data(repeats=1, orders=1)
@@ -93,5 +94,5 @@ def _peak(builder: Builder, data: Replicas, T: int) -> int:
     with PeakMemory() as memory:
         solver = builder.solver(data)
         memory.restart()  # checking a model takes the same memory for any number of replicas
-        fit(solver, 1)
+        builder.try_step(solver)
     return memory.peak

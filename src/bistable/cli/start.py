@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 
 from bistable.cli.command import misplaced, sweeping_into
 from bistable.cli.conclusion import conclude, remove_if_unused
+from bistable.cli.followers import follow, launched_team
 from bistable.cli.launch import importable, launch
 from bistable.cli.loader import Loader, parsed
 from bistable.cli.other_sweepers import search
@@ -21,6 +22,7 @@ from bistable.cli.tuning import tune
 from bistable.core.errors import InputError
 from bistable.runs.files import SUMMARY, exclusive
 from bistable.runs.summary import Manifest
+from bistable.training.seats import launched_seat
 
 # Hydra's flags that print something, and start nothing.
 QUESTIONS = ("help", "hydra_help", "cfg", "info", "shell_completion")
@@ -40,6 +42,15 @@ class Start:
 
     def __call__(self) -> None:
         is_sweep = self.args.multirun or self.root.hydra.mode == RunMode.MULTIRUN
+        if seat := launched_seat(self.root.get("trainer") or {}, str(self.root.get("device"))):
+            team = launched_team(seat)
+            if seat.rank:
+                return follow(team)
+            if is_sweep and self.root.hydra.runtime.choices["hydra/launcher"] != "basic":
+                raise InputError(
+                    f"The {seat.size} processes of this launch take one job at a time together. "
+                    "Add hydra/launcher=basic, or start the sweep as one process."
+                )
         if mistake := misplaced(self.root.hydra, is_sweep):
             raise InputError(mistake)
         if self.root.get("tune") and (not is_sweep or "_target_" in self.root.hydra.sweeper):

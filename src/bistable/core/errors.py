@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_LOST = r"^torch\.distributed |gloo/transport|NCCL"
+
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the cure."""
@@ -11,6 +13,16 @@ class InputError(ValueError):
 
 class Unwritable(InputError):
     """A file could not be written. The run can continue once it can."""
+
+
+class Lost(InputError):
+    """Another process of the job has ended. The run can continue from its checkpoint."""
+
+
+def is_lost(error: BaseException) -> bool:
+    """Whether `torch.distributed` has lost a process. Gloo says so by a plain RuntimeError."""
+    described = f"{type(error).__module__} {first_line(error)}"
+    return isinstance(error, RuntimeError) and bool(re.search(_LOST, described))
 
 
 class Caution(str):

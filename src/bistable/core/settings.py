@@ -20,6 +20,8 @@ STRICT = ConfigDict(
 AS_IS = GetPydanticSchema(lambda _, handler: handler(Any))
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+#: The one `precision` of a trainer that changes how a model computes.
+HALF = "bf16-mixed"
 Sampling = Literal["uniform", "epochs"]
 
 

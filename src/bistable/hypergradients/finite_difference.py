@@ -21,6 +21,7 @@ class FiniteDifference(Hypergradient):
 
     name = "finite_difference"
     second_order = unrolls = False
+    needs_full_precision = True
 
     @validate_call(config=STRICT)
     def __init__(self, radius: PositiveFloat = 0.01) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.params import Params
+from bistable.core.sharing import current_share
 from bistable.data.batch import Batch, Drawn
 from bistable.kernels.arguments import Block, Layer, Standard, Weighted, room
 from bistable.kernels.threads import for_replicas
@@ -42,6 +43,8 @@ class ClosedForm:
 
     def takes(self, x: Params, y: Params, v: Params, batch: Batch) -> bool:
         """The kernel trusts types and shapes. Whatever else a solver passes is left to autograd."""
+        if not current_share().plain:
+            return False
         if not (isinstance(batch, Drawn) and batch.pool.suits_kernels and batch.pool.features):
             return False
         if tuple(x) != ("logits",) or tuple(y) != self.names or (v and v.keys() != y.keys()):

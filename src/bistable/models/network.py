@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from bistable.core.errors import InputError
 from bistable.core.params import BUFFER, Params, trainable
 from bistable.core.randomness import torch_seeded
+from bistable.core.sharing import current_share
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.models.building import Blueprint, Model
@@ -19,6 +20,7 @@ from bistable.models.looped import Held, Looped, start_of
 from bistable.models.mapped import Mapped
 from bistable.models.mlp import MLP
 from bistable.models.restore import restore
+from bistable.models.splitting import Splitter, Then
 from bistable.models.stacked import StackedMLP
 
 # A module is tried on so many of the first samples that it is given.
@@ -62,7 +64,7 @@ class Network:
             if plain and all(p.requires_grad for p in module.parameters())
             else Mapped(module, self._probe)
         )
-        self.prepared, self._example = True, None
+        self.prepared, self._example, self._splitter = True, None, Splitter(self.engine)
         if logits:
             self._meet(self.build.samples(SAMPLES))
 
@@ -86,7 +88,11 @@ class Network:
         return self.engine.start(params)
 
     def __call__(
-        self, params: Held, batch: Batch | Tensor | Mapping[str, Tensor], train: bool = False
+        self,
+        params: Held,
+        batch: Batch | Tensor | Mapping[str, Tensor],
+        train: bool = False,
+        then: Then = lambda outputs, _: outputs,
     ) -> Any:
         """What the module returns, each tensor with a leading axis of replicas.
 
@@ -95,12 +101,16 @@ class Network:
             batch: The module gets the tensors that its `forward` names, or else the inputs. Your
                 own tensors go in as `batch.replace(inputs=...)`; outside of training, also bare.
             train: Dropout is on, and the buffers in `params` are replaced by their new values.
+            then: Turns outputs and their batch, and nothing else, into a result for each sample,
+                which is returned in their place. Several processes then exchange only that.
         """
         if not isinstance(batch, Batch):
             batch = self._bare(params, batch, train)
         if self._example is None:
             self._meet(batch)
-        return self.engine(params, batch, train)
+        if (share := current_share()).plain:
+            return then(self.engine(params, batch, train), batch)
+        return self._splitter(params, batch, train, then, share)
 
     @staticmethod
     def _bare(params: Held, given: Tensor | Mapping[str, Tensor], train: bool) -> Batch:

@@ -9,12 +9,13 @@ from torch.nn.functional import cross_entropy
 
 from bistable.core.errors import InputError, first_line
 from bistable.core.params import Params
+from bistable.core.sharing import current_share
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.data.windows import PADDING
 from bistable.problems.classification import Classification
 
-# An evaluation holds about this many logits at a time.
+# An evaluation holds about this many logits at a time, in each process.
 LOGITS = 2**21
 
 
@@ -50,15 +51,19 @@ class NextToken(Classification):
             )
 
     def loss(self, w: MutableMapping[str, Tensor], batch: Batch, train: bool = False) -> Tensor:
-        logits, following = _logits(self.network(w, batch, train)), batch["next"]
-        losses = cross_entropy(
-            logits.flatten(0, 2), following.flatten(), ignore_index=PADDING, reduction="none"
-        )
-        return losses.view_as(following).sum(dim=2) / (following != PADDING).sum(dim=2)
+        losses: Tensor = self.network(w, batch, train, then=_window_losses)
+        return losses
 
     def score(self, w: Params, batch: Batch) -> dict[str, Tensor]:
         size = max(1, LOGITS // (self.vocabulary * batch["next"][0, 0].numel()))
+        size *= current_share().size
         return {"loss": torch.cat([self.loss(w, part) for part in batch.split(size)], dim=1)}
+
+
+def _window_losses(output: Any, batch: Batch) -> Tensor:
+    logits, following = _logits(output).flatten(0, 2), batch["next"]
+    losses = cross_entropy(logits, following.flatten(), ignore_index=PADDING, reduction="none")
+    return losses.view_as(following).sum(dim=2) / (following != PADDING).sum(dim=2)
 
 
 def _logits(output: Any) -> Tensor:

@@ -4,7 +4,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from bistable.core.errors import InputError, Unwritable, first_line
+from bistable.core.errors import InputError, Lost, Unwritable, first_line
 from bistable.runs.files import write_text
 
 
@@ -15,7 +15,12 @@ class Passing(str):
 def explain_failure(error: BaseException, folder: Path) -> str:
     """Bad input explains itself. Anything else leaves its traceback in a file."""
     if isinstance(error, InputError):
-        return Passing(error) if isinstance(error, Unwritable) else str(error)
+        return Passing(error) if isinstance(error, Unwritable | Lost) else str(error)
+    if type(error).__name__ == "UncompletedJobError":  # which submitit raises within the job
+        return Passing(
+            "The job has run out of time too often. Raise hydra.launcher.timeout_min or "
+            "hydra.launcher.max_num_timeout."
+        )
     message = f"{type(error).__name__}: {first_line(error)}"
     with suppress(InputError):
         write_text(folder / "error.log", "".join(traceback.format_exception(error)))

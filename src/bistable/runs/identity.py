@@ -7,6 +7,7 @@ from typing import Any
 
 from bistable.core.errors import InputError
 from bistable.core.object_code import target_hashes
+from bistable.core.settings import HALF
 from bistable.core.user_code import targets_in
 from bistable.runs import upgrade
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
@@ -15,6 +16,7 @@ from bistable.runs.summary import Summary
 # These say what the report shows. The latest launch decides them, for finished jobs too.
 SHOWN = ("report", "figure", "pool")
 # These change where and how fast a run happens and what is shown of it, not what it computes.
+# Half precision is the exception.
 INCIDENTAL = (
     *("threads", "device", "checkpoint_every", "trainer", "debug", "data.root", "data.source.root"),
     *("logger", "objective", "accept_edits", "tune", "tuning", *SHOWN),
@@ -34,7 +36,8 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
     ignored = tuple(f"{key}." for key in (*INCIDENTAL, without))
     flat = flatten(upgrade.config(dict(config)))
-    return {key: value for key, value in flat.items() if not f"{key}.".startswith(ignored)}
+    kept = {key: value for key, value in flat.items() if not f"{key}.".startswith(ignored)}
+    return kept | ({"trainer.precision": HALF} if flat.get("trainer.precision") == HALF else {})
 
 
 def signature(config: Mapping[str, Any], without: str = "") -> str:

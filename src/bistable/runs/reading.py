@@ -65,7 +65,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """The choice of each config group and the value of each key that affects the results."""
         summary = self.summary
-        flat = summary.choices | identity(summary.config)
+        flat = {"trainer.precision": "32-true"} | summary.choices | identity(summary.config)
         flat = {key.removeprefix("settings."): value for key, value in flat.items()}
         flat["K"] = flat["K"] if summary.K is None else summary.K
         if summary.solver and not flat["solver._target_"].startswith("bistable."):

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
+from bistable.core.errors import is_lost
+
 STOP_FILE = ".stop"
 
 
@@ -17,7 +19,7 @@ class Interrupted(Exception):
 
 
 def is_interruption(error: BaseException) -> bool:
-    return isinstance(error, Interrupted | KeyboardInterrupt | SystemExit)
+    return isinstance(error, Interrupted | KeyboardInterrupt | SystemExit) or is_lost(error)
 
 
 class Stop:

@@ -99,6 +99,8 @@ class Summary(Description):
     ignored: list[str] = []
     hypergradient: str | None = None
     replicas: int = 0
+    #: Of the latest launch: the processes, and the threads of each.
+    processes: int = 1
     threads: int = 0
     versions: dict[str, str] = {}
     code: dict[str, str] = {}

@@ -16,6 +16,7 @@ from bistable.core.params import Params, detached, replicate
 from bistable.core.plain import Codec
 from bistable.core.randomness import torch_seeded
 from bistable.core.settings import Level
+from bistable.core.sharing import Share
 from bistable.data.batch import Batch
 from bistable.data.copies import Kind
 from bistable.data.matrices import stretch
@@ -28,6 +29,7 @@ from bistable.measurements.stability import drawn_by_schedule, stability
 from bistable.measurements.theory.constants import Constants
 from bistable.measurements.weights import has_weights, separation
 from bistable.solvers.frozen import adopt, frozen_weights
+from bistable.solvers.limits import check_share
 from bistable.solvers.steps import BOOKKEEPING, Stepping, Steps
 
 Optimizer = Callable[..., torch.optim.Optimizer]
@@ -49,6 +51,8 @@ class Solver(Stepping, ABC):
     y_meets_val = False
     #: Whether the steps would be others in a longer run. None assumes so if it is given `K`.
     depends_on_horizon: bool | None = None
+    #: Whether a step rests on a difference of nearly equal gradients, which bfloat16 would drown.
+    needs_full_precision = False
     #: What a refusal for lack of memory advises, beside fewer replicas.
     to_save_memory = "lower T"
     #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.
@@ -116,6 +120,9 @@ class Solver(Stepping, ABC):
     def compile(self) -> None:
         """Compile the inner step, as `compile=true` does. Call it before training."""
         raise InputError(f"{self.name} has no inner step to compile. Set compile=false.")
+
+    def accept(self, share: Share) -> None:
+        self._cautions += [c for c in check_share(self, share) if c not in self._cautions]
 
     @property
     def perturbed_batch_size(self) -> int | None:

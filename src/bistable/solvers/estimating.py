@@ -6,14 +6,17 @@ from typing import Any
 
 from pydantic import InstanceOf, validate_call
 
-from bistable.core.errors import InputError
+from bistable.core.errors import Caution, InputError
 from bistable.core.params import Params
+from bistable.core.sharing import Share
 from bistable.hypergradients.auto import Auto
 from bistable.hypergradients.base import Hypergradient, InnerSteps
+from bistable.hypergradients.unrolled import Unrolled
 from bistable.measurements.closed_forms import hypergradient_error
 from bistable.measurements.columns import Measurement
 from bistable.models.network import networks_of
 from bistable.solvers.bilevel import BilevelSolver
+from bistable.solvers.limits import named
 
 
 class EstimatingSolver(BilevelSolver):
@@ -51,6 +54,24 @@ class EstimatingSolver(BilevelSolver):
     @property
     def implicit(self) -> bool:  # type: ignore[override]
         return self.hypergradient.implicit
+
+    @property
+    def needs_full_precision(self) -> bool:  # type: ignore[override]
+        return self.hypergradient.needs_full_precision
+
+    def accept(self, share: Share) -> None:
+        if not share.plain and self.hypergradient.name == "lowrank":
+            if self._asked:
+                raise InputError(
+                    f"hypergradient=lowrank does not go with {named(share)}. Use "
+                    "hypergradient=auto; but on one process, in float32, lowrank is faster."
+                )
+            self.hypergradient = Unrolled()
+            slower = (
+                f"With {named(share)} there is no fast path, so this job is slower than without."
+            )
+            self._cautions += [Caution(slower)]
+        super().accept(share)
 
     @abstractmethod
     def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:

@@ -2,14 +2,20 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from bistable.core.errors import InputError
+from bistable.core.params import Params
+from bistable.core.settings import HALF
+from bistable.core.sharing import Share, require_agreement, sharing
 from bistable.data.replicas import Replicas
 
 #: The attributes that are about Lightning, and not about the algorithm.
@@ -63,6 +69,34 @@ class Stepping(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self.optimizer
 
+    def accept(self, share: Share) -> None:
+        """Get ready for several processes or half precision, or refuse them."""
+
+    def variables(self) -> dict[str, Params]:
+        return {}
+
+    def configure_callbacks(self) -> Sequence[Callback]:
+        """The first hook of a fit. Here the solver takes over what the trainer would do to it.
+
+        DistributedDataParallel has no second derivatives, and autocast around a whole step would
+        round the solver's own arithmetic. A `Network` does the work of both.
+        """
+        trainer: Any = self.trainer
+        check_trainer(trainer, self)
+        if not (share := share_of(trainer)).plain:
+            self.accept(share)
+            trainer.strategy.configure_ddp = lambda: None
+            trainer.precision_plugin.train_step_context = partial(self._sharing_step, share)
+        return []
+
+    @contextmanager
+    def _sharing_step(self, share: Share) -> Iterator[None]:
+        with sharing(share):
+            yield
+        if share.size > 1:
+            parts = self.variables().items()
+            require_agreement({f"{p}[{n!r}]": v for p, held in parts for n, v in held.items()})
+
     def prepare_data(self) -> None:
         if self.trainer.fit_loop._data_source.instance is not self:
             raise InputError(
@@ -71,7 +105,6 @@ class Stepping(LightningModule):
             )
 
     def train_dataloader(self) -> "Steps":
-        check_trainer(self.trainer, self)
         self._count_steps()
         listeners = self, *callbacks_of(self.trainer)
         self._hooked = any(is_overridden("on_before_optimizer_step", each) for each in listeners)
@@ -107,25 +140,34 @@ class Steps:
                 )
 
 
+def share_of(trainer: Trainer) -> Share:
+    return Share(trainer.global_rank, trainer.world_size, trainer.precision == HALF)
+
+
 def check_trainer(trainer: Trainer, solver: Stepping) -> None:
     """The data decide the number type and the device, and a trainer cannot change them."""
-    dtype, device = solver.data.pool.dtype, solver.data.pool.device
+    dtype, device, strategy = solver.data.pool.dtype, solver.data.pool.device, trainer.strategy
     if trainer.precision == "64-true" and dtype != torch.float64:
         raise InputError(
             "The trainer's precision=64-true would have no effect. Set dtype=float64 instead; in "
             "Python, Replicas(..., dtype=torch.float64)."
         )
-    if trainer.precision not in ("32-true", "64-true"):
+    if trainer.precision not in ("32-true", "64-true", HALF):
         raise InputError(
-            f"The trainer's precision={trainer.precision} is too coarse: hypergradients and "
-            "stability are small differences. Leave it out, and choose dtype=float32 or float64."
+            f"The trainer's precision={trainer.precision} is too coarse, since hypergradients are "
+            f"small differences. Use precision={HALF}, or leave it out."
         )
-    if trainer.num_devices > 1 or trainer.num_nodes > 1:
-        raise InputError(
-            "A solver runs on one device, and the trainer has several. Give it devices=1, and "
-            "spread the jobs of a sweep over the devices."
-        )
-    if trainer.strategy.root_device.type != device.type:
+    if trainer.world_size > 1:
+        if type(strategy) is not DDPStrategy or strategy._start_method != "popen":
+            raise InputError("Several processes need the trainer's strategy='ddp'. Set it.")
+        if torch.device(device.type, device.index or 0) != torch.device(
+            strategy.root_device.type, strategy.root_device.index or 0
+        ):
+            raise InputError(
+                f"This process is on {strategy.root_device}, and its data on {device}. Build them "
+                "by Replicas(..., device=trainer.strategy.root_device)."
+            )
+    elif strategy.root_device.type != device.type:
         warnings.warn(
             f"{solver.name} runs on {device}, whatever the trainer's accelerator. "
             "Choose the device with Replicas(..., device=).",

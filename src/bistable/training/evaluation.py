@@ -18,6 +18,7 @@ from bistable.core.counts import spent
 from bistable.core.metrics import KEYS, summarise
 from bistable.core.plain import Codec
 from bistable.core.schedule import EVERY, is_due
+from bistable.core.sharing import Share, sharing
 from bistable.measurements.columns import Measurement, measure
 from bistable.measurements.divergence import diverged
 from bistable.measurements.rows import SharedRows
@@ -130,8 +131,9 @@ class Evaluation(Callback):
         self._evaluate(trainer, solver)
 
     def _evaluate(self, trainer: Trainer, solver: Solver) -> bool:
-        if not self.measure(solver):
-            return False
+        with sharing(Share(trainer.global_rank, trainer.world_size)):  # in full precision
+            if not self.measure(solver):
+                return False
         self.log_rows(trainer, self.history.last)
         self._publish(trainer)
         trainer.should_stop |= self.all_diverged

@@ -16,13 +16,14 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from bistable.core.errors import Doubt, InputError, did_you_mean
 from bistable.core.randomness import globally_seeded
+from bistable.core.settings import HALF
+from bistable.core.sharing import WHOLE, Share
 from bistable.runs.stopping import Interrupted
 from bistable.solvers.base import Solver
-from bistable.solvers.steps import check_trainer
 
 HARMLESS = (
     "LeafSpec|no pre-optimization state|will run with no optimizer|available but not used"
-    "|exists and is not empty"
+    "|exists and is not empty|`srun` command is available"
 )
 _LENGTH = "K sets the length of a run"
 # The trainer's arguments that a job sets itself, each with what to use instead.
@@ -31,6 +32,7 @@ TAKEN = {
     **dict.fromkeys(("fast_dev_run", "overfit_batches"), _LENGTH),
     **dict.fromkeys(("val_check_interval", "check_val_every_n_epoch"), "eval_every does that"),
     "callbacks": "write +callbacks.NAME._target_=...",
+    "strategy": "trainer.devices and trainer.num_nodes split each batch over processes",
     "enable_checkpointing": "a run folder always has its checkpoint",
 }
 
@@ -46,15 +48,43 @@ class _KeepSigterm(Callback):
             signal.signal(signal.SIGTERM, self.handler)
 
 
-def fit(solver: Solver, K: int, callbacks: Sequence[Callback] = (), /, **options: Any) -> None:
-    """Train up to step K. `options` are further arguments of the `Trainer`."""
+class _Joined(LightningEnvironment):
+    """The processes have met already. To Lightning, each is a node with one device."""
+
+    def __init__(self, share: Share) -> None:
+        super().__init__()
+        self.share = share
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self.share.rank
+
+
+def fit(
+    solver: Solver,
+    K: int,
+    callbacks: Sequence[Callback] = (),
+    share: Share = WHOLE,
+    /,
+    **options: Any,
+) -> None:
+    """Train up to step K. `options` are further arguments of the `Trainer`.
+
+    `share`, and no option, says how many processes there are. They are within a `Team`'s job.
+    """
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     with warnings.catch_warnings(), globally_seeded(solver.data.seed, solver.data.pool.device):
         warnings.filterwarnings("ignore", f".*({HARMLESS})")
         warnings.simplefilter("ignore", Doubt)
         try:
-            _trainer(solver, K, callbacks, options).fit(solver)
+            _trainer(solver, K, callbacks, share, options).fit(solver)
         except SIGTERMException:  # it came before the first step
             raise Interrupted from None
         except MisconfigurationException as error:
@@ -62,24 +92,27 @@ def fit(solver: Solver, K: int, callbacks: Sequence[Callback] = (), /, **options
 
 
 def _trainer(
-    solver: Solver, K: int, callbacks: Sequence[Callback], options: dict[str, Any]
+    solver: Solver, K: int, callbacks: Sequence[Callback], share: Share, options: dict[str, Any]
 ) -> Trainer:
     known, device = inspect.signature(Trainer).parameters, solver.data.pool.device
+    options = {
+        k: v for k, v in options.items() if v != "auto" and k not in ("devices", "num_nodes")
+    }
     for key in options:
         if key in TAKEN:
             raise InputError(f"trainer.{key} cannot be set: {TAKEN[key]}.")
         if key not in known:
             hint = did_you_mean(key, known) or " Remove it."
             raise InputError(f"trainer.{key} is not an argument of Lightning's Trainer.{hint}")
-    if options.get("accelerator") == "auto":
-        del options["accelerator"]
     defaults: dict[str, Any] = {
         "accelerator": device.type,
         "devices": [device.index or 0] if device.type == "cuda" else 1,
         "logger": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
-        "plugins": [LightningEnvironment()],  # a job is one process, also under Slurm
+        "num_nodes": share.size,
+        "strategy": "ddp" if share.size > 1 else "auto",
+        "plugins": [_Joined(share)],
     }
     try:
         trainer = Trainer(
@@ -90,12 +123,12 @@ def _trainer(
         )
     except (ValueError, TypeError, RuntimeError, ImportError) as error:
         raise _refused(error) from None
-    if trainer.strategy.launcher is not None or trainer.strategy.root_device.type != device.type:
+    if trainer.strategy.root_device.type != device.type:
         raise InputError(
-            f"A job runs in one process, on device={device}. Set that key, and leave out "
-            "trainer.accelerator, trainer.devices and trainer.strategy."
+            f"This job runs on device={device}. Set that key, and leave out trainer.accelerator."
         )
-    check_trainer(trainer, solver)
+    if trainer.precision == HALF != options.get("precision"):
+        raise InputError(f"Write trainer.precision={HALF} in full.")
     return trainer
 
 

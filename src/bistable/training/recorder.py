@@ -2,12 +2,11 @@
 
 import math
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from bistable.core.attributes import describe_lost
@@ -33,11 +32,12 @@ from bistable.runs.history import as_csv
 from bistable.runs.repair import lines
 from bistable.runs.shorter import list_finished, shorter_jobs
 from bistable.runs.staleness import edits, of_other_code
-from bistable.runs.state import capture, reinstate
-from bistable.runs.stopping import STOP, is_interruption
+from bistable.runs.state import capture
+from bistable.runs.stopping import Interrupted, is_interruption
 from bistable.runs.summary import Summary
 from bistable.solvers.steps import callbacks_of
 from bistable.training.evaluation import Evaluation
+from bistable.training.together import any_interrupted, resume
 
 # Seconds between two updates of the step in the summary, which the progress bar reads.
 HEARTBEAT = 1.0
@@ -74,13 +74,20 @@ class Recorder(Checkpoint):
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self.trainer, self.solver = trainer, solver
         remove_partial(self.folder / CHECKPOINT)
-        if (self.folder / CHECKPOINT).exists():
-            self._restore(checkpoint.load(self.folder / CHECKPOINT))
-        elif self.from_shorter:
-            self._continue_shorter()
+        stored = self.folder / CHECKPOINT
+        content = checkpoint.load(stored) if stored.exists() else self._of_shorter()
+        try:
+            resume(trainer, solver, self.evaluation, content)
+        except (KeyError, RuntimeError) as error:
+            if is_interruption(error):
+                raise
+            raise InputError(
+                f"The checkpoint in {self.folder} does not fit today's code ({error}). "
+                "Restore the code that wrote it, or choose another folder."
+            ) from error
 
-    def _continue_shorter(self) -> None:
-        for folder, other in shorter_jobs(self.folder, self.summary):
+    def _of_shorter(self) -> dict[str, Any] | None:
+        for folder, other in shorter_jobs(self.folder, self.summary) if self.from_shorter else ():
             if (
                 of_other_code(other)
                 or other.code != self.summary.code
@@ -93,24 +100,11 @@ class Recorder(Checkpoint):
             except InputError as error:
                 self.summary.say([Caution(f"No job continues {folder.name}: {error}")])
                 continue
-            if not content.get("lost") and not content.get("stopped"):
-                self._restore(content)
-                self.summary.continued_from = folder.name
-            return
-
-    def _restore(self, content: dict[str, Any]) -> None:
-        try:
-            reinstate(content, self.solver, self._others())
-        except (KeyError, RuntimeError) as error:
-            raise InputError(
-                f"The checkpoint in {self.folder} does not fit today's code ({error}). "
-                "Restore the code that wrote it, or choose another folder."
-            ) from error
-        self.evaluation.load_state_dict(content["metrics"])
-        self.trainer.should_stop = content.get("stopped", False) or self.evaluation.all_diverged
-
-    def _others(self) -> Sequence[Callback]:
-        return [c for c in callbacks_of(self.trainer) if c is not self.evaluation]
+            if content.get("lost") or content.get("stopped"):
+                break
+            self.summary.continued_from = folder.name
+            return content
+        return None
 
     def on_fit_start(self, trainer: Trainer, solver: Any) -> None:
         """Loggers start afresh with each launch, so they get the earlier evaluations again."""
@@ -131,12 +125,12 @@ class Recorder(Checkpoint):
         now = time.monotonic()
         grown = len(self.evaluation.history) >= GROWTH * max(self._rows, 1)
         due = grown or now > self._saved + self.checkpoint_every
-        if (stopping := STOP.requested) or due:
+        if (stopping := any_interrupted(trainer)) or due:
             self.save()
         elif now > self._beaten + HEARTBEAT:
             self.write_summary()
         if stopping:
-            STOP.check()
+            raise Interrupted
 
     def on_train_end(self, trainer: Trainer, solver: Any) -> None:
         self.save()
@@ -170,7 +164,8 @@ class Recorder(Checkpoint):
             self.save()
 
     def save(self) -> None:
-        content = capture(self.solver, self._others())
+        others = [c for c in callbacks_of(self.trainer) if c is not self.evaluation]
+        content = capture(self.solver, others)
         content["metrics"] = self.evaluation.state_dict()
         content["stopped"] = bool(self.trainer.should_stop)
         content["lost"] += content["metrics"]["lost"]

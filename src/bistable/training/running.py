@@ -3,9 +3,10 @@
 import inspect
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +22,8 @@ from bistable.core.metrics import KEYS
 from bistable.core.object_code import object_hash
 from bistable.core.plain import Codec
 from bistable.core.schedule import EVERY
-from bistable.core.settings import STRICT
+from bistable.core.settings import HALF, STRICT
+from bistable.core.sharing import Share
 from bistable.measurements.columns import Measurement
 from bistable.models.network import networks_of
 from bistable.runs import upgrade
@@ -29,6 +31,8 @@ from bistable.runs.files import FORMAT, exclusive
 from bistable.runs.identity import code_of
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
+from bistable.training.seats import seat_for
+from bistable.training.team import Team, from_leader
 from bistable.training.train import Record, train
 
 # A number or a text, also of NumPy's, or a sequence of them.
@@ -53,7 +57,7 @@ def run(
     """Train a new solver for K steps into a run folder, and return the rows of its `metrics.csv`.
 
     If the folder holds this run already, the solver continues from there. Further keyword
-    arguments go to the `Trainer`.
+    arguments go to the `Trainer`. Under torchrun or srun, the processes share each batch.
 
     Args:
         settings: What else tells this run from others, as in {"width": 64}. Each is a column of
@@ -63,8 +67,9 @@ def run(
     if solver.k:
         raise InputError(f"This {solver.name} has taken {solver.k} steps. Build a new one to run.")
     folder, eval_every = Path(folder), eval_every or (None if solver.data.folds else EVERY)
-    with exclusive(folder):
-        earlier = Summary.read(folder)
+    with _joining(solver, folder, trainer) as share:
+        earlier = None if share.rank else Summary.read(folder)
+        earlier = from_leader(earlier) if share.size > 1 else earlier
         unrecorded = _as_it_began(solver, earlier) if earlier and not earlier.defaults else []
         config: dict[str, Any] = _config_of(solver) | {"K": K, "eval_every": eval_every}
         for part, key in unrecorded:
@@ -75,6 +80,8 @@ def run(
             if name in (*config, *TAKEN) or not name.isidentifier():
                 raise InputError(f"settings has {name!r}, which is taken or no word. Rename it.")
         config |= {"settings": dict(settings), "accept_edits": accept_edits}
+        if trainer.get("precision") == HALF:
+            config["trainer"] = {"precision": HALF}
         config = json.loads(json.dumps(config, default=lambda value: type(value).__name__))
         parts = _parts_of(solver) | {"a measurement": [*measurements], "a callback": [*callbacks]}
         hashes = {name: object_hash(part) for name, part in parts.items()}
@@ -89,10 +96,31 @@ def run(
             code=code_of(config),
             parts={name: each for name, each in hashes.items() if each},
         )
-        metrics = train(solver, K, Record(folder, summary, measurements), callbacks, **trainer)
+        record = Record(folder, summary, measurements)
+        metrics = train(solver, K, record, callbacks, share, **trainer)
     for text in summary.warnings:
         warnings.warn(text, stacklevel=4)
     return metrics
+
+
+@contextmanager
+def _joining(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator[Share]:
+    """Under torchrun or srun every process runs the script, and the first holds the folder."""
+    kind = solver.data.pool.device.type
+    if (seat := seat_for(trainer, kind)).starts and seat.nearby > 1:
+        raise InputError(
+            f"run() starts no processes. Start the script by torchrun --nproc-per-node "
+            f'{seat.nearby}, or use sweep(["trainer.devices={seat.nearby}", ...], folder).'
+        )
+    with ExitStack() as stack:
+        if seat.size > 1:
+            stack.enter_context(_team(seat).job(solver.data.pool.device, str(folder)))
+        if not seat.rank:
+            stack.enter_context(exclusive(folder))
+        yield Share(seat.rank, seat.size)
+
+
+_team = cache(Team)
 
 
 def _as_it_began(solver: Solver, earlier: Summary) -> list[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from pytorch_lightning.callbacks import LambdaCallback
 
 from bistable.core.errors import InputError, did_you_mean
 from bistable.core.metrics import KEYS
+from bistable.core.settings import HALF
+from bistable.core.sharing import WHOLE, Share
 from bistable.ingest.new_data import ARRAYS
 from bistable.measurements.columns import Measurement
 from bistable.runs.files import replacing
@@ -28,6 +30,7 @@ from bistable.training.fit import fit
 from bistable.training.opening import describe_solver, require_same_run
 from bistable.training.recorder import Recorder
 from bistable.training.seeding import SeedEachStep
+from bistable.training.together import Disband, Follow
 
 # K=null takes `epochs` passes over the training set, within these numbers of steps.
 FEWEST_STEPS, MOST_STEPS = 200, 4000
@@ -59,20 +62,29 @@ def train(
     K: int,
     record: Record | None = None,
     callbacks: Sequence[Callback] = (),
+    share: Share = WHOLE,
     /,
     **trainer: Any,
 ) -> pd.DataFrame:
     """Train up to step K, and return the evaluations. `trainer` has the `Trainer`'s arguments.
 
     A folder that holds this run already is continued, and one that holds another is refused.
-    Without a `record`, nothing is measured or written.
+    Without a `record`, nothing is measured or written. Of several processes, the first writes.
     """
     if record is None:
         stoppable = LambdaCallback(on_train_batch_end=lambda *_: STOP.check())
         fit(solver, K, [SeedEachStep(lambda _: None), *callbacks, stoppable], **trainer)
         return pd.DataFrame(columns=KEYS)
     folder, summary = record.folder, record.summary
-    summary.status, summary.K = "running", K
+    solver.accept(replace(share, half=trainer.get("precision") == HALF))
+    evaluation = Evaluation(summary.config["eval_every"], record.measurements)
+    own = [SeedEachStep(summary.say), evaluation, _CheckColumns(summary.config, evaluation)]
+    trainer.setdefault("default_root_dir", folder / "lightning")
+    if share.rank:
+        fit(solver, K, [*own, *callbacks, Follow(evaluation)], share, **trainer)
+        return evaluation.metrics
+
+    summary.status, summary.K, summary.processes = "running", K, share.size
     describe_solver(summary, solver)
     if earlier := earlier_summary(folder, summary.config):
         require_same_run(earlier, summary, solver.data, folder)
@@ -83,14 +95,12 @@ def train(
         with replacing(folder / ARRAYS) as file:
             np.savez_compressed(file, **arrays)
 
-    evaluation = Evaluation(summary.config["eval_every"], record.measurements)
     recorder = Recorder(folder, summary, evaluation, record.from_shorter)
-    own = [SeedEachStep(summary.say), evaluation, _CheckColumns(summary.config, evaluation)]
-    writers = [writer(recorder) for writer in record.writers]
+    writers: list[Callback] = [Disband()] if share.size > 1 else []
+    writers += [writer(recorder) for writer in record.writers]
     writers += [WriteBestModel(folder, evaluation)] if solver.data.folds else []
     writers += [WriteAdapter(folder, evaluation)]
-    trainer.setdefault("default_root_dir", folder / "lightning")
-    fit(solver, K, [*own, *callbacks, *writers, recorder], **trainer)
+    fit(solver, K, [*own, *callbacks, *writers, recorder], share, **trainer)
     return evaluation.metrics
 
 

@@ -1,0 +1,77 @@
+"""Where this process stands among those of one job. It imports nothing heavy."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bistable.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Number `rank` of `size` processes, and `local` of the `nearby` ones on this machine.
+
+    Attributes:
+        starts: Whether it starts the other nearby ones itself, and shares the cores with them.
+    """
+
+    rank: int = 0
+    size: int = 1
+    local: int = 0
+    nearby: int = 1
+    starts: bool = False
+
+
+def asked_for(trainer: Mapping[str, Any], device: str) -> tuple[int | None, int | None]:
+    """The processes on each machine, and the machines. None leaves either to the launcher."""
+    devices, nodes = trainer.get("devices"), trainer.get("num_nodes")
+    if devices in ("auto", -1):
+        import torch
+
+        devices = max(torch.cuda.device_count(), 1) if device.startswith("cuda") else None
+    for key, count in {"devices": devices, "num_nodes": nodes}.items():
+        if count is not None and (type(count) is not int or count < 1):
+            raise InputError(
+                f"trainer.{key}={trainer[key]} is not a positive whole number. Give a count; "
+                "`device` and CUDA_VISIBLE_DEVICES choose among GPUs."
+            )
+    return devices, nodes
+
+
+def launched_seat(trainer: Mapping[str, Any] = {}, device: str = "cpu") -> Seat | None:
+    """The one that torchrun or srun has given it, or NODE_RANK on several machines."""
+    env, (devices, nodes) = os.environ, asked_for(trainer, device)
+    if "TORCHELASTIC_RUN_ID" in env:
+        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+        rank, size, local, nearby = (int(env[name]) for name in names)
+    elif "SLURM_STEP_NUM_TASKS" in env and "SLURM_PTY_PORT" not in env:  # no interactive shell
+        names = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_NUM_NODES"
+        rank, size, local, machines = (int(env[name]) for name in names)
+        nearby = -(-size // machines)
+    else:
+        rank, size, local, nearby = 0, 1, 0, 1
+    if size > 1 and (devices, nodes or 1) != (1, 1):
+        return Seat(rank, size, local, nearby)
+    if nodes and nodes > 1 and {"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"} <= env.keys():
+        nearby = devices or 1
+        return Seat(int(env["NODE_RANK"]) * nearby, nodes * nearby, 0, nearby, starts=True)
+    return None
+
+
+def seat_for(trainer: Mapping[str, Any], device: str) -> Seat:
+    devices, nodes = asked_for(trainer, device)
+    if (seat := launched_seat(trainer, device)) is None:
+        if nodes and nodes > 1:
+            raise InputError(
+                f"trainer.num_nodes={nodes} needs a process on each machine. Launch by srun or "
+                "torchrun, or on each machine with MASTER_ADDR, MASTER_PORT and NODE_RANK set."
+            )
+        return Seat(size=devices or 1, nearby=devices or 1, starts=True)
+    machines = -(-seat.size // seat.nearby)
+    if devices not in (None, seat.nearby) or nodes not in (None, machines):
+        raise InputError(
+            f"The launcher has started {seat.nearby} process(es) on each of {machines} machine(s). "
+            "Leave out trainer.devices and trainer.num_nodes, or set them to these numbers."
+        )
+    return seat

@@ -1,0 +1,61 @@
+"""What the processes of a job do alike: they resume from one state, and stop at one step."""
+
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+
+from bistable.core.errors import InputError
+from bistable.runs.state import reinstate
+from bistable.runs.stopping import STOP, Interrupted
+from bistable.solvers.base import Solver
+from bistable.solvers.steps import callbacks_of
+from bistable.training.evaluation import Evaluation
+from bistable.training.team import from_leader
+
+
+def resume(
+    trainer: Trainer, solver: Solver, evaluation: Evaluation, content: dict[str, Any] | None
+) -> None:
+    """From the `content` of the leader's checkpoint, if it has one."""
+    if trainer.world_size > 1:
+        own = solver.data.fingerprint()
+        fingerprint, content = from_leader((own, content))
+        if fingerprint != own:
+            raise InputError("It has other data than process 0. Give every machine the same files.")
+    if content is not None:
+        reinstate(content, solver, [c for c in callbacks_of(trainer) if c is not evaluation])
+        evaluation.load_state_dict(content["metrics"])
+        trainer.should_stop = content.get("stopped", False) or evaluation.all_diverged
+
+
+def any_interrupted(trainer: Trainer) -> bool:
+    """Whether any process was asked to stop. What a callback has decided in one holds for all."""
+    if trainer.world_size == 1:
+        return STOP.requested
+    votes = torch.tensor([STOP.requested, trainer.should_stop], dtype=torch.int64)
+    torch.distributed.all_reduce(votes)
+    interrupted, trainer.should_stop = votes.bool().tolist()
+    return bool(interrupted)
+
+
+class Follow(Checkpoint):
+    """Stands in the `Recorder`'s place in the processes that write nothing."""
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        self.evaluation = evaluation
+
+    def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
+        resume(trainer, solver, self.evaluation, None)
+
+    def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
+        if solver.k != trainer.max_steps and any_interrupted(trainer):
+            raise Interrupted
+
+
+class Disband(Callback):
+    """The leader ends a run alone, and may fit further models for that."""
+
+    def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
+        torch.distributed.destroy_process_group()
