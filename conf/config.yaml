@@ -27,7 +27,7 @@ repeats: 5  # independent draws of split, label noise, initialisation and batche
 eval_every: null  # outer steps between two evaluations; null is 100, or with folds 1 at first
 swap: true  # train each repeat's twin, for swap_gap; null does so unless there are folds
 folds: 0  # copies that each leave a fold of the validation set out, for heldout_loss and best_k
-control: false  # train a copy whose x stays at its start, for the `gain` that learning x brings
+control: false  # train a copy whose x stays at its start, for `gain`; null does so with folds
 sampling: uniform  # uniform (with replacement) or epochs (through random permutations)
 dtype: float32  # or float64
 device: cpu  # or cuda, cuda:1, ...

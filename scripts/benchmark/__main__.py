@@ -18,6 +18,8 @@ import generic  # noqa: E402
 import gpu  # noqa: E402
 import job  # noqa: E402
 import language  # noqa: E402
+import precision  # noqa: E402
+import processes  # noqa: E402
 import soba  # noqa: E402
 import speed  # noqa: E402
 import threads  # noqa: E402
@@ -29,6 +31,8 @@ PARTS = {
     "generic": generic.report,
     "soba": soba.report,
     "language": language.report,
+    "processes": processes.report,
+    "precision": precision.report,
     "job": job.report,
     "gpu": gpu.report,
 }

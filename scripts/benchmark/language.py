@@ -43,11 +43,14 @@ def write_corpus(folder: Path) -> list[str]:
     return ["data=corpus", *(f"data.{key}='{path}'" for key, path in paths.items())]
 
 
-def solver(*overrides: str) -> Any:
+def build(*overrides: str) -> Builder:
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        given = ["problem=source_weights", *overrides]
-        hydra = compose("config", given, return_hydra_config=True).hydra
-        builder = Builder(checked(describe(compose("config", given), hydra).config), Path())
+        hydra = compose("config", list(overrides), return_hydra_config=True).hydra
+        return Builder(checked(describe(compose("config", list(overrides)), hydra).config), Path())
+
+
+def solver(*overrides: str) -> Any:
+    builder = build("problem=source_weights", *overrides)
     return builder.solver(builder.data(**ALONE))
 
 

@@ -9,7 +9,8 @@ from stored_runs import noisy, write_bounds, write_run
 from support import SMALL
 
 from bistable import Sweep, load_run, write_report
-from bistable.report import dashboard, writing
+from bistable.report import writing
+from bistable.report.workspace import workspace as workspace_for
 from bistable.report.series import series
 
 HTML = "</script><img src=x onerror=document.title='injected'>"
@@ -198,8 +199,8 @@ def test_the_work_grows_like_the_jobs(report, tmp_path, monkeypatch):
 
 
 def test_workspace_plots_the_gaps_against_k_by_T(report, page):
-    workspace = dashboard.workspace(Sweep(page.parent), "group", "team")
-    [panel] = workspace.sections[0].panels
+    workspace = workspace_for(Sweep(page.parent), "group", "team")
+    panel, _ = workspace.sections[0].panels
     assert (panel.title, workspace.settings.x_axis) == ("swap_gap", "k")
     assert [key.name for key in workspace.runset_settings.groupby] == ["T", "note"]
     assert "swap_gap" in workspace._to_model().model_dump_json()

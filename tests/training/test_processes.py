@@ -66,7 +66,7 @@ def test_under_torchrun_every_job_of_a_sweep_has_the_results_of_one_process(bist
     cases = ",".join(f"'{case}'" for case in CASES)
     sweep = ["-m", *UNEVEN.split(), "K=3", "T=2", "logger=none", "report=false"]
     sweep += [f"hydra.sweeper.cases=[{cases}]", "hydra.sweep.subdir=job${hydra.job.num}"]
-    done = launched(*TORCHRUN, "-m", "--", "bistable", *sweep, "hydra.sweep.dir=two")
+    done = launched(*TORCHRUN, "-m", "bistable", *sweep, "hydra.sweep.dir=two")
     assert done.stdout.count("Results:") == 1
     bistable(*sweep, "hydra.sweep.dir=one")
     for number in range(len(CASES)):
@@ -225,7 +225,8 @@ def test_the_leader_alone_ends_a_cleaning(bistable):
     job = [
         "experiment=clean",
         "data=table",
-        "data.label=label",
+        "data.label=species",
+        "data.id=tag",
         *files,
         "repeats=1",
         "K=5",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import OmegaConf
 
 PLACES = ("hydra.run.dir=", "hydra.sweep.dir=")
 
@@ -22,10 +23,16 @@ def sweeping_into(root: Any, folder: Path) -> Any:
     return root
 
 
+def hydra_overrides(hydra: Any) -> list[str]:
+    """As they were typed. One may refer to what only a job knows, such as its number."""
+    typed: Any = OmegaConf.to_container(hydra.overrides.hydra)
+    return list(typed)
+
+
 def misplaced(hydra: Any, sweep: bool) -> str | None:
     """What to say if the output folder was given by the key of the other mode alone."""
     wanted, other = PLACES[sweep], PLACES[not sweep]
-    given = {place for place in PLACES for o in hydra.overrides.hydra if o.startswith(place)}
+    given = {place for place in PLACES for o in hydra_overrides(hydra) if o.startswith(place)}
     if given != {other}:
         return None
     kind = "a sweep" if sweep else "a single run"

@@ -176,6 +176,8 @@ def _follow_folds(config: Node) -> None:
     """Fill in the keys that are null, and whose default depends on the copies."""
     if config.get("swap") is None:
         config["swap"] = not config["folds"]
+    if config.get("control") is None:
+        config["control"] = bool(config["folds"])
     if config.get("eval_every") is None and not config["folds"]:
         config["eval_every"] = EVERY
     watched = "heldout_loss" if config["folds"] or config["swap"] else "val_loss"

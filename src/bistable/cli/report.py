@@ -46,9 +46,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _report(arguments: argparse.Namespace) -> None:
     from bistable.cli.results import show
-    from bistable.report.dashboard import save_workspace, send
+    from bistable.report.dashboard import send
     from bistable.report.figures import Request
     from bistable.report.sweep import Sweep
+    from bistable.report.workspace import save_workspace
     from bistable.report.writing import write_files
     from bistable.runs.reading import find_runs
 

@@ -15,7 +15,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from bistable.cli import keeping, launchers, plan
-from bistable.cli.command import quoted
+from bistable.cli.command import hydra_overrides, quoted
 from bistable.cli.conclusion import conclude
 from bistable.cli.config import describe, packaged_defaults
 from bistable.cli.launch import launch
@@ -77,7 +77,7 @@ class GridSweeper:
                 self._fail({j.name: f for j, f in zip(wave, self._run(wave), strict=True) if f})
 
     def stored_grid(self, arguments: list[str]) -> dict[str, list[str]]:
-        manifest, given = Manifest.read(self.folder), [*arguments, *self.root.hydra.overrides.hydra]
+        manifest, given = Manifest.read(self.folder), arguments + hydra_overrides(self.root.hydra)
         return keeping.stored_grid(manifest, given) if manifest else {}
 
     def grid(self, arguments: list[str]) -> list[dict[str, str]]:

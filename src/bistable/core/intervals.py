@@ -60,7 +60,7 @@ class Estimate:
         if math.isnan(self.mean):
             return "–"
         if not self.has_interval:
-            return f"{self.mean:.4g}"
+            return f"{self.mean:z.4g}"
         digits = max(0, 1 - math.floor(math.log10(self.interval)))
         if digits > 7 or abs(self.mean) > 1e5:
             return f"{self.mean:.2e} ± {self.interval:.1e}"

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self, overload
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from bistable.core.errors import InputError, did_you_mean
@@ -133,11 +134,13 @@ class Drawn(Batch):
         seeds = None
         if self.fresh and self.pool.transforms:
             seeds = self.seeds[:: len(self.seeds) // len(self.rows), None] + np.arange(len(self))
-        return self.pool.read(self.rows, seeds) | dict(self.labels)
+        with torch._C._DisableFuncTorch():  # what is kept must outlive a transform of torch.func
+            return self.pool.read(self.rows, seeds) | dict(self.labels)
 
     @cached_property
     def inputs(self) -> Tensor:
-        return self["inputs"]
+        with torch._C._DisableFuncTorch():
+            return self["inputs"]
 
     @property
     def targets(self) -> Tensor:

@@ -14,6 +14,9 @@ from bistable.data.replicas import Replicas
 # The rows of a larger file are dealt to this many places at random. That bounds what is kept, and
 # changes an interval by about 1/√(2·PLACES), or 1.6%.
 PLACES = 2048
+# Each validation row trains the copies that score the others. Their covariance adds a part of the
+# order 1/n to a held-out mean's error. The factor is from simulation: see tests' test_coverage.py.
+ENTANGLED = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +101,9 @@ class SharedRows:
         self, means: Mapping[str, Mean | Refitted], sound: np.ndarray
     ) -> dict[str, RowError]:
         """Over the `sound` repeats. A mean over an empty set has none."""
+        widened = 1 + ENTANGLED / self._units.get("val", np.inf)
         return {
-            name: self._error(mean, sound)
+            name: self._error(mean, sound) * (widened if name.startswith("heldout_") else 1)
             if isinstance(mean, Mean)
             else self._jackknife(mean, sound)
             for name, mean in means.items()

@@ -18,6 +18,18 @@ let scale;
 
 const same = value => value;
 
+// The power of ten within which a signed logarithm is linear, such that the values lie most evenly.
+function evenestUnit(values, most) {
+  const sorted = [...new Set(values)].sort((a, b) => a - b);
+  const unevenness = unit => {
+    const places = sorted.map(value => Math.asinh(value / unit));
+    const span = places.at(-1) - places[0] || 1;
+    return places.reduce((sum, place, i) => sum + ((place - places[0]) / span - i / (places.length - 1 || 1)) ** 2, 0);
+  };
+  const units = [0, 1, 2, 3, 4].map(n => 10 ** (Math.floor(Math.log10(most)) - n));
+  return units.reduce((best, unit) => (unevenness(unit) < unevenness(best) ? unit : best));
+}
+
 // A scale takes a value `to` its place on the axis and `back`. `point` is what Plotly is given.
 function scaleFor(means) {
   const linear = {to: same, back: same, point: same, axis: {type: "linear"}, note: ""};
@@ -29,21 +41,22 @@ function scaleFor(means) {
     return {
       to: value => Math.log10(value > 0 ? value : least / 2),
       back: place => 10 ** place,
-      // An interval may reach below zero. Its band then runs to the lower edge.
-      point: (value, edge) => (edge ? Math.max(value, least / 2) : value || null),
-      axis: {type: "log"},
+      // An interval may reach below zero. Its band then runs out of the plot, which ends near the means.
+      point: (value, edge) => (value > 0 ? value : edge ? least / 1e6 : null),
+      shows: mean => mean > 0,
+      axis: {type: "log", autorangeoptions: {clipmin: least / 2}},
       note: means.includes(0) ? "Values of zero are left out." : "",
     };
   }
-  const unit = 10 ** Math.floor(Math.log10(Math.max(sizes[Math.floor(sizes.length / 10)], most / 1e4)));
+  const unit = evenestUnit(means.filter(mean => mean !== null), most);
   const to = value => Math.asinh(value / unit);
-  const steps = most / unit < 100 ? [1, 3] : [1];
+  const steps = most / unit < 10 ? [0.5, 1, 2] : most / unit < 100 ? [1, 3] : [1];
   const marks = [0, 1, 2, 3, 4, 5, 6].flatMap(n => steps.map(m => +(m * unit * 10 ** n).toPrecision(1)));
   const ticks = [0, ...marks, ...marks.map(mark => -mark)];
   return {
     to, back: place => unit * Math.sinh(place), point: to,
     axis: {type: "linear", tickvals: ticks.map(to), ticktext: ticks.map(t => String(t).replace("-", "−"))},
-    note: `Some values are negative, so the scale is a signed logarithm, linear within ±${marks[0]}.`,
+    note: `Some values are negative, so the scale is a signed logarithm, linear within ±${+unit.toPrecision(1)}.`,
   };
 }
 
@@ -56,9 +69,10 @@ function traces(curve, named) {
     meta: curve.line, legendgroup: line.group || String(curve.line), mode: "lines",
     visible: state.hidden.includes(curve.line) ? "legendonly" : true,
   };
+  const drawn = (_, i) => curve.mean[i] !== null && (scale.shows?.(curve.mean[i]) ?? true);
   const edge = values => ({
-    ...shared, showlegend: false, hoverinfo: "skip", line: {width: 0},
-    y: points(values.map((value, i) => value ?? curve.mean[i]), true),
+    ...shared, showlegend: false, hoverinfo: "skip", line: {width: 0}, x: shared.x.filter(drawn),
+    y: points(values.map((value, i) => value ?? curve.mean[i]).filter(drawn), true),
   });
   const mean = {
     ...shared, y: points(curve.mean), mode: line.group && curve.k.length > 1 ? "lines" : "lines+markers",
@@ -108,11 +122,28 @@ function rememberHidden() {
   remember({hidden: [...hidden]});
 }
 
-function rememberZoom() {
+// Zooming out does so for every metric.
+function rememberZoom(change) {
   const {xaxis, yaxis} = plot.layout;
+  if (change["yaxis.autorange"]) state.zoom = {};
   state.zoom["x " + state.x] = xaxis.autorange ? null : [...xaxis.range];
   state.zoom["y " + state.metric] = yaxis.autorange ? null : yaxis.range.map(scale.back);
   remember({});
+}
+
+// Plotly's legend knows only the mouse.
+function openLegendToKeys() {
+  for (const entry of plot.querySelectorAll(".legend .traces")) {
+    const group = entry.__data__[0].trace.legendgroup;
+    const own = plot.data.flatMap((trace, i) => (trace.legendgroup === group ? [i] : []));
+    const shown = plot.data[own[0]].visible === true;
+    for (const pair of [["tabindex", 0], ["role", "button"], ["aria-pressed", shown]]) entry.setAttribute(...pair);
+    entry.onkeydown = event => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      Plotly.restyle(plot, {visible: shown ? "legendonly" : true}, own);
+    };
+  }
 }
 
 element("controls").onchange = () => {
@@ -121,8 +152,13 @@ element("controls").onchange = () => {
 };
 // A link within the page starts an entry in the history, which has no state yet.
 onhashchange = () => remember({});
+// The chart keeps its size on paper, which is about 680 pixels wide.
+onbeforeprint = () => plot.style.setProperty("--on-paper", Math.min(1, 680 / plot._fullLayout.width));
 onpageshow = touch.onchange = draw;
 draw().then(() => {
   plot.on("plotly_restyle", rememberHidden);
   plot.on("plotly_relayout", rememberZoom);
+  plot.on("plotly_doubleclick", () => remember({zoom: {}}));
+  plot.on("plotly_afterplot", openLegendToKeys);
+  openLegendToKeys();
 });

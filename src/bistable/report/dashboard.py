@@ -1,26 +1,24 @@
-"""Stored runs in W&B: a sweep's summary run, sending runs later, and a workspace."""
+"""Stored runs in W&B: a sweep's summary run, and sending runs later."""
 
 import hashlib
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
+
+import pandas as pd
 
 from bistable.core.errors import InputError
+from bistable.report import answer, tables
 from bistable.report.sweep import Sweep
-from bistable.runs.files import unwritable
+from bistable.report.verdicts import Verdicts
+from bistable.runs.files import LEARNED, unwritable
 from bistable.runs.reading import Run, find_runs
 from bistable.runs.summary import Manifest
 from bistable.runs.wandb_run import Group, WandbRun
-from bistable.runs.wandb_settings import WandbSettings, logged_in, session
-
-SECTIONS = {
-    "Gaps": ("swap_gap", "fold_gap", "gap", "train_val_gap"),
-    "Losses": ("val_loss", "heldout_loss", "test_loss", "test_error", "auroc"),
-    "Stability": ("beta_l1", "beta_l2_sq", "replace_one_gap"),
-}
+from bistable.runs.wandb_settings import WandbSettings
 
 
 def settings_of(sweep: Sweep) -> WandbSettings:
@@ -34,8 +32,51 @@ def log_summary(
     config = {"command": manifest.command, "keys": sweep.keys}
     mirror.start(records, id=manifest.id, name="summary", job_type="summary", config=config)
     pictures = [path for path in files if path.suffix == ".png"]
-    mirror.log_files(pictures, {"results": sweep.results()})
+    if mirror.active:
+        verdicts = Verdicts(sweep)
+        findings = answer.findings(sweep, verdicts) + answer.outcomes(sweep)
+        found = _tables(sweep, verdicts, findings)
+        mirror.log_files(pictures, {name: table for name, table in found.items() if len(table)})
+        mirror.say(" ".join(each.text for each in findings if not each.text.endswith(":")))
     mirror.finish("finished")
+
+
+def _tables(
+    sweep: Sweep, verdicts: Verdicts, findings: list[answer.Finding]
+) -> dict[str, pd.DataFrame]:
+    """Learned pictures stay out, since the figure has them."""
+
+    def by_job(part: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
+        parts = []
+        for run in sweep.in_order():
+            for job in run.jobs:
+                if len(rows := part(job).reset_index(drop=True)):
+                    labels = sweep.labels(run) | {"seed": job.summary.config["seed"]}
+                    own = {key: value for key, value in labels.items() if key not in rows}
+                    parts.append(pd.DataFrame(own, index=rows.index).join(rows))
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+
+    def learned(job: Run) -> pd.DataFrame:
+        table = job.table(LEARNED, converters={"name": str})
+        return table[table["row"].isna()].drop(columns="row") if len(table) else table
+
+    def weights(job: Run) -> pd.DataFrame:
+        if not (counts := job.summary.weights):
+            return pd.DataFrame()
+        bins = {"from": counts["edges"][:-1], "to": counts["edges"][1:]}
+        return pd.DataFrame(bins | {kind: counts[kind] for kind in ("right", "wrong")})
+
+    said = [(each.text, each.detail, each.tone) for each in findings]
+    asked = {"claims": verdicts.claims, "K_times_T": verdicts.matches, "bounds": verdicts.bounds}
+    return {
+        "results": sweep.results(),
+        "verdicts": pd.DataFrame(said, columns=["finding", "detail", "verdict"]),
+        **{f"verdicts_{name}": verdicts.table(each) for name, each in asked.items() if each},
+        "comparisons": tables.comparisons(verdicts),
+        "repeats": by_job(lambda job: job.metrics[job.metrics["k"] == job.k]),
+        "learned_values": by_job(learned),
+        "learned_weights": by_job(weights),
+    }
 
 
 def send(folder: Path, out: Path, files: list[Path], pool: bool | None = None) -> list[str]:
@@ -65,12 +106,12 @@ def send(folder: Path, out: Path, files: list[Path], pool: bool | None = None) -
         sweeps = {path: Manifest.read(path) for path in {run.path.parent for run in runs}}
         for run in runs:
             job = mirror(run, manifest or sweeps[run.path.parent])
-            stored = run.summary.wandb.id if run.summary.wandb else ""
-            id = _usable(stored, f"{run.path.resolve()} {run.summary.config}")
-            job.start_job(records, run.summary, id, run.name)
+            job.start_job(records, run.summary, id_of(run), run.name)
             if not job.active:
                 raise InputError("W&B is disabled here. Unset WANDB_MODE, or run `wandb online`.")
-            job.log_metrics(run.metrics, run.row_error, run.summary.weights, run.summary.k)
+            job.log_metrics(
+                run.metrics, run.row_error, run.progress, run.summary.weights, run.summary.k
+            )
             job.log_answer(run)
             job.finish(run.status)
         if manifest:
@@ -94,54 +135,11 @@ def _destination(run: Run) -> WandbSettings:
     )
 
 
+def id_of(run: Run) -> str:
+    stored = run.summary.wandb.id if run.summary.wandb else ""
+    return _usable(stored, f"{run.path.resolve()} {run.summary.config}")
+
+
 def _usable(id: str, otherwise: str) -> str:
     """W&B puts an id into the names of files. A run from Python has none."""
     return id if id.isalnum() else hashlib.sha256(ascii(otherwise).encode()).hexdigest()[:12]
-
-
-def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
-    """Panels against k, with the jobs grouped by T and by whatever else varies, except K."""
-    try:
-        import wandb_workspaces.reports.v2 as reports
-        import wandb_workspaces.workspaces as ws
-        from wandb_workspaces.expr import And
-    except ImportError:
-        raise InputError("--wandb needs an extra. Install bistable with [workspace].") from None
-
-    sections = []
-    for name, metrics in SECTIONS.items():
-        measured = [metric for metric in metrics if sweep.having(metric).runs]
-        if plots := [reports.LinePlot(title=metric, x="k", y=[metric]) for metric in measured]:
-            sections.append(ws.Section(name=name, panels=[*plots], is_open=True))
-    choices = sweep.runs[0].summary.choices
-    keys = ["T", *(f"choices.{key}" if key in choices else key for key in sweep.others("K", "T"))]
-    filters = [ws.Metric("JobType") == "train"] + ([ws.Metric("Group") == group] if group else [])
-    return ws.Workspace(
-        entity=entity,
-        project=settings_of(sweep).project_name(),
-        name=group or "bistable",
-        sections=sections,
-        settings=ws.WorkspaceSettings(x_axis="k"),
-        runset_settings=ws.RunsetSettings(
-            filters=And(*filters), groupby=[ws.Config(key) for key in keys]
-        ),
-    )
-
-
-def save_workspace(sweep: Sweep, folder: Path) -> str:
-    """Returns its address."""
-    group = manifest.group if (manifest := Manifest.read(folder)) else None
-    try:
-        if WandbSettings().wanted_mode() == "online" and logged_in():
-            import wandb
-
-            entity = settings_of(sweep).entity or session().entity or wandb.Api().default_entity
-            return str(workspace(sweep, group, str(entity)).save().url)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"W&B did not save the workspace ({error}). Check your login.") from None
-    raise InputError(
-        "--wandb saves a workspace on W&B's server, but W&B is offline here. "
-        "Run `wandb login`, unset WANDB_MODE, and try again."
-    )

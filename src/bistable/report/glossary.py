@@ -1,5 +1,9 @@
 """What each quantity and term in a report means, for a reader who has nothing else."""
 
+from collections.abc import Sequence
+
+from bistable.cleaning.verdict import METHODS
+from bistable.report.cleaning import CleaningReport
 from bistable.report.names import OPTIONS
 from bistable.report.sweep import Sweep
 
@@ -110,7 +114,7 @@ FOLDS = {
     "helped and hurt": (
         "Whether the held-out loss fell from the start, or rose towards the end, by more than its "
         "noise. Each is a one-sided test at 5% of its own, corrected for the steps that it tries. "
-        "The steps train the model too: to see what tuning alone adds, compare with outer.lr=0."
+        "The steps train the model too, so what tuning alone adds is the gain over the control."
     ),
 }
 DIVERGED = (
@@ -131,6 +135,24 @@ SOLVERS = {
     "pbgd": "First derivatives alone, by a penalty. y sees the validation samples.",
     "random_search": "Trains y for each of K random x, and keeps the least validation loss.",
 }
+CLEANING = {
+    "trusted": "Samples whose labels someone has checked.",
+    "flagged": "A label that is suspected to be wrong. The final model leaves its sample out.",
+    "score": "The estimated chance that a label is right, by models that never saw its sample.",
+    "weight": "How much a sample helps a model on the trusted samples, from 0 to 1.",
+    "accuracy": "The share of tested samples that a method classifies as they are labelled.",
+}
+BASELINES = {
+    "scores": "A model trained afresh on the trusted samples and on all that are not flagged.",
+    "pooled": "The same model trained on all samples as they are labelled, the trusted ones too.",
+    "reweighting": "The same model without the samples that their learned weights alone flag.",
+    "cross_fit": "The same model without the samples that scores flag if no weights are learned.",
+    "trusted_loss": "The same model without the labels that a model of the trusted set disputes.",
+    "weighted_model": "The network that was trained on all samples while their weights were learned.",
+    "unweighted": "The same model trained on the untrusted samples alone, without cleaning.",
+    "trusted_only": "The same model trained on the trusted samples alone.",
+    "oracle": "The same model without exactly the labels that were made wrong on purpose.",
+}
 STATEMENTS = {
     "theorem1_I": "The size of the gap is at most L·β₁, for an L-Lipschitz loss.",
     "theorem1_II": "The gap is bounded through β₂², for a smooth loss.",
@@ -150,6 +172,11 @@ def define(sweep: Sweep, metric: str) -> str:
     if metric not in METRICS and metric.startswith("heldout_"):
         text = f"The mean of the problem's own score on the {_HELD_OUT}."
     return text.format(seen=" or ".join(sweep.seen))
+
+
+def of_cleaning(reports: Sequence[CleaningReport]) -> dict[str, str]:
+    used = dict.fromkeys(method for report in reports for method in report.results["method"])
+    return CLEANING | {METHODS[name]: BASELINES[name] for name in used} if used else {}
 
 
 def terms(sweep: Sweep) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """`report.html`, which needs no network and no other file."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from bistable.report import answer, glossary, names, sources, stops, tables
@@ -33,6 +35,7 @@ def render(
         loader=PackageLoader("bistable.report", "."), autoescape=True, trim_blocks=True
     )
     templates.globals |= {"answer": answer, "glossary": glossary, "tables": tables, "names": names}
+    templates.filters["code"] = _with_code
     return templates.get_template("page.html").render(
         sweep=sweep,
         verdicts=verdicts,
@@ -50,6 +53,11 @@ def render(
         chart=_chart(sweep, x),
         plotly=get_plotlyjs(),
     )
+
+
+def _with_code(text: str) -> Markup:
+    """Messages put names between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _setting(sweep: Sweep) -> str:

@@ -48,19 +48,22 @@ class Style:
 def styles(sweep: Sweep, keys: Sequence[str]) -> dict[At, Style]:
     """For each combination of the keys, whatever the metric.
 
-    Colour and marker follow the last key, and dashes the others, or that key too if it is alone.
+    Colour and marker follow the solver, or else the last key. Dashes follow the others, or that
+    key too if it is alone.
     """
     lines = sweep.split(keys)
     if len(lines) > CROWD:
         return _shared(sweep, keys, lines)
-    firsts = list(dict.fromkeys(at[:-1] for at in lines))
-    if not keys or 1 < len(firsts) == len(lines) or len(firsts) > len(DASHES):
+    main = keys.index("solver") if "solver" in keys else len(keys) - 1
+    rest = {at: at[:main] + at[main + 1 :] for at in lines}
+    others = list(dict.fromkeys(rest.values()))
+    if not keys or 1 < len(others) == len(lines) or len(others) > len(DASHES):
         return {at: Style.number(i) for i, at in enumerate(lines)}
-    lasts = sweep.values(keys[-1])
-    found, own = {}, _scale(lasts)
+    values = sweep.values(keys[main])
+    found, own = {}, _scale(values)
     for at in lines:
-        style = own[lasts.index(at[-1])]
-        dash = firsts.index(at[:-1]) if len(firsts) > 1 else style.dash
+        style = own[values.index(at[main])]
+        dash = others.index(rest[at]) if len(others) > 1 else style.dash
         found[at] = Style(style.colour, dash, style.marker)
     return found
 
@@ -77,20 +80,21 @@ def _scale(values: Sequence[Any]) -> list[Style]:
 
 
 def _shared(sweep: Sweep, keys: Sequence[str], lines: dict[At, Sweep]) -> dict[At, Style]:
-    """By a few ranges of the key that says most about the final validation loss."""
+    """By solver, or a few ranges of the key that says most about the final validation loss."""
     ends = (line.longest().results.get("val_loss") for line in lines.values())
     ranks = pd.Series([end.mean if end else np.nan for end in ends]).rank()
 
     def ranges(key: str) -> list[list[Any]]:
-        values = sweep.values(key)
-        pieces = np.array_split(range(len(values)), min(len(values), SHARED_STYLES))
+        values, most = sweep.values(key), CROWD if key == "solver" else SHARED_STYLES
+        pieces = np.array_split(range(len(values)), min(len(values), most))
         return [[values[i] for i in piece] for piece in pieces]
 
     def numbers(key: str) -> list[int]:
         number = {value: i for i, values in enumerate(ranges(key)) for value in values}
         return [number[at[keys.index(key)]] for at in lines]
 
-    key = max(keys, key=lambda key: ranks.groupby(numbers(key)).transform("mean").var())
+    keys_to_try = ["solver"] if "solver" in keys else keys
+    key = max(keys_to_try, key=lambda key: ranks.groupby(numbers(key)).transform("mean").var())
     shared = []
     for values, style in zip(ranges(key), _scale([v[0] for v in ranges(key)]), strict=True):
         span = " to ".join(dict.fromkeys(sweep.short(key, v) for v in (values[0], values[-1])))

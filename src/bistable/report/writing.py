@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 from matplotlib.figure import Figure
 
-from bistable.report import figures, latex, page, sources, tables
+from bistable.report import figures, latex, names, page, sources, tables
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
 from bistable.runs.files import replacing, write_table, write_text
@@ -45,8 +45,7 @@ def write_files(
     tabulated = {"results.csv": sweep.results()}
     if len(sweep.runs) > 1 or (out / "comparisons.csv").exists():
         tabulated["comparisons.csv"] = tables.comparisons(verdicts)
-    title = None if sweep.varies("experiment") else sweep.setting("experiment")
-    title = title or ", ".join(folder.resolve().name for folder in folders)
+    title = _title(sweep, folders)
     pictures = {name: content for name, content in drawn.items() if name.endswith(".png")}
     commands = _commands(sweep, folders)
     texts = {
@@ -63,6 +62,14 @@ def write_files(
         for name, text in texts.items():
             write_text(out / name, text)
     return [out / name for name in (*pictures, *tabulated, *texts)]
+
+
+def _title(sweep: Sweep, folders: Sequence[Path]) -> str:
+    if all(run.summary.config.get("clean") for run in sweep.runs):
+        files = [run.settings.get("data.train") or run.settings.get("data") for run in sweep.runs]
+        return f"Wrong labels in {names.listed([*{Path(str(f)).name: 0 for f in files}], 2)}"
+    experiment = None if sweep.varies("experiment") else sweep.setting("experiment")
+    return experiment or ", ".join(folder.resolve().name for folder in folders)
 
 
 def _commands(sweep: Sweep, folders: Sequence[Path]) -> list[str]:

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 # The version of everything in a run or sweep folder.
 FORMAT = 3
 SUMMARY, MANIFEST, METRICS, TIMING = "summary.json", "sweep.json", "metrics.csv", "timing.csv"
-LEARNED, ROWS = "learned.csv", "rows.npz"
+LEARNED, ROWS, STEPS = "learned.csv", "rows.npz", "steps.csv"
 CHECKPOINT, FINAL_MODEL, ADAPTER = "checkpoints/last.ckpt", "model.pt", "adapter"
 #: The running totals of `timing.csv`: seconds for all replicas, and the counts for one.
 COSTS = ("seconds", "samples", "gradients", "products")
 # What a run can write again from its checkpoint and its data, beside the metrics.
 RESULTS = (
-    *(TIMING, LEARNED, ROWS, "bounds.csv", "features.npz"),
+    *(TIMING, STEPS, LEARNED, ROWS, "bounds.csv", "features.npz"),
     *("suspects.csv", "noise.csv", "comparison.csv", FINAL_MODEL),
     *(f"{ADAPTER}/adapter_config.json", f"{ADAPTER}/adapter_model.safetensors"),
 )

@@ -23,6 +23,7 @@ from bistable.runs.files import (
     COSTS,
     MANIFEST,
     METRICS,
+    STEPS,
     SUMMARY,
     TIMING,
     damaged,
@@ -128,6 +129,16 @@ class Run:
         timing = self.table(TIMING, dtype=float).reindex(columns=["k", *COSTS])
         means = timing.groupby("k").mean().reindex(self.steps)
         return {name: means[name].to_numpy(dtype=float) for name in COSTS}
+
+    def progress(self, k: int) -> dict[str, float]:
+        """The row of `timing.csv` and that of `steps.csv`."""
+        return dict(self._progress.loc[k])
+
+    @cached_property
+    def _progress(self) -> pd.DataFrame:
+        steps = self.table(STEPS, dtype=float)
+        costs = pd.DataFrame(self.costs, index=self.steps)
+        return costs.join(steps.groupby("k").last()) if "k" in steps else costs
 
     @property
     def seconds(self) -> np.ndarray:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from bistable.core.errors import InputError
 from bistable.core.metrics import RowErrors, summarise
-from bistable.runs.files import UNREACHABLE, write_text
+from bistable.runs.files import COSTS, UNREACHABLE, write_text
 from bistable.runs.overfitting import Overfitting, has_folds
 from bistable.runs.reading import Run
 from bistable.runs.summary import Summary
@@ -43,6 +43,10 @@ MAIN = (
     *("train_loss", "val_loss", "heldout_loss", "test_loss"),
     *("gap", "swap_gap", "fold_gap", "train_val_gap"),
 )
+# What a panel can have on its x axis in place of k.
+AXES = ("KT", *COSTS)
+# W&B refuses a table of more than 200,000 rows.
+MOST_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class WandbRun:
         self.where: str | None = None
         #: The last step that it holds.
         self.k = -1
+        self._T = 1
 
     @property
     def active(self) -> bool:
@@ -76,7 +81,10 @@ class WandbRun:
         """`k` is the last step in earlier offline records. The service knows its own."""
         config = summary.config | {"K": summary.K, "choices": summary.choices}
         self.start(folder, id=id, name=name, job_type="train", config=config)
+        self._T = 1 if "T" in summary.ignored or summary.single_level else summary.config["T"]
         with self._forgiving():
+            for axis in AXES:
+                self.run.define_metric(axis, hidden=True)
             self.k = int(self.run.summary.get("k", -1)) if self.online else k
 
     def start(self, folder: Path, **identity: Any) -> None:
@@ -150,6 +158,7 @@ class WandbRun:
         self,
         metrics: pd.DataFrame,
         row_error: RowErrors,
+        progress: Callable[[int], Mapping[str, float]],
         weights: Mapping[str, Any] | None,
         weights_at: int,
     ) -> None:
@@ -157,6 +166,8 @@ class WandbRun:
         for k, rows in metrics[metrics["k"] > self.k].groupby("k") if self.active else ():
             with self._forgiving():
                 record = _record(rows, row_error, weights if k == weights_at else None)
+                known = {name: v for name, v in progress(int(k)).items() if math.isfinite(v)}
+                record = _with_main(known | {"KT": int(k) * self._T} | record)
                 self.run.log(record, step=int(k), commit=True)
                 self.k = int(k)
             if not self.active:
@@ -170,20 +181,26 @@ class WandbRun:
 
             record: dict[str, Any] = {path.stem: wandb.Image(str(path)) for path in pictures}
             for name, table in tables.items():
+                table = table.infer_objects().head(MOST_ROWS)
                 mixed = table.columns[table.dtypes == "object"]
                 record[name] = wandb.Table(dataframe=table.astype(dict.fromkeys(mixed, str)))
             self.run.log(record)
 
     def log_answer(self, run: Run) -> None:
-        """Of a run with folds: in its summary, and in the notes below its name if it has none."""
-        if self.run is None or not has_folds(run):
-            return
-        with self._forgiving():
+        """Of a run with folds. `stop_k` is the step at which the mean `heldout_loss` is least."""
+        if self.run is not None and has_folds(run):
             found = Overfitting(run)
             answer = f"{found.course()[0]} {found.understatement()[0]}"
+            self.say(answer, best_k=found.best_k, stop_k=found.best)
+
+    def say(self, answer: str, **values: Any) -> None:
+        """In its summary, and in the notes below its name unless the user has written some."""
+        if self.run is None:
+            return
+        with self._forgiving():
             if self.run.notes in (None, "", self.run.summary.get("answer")):
                 self.run.notes = answer
-            self.run.summary.update({"answer": answer, "best_k": found.best_k})
+            self.run.summary.update({"answer": answer} | values)
 
     def finish(self, status: str) -> None:
         if self.run is None:
@@ -217,6 +234,12 @@ class WandbRun:
                 run.finish(exit_code=1)
 
 
+def _with_main(record: dict[str, Any]) -> dict[str, Any]:
+    """Capitals come first."""
+    crowded = sum("/" not in name for name in record) > FIRST_SCREEN
+    return record | {f"Main/{name}": record[name] for name in MAIN if crowded and name in record}
+
+
 def _record(
     rows: pd.DataFrame, row_error: RowErrors, weights: Mapping[str, Any] | None
 ) -> dict[str, Any]:
@@ -225,8 +248,6 @@ def _record(
     record: dict[str, Any] = {"k": int(rows["k"].iloc[0]), "diverged": int(rows["diverged"].sum())}
     estimates = summarise(rows, row_error)
     record |= {name: value.mean for name, value in estimates.items()}
-    if len(record) > FIRST_SCREEN:  # capitals come first
-        record |= {f"Main/{name}": record[name] for name in MAIN if name in record}
     for name, value in estimates.items():
         if math.isfinite(value.interval) and value.lacks != "rows":
             record[f"within/low/{name}"] = value.mean - value.interval

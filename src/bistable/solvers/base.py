@@ -12,7 +12,7 @@ from torch import Tensor
 from bistable.core.attributes import Attributes, refuse_lost
 from bistable.core.errors import Doubt, InputError
 from bistable.core.memory import available_bytes
-from bistable.core.params import Params, detached, replicate
+from bistable.core.params import Params, detached, dot, replicate
 from bistable.core.plain import Codec
 from bistable.core.randomness import torch_seeded
 from bistable.core.settings import Level
@@ -112,6 +112,15 @@ class Solver(Stepping, ABC):
     def notes(self) -> list[str]:
         """What a run says about it at the start."""
         return list(self._cautions)
+
+    def last_step(self) -> dict[str, Tensor | float]:
+        """What `steps.csv` and W&B show of it: numbers, or tensors with one for each replica."""
+        group = self.optimizer.param_groups[0] if self.optimizer else {"params": []}
+        slope = {str(i): v.grad for i, v in enumerate(group["params"]) if v.grad is not None}
+        if not slope:
+            return {}
+        of, level = ("gradient", "inner") if self.single_level else ("hypergradient", "outer")
+        return {f"{of}_norm": dot(slope, slope).sqrt(), f"{level}_lr": group["lr"]}
 
     def ignored(self) -> list[str]:
         """The keys that it is given and makes no use of. Reports leave them out."""

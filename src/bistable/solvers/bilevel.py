@@ -50,7 +50,9 @@ class BilevelSolver(Solver):
     restarts = False
     #: Whether its batches are fixed parts of the sets, and not drawn.
     fixed_batches = False
-    unsaved: tuple[str, ...] = ("x", "y", "_compiled", "_held")  # x and y are the variables
+    #: The size of the latest inner step. A solver that rescales its steps sets it.
+    inner_lr: float | None = None
+    unsaved: tuple[str, ...] = ("x", "y", "inner_lr", "_compiled", "_held")  # x and y are variables
     _compiled: dict[object, CompiledStep] | None = None
 
     @validate_call(config=STRICT)
@@ -110,6 +112,9 @@ class BilevelSolver(Solver):
                     starts.append(self.problem.start(data))
         return [self.replicate(list(part)) for part in zip(*starts, strict=True)]
 
+    def last_step(self) -> dict[str, Tensor | float]:
+        return super().last_step() | ({} if self.inner_lr is None else {"inner_lr": self.inner_lr})
+
     def ignored(self) -> list[str]:
         return [f"inner.{key}" for key in self._unused()[0]]
 
@@ -154,6 +159,7 @@ class BilevelSolver(Solver):
         count, inner = self.T + extra, self.inner
         batch = self.data.draw("train", inner.batch_size, range(k * count, (k + 1) * count))
         lrs = [inner.step_size(taken + min(t + 1, self.T)) for t in range(count)]
+        vars(self)["inner_lr"] = lrs[-1]  # past nn.Module's slow way of setting it
         if self.moments:
             self.moments.keep_only(taken)
         rule = inner.weight_decay, self.moments, taken, self._compiled

@@ -43,7 +43,8 @@ class TTSA(BilevelSolver):
         (zeta, alpha), *curvatures, (last, _) = steps
         inner_decay, outer_decay = ((k + 1) ** -exponent for exponent in self.exponents)
         _, g_y = self.g.gradient(x, self.y, zeta)
-        self.y |= added(trainable(self.y), g_y, -alpha * inner_decay)
+        self.inner_lr = alpha * inner_decay
+        self.y |= added(trainable(self.y), g_y, -self.inner_lr)
         f_x, v = self.f.gradient(x, self.y, self.outer_batch(k))
 
         P = self.random(lambda: {"P": torch.randint(self.Q, ())})["P"]  # each repeat has its own

@@ -36,6 +36,17 @@ def _meters() -> np.ndarray:
     return np.array([clock.now(), *vars(spent()).values()])
 
 
+def _last_step(solver: Solver, sound: np.ndarray) -> dict[str, float]:
+    """Means over the originals of the `sound` repeats."""
+    data, found = solver.data, {}
+    for name, value in solver.last_step().items() if solver.k and sound.any() else ():
+        if isinstance(value, torch.Tensor):
+            by_repeat = data.kinds.of("original", value.detach()).reshape(data.repeats, -1).cpu()
+            value = by_repeat[torch.from_numpy(sound)].double().mean()
+        found[name] = float(value)
+    return found
+
+
 class Evaluation(Callback):
     """Measures at k = 0, after `every` steps each, and at the end.
 
@@ -63,6 +74,7 @@ class Evaluation(Callback):
         self._shared: SharedRows | None = None
         self._declared: list[Measurement] = []
         self._costs_at: dict[int, list[float]] = {}
+        self._steps_at: dict[int, dict[str, float]] = {}
         self._costs, self._began = np.zeros((2, len(COSTS)))
         # A measurement may be an object that remembers something.
         self._own = SimpleNamespace(**{str(i): m for i, m in enumerate(self.measurements)})
@@ -96,6 +108,17 @@ class Evaluation(Callback):
         steps = self.metrics["k"].unique() if len(self.metrics) else []
         rows = [[k, *self._costs_at.get(k, _UNKNOWN)] for k in steps]
         return pd.DataFrame(rows, columns=["k", *COSTS])
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """The step sizes and the gradient's norm, in the step before each evaluation."""
+        known = [k for k in self.metrics["k"].unique() if self._steps_at.get(k)]
+        return pd.DataFrame([{"k": k} | self._steps_at[k] for k in known])
+
+    def progress(self, k: int) -> dict[str, float]:
+        """The row of `timing` and that of `steps`."""
+        costs = zip(COSTS, self._costs_at.get(k, _UNKNOWN), strict=True)
+        return dict(costs) | self._steps_at.get(k, {})
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self._codec = Codec(solver.data.pool.device)
@@ -183,6 +206,7 @@ class Evaluation(Callback):
         if solver.data.folds and "heldout_loss" in rows and is_due(solver.k, self.every):
             self.best.offer(solver, rows)
         self._costs_at[solver.k] = self._costs.tolist()
+        self._steps_at[solver.k] = _last_step(solver, rows["diverged"].to_numpy() == 0)
         return True
 
     def state_dict(self) -> dict[str, Any]:
@@ -192,6 +216,7 @@ class Evaluation(Callback):
             "values": torch.tensor(self.metrics.to_numpy(dtype=float)),
             "costs": self._costs.tolist(),
             "costs_at": dict(self._costs_at),
+            "steps_at": dict(self._steps_at),
             "state": state,
             "lost": lost,
             "by_device": True,
@@ -207,5 +232,6 @@ class Evaluation(Callback):
         timed = {k: [s, *_UNKNOWN[1:]] for k, s in state_dict.get("seconds_at", {}).items()}
         costs = state_dict.get("costs", [state_dict.get("seconds", math.nan), *_UNKNOWN[1:]])
         self._costs, self._costs_at = np.array(costs), dict(state_dict.get("costs_at", timed))
+        self._steps_at = dict(state_dict.get("steps_at", {}))
         codec = self._codec if state_dict.get("by_device") else Codec(torch.device("cpu"))
         self._attributes.restore(self._own, state_dict.get("state", {}), codec)

@@ -23,6 +23,7 @@ from bistable.runs.files import (
     METRICS,
     RESULTS,
     ROWS,
+    STEPS,
     TIMING,
     remove_partial,
     write_table,
@@ -187,6 +188,8 @@ class Recorder(Checkpoint):
         costs = self.evaluation.timing.round(6)
         timing = costs.to_csv(index=False, lineterminator="\n", float_format="%.15g")
         write_text(self.folder / TIMING, timing)
+        if len(steps := self.evaluation.steps):
+            write_text(self.folder / STEPS, steps.to_csv(index=False, lineterminator="\n"))
         if len(learned := learned_table(self.solver)):
             write_table(self.folder / LEARNED, learned)
 

@@ -38,12 +38,13 @@ class MirrorToWandb(Callback):
         self.on_train_batch_end(trainer, solver)
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        history = self.recorder.evaluation.history
+        evaluation = self.recorder.evaluation
+        history = evaluation.history
         if len(history) == self._rows or not self.run.active:
             return
         histograms = weights.histograms(solver) if weights.has_weights(solver) else None
         new = history.last if self._rows else history.table
-        self.run.log_metrics(new, self.recorder.evaluation.rows.error, histograms, solver.k)
+        self.run.log_metrics(new, evaluation.rows.error, evaluation.progress, histograms, solver.k)
         self._rows, self.progress.k = len(history), self.run.k
 
     def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
