@@ -230,3 +230,36 @@ def test_a_measurements_state_comes_back_on_the_gpu(tmp_path):
         launch("parts", hook)
     armed = False
     assert_same(launch("parts", hook), launch("whole"), 0)
+
+
+several = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+
+
+@several
+@pytest.mark.parametrize(
+    "case", ["model.dropout=0.3", "solver=soba", "solver=f2sa", "model=cnn", "solver=sgd"]
+)
+def test_two_gpus_with_nccl_give_the_numbers_of_one(job, case):
+    uneven = f"{case} inner.batch_size=7 dtype=float64 {GPU}"
+    assert_same(job("two", uneven, "trainer.devices=2"), job("one", uneven), 1e-9)
+    assert summary_of("two")["processes"] == 2
+
+
+@several
+def test_a_run_on_two_gpus_continues_on_one(job, bistable):
+    for K, devices in (2, 2), (6, 1):
+        settings = overrides(GPU, f"K={K} dtype=float64 trainer.devices={devices}")
+        bistable("-m", *settings, "hydra.sweep.dir=out", "hydra.sweep.subdir=K${K}")
+    assert summary_of("out/K6")["continued_from"] == "K2"
+    assert_same(load_run("out/K6"), job("whole", GPU, "K=6 dtype=float64"), 1e-9)
+
+
+def test_more_processes_than_gpus_are_refused(bistable):
+    devices = f"trainer.devices={torch.cuda.device_count() + 1}"
+    assert "need a GPU each" in bistable(*overrides(GPU, devices), fails=True).err
+
+
+def test_half_precision_stays_near_float32(job):
+    case = f"{GPU} hypergradient=unrolled stability.neighbours=0"
+    half, full = job("half", case, "trainer.precision=bf16-mixed"), job("full", case)
+    assert 0 < (half["val_loss"] - full["val_loss"]).abs().max() < 0.01

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import threading
-from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
@@ -129,8 +128,6 @@ def test_every_launcher_gives_the_same_metrics(bistable, tmp_path, launcher):
         os.environ,
     )
     if launcher == "ray_local":
-        if not find_spec("ray"):
-            pytest.skip("needs the ray extra")
         command = isolated(command)
         env = env | {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)

@@ -1,5 +1,4 @@
 import subprocess
-from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -138,8 +137,6 @@ def test_every_launcher_finds_the_same_winner(bistable, tmp_path, monkeypatch, l
     sweep = [*ONE[:-1], "inner.lr=0.1,1e9"]
     command = [BISTABLE, *sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=other"]
     if launcher == "ray_local":
-        if not find_spec("ray"):
-            pytest.skip("needs the ray extra")
         command = isolated(command)
         monkeypatch.setenv("HOME", str(tmp_path))
     done = subprocess.run(command, capture_output=True, text=True)

@@ -97,6 +97,5 @@ def coverage(data_sets, **options):
 )
 def test_intervals_cover_the_truth_on_200_data_sets(m1, options):
     print(found := coverage(200, m1=m1, **options))
-    least = np.where(found.index.str.contains("heldout"), 0.8, 0.9)
-    assert found["whole"].between(least, 0.995).all(), found
+    assert found["whole"].between(0.9, 0.995).all(), found
     assert found["seeds alone"]["gap"] < 0.8 and found["truth"]["gap"] > 0

@@ -10,8 +10,8 @@ from support import SMALL
 
 from bistable import Sweep, load_run, write_report
 from bistable.report import writing
-from bistable.report.workspace import workspace as workspace_for
 from bistable.report.series import series
+from bistable.report.workspace import workspace as workspace_for
 
 HTML = "</script><img src=x onerror=document.title='injected'>"
 
@@ -206,6 +206,17 @@ def test_workspace_plots_the_gaps_against_k_by_T(report, page):
     assert "swap_gap" in workspace._to_model().model_dump_json()
     outcome = report(page.parent, "--wandb")
     assert outcome.code == 1 and "W&B is offline here" in outcome.err
+
+
+def test_a_workspace_shows_no_row_twice_and_has_the_stop(tmp_path):
+    columns = noisy(0) | dict.fromkeys(("heldout_loss", "fold_gap"), noisy(1)["val_loss"])
+    for T, K in (1, 4), (1, 8), (2, 4), (2, 6):
+        write_run(tmp_path / f"{T}{K}", columns, {"wandb": {"id": f"T{T}K{K}"}}, T=T, K=K)
+    workspace = workspace_for(Sweep(tmp_path), "group", "team")
+    saved = workspace._to_model().model_dump_json()
+    assert set(re.findall(r"T\dK\d", saved)) == {"T1K8", "T2K6"}
+    both, stop = workspace.sections[0].panels
+    assert (both.y, stop.metrics) == (["val_loss", "heldout_loss"], ["stop_k"])
 
 
 def test_a_folder_without_runs_is_refused(report, tmp_path):

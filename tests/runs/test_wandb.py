@@ -1,12 +1,15 @@
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import wandb
 from support import SMALL, TINY, summary_of
 
+from bistable import load_variables
 from bistable.training.recorder import Recorder
 
 SHORT = [*SMALL, "T=1", "K=2", "report=false", "hydra.run.dir=out"]
@@ -51,8 +54,38 @@ def test_a_two_by_two_sweep_leaves_four_runs_and_a_summary(bistable):
         assert sum(rows[-1]["weights/right.values"] + rows[-1]["weights/wrong.values"]) == 2 * 60
     assert len({run["run_id"] for run in runs}) == 4
     assert len({run["run_group"] for run in runs}) == 1
-    [logged] = history(records("out"))
+    [logged] = history(pieces := records("out"))
     assert (logged["figure1._type"], logged["results.nrows"]) == ("image-file", 4)
+    assert logged["comparisons.nrows"] == len(pd.read_csv("out/comparisons.csv"))
+    assert (logged["repeats.nrows"], logged["learned_weights.nrows"]) == (4 * 2, 4 * 40)
+    assert logged["verdicts.nrows"] > 2 and logged["verdicts_claims.nrows"] == 4
+    assert "The gap grows with T" in [r["run"].get("notes") for r in pieces if "run" in r][-1]
+
+
+def test_the_axes_and_the_steps_are_those_of_the_whole_run(bistable):
+    job = [*SMALL, "T=3", "eval_every=1", "outer.schedule=inverse", "problem=weight_decay"]
+    job += [
+        "optimizer=sgd",
+        "outer.lr=2",
+        "inner.lr=0.1",
+        "inner.batch_size=5",
+        "outer.batch_size=7",
+    ]
+    bistable("-m", *job, "K=1,2", "dtype=float64", "hydra.sweep.dir=out")
+    start, first, second = history(records("out/K=2"))
+    assert [(row["KT"], row["samples"]) for row in (start, first, second)] == [
+        (0, 0),
+        (3, 22),
+        (6, 44),
+    ]
+    assert first["seconds"] == history(records("out/K=1"))[-1]["seconds"] < second["seconds"]
+    assert [(row["inner_lr"], row["outer_lr"]) for row in (first, second)] == [(0.1, 2), (0.1, 1)]
+    moves = [
+        [load_variables(f"out/K={K}", repeat=r)["x"] for K in (1, 2)] for r in range(2)
+    ]  # at a step size of 1, the move is the hypergradient
+    lengths = [math.hypot(*(float(a[n] - b[n]) for n in a)) for a, b in moves]
+    assert second["hypergradient_norm"] == pytest.approx(sum(lengths) / 2, rel=1e-6)
+    assert history(records("out"))[0]["learned_values.nrows"] == 2 * 2 * 2
 
 
 def test_a_resumed_run_keeps_its_id_and_logs_each_step_once(bistable, monkeypatch):
@@ -138,6 +171,7 @@ def test_any_folder_can_be_sent_later(bistable, report):
     assert {run["display_name"] for run in runs_in(folder)} == {"T=1", "T=2", "summary"}
     rows = [row for row in history(records(folder)) if "val_loss" in row]
     assert sorted(row["k"] for row in rows) == [0, 0, 2, 2, 4, 4]
+    assert all({"seconds", "KT", "hypergradient_norm"} <= row.keys() for row in rows if row["k"])
     means = {summary_of(f"out/T={T}")["results"]["val_loss"]["mean"] for T in (1, 2)}
     assert sorted(row["val_loss"] for row in rows if row["k"] == 4) == pytest.approx(sorted(means))
 
@@ -149,5 +183,5 @@ def test_a_run_with_folds_says_its_answer_there_too(bistable):
     course, _, understatement = notes.partition(" At k = 2, ")
     assert course in printed and understatement in printed and "validation loss" in understatement
     updates = json.dumps([record["summary"] for record in pieces if "summary" in record])
-    assert "best_k" in updates and "answer" in updates
+    assert "best_k" in updates and "stop_k" in updates and "answer" in updates
     assert {"heldout_loss", "within/high/fold_gap"} <= history(pieces)[-1].keys()

@@ -2,9 +2,11 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import Trainer
-from support import BARE, TINY, mlp, replicas, solver_for
+from support import BARE, TINY, estimate_with, mlp, replicas, solver_for
 
 from bistable import Evaluation, InputError, Reweighting, Sweep, load_variables, run
+from bistable.core.sharing import Share, sharing
+from bistable.hypergradients.finite_difference import FiniteDifference
 
 HALF = "trainer.precision=bf16-mixed"
 
@@ -33,6 +35,14 @@ def test_only_the_products_of_training_are_rounded(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(metrics[:1], expected[:1], check_exact=True)
     moved = (half.x["logits"] - full.x["logits"]).norm() / full.x["logits"].norm()
     assert 1e-4 < moved < 0.05  # bfloat16 has 8 bits
+
+
+def test_a_finite_difference_is_not_drowned():
+    solver = solver_for(replicas(dtype=torch.float32), Reweighting(mlp(16)), T=2)
+    _, full = estimate_with(FiniteDifference(radius=1e-3), solver)
+    with sharing(Share(half=True)):
+        _, half = estimate_with(FiniteDifference(radius=1e-3), solver)
+    assert 0 < (half["logits"] - full["logits"]).norm() < 0.03 * full["logits"].norm()
 
 
 def test_the_precision_tells_two_jobs_apart(bistable):

@@ -27,10 +27,10 @@ CASES = [
     *(f"{DROPOUT} solver={name}" for name in ("tsgd", "soba", "f2sa", "saba", "bome", "amigo")),
     *(f"{DROPOUT} hypergradient={name}" for name in ("cg", "finite_difference")),
     f"{DROPOUT} problem=weight_net inner.optimizer=adam stability.neighbours=2 model.shift=2",
-    f"{DROPOUT} problem=distillation",
+    f"{DROPOUT} problem=distillation model=mlp",
     f"{DROPOUT} solver=sgd",
     f"{DIGITS} model=linear solver=soba",
-    f"{DIGITS} problem=few_shot problem.method=maml model.channels=[4]",
+    f"{DIGITS} problem=few_shot problem.method=maml model.channels=[4] inner.batch_size=null",
     CORPUS,
     f"{CORPUS} hypergradient=unrolled",
 ]
@@ -56,6 +56,11 @@ def launched(*command):
     return done
 
 
+def settled(*lines):
+    """A later value of a key replaces an earlier one."""
+    return " ".join({pair.split("=")[0]: pair for pair in " ".join(lines).split()}.values())
+
+
 def assert_same(one, other):
     pd.testing.assert_frame_equal(load_run(one), load_run(other), rtol=0, atol=1e-9)
     torch.testing.assert_close(load_variables(one), load_variables(other), rtol=0, atol=1e-9)
@@ -63,8 +68,8 @@ def assert_same(one, other):
 
 @pytest.mark.slow
 def test_under_torchrun_every_job_of_a_sweep_has_the_results_of_one_process(bistable):
-    cases = ",".join(f"'{case}'" for case in CASES)
-    sweep = ["-m", *UNEVEN.split(), "K=3", "T=2", "logger=none", "report=false"]
+    cases = ",".join(f"'{settled(UNEVEN, case)}'" for case in CASES)
+    sweep = ["-m", "K=3", "T=2", "logger=none", "report=false"]
     sweep += [f"hydra.sweeper.cases=[{cases}]", "hydra.sweep.subdir=job${hydra.job.num}"]
     done = launched(*TORCHRUN, "-m", "bistable", *sweep, "hydra.sweep.dir=two")
     assert done.stdout.count("Results:") == 1

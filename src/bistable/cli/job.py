@@ -58,7 +58,8 @@ def run_job(
     sharers = team.seat.nearby if team and team.seat.starts else 1
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // sharers, 1))
     figure_named(config.figure)
-    builder, folder = Builder(config, place.home, earlier and earlier.K, team), place.folder
+    builder = Builder(config, place.home, earlier.K if earlier else None, team)
+    folder = place.folder
     summary = Summary(**dict(described), code=code_of(described.config))
     if not (earlier and earlier.ended):
         return _train(builder, summary, place)

@@ -5,9 +5,9 @@ All hold the same variables. `spread` hands them to work of which each process d
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -55,6 +55,11 @@ def sharing(share: Share) -> Iterator[None]:
             yield
     finally:
         _current.reset(token)
+
+
+def in_full_precision() -> AbstractContextManager[None]:
+    """For a difference of nearly equal gradients, which bfloat16 would drown."""
+    return sharing(replace(current_share(), half=False))
 
 
 class _Across(torch.autograd.Function):

@@ -142,8 +142,6 @@ class Hypergradient(ABC):
     unrolls = True
     #: Whether it takes y for a minimiser of g and the weight decay.
     implicit = False
-    #: Whether it rests on a difference of nearly equal gradients, which bfloat16 would drown.
-    needs_full_precision = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

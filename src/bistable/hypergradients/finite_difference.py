@@ -4,6 +4,7 @@ from pydantic import PositiveFloat, validate_call
 
 from bistable.core.params import Params, added, detached, dot, gradient, leaves, trainable
 from bistable.core.settings import STRICT
+from bistable.core.sharing import in_full_precision
 from bistable.data.batch import Batch
 from bistable.hypergradients.base import Hypergradient, InnerSteps, descend, moved, total
 from bistable.problems.base import Problem
@@ -21,7 +22,6 @@ class FiniteDifference(Hypergradient):
 
     name = "finite_difference"
     second_order = unrolls = False
-    needs_full_precision = True
 
     @validate_call(config=STRICT)
     def __init__(self, radius: PositiveFloat = 0.01) -> None:
@@ -43,8 +43,8 @@ class FiniteDifference(Hypergradient):
 
         length = dot(u, u).sqrt()
         epsilon = self.radius / length.where(length > 0, 1)
-        ahead, behind = (
-            problem.inner_loss(x, before | added(w, u, e), last.batch) for e in (epsilon, -epsilon)
-        )
+        points = [before | added(w, u, e) for e in (epsilon, -epsilon)]
+        with in_full_precision():
+            ahead, behind = (problem.inner_loss(x, point, last.batch) for point in points)
         [mixed] = gradient(total(ahead - behind), x)
         return detached(y), added(for_x, mixed, 0.5 / epsilon)

@@ -16,7 +16,7 @@ from bistable.core.errors import InputError
 from bistable.core.params import Params, detached, trainable
 from bistable.core.randomness import globally_seeded
 from bistable.core.sharing import Share, spread, summed
-from bistable.data.batch import Batch
+from bistable.data.batch import Batch, Drawn
 from bistable.models.draws import Draw, Following, Irregular, Noting, by_sample
 from bistable.models.looped import Held, Looped
 
@@ -40,13 +40,14 @@ class Splitter:
         length = -(-total // share.size)
         first = min(share.rank * length, total)
         own = range(start := min(first, total - length), start + length)
-        tensors = batch[own.start : own.stop].shared
-        kind = train, *((name, value.shape[2:]) for name, value in tensors.items())
+        if not isinstance(batch, Drawn):  # a problem has made it, perhaps of x
+            batch = Batch(_spread(dict(batch.shared), share), batch.seeds, batch.aliases)
+        part = Batch(batch[own.start : own.stop].shared, batch.seeds, batch.aliases)
+        kind = train, *((name, value.shape[2:]) for name, value in part.shared.items())
         if kind not in self._draws:
             self._draws[kind] = self._examine(params, batch[:TRIED], train)
 
-        state, tensors = _spread(dict(params), share), _spread(dict(tensors), share)
-        before, part = dict(state), Batch(tensors, batch.seeds, batch.aliases)
+        before = dict(state := _spread(dict(params), share))
         outputs = self._on_part(state, part, train, self._draws[kind], own, total, share.half)
         flat, structure = tree_flatten(then(outputs, part))
         padded = {}

@@ -148,7 +148,7 @@ BASELINES = {
     "reweighting": "The same model without the samples that their learned weights alone flag.",
     "cross_fit": "The same model without the samples that scores flag if no weights are learned.",
     "trusted_loss": "The same model without the labels that a model of the trusted set disputes.",
-    "weighted_model": "The network that was trained on all samples while their weights were learned.",
+    "weighted_model": "The network that was trained while the weights were learned.",
     "unweighted": "The same model trained on the untrusted samples alone, without cleaning.",
     "trusted_only": "The same model trained on the trusted samples alone.",
     "oracle": "The same model without exactly the labels that were made wrong on purpose.",

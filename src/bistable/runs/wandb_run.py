@@ -83,8 +83,6 @@ class WandbRun:
         self.start(folder, id=id, name=name, job_type="train", config=config)
         self._T = 1 if "T" in summary.ignored or summary.single_level else summary.config["T"]
         with self._forgiving():
-            for axis in AXES:
-                self.run.define_metric(axis, hidden=True)
             self.k = int(self.run.summary.get("k", -1)) if self.online else k
 
     def start(self, folder: Path, **identity: Any) -> None:
@@ -96,6 +94,8 @@ class WandbRun:
                 self.run = self._init(folder, "offline", identity)
                 self.where = f"W&B is offline, {why}. To upload later: {self._upload(folder)}"
             self.run.define_metric("*", step_metric="k")
+            for axis in AXES:
+                self.run.define_metric(axis, hidden=True)
 
     def _connect(self, folder: Path, identity: dict[str, Any]) -> str:
         """Start online, or return why not. A sweep waits for the service only once."""

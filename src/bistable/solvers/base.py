@@ -51,8 +51,6 @@ class Solver(Stepping, ABC):
     y_meets_val = False
     #: Whether the steps would be others in a longer run. None assumes so if it is given `K`.
     depends_on_horizon: bool | None = None
-    #: Whether a step rests on a difference of nearly equal gradients, which bfloat16 would drown.
-    needs_full_precision = False
     #: What a refusal for lack of memory advises, beside fewer replicas.
     to_save_memory = "lower T"
     #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.

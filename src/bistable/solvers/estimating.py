@@ -55,10 +55,6 @@ class EstimatingSolver(BilevelSolver):
     def implicit(self) -> bool:  # type: ignore[override]
         return self.hypergradient.implicit
 
-    @property
-    def needs_full_precision(self) -> bool:  # type: ignore[override]
-        return self.hypergradient.needs_full_precision
-
     def accept(self, share: Share) -> None:
         if not share.plain and self.hypergradient.name == "lowrank":
             if self._asked:

@@ -23,7 +23,6 @@ def check_share(solver: Any, share: Share) -> list[str]:
     spoiled = {
         "dtype=float64": solver.data.pool.dtype == torch.float64,
         "the small distances that stability.neighbours measures": solver.data.neighbours,
-        f"the small differences of gradients in {solver.name}": solver.needs_full_precision,
     }
     for what in filter(spoiled.get, spoiled) if share.half else ():
         raise InputError(f"trainer.precision={HALF} is too coarse for {what}. Leave it out.")

@@ -8,6 +8,7 @@ from torch import Tensor
 from bistable.core.counts import count_losses
 from bistable.core.errors import InputError
 from bistable.core.params import Params, added, dot, gradient, leaves, scaled, trainable
+from bistable.core.sharing import in_full_precision
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.hypergradients.base import total
@@ -68,7 +69,7 @@ class SingleLevelSolver(Solver):
         ahead, age = w, torch.zeros_like(dot(w, w))
         tolerance = math.pow(torch.finfo(age.dtype).eps, 0.75)
         for _ in range(MAX_ITERATIONS):
-            with torch.enable_grad():
+            with torch.enable_grad(), in_full_precision():
                 point = leaves(ahead)
                 [slope] = gradient(total(self.problem.loss(point, batch)), point)
             new = self.project(added(scaled(ahead, 1 - 2 * lr * self.tikhonov), slope, -lr))

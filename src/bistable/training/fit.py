@@ -65,6 +65,9 @@ class _Joined(LightningEnvironment):
     def node_rank(self) -> int:
         return self.share.rank
 
+    def teardown(self) -> None:
+        """Lightning's would delete WORLD_SIZE, which the launcher has set for all jobs."""
+
 
 def fit(
     solver: Solver,
