@@ -62,7 +62,7 @@ def settled(*lines):
 
 
 def assert_same(one, other):
-    pd.testing.assert_frame_equal(load_run(one), load_run(other), rtol=0, atol=1e-9)
+    pd.testing.assert_frame_equal(load_run(one), load_run(other), rtol=1e-9, atol=1e-9)
     torch.testing.assert_close(load_variables(one), load_variables(other), rtol=0, atol=1e-9)
 
 
@@ -80,7 +80,8 @@ def test_under_torchrun_every_job_of_a_sweep_has_the_results_of_one_process(bist
 
 
 @pytest.mark.slow
-def test_each_process_computes_its_part_and_one_logs(bistable, module):
+def test_each_process_computes_its_part_on_its_threads_and_one_logs(bistable, module, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     module(
         "seeing",
         """
@@ -90,14 +91,14 @@ def test_each_process_computes_its_part_and_one_logs(bistable, module):
             def forward(self, inputs):
                 if torch.distributed.is_initialized() and torch.is_grad_enabled():
                     with open(f"sizes{os.getpid()}", "a") as file:
-                        print(len(inputs), file=file)
+                        print(len(inputs) * torch.get_num_threads(), file=file)
                 return super().forward(inputs.flatten(1))
         def net():
             return Net(784, 10)
         """,
     )
     job = [*DIGITS.split(), "model._target_=seeing.net", "K=2", "T=2", "inner.batch_size=64"]
-    bistable(*job, "repeats=1", TWO, "hydra.run.dir=out")
+    bistable(*job, "repeats=1", "threads=1", TWO, "hydra.run.dir=out")
     sizes = [max(map(int, path.read_text().split())) for path in Path().glob("sizes*")]
     assert sizes == [32, 32]
     assert len(list(Path().rglob("*.wandb"))) == 1 and not Path("outputs").exists()

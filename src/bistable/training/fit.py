@@ -2,12 +2,16 @@
 
 import inspect
 import logging
+import os
 import signal
 import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
+from unittest.mock import patch
 
+import torch
 from lightning_fabric.plugins.environments import LightningEnvironment
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
@@ -83,7 +87,13 @@ def fit(
     """
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings(), globally_seeded(solver.data.seed, solver.data.pool.device):
+    # With several processes, Lightning would choose the threads unless this variable has.
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    with (
+        warnings.catch_warnings(),
+        globally_seeded(solver.data.seed, solver.data.pool.device),
+        patch.dict(os.environ, threads) if share.size > 1 else nullcontext(),
+    ):
         warnings.filterwarnings("ignore", f".*({HARMLESS})")
         warnings.simplefilter("ignore", Doubt)
         try:
