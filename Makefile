@@ -1,20 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run figure1 test test-slow test-oldest lint bench figures
+.PHONY: install run figure1 test test-slow test-oldest lint docs bench figures
 
+.venv/package: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# The package with its extras, and the development tools.
 install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+	touch $@ .venv/package
 
 # Figure 1 at a sixth of its length.
-run: install
+run: .venv/package
 	$(BIN)/bistable -m experiment=figure1 K=200,400,800 eval_every=100
 
-figure1: install
+figure1: .venv/package
 	$(BIN)/bistable -m experiment=figure1
 
 test: install
@@ -36,11 +42,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: install
+	$(BIN)/mkdocs build --strict
+
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/pip install --quiet --ignore-requires-python --no-deps betty-ml==0.2.1
 	$(BIN)/python scripts/benchmark
 
 # Runs every experiment that the docs show, and copies its figure there.
-figures: install
+figures: .venv/package
 	$(BIN)/python scripts/refresh_figures.py

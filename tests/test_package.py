@@ -1,3 +1,4 @@
+import inspect
 import os
 import re
 import runpy
@@ -6,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from operator import attrgetter
 from pathlib import Path
 
 import pandas as pd
@@ -44,10 +46,17 @@ def test_the_readmes_solver_finds_wrong_labels(bistable):
 
 
 def test_every_public_name_exists_and_is_documented():
-    page = (ROOT / "docs/python.md").read_text()
-    for name in package.__all__:
-        assert getattr(package, name) is not None
-        assert f"`{name}`" in page
+    assert [name for name in package.__all__ if not getattr(package, name).__doc__] == []
+
+
+def test_the_extension_points_have_their_signatures():
+    page = (ROOT / "docs/extension-points.md").read_text()
+    listed = re.findall(r"`(?!self|training_step)([\w.]+)\((.*?)\)`", page)
+    for path, arguments in listed:
+        parameters = inspect.signature(attrgetter(path)(package)).parameters
+        assert re.findall(r"\w+", arguments) == [p for p in parameters if p != "self"], path
+    hooks = {f"Problem.{name}" for name, value in vars(package.Problem).items() if callable(value)}
+    assert hooks <= {path for path, _ in listed}
 
 
 def test_links_in_the_docs_lead_somewhere():

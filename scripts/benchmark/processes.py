@@ -15,7 +15,7 @@ from racing import table
 JOB = "problem=source_weights repeats=1 folds=0 control=false threads=1 logger=none report=false"
 JOB += " T=4 eval_every=1 data.n_train=512 data.n_val=64 data.n_test=16"
 #: Each with its outer steps.
-BATCHES = {32: 21, 256: 13}
+BATCHES = {32: 21, 256: 13, 1024: 5}
 
 
 def step_seconds(overrides: list[str], processes: int, folder: Path) -> float:

@@ -1,4 +1,12 @@
-"""The benchmark's data. docs/cleaning.md lists the files that the folder must hold."""
+"""The benchmark's data. docs/cleaning-results.md credits them. The folder must hold:
+
+MNIST/raw             The official files.
+cifar10n/images.zip   The first 4200 training images of CIFAR-10, as JPEG.
+cifar10n/labels.csv   Their labels, in the columns file, clean, aggre and worse.
+hausa/                hausa_train_clean.tsv, hausa_train_clean_noisy_labels.tsv and hausa_dev.tsv.
+bank/bank.csv         UCI Bank Marketing, of 4521 rows.
+banking77/train.csv   Questions in 77 classes.
+"""
 
 import zipfile
 from collections.abc import Callable

@@ -85,6 +85,9 @@ def clean(
 ) -> Cleaned:
     """Score every label of y that is not trusted, and train a model without the flagged ones.
 
+    The result has `suspects`, `verdict`, `comparison`, `by_class`, `noise` and `warnings`. Its
+    `model` has `predict(X)`, `predict_proba(X)`, `classes` and the PyTorch `module`.
+
     Args:
         X: An array or a DataFrame, with a row for each sample.
         trusted: A mask of the rows whose labels are known to be right, or a pair (X, y) of more.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 Params = dict[str, Tensor]
+"""Tensors by name, each with a leading axis of replicas."""
 
 # Marks what travels with the parameters but takes no gradient step: a module's buffers and its
 # frozen parameters.
@@ -14,6 +15,7 @@ BUFFER = "buffer:"
 
 
 def trainable(params: Mapping[str, Tensor]) -> Params:
+    """Without the buffers and the frozen parameters."""
     return {name: value for name, value in params.items() if not name.startswith(BUFFER)}
 
 

@@ -1,4 +1,4 @@
-"""The hypergradient of reweighting for one replica. docs/hypergradients.md has the equations.
+"""The hypergradient of reweighting for one replica. docs/methods.md has the equations.
 
 Rows are samples. (W, b) is the first layer and (V, c) the second, with V stored as `nn.Linear`
 stores it. Their adjoints are A and (M, m). A dot, as in `Z_dot`, marks the derivative along the

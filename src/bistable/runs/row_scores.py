@@ -82,7 +82,7 @@ class RowScores:
         return parts
 
     def arrays(self) -> dict[str, Any]:
-        """docs/run-folders.md describes them."""
+        """docs/methods.md describes them."""
         return {
             "metrics": np.array(list(self._sizes)),
             "sizes": np.array(list(self._sizes.values())),

@@ -1,4 +1,4 @@
-"""`summary.json` and `sweep.json`. docs/run-folders.md describes each field."""
+"""`summary.json` and `sweep.json`. docs/methods.md describes each field."""
 
 import json
 from collections.abc import Iterable

@@ -125,8 +125,9 @@ def _trainer(
         "enable_model_summary": False,
         "num_nodes": share.size,
         "strategy": "ddp" if share.size > 1 else "auto",
-        "plugins": [_Joined(share)],
     }
+    plugins = options.get("plugins") or []
+    options["plugins"] = [*(plugins if isinstance(plugins, list) else [plugins]), _Joined(share)]
     try:
         trainer = Trainer(
             max_steps=K,

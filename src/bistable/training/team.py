@@ -40,7 +40,7 @@ class Team:
         self, seat: Seat, purpose: str = "", meeting: str = "", children: Sequence[Popen[Any]] = ()
     ) -> None:
         self.seat, self.children, self.leads = seat, children, seat.rank == 0
-        self.share, self._parent = Share(seat.rank, seat.size), meeting and os.getppid()
+        self.share, self._in_file, self._parent = Share(seat.rank, seat.size), meeting, os.getppid()
         if seat.size == seat.nearby:  # nothing need be reached from outside
             for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(name, socket.if_nameindex()[0][1])
@@ -122,7 +122,7 @@ class Team:
             if self.leads:
                 self.store.set(f"{self._jobs + 1}/device", END)
             self.store.set(f"gone/{self.seat.rank}", "")
-            keys = [f"gone/{rank}" for rank in self._others if self.leads and not self.children]
+            keys = [f"gone/{rank}" for rank in self._others if self.leads and not self._in_file]
             deadline = time.monotonic() + 5
             while keys and not self.store.check(keys) and time.monotonic() < deadline:
                 time.sleep(0.05)
@@ -147,7 +147,7 @@ class Team:
             for rank in filter(left.get, left):
                 return f"Process {rank} of this job has failed: {left[rank]}"
             for rank in (rank for rank in left if left[rank] is None):
-                orphaned = self._parent and not self.leads and os.getppid() != self._parent
+                orphaned = self._in_file and not self.leads and os.getppid() != self._parent
                 dead = orphaned or codes.get(rank) is not None or self._silent[rank] > SILENCE
                 if dead or self.store.check([f"gone/{rank}"]):
                     return _gone(f"Process {rank}")

@@ -1,4 +1,4 @@
-"""The estimator, and which of its two versions runs. docs/hypergradients.md has the equations."""
+"""The estimator, and which of its two versions runs. docs/methods.md has the equations."""
 
 from pydantic import PositiveInt, validate_call
 

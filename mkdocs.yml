@@ -1,0 +1,56 @@
+site_name: bistable
+strict: true
+use_directory_urls: false  # so that site/index.html opens from the disk
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+hooks: [scripts/manual.py]
+theme:
+  name: material
+  font: false  # nothing is fetched from elsewhere
+  features: [content.code.copy, navigation.sections, navigation.footer]
+markdown_extensions: [tables, pymdownx.superfences, {toc: {permalink: true, toc_depth: 2}}]
+plugins:
+  - search
+  - offline
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            merge_init_into_class: true
+            separate_signature: true
+            members_order: source
+            filters: ["!^_", "^__call__$"]
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+nav:
+  - Start: [Overview: index.md, concepts.md]
+  - Guides:
+      - reproduction.md
+      - overfitting.md
+      - solvers.md
+      - sources.md
+      - cleaning.md
+      - sweeps.md
+      - processes.md
+      - reports.md
+      - wandb.md
+      - python.md
+      - extending.md
+      - problems.md
+  - Results: [solver-results.md, stability.md, single-level.md, cleaning-results.md, speed.md]
+  - Reference:
+      - extension-points.md
+      - api.md
+      - keys.md
+      - data-files.md
+      - hypergradients.md
+      - lightning-and-hydra.md
+      - run-folders.md
+      - methods.md
+      - code.md
+      - CHANGELOG.md
