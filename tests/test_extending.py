@@ -80,6 +80,7 @@ MOMENTUM = """
 HEAVY = [*TINY, "solver._target_=mine.Heavy", "T=2", "eval_every=2"]
 
 
+@pytest.mark.slow
 def test_a_longer_job_continues_with_the_solvers_attributes(bistable, module):
     module("helper", "KEEP = 0.9")
     module("mine", MOMENTUM)
@@ -132,6 +133,7 @@ def test_a_solver_that_is_given_K_starts_afresh(bistable, module):
     assert "continued_from" not in summary_of("out/K=2")
 
 
+@pytest.mark.slow
 def test_edited_code_is_noticed(bistable, module):
     crash = MOMENTUM + "            assert self.k < 5\n"
     helper = "KEEP = {}"
@@ -151,6 +153,7 @@ def test_edited_code_is_noticed(bistable, module):
     assert "has been edited" in summary_of("out/K=6")["warnings"][0]
 
 
+@pytest.mark.slow
 def test_solvers_go_by_their_own_names(bistable, module):
     module(
         "mine", "import bistable\nclass Heavy(bistable.TSGD): pass\nclass B(Heavy): name = 'myB'"
@@ -162,6 +165,7 @@ def test_solvers_go_by_their_own_names(bistable, module):
     assert '"myB"' in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_any_weights_can_clean(bistable, module):
     module("my_problem", FILES["my_problem"])
     data = (

@@ -17,6 +17,7 @@ from support import QUIET, ROOT, SMALL
 import bistable as package
 
 
+@pytest.mark.slow
 def test_the_python_page_runs(bistable):
     sys.path.insert(0, str(Path.cwd()))
     names = {}
@@ -51,7 +52,7 @@ def test_every_public_name_exists_and_is_documented():
 
 def test_the_extension_points_have_their_signatures():
     page = (ROOT / "docs/extension-points.md").read_text()
-    listed = re.findall(r"`(?!self|training_step)([\w.]+)\((.*?)\)`", page)
+    listed = re.findall(r"`(?!self|super|training_step)([\w.]+)\((.*?)\)`", page)
     for path, arguments in listed:
         parameters = inspect.signature(attrgetter(path)(package)).parameters
         assert re.findall(r"\w+", arguments) == [p for p in parameters if p != "self"], path

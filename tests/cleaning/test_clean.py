@@ -84,6 +84,7 @@ def test_suspects_do_not_depend_on_the_test_data(bistable, planted):
     assert Path("out/comparison.csv").read_text() != Path("other/comparison.csv").read_text()
 
 
+@pytest.mark.slow
 def test_folders_of_images_show_their_suspects_as_pictures(bistable):
     digits = mnist10k()
     for i in np.flatnonzero(digits.targets[:600] < 2):

@@ -46,6 +46,7 @@ def test_it_does_what_the_command_does(bistable):
     assert (ours["command"], ours["config"]) == (theirs["command"], theirs["config"])
 
 
+@pytest.mark.slow
 def test_it_works_twice_and_leaves_the_process_as_it_was(tmp_path):
     Path("own.yaml").write_text("answer: 42")
     with hydra.initialize_config_dir(str(tmp_path), version_base="1.2"):

@@ -56,6 +56,7 @@ def test_a_huge_inner_loop_is_refused_untried(bistable, monkeypatch, choice):
     assert max(tried) <= 256
 
 
+@pytest.mark.slow
 def test_segments_that_fit_are_not_refused(bistable, monkeypatch):
     run = [*TINY, "hypergradient=unrolled", "T=64", "K=1"]
     bistable(*run, "hypergradient.segment=8", "hydra.run.dir=out")

@@ -20,6 +20,7 @@ def found():
     return yaml.safe_load(Path("out/optimization_results.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_optuna_tunes_the_objective_and_ends_in_a_report(bistable):
     search = "hydra/sweeper=optuna hydra.sweeper.n_trials=6 hydra.sweeper.sampler.seed=0"
     outcome = bistable(

@@ -46,6 +46,7 @@ def test_a_schedule_that_depends_on_K_starts_afresh(bistable):
     assert "continued_from" not in summary_of("out/K=4")
 
 
+@pytest.mark.slow
 def test_a_second_launch_skips_finished_jobs_and_adds_new_ones(bistable, steps):
     bistable("-m", *TINY, "T=1", "K=2,3", "hydra.sweep.dir=out")
     bistable("-m", *TINY, "T=1", "K=2,3,5", "hydra.sweep.dir=out")
@@ -58,6 +59,7 @@ def test_a_second_launch_skips_finished_jobs_and_adds_new_ones(bistable, steps):
     assert Path("out/sweep.json").read_text() == before
 
 
+@pytest.mark.slow
 def test_failed_jobs_do_not_cost_the_sweep(bistable):
     axes = ["solver=ssgd,tsgd", "T=0,2", "K=2"]
     outcome = bistable("-m", *SMALL, "logger=none", *axes, "hydra.sweep.dir=out", fails=True)

@@ -51,6 +51,7 @@ def test_each_solver_runs_at_its_least_held_out_loss_on_fresh_seeds(bistable, re
     assert seeds[0] == {0, 1} and not seeds[0] & seeds[1]
 
 
+@pytest.mark.slow
 def test_it_resumes_and_a_wider_grid_replaces_the_winner(bistable, monkeypatch):
     taken, step = [], SOBA.training_step
 
@@ -80,6 +81,7 @@ def test_it_resumes_and_a_wider_grid_replaces_the_winner(bistable, monkeypatch):
     assert "holds a tuned sweep" in bistable(*untuned, fails=True).err
 
 
+@pytest.mark.slow
 def test_in_python_a_setting_without_a_winner_fails_alone(tmp_path):
     grid = ["solver=soba", "inner.lr=0.1,1e9", "outer.lr=1,2", "tune=outer.lr"]
     with pytest.raises(

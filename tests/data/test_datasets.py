@@ -41,6 +41,7 @@ def on_disk(folder, array):
 
 
 @pytest.mark.parametrize("model", [mlp(5), mlp(5, 4, dropout=0.2)])
+@pytest.mark.slow
 def test_a_dataset_and_a_memory_map_give_the_results_of_the_array(tmp_path, model):
     mapped = Samples(on_disk(tmp_path, BLOBS.inputs), BLOBS.targets, BLOBS.classes)
     wrapped = Samples(PLAIN, BLOBS.targets.tolist(), BLOBS.classes)

@@ -42,6 +42,12 @@ def held_out(solver):
     return np.choose(folds, each)
 
 
+def entangled(held):
+    """The same means, with the rows 1 + 7/n times as far from them."""
+    means = held.mean(axis=1, keepdims=True)
+    return means + (1 + 7 / held.shape[1]) * (held - means)
+
+
 def by_formula(*sets):
     """s²/R + v/n for each set, with Satterthwaite's degrees of freedom."""
     means, n = sum(each.mean(axis=1) for each in sets), min(each.shape[1] for each in sets)
@@ -57,7 +63,7 @@ def only(folder):
 
 def test_means_and_gaps_have_one_interval_everywhere(tmp_path):
     run(solver := solver_on(folds=3), tmp_path, K=4)
-    test, val, held = losses(solver, "test"), losses(solver, "val"), held_out(solver)
+    test, val, held = losses(solver, "test"), losses(solver, "val"), entangled(held_out(solver))
     sweep = Sweep(tmp_path)
     for metric, sets in {"test_loss": [test], "gap": [test, -val], "heldout_loss": [held]}.items():
         assert sweep.results()[f"{metric}_interval"].item() == by_formula(*sets)
@@ -78,7 +84,7 @@ def test_steps_and_jobs_are_paired_by_row(tmp_path):
     assert comparison.differences["test_loss"].interval == by_formula(change)
     for earlier in 2, [2, 2, 2]:
         found = only(tmp_path / "long").difference(("heldout_loss", 5), ("heldout_loss", earlier))
-        assert found.interval == by_formula(held_out(long) - held_out(short))
+        assert found.interval == by_formula(entangled(held_out(long) - held_out(short)))
     own = only(tmp_path / "long").estimate("test_loss", [2, 5, 5])
     ends = [losses(solver, "test").mean(axis=1) for solver in (short, long)]
     assert own.mean == pytest.approx(np.mean([ends[0][0], *ends[1][1:]]))

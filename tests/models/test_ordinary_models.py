@@ -134,6 +134,7 @@ def test_a_frozen_part_in_evaluation_mode_stays_so(whole_in_eval):
     assert solver.y["buffer:1.running_mean"].all()
 
 
+@pytest.mark.slow
 def test_such_a_model_cleans_and_predicts(bistable, module):
     module(
         "mine",

@@ -108,6 +108,7 @@ def test_random_search_draws_penalties_around_their_start():
     assert -14 < drawn.min() < -13 and -5 < drawn.max() < -4
 
 
+@pytest.mark.slow
 def test_the_learned_penalties_come_out(bistable):
     settings = "problem=weight_decay problem.per=parameter K=3 T=2 logger=none hydra.run.dir=out"
     assert "out/learned.png" in bistable(*SMALL, *settings.split()).out

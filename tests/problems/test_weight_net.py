@@ -76,6 +76,7 @@ def test_it_learns_to_distrust_high_losses_on_the_default_data(bistable):
     assert curve["value"].is_monotonic_decreasing
 
 
+@pytest.mark.slow
 def test_its_weights_clean(bistable):
     given = "experiment=clean problem=weight_net model=linear K=60 repeats=1 data.n_train=300"
     bistable(*QUIET, *given.split(), "data.n_val=200", "data.n_test=100", "hydra.run.dir=out")

@@ -19,6 +19,7 @@ def by_hand(values):
     return pytest.approx(((high + low) / 2, (high - low) / 2))
 
 
+@pytest.mark.slow
 def test_more_seeds_add_repeats_to_a_finished_sweep(bistable, monkeypatch):
     sent = {}
     monkeypatch.setattr(WandbRun, "log_files", lambda _, pictures, tables: sent.update(tables))

@@ -47,6 +47,7 @@ def test_a_solver_with_a_diverged_repeat_is_not_ranked(report, tmp_path):
     assert "SOBA has the lowest" in said and "Not ranked: TSGD (1 of 3 diverged)" in said
 
 
+@pytest.mark.slow
 def test_a_setting_that_a_solver_ignores_is_not_its_own(bistable):
     given = [*SMALL, "logger=none", "K=4", "eval_every=1", "hydra.sweep.dir=out"]
     outcome = bistable("-m", "solver=tsgd,soba", "T=1,2", *given)

@@ -136,6 +136,7 @@ def test_the_latex_table_has_the_results(report, tmp_path):
     assert row == r"$1$ & $2.0 \pm 2.5$ & $-2.00\cdot10^{-9} \pm 2.5\cdot10^{-9}$ \\"
 
 
+@pytest.mark.slow
 def test_changing_the_figure_on_a_relaunch_redraws(bistable, report):
     sweep = ["-m", *SMALL, "logger=none", "K=1", "hydra.sweep.dir=out"]
     bistable(*sweep, "T=1,2", "report=false")
@@ -186,6 +187,7 @@ def calls_of(function):
     return calls
 
 
+@pytest.mark.slow
 def test_the_work_grows_like_the_jobs(report, tmp_path, monkeypatch):
     """Drawing costs the same for any crowd of lines, and would hide the rest."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

@@ -47,6 +47,7 @@ def spent(monkeypatch):
     return measure
 
 
+@pytest.mark.slow
 def test_evaluations(bistable, spent):
     few, many = (
         spent(lambda K=K: bistable(*TOY, "eval_every=1", f"K={K}", f"hydra.run.dir={K}"))

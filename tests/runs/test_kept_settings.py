@@ -54,6 +54,7 @@ def test_an_edit_to_the_users_own_config_is_still_refused(bistable, release):
     assert "inner.lr is 0.3 there and 0.4 here." in bistable(*run, fails=True).err
 
 
+@pytest.mark.slow
 def test_a_new_job_of_an_old_sweep_has_the_sweeps_settings(bistable, release):
     sweep = ["-m", *TOY, "hydra.sweep.dir=out"]
     bistable(*sweep, "K=1,2")

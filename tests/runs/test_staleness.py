@@ -211,6 +211,7 @@ def test_the_last_releases_results_are_rebuilt(bistable, clean):
 
 
 @pytest.mark.parametrize("clean", ["new"], indirect=True)
+@pytest.mark.slow
 def test_deleted_and_cut_results_are_rebuilt(bistable, clean):
     suspects, model = Path("cleaning/suspects.csv"), Path("cleaning/model.pt")
     whole = {path: path.read_bytes() for path in Path("cleaning").glob("*.[cp]*")}

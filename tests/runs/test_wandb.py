@@ -62,6 +62,7 @@ def test_a_two_by_two_sweep_leaves_four_runs_and_a_summary(bistable):
     assert "The gap grows with T" in [r["run"].get("notes") for r in pieces if "run" in r][-1]
 
 
+@pytest.mark.slow
 def test_the_axes_and_the_steps_are_those_of_the_whole_run(bistable):
     job = [*SMALL, "T=3", "eval_every=1", "outer.schedule=inverse", "problem=weight_decay"]
     job += [
@@ -88,6 +89,7 @@ def test_the_axes_and_the_steps_are_those_of_the_whole_run(bistable):
     assert history(records("out"))[0]["learned_values.nrows"] == 2 * 2 * 2
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_id_and_logs_each_step_once(bistable, monkeypatch):
     run, save = (
         [*SMALL, "T=1", "K=6", "eval_every=2", "report=false", "hydra.run.dir=out"],
@@ -150,6 +152,7 @@ def test_the_first_twelve_panels_show_the_losses_and_the_gaps(bistable, neighbou
     assert not [name for name in first if "/" in name]
 
 
+@pytest.mark.slow
 def test_wandbs_variables_count_and_an_agent_merges_no_jobs(bistable, monkeypatch, tmp_path):
     variables = {"PROJECT": "mine", "ENTITY": "team", "DIR": str(tmp_path / "elsewhere")}
     for name, value in (variables | {"SWEEP_ID": "search", "RUN_ID": "agents"}).items():

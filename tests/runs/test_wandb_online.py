@@ -71,6 +71,7 @@ def test_a_run_prints_its_address_and_continues_there(bistable, service, monkeyp
     assert steps_of(service, "out") == [0, 2, 4, 6]
 
 
+@pytest.mark.slow
 def test_the_pieces_of_an_offline_run_are_uploaded_end_to_end(bistable, service, monkeypatch):
     save, run = Recorder.save, [*RUN, "logger.mode=offline"]
     with monkeypatch.context() as patch:
@@ -94,6 +95,7 @@ def test_the_machine_and_its_repository_stay_private(bistable, service, monkeypa
 
 
 @pytest.mark.parametrize("fault", ["bad key", "no network"])
+@pytest.mark.slow
 def test_a_sweep_tries_the_service_once_and_keeps_records(bistable, service, monkeypatch, fault):
     modes, init = [], wandb.init
     monkeypatch.setattr(wandb, "init", lambda **o: modes.append(o["mode"]) or init(**o))
@@ -114,6 +116,7 @@ def test_a_sweep_tries_the_service_once_and_keeps_records(bistable, service, mon
     assert f"{service.url}/me/bistable/groups/sweep-" in bistable(*sweep, "T=1,2,3,4").err
 
 
+@pytest.mark.slow
 def test_sending_a_folder_twice_doubles_nothing(bistable, report, service):
     bistable(*TINY, "T=1", "K=4", "eval_every=2", "hydra.run.dir=out")
     for _ in range(2):

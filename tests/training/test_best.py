@@ -79,7 +79,7 @@ def test_on_files_all_rows_validate_and_a_sweep_over_k_is_exact(bistable, files)
     bistable(*files, "K=40", "hydra.run.dir=whole")
     whole, continued = summary_of("whole"), summary_of("parts/K=40")
     assert whole["data"]["sizes"] == {"train": 100, "val": 30, "test": 0, "ghost": 0, "spare": 0}
-    assert whole["replicas"] == 12 and whole["config"]["objective"] == "heldout_loss"
+    assert whole["replicas"] == 2 * (1 + 5 + 1) and whole["config"]["objective"] == "heldout_loss"
     assert continued["continued_from"] == "K=19" and continued["best_k"] == whole["best_k"]
     assert Path("parts/K=40/metrics.csv").read_text() == Path("whole/metrics.csv").read_text()
     for repeat in (0, 1):

@@ -106,8 +106,10 @@ class Splitter:
         draws = by_sample(on_two.draws, on_all.draws)
         if any(value.shape[1:2] != (TRIED,) for value in whole):
             raise self._refusal("returns something that has no entry for each sample")
-        for own in PARTS:
-            outputs, after = on(own, partial(self._on_part, draws=draws, own=own, total=TRIED))
+        parts = [
+            on(own, partial(self._on_part, draws=draws, own=own, total=TRIED)) for own in PARTS
+        ]
+        for own, (outputs, after) in zip(PARTS, parts, strict=True):
             expected = [value[:, own.start : own.stop] for value in whole]
             if not all(map(_close, [*outputs, *after], [*expected, *buffers])):
                 raise self._mixing()
