@@ -10,10 +10,10 @@ theme:
   name: material
   font: false  # nothing is fetched from elsewhere
   features: [content.code.copy, navigation.sections, navigation.footer]
+extra_css: [site.css]
 markdown_extensions: [tables, pymdownx.superfences, {toc: {permalink: true, toc_depth: 2}}]
 plugins:
   - search
-  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -24,6 +24,7 @@ plugins:
             show_source: false
             merge_init_into_class: true
             separate_signature: true
+            docstring_section_style: list
             members_order: source
             filters: ["!^_", "^__call__$"]
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
