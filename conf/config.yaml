@@ -33,7 +33,7 @@ dtype: float32  # or float64
 device: cpu  # or cuda, cuda:1, ...
 compile: false  # compile the inner step of a model that has no fast path; needs a C++ compiler
 threads: null  # of one job; null shares out the cores
-checkpoint_every: 60  # most seconds between checkpoints; evaluations write them too
+checkpoint_every: 60  # most seconds between checkpoints
 report: true  # end with the figure, results.csv and report.html
 figure: figure1  # what the report draws: curves, an experiment's figure, or mine.function
 pool: null  # seed reports jobs that differ only in their seed as more repeats of one job

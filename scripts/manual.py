@@ -14,7 +14,15 @@ ADDED = {
     "CITATION.cff": "CITATION.cff",
     "src/bistable/data/sources/mnist10k.txt": "src/bistable/data/sources/mnist10k.txt",
 }
-GROUPS = ("solver", "problem", "data", "model", "hypergradient", "logger", "trainer", "callbacks")
+GROUPS = (
+    *("solver", "problem", "data", "model", "hypergradient", "optimizer", "regularizer"),
+    *("logger", "trainer", "callbacks", "hydra/launcher"),
+)
+FILES = {
+    "Every job": "config.yaml",
+    "Your own files": "own_files.yaml",
+    "Cleaning": "experiment/clean.yaml",
+}
 
 
 def on_files(files: Files, config: Any) -> None:
@@ -39,7 +47,7 @@ def _keys() -> str:
     def shown(heading: str, path: Path) -> str:
         return f"{heading}\n\n```yaml\n{path.read_text(encoding='utf-8')}```\n"
 
-    parts = [shown("## Every job", ROOT / "conf/config.yaml")]
+    parts = [shown(f"## {heading}", ROOT / "conf" / name) for heading, name in FILES.items()]
     for group in GROUPS:
         options = sorted((ROOT / "conf" / group).glob("*.yaml"))
         parts += [f"## {group}\n", *(shown(f"### `{group}={p.stem}`", p) for p in options)]

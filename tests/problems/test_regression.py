@@ -65,3 +65,19 @@ def test_a_table_with_outliers_is_reweighted_and_predicted_in_its_own_units(bist
     errors = predict("out", table.drop(columns="price"))["prediction"] - table["price"]
     assert errors.abs().mean() < 0.1 * table["price"].std()
     assert pd.read_csv("out/metrics.csv")["auroc"].iloc[-1] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("problem", "solver"),
+    [("features", "soba"), ("weight_net", "soba"), ("weight_net", "saba"), ("weight_net", "ud")],
+)
+def test_a_pair_with_large_steps_for_classes_learns_a_regression(bistable, problem, solver):
+    inputs = np.random.default_rng(1).normal(size=(400, 12))
+    table = pd.DataFrame(inputs).add_prefix("x").assign(y=inputs.sum(axis=1))
+    table[:300].to_csv("t.csv", index=False)
+    table[300:].to_csv("v.csv", index=False)
+    files = "data=table data.train=t.csv data.val=v.csv data.label=y data.task=regression"
+    job = f"problem={problem} solver={solver} K=10 repeats=1 folds=0 hydra.run.dir=out"
+    bistable(*QUIET, *files.split(), *job.split())
+    start, *_, end = pd.read_csv("out/metrics.csv")["val_loss"]
+    assert end < start / 2

@@ -1,7 +1,7 @@
 # @package _global_
 # The steps fall with k, so they start larger.
 inner:
-  lr: 0.5
+  lr: ${by_task:0.5,0.1}
   batch_size: 64
 outer:
   lr: 0.5

@@ -1,4 +1,4 @@
 # @package _global_
 inner:
-  lr: 0.3
+  lr: ${by_task:0.3,0.1}
   batch_size: 64

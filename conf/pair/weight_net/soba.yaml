@@ -1,6 +1,6 @@
 # @package _global_
 # y must learn before x moves far, or all weights end near 1.
 inner:
-  lr: 2.0
+  lr: ${by_task:2.0,0.1}
 outer:
   lr: 0.05

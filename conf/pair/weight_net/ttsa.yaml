@@ -3,7 +3,7 @@
 solver:
   exponents: [0.1, 0.15]
 inner:
-  lr: 0.5
+  lr: ${by_task:0.5,0.1}
   batch_size: 256
 outer:
   lr: 0.008

@@ -2,4 +2,4 @@
 # y must be trained within one inner loop.
 T: 32
 inner:
-  lr: 0.6
+  lr: ${by_task:0.6,0.1}

@@ -31,6 +31,14 @@ from bistable.runs.summary import Description
 Node = dict[str, Any]
 
 
+def _by_task(with_classes: float, in_regression: float, *, _root_: DictConfig) -> float:
+    """`${by_task:2.0,0.1}`. A squared error has no bounded slope, and so bears smaller steps."""
+    return in_regression if OmegaConf.select(_root_, "data.task") == "regression" else with_classes
+
+
+OmegaConf.register_new_resolver("by_task", _by_task, replace=True)
+
+
 class Section(BaseModel):
     model_config = STRICT
 
