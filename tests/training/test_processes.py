@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from support import BISTABLE, ROOT, TINY, isolated, summary_of
+from support import BISTABLE, QUIET, ROOT, TINY, isolated, summary_of
 
 from bistable import InputError, load_run, load_variables
 from bistable.training.seats import Seat, seat_for
@@ -135,6 +135,15 @@ def test_all_end_together_and_the_run_continues(bistable, module, whom, number, 
     bistable(*job, f"trainer.devices={3 if whom == 'all' else 1}", "hydra.run.dir=out")
     bistable(*job, "hydra.run.dir=whole")
     assert_same("out", "whole")
+
+
+@pytest.mark.slow
+def test_the_guides_command_runs(bistable):
+    page = (ROOT / "docs/processes.md").read_text()
+    own, by_torchrun = page.split("```bash\n")[1].splitlines()[:2]
+    assert by_torchrun.split("-m bistable")[1] == own.split(TWO)[1]
+    bistable(*own.split()[1:], *QUIET, "hydra.run.dir=out")
+    assert summary_of("out")["processes"] == 2
 
 
 @pytest.mark.slow
