@@ -38,7 +38,8 @@ def learned(sweep: Sweep) -> Figure | None:
         quantities = enumerate(own for _, own in found[run].groupby("quantity", sort=False))
         cells = [partial(_draw, own, "" if i else sweep.name_of(run)) for i, own in quantities]
         rows.append([*cells, *[None] * (columns - len(cells))])
-    title = f"What was learned: {tables.basis(sweep.part(runs))}{which}"
+    intervals = any(found[run]["row"].isna().any() for run in runs)  # pictures have none
+    title = f"What was learned: {tables.basis(sweep.part(runs), intervals)}{which}"
     return panels.sheet(title, rows, max(3.1 * columns + 2, 8))
 
 
