@@ -166,12 +166,13 @@ def test_with_neither_folds_nor_a_test_set_the_page_says_so(report, tmp_path):
     assert "so it understates the loss on new data" in Path("a/report.html").read_text()
 
 
-def test_a_twins_held_out_loss_changes_neither_figure_1_nor_its_answer(report, tmp_path):
+def test_a_twins_held_out_loss_changes_neither_figure_1_nor_its_verdicts(report, tmp_path):
     said = []
     for name, more in ("old", {}), ("new", {"heldout_loss": 1, "heldout_error": 0.1}):
         for T in 1, 2:
             write_run(tmp_path / name / str(T), noisy(T) | more, T=T)
         assert report(name).code == 0
-        said.append(Path(name, "report.html").read_text().split("section")[1:2])
+        answer = Path(name, "report.html").read_text().split("section")[1]
+        said.append([answer.split("The lowest")[0]])
         said[-1] += [path.read_bytes() for path in Path(name).glob("*.png")]
-    assert said[0] == said[1] and len(said[0]) == 2
+    assert said[0] == said[1] and len(said[0]) == 2 and "grows with T" in said[0][0]

@@ -12,6 +12,7 @@ from stored_runs import noisy, write_run
 from support import SMALL, summary_of
 
 from bistable import Sweep, write_report
+from bistable.report import answer
 from bistable.runs.upgrade import IGNORED_BY
 
 SOLVERS = "tsgd soba saba amigo stocbio ttsa f2sa bome pbgd random_search".split()  # noqa: SIM905
@@ -37,6 +38,17 @@ def test_the_summary_names_the_best_of_ten_and_its_real_leads(report, tmp_path):
     real, doubtful = re.search(r"is real over (.*?)\. Its lead cannot (.*?\))\.", said).groups()
     assert real.startswith("TSGD (0.200 ± 0.020), SOBA") and real.count("±") == 8
     assert doubtful == "be told from the noise over BOME (0.001 ± 0.020)"
+
+
+@pytest.mark.parametrize(
+    ("column", "name"), [("heldout_loss", "held-out"), ("val_loss", "validation")]
+)
+def test_the_test_set_does_not_pick_the_job_that_the_page_tells_of(tmp_path, column, name):
+    for T in (1, 2):
+        write_run(tmp_path / str(T), {column: T + NOISE[:3], "test_loss": 5 - T + NOISE[:3]}, T=T)
+    told = answer.outcome(Sweep(tmp_path))
+    assert told.text == f"The lowest {name} loss is 1.000 ± 0.025, at T = 1."
+    assert told.detail.startswith("There the test loss is 4.000 ± 0.025.")
 
 
 def test_a_solver_with_a_diverged_repeat_is_not_ranked(report, tmp_path):

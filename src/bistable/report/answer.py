@@ -69,20 +69,22 @@ def outcomes(sweep: Sweep) -> list[Finding]:
 
 
 def outcome(sweep: Sweep) -> Finding:
-    """The results of the only job, or of the one with the lowest loss on new data."""
-    loss = stops.unseen(sweep)
-    measured = [run for run in sweep.finished().runs or sweep.runs if loss in run.results]
+    """The results of the only job, or of the one that is best by other data than the test set."""
+    runs = sweep.finished().runs or sweep.runs
+    loss = stops.chosen_by(sweep) if runs[1:] else stops.unseen(sweep)
+    measured = [run for run in runs if loss in run.results]
     if not measured:
         return Finding("No job has results to show.")
     if not one_task(measured):
         return Finding("The jobs differ in their problem or data, so their losses are not ranked.")
     run = min(measured, key=lambda run: run.results[loss].mean)
-    shown = [name for name in _told(sweep) if name in run.results]
+    shown = [name for name in dict.fromkeys([loss, *_told(sweep)]) if name in run.results]
     first, *rest = (f"{sweep.title(name)} is {run.results[name]}" for name in shown)
     where = f"at {sweep.name_of(run)}" if sweep.keys else f"after {run.k} steps"
     details = [f"There the {', and the '.join(rest)}."] if rest else []
     if loss == "val_loss" and not run.summary.single_level:
-        details.append("It was tuned on, so it understates the loss on new data. Set folds=5.")
+        cause = "The validation loss was tuned on, so it understates the loss on new data."
+        details.append(f"{cause} Set folds=5.")
     return Finding(
         f"The {'lowest ' * (len(measured) > 1)}{first}, {names.noted(where, state(run))}.",
         " ".join(details),

@@ -23,6 +23,12 @@ def unseen(sweep: Sweep, score: str = "loss") -> str:
     return next((c for c in columns if all(c in run.courses for run in runs)), f"test_{score}")
 
 
+def chosen_by(sweep: Sweep) -> str:
+    """The loss by which a report singles out a job, which is never that on the test set."""
+    runs = [run for run in sweep.whole.runs if run.courses]
+    return HELDOUT if all(HELDOUT in run.courses for run in runs) else "val_loss"
+
+
 def gap(sweep: Sweep) -> str:
     """The best estimate of the generalization gap that was measured."""
     return next((name for name in ("swap_gap", "fold_gap") if name in sweep.metrics), "gap")

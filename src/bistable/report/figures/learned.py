@@ -26,7 +26,7 @@ def learned(sweep: Sweep) -> Figure | None:
     found = {run: table for run in sweep.in_order() if len(table := _sound_rows(run))}
     if not found:
         return None
-    runs, which, loss = list(found), "", stops.unseen(sweep)
+    runs, which, loss = list(found), "", stops.chosen_by(sweep)
     if len(runs) > MOST_JOBS:
         best: dict[tuple[object, ...], Run] = {}
         for run in sorted(runs, key=lambda run: run.estimate(loss).mean):

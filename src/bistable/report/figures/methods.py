@@ -15,7 +15,6 @@ from bistable.report.figures.panels import Cell, Panel, dots, in_rows, log_y, sh
 from bistable.report.series import state
 from bistable.report.styles import Style
 from bistable.report.sweep import Sweep
-from bistable.runs.overfitting import HELDOUT
 from bistable.runs.reading import Run
 
 UNKNOWN = Estimate(math.nan, math.nan, 0)
@@ -104,7 +103,7 @@ def _cost(sweep: Sweep, key: str, xlabel: str, ax: Axes) -> None:
 
 
 def step_sizes(sweep: Sweep) -> Figure:
-    """A table of losses on new data for each combination of the other keys."""
+    """A table of losses for each combination of the other keys."""
     keys = sweep.others("inner.lr", "outer.lr", "K", "T", "eval_every") or ["solver"]
     sound = sweep.part(run for run in sweep.runs if not math.isnan(_loss(sweep, run)))
     losses = [_loss(sweep, run) for run in sound.runs] or [0.0]
@@ -113,19 +112,15 @@ def step_sizes(sweep: Sweep) -> Figure:
         partial(_table, part, part.shared(*keys), *scale) for part in sweep.split(keys).values()
     ]
     basis = tables.basis(sound, intervals=False)
-    loss = names.capitalised(sweep.title(_chosen_by(sweep)))
+    loss = names.capitalised(sweep.title(stops.chosen_by(sweep)))
     title = f"{loss} for each pair of step sizes, the least framed: {basis}"
     return sheet(title, in_rows(cells, 5), max(2.7 * min(len(cells), 5), 8))
 
 
-def _chosen_by(sweep: Sweep) -> str:
-    return HELDOUT if HELDOUT in sweep.whole.metrics else stops.unseen(sweep)
-
-
 def _loss(sweep: Sweep, run: Run) -> float:
     """A job counts only if all its repeats reached the end."""
-    sound = run.status == "finished" and not run.diverged and _chosen_by(sweep) in run.results
-    return run.results[_chosen_by(sweep)].mean if sound else math.nan
+    sound = run.status == "finished" and not run.diverged and stops.chosen_by(sweep) in run.results
+    return run.results[stops.chosen_by(sweep)].mean if sound else math.nan
 
 
 def _table(sweep: Sweep, title: str, low: float, high: float, ax: Axes) -> None:
