@@ -183,3 +183,4 @@ def test_the_defaults_work_on_scikit_learns_tables(bistable, name):
     data = "data=table data.train=table.csv data.label=target data.trusted=sure"
     bistable(*CLEAN, *data.split(), "data.noise=0.2", "data.noise_kind=other", "report=false")
     assert pd.read_csv("out/comparison.csv").query("method == 'scores'")["auroc"].mean() > 0.98
+    assert ">nan<" not in Path("out/report.html").read_text()  # of methods that give no scores

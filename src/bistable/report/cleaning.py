@@ -93,4 +93,4 @@ def cleanings(sweep: Sweep) -> list[CleaningReport]:
 
 def _text(values: pd.Series) -> str:
     value = estimate(values)
-    return str(value) if value.has_interval else f"{value.mean:.3f}"
+    return f"{value.mean:.3f}" if value.n and not value.has_interval else str(value)
