@@ -181,6 +181,6 @@ def test_the_defaults_work_on_scikit_learns_tables(bistable, name):
     table = getattr(datasets, f"load_{name}")(as_frame=True).frame.sample(frac=1, random_state=0)
     table.assign(sure=np.arange(len(table)) % 4 == 0).to_csv("table.csv", index=False)
     data = "data=table data.train=table.csv data.label=target data.trusted=sure"
-    bistable(*CLEAN, *data.split(), "data.noise=0.2", "data.noise_kind=other", "report=false")
+    bistable(*CLEAN, *data.split(), "data.noise=0.2", "data.noise_kind=other")
     assert pd.read_csv("out/comparison.csv").query("method == 'scores'")["auroc"].mean() > 0.98
     assert ">nan<" not in Path("out/report.html").read_text()  # of methods that give no scores
