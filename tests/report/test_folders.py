@@ -5,7 +5,7 @@ import pytest
 from stored_runs import noisy, write_run
 
 from bistable import InputError, Sweep
-from bistable.runs.reading import find_runs
+from bistable.runs.finding import find_runs
 
 
 def test_several_folders_make_one_report(report, tmp_path):

@@ -71,7 +71,8 @@ def test_a_setting_that_a_solver_ignores_is_not_its_own(bistable):
         ("solver", "T = 2"),
     }
     said = outcome.out + Path("out/report.html").read_text(encoding="utf-8")
-    assert "at TSGD" in said and not re.search(r"SOBA, T|[^,] at SOBA|T is [12] against", said)
+    said = re.sub(r"The lowest held-out loss is [\d. ±]+, at SOBA\.", "", said)
+    assert "at TSGD" in said and not re.search("SOBA, T|at SOBA|T is [12] against", said)
     assert "The solvers also differ in inner.lr, outer.lr" in outcome.out
     assert len(Sweep("out", warn=print).runs) == 3
 

@@ -51,7 +51,7 @@ def _report(arguments: argparse.Namespace) -> None:
     from bistable.report.sweep import Sweep
     from bistable.report.workspace import save_workspace
     from bistable.report.writing import write_files
-    from bistable.runs.reading import find_runs
+    from bistable.runs.finding import find_runs
 
     folders, out = arguments.folders, arguments.out or arguments.folders[0]
     if len(folders) > 1 and not arguments.out:

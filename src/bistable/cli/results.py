@@ -15,9 +15,9 @@ from bistable.report.dashboard import log_summary, settings_of
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
 from bistable.runs.files import FINAL_MODEL, TUNING
+from bistable.runs.finding import find_runs
 from bistable.runs.identity import SHOWN
 from bistable.runs.overfitting import has_folds
-from bistable.runs.reading import find_runs
 from bistable.runs.summary import Manifest, Summary
 from bistable.runs.wandb_run import Group, WandbRun
 

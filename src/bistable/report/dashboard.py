@@ -15,7 +15,8 @@ from bistable.report import answer, tables
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
 from bistable.runs.files import LEARNED, unwritable
-from bistable.runs.reading import Run, find_runs
+from bistable.runs.finding import find_runs
+from bistable.runs.reading import Run
 from bistable.runs.summary import Manifest
 from bistable.runs.wandb_run import Group, WandbRun
 from bistable.runs.wandb_settings import WandbSettings

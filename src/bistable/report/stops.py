@@ -18,15 +18,17 @@ def with_folds(sweep: Sweep) -> Sweep:
 
 def unseen(sweep: Sweep, score: str = "loss") -> str:
     """The column that comes nearest to this score on new data, among those that all jobs have."""
-    runs = [run for run in sweep.whole.runs if run.courses]
     columns = (f"{on}_{score}" for on in ("test", "heldout", "val"))
-    return next((c for c in columns if all(c in run.courses for run in runs)), f"test_{score}")
+    return next((name for name in columns if _all_have(sweep, name)), f"test_{score}")
 
 
 def chosen_by(sweep: Sweep) -> str:
     """The loss by which a report singles out a job, which is never that on the test set."""
-    runs = [run for run in sweep.whole.runs if run.courses]
-    return HELDOUT if all(HELDOUT in run.courses for run in runs) else "val_loss"
+    return HELDOUT if _all_have(sweep, HELDOUT) else "val_loss"
+
+
+def _all_have(sweep: Sweep, column: str) -> bool:
+    return all(column in run.courses for run in sweep.whole.runs if run.courses)
 
 
 def gap(sweep: Sweep) -> str:

@@ -13,7 +13,8 @@ import pandas as pd
 from bistable.core.metrics import SHARE
 from bistable.report import names
 from bistable.report.pooling import gather
-from bistable.runs.reading import IGNORED, Run, find_runs
+from bistable.runs.finding import find_runs
+from bistable.runs.reading import IGNORED, Run
 from bistable.runs.tuning import Tuning
 
 

@@ -119,8 +119,8 @@ def step_sizes(sweep: Sweep) -> Figure:
 
 def _loss(sweep: Sweep, run: Run) -> float:
     """A job counts only if all its repeats reached the end."""
-    sound = run.status == "finished" and not run.diverged and stops.chosen_by(sweep) in run.results
-    return run.results[stops.chosen_by(sweep)].mean if sound else math.nan
+    sound = run.status == "finished" and not run.diverged
+    return run.results.get(stops.chosen_by(sweep), UNKNOWN).mean if sound else math.nan
 
 
 def _table(sweep: Sweep, title: str, low: float, high: float, ax: Axes) -> None:

@@ -216,7 +216,7 @@ def log_y(ax: Axes) -> None:
     low, high = min(means) / 2.5, max(means) * 2.5
     ax.set_ylim(low, high)
     ax.set_yscale("log")
-    for line in ax.lines:  # which would plunge to the axis at each such mean
+    for line in ax.lines:  # or a line plunges to the axis at each mean that is not positive
         line.set_ydata(np.ma.masked_less_equal(line.get_ydata(), 0))
     if high / low < 50:
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
