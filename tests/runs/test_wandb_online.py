@@ -13,7 +13,8 @@ from stand_ins import Wandb, serving
 from support import SMALL, TINY, summary_of
 from wandb.sdk.lib.service import service_process
 
-from bistable.runs.wandb_settings import logged_in
+from bistable.runs.wandb_run import WandbRun
+from bistable.runs.wandb_settings import WandbSettings, logged_in, session
 from bistable.training.recorder import Recorder
 
 KEY = "a" * 40
@@ -114,6 +115,27 @@ def test_a_sweep_tries_the_service_once_and_keeps_records(bistable, service, mon
     service.status = 200
     monkeypatch.setenv("WANDB_BASE_URL", service.url)
     assert f"{service.url}/me/bistable/groups/sweep-" in bistable(*sweep, "T=1,2,3,4").err
+
+
+@pytest.mark.parametrize("agent", [False, True])
+def test_a_failed_start_frees_its_own_id_and_no_other(service, tmp_path, agent):
+    mine = wandb.init(mode="offline", id="mine", dir=tmp_path, reinit="create_new")
+    service.status, said = 401, []
+
+    def start(id):
+        if agent:
+            session().sweep_id, session().run_id = "search", id
+        job = WandbRun(WandbSettings(), said.append)
+        job.start(tmp_path, id="unused" if agent else id, job_type="train")
+        return job
+
+    job = start("job")
+    assert (job.run.id, job.online) == ("job", False) and len(said) == 1 and "401" in said[0]
+    job.finish("finished")
+    assert not start("mine").active
+    mine.log({"later": 1})
+    assert mine.summary["later"] == 1
+    mine.finish()
 
 
 @pytest.mark.slow

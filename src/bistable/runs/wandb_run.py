@@ -18,7 +18,7 @@ from bistable.runs.files import COSTS, UNREACHABLE, write_text
 from bistable.runs.overfitting import Overfitting, has_folds
 from bistable.runs.reading import Run
 from bistable.runs.summary import Summary
-from bistable.runs.wandb_settings import WandbSettings, logged_in, session
+from bistable.runs.wandb_settings import WandbSettings, logged_in, release, session
 
 OPTIONS: dict[str, Any] = {
     "silent": True,
@@ -111,9 +111,6 @@ class WandbRun:
                 self.run, self.online = self._init(folder, "online", identity), True
             except Exception as error:
                 reason = self._give_up(error)
-                import wandb
-
-                wandb.teardown()  # or the run's id would stay in use
             else:
                 page = self.group and f"{self.run.project_url}/groups/{quote(self.group.name)}"
                 self.where = f"W&B: {page or self.run.url}"
@@ -142,6 +139,9 @@ class WandbRun:
                 settings=wandb.Settings(**OPTIONS | timeouts),
                 **identity,
             )
+        except wandb.Error:  # which an id that another run holds does not raise
+            release((own.sweep_id and own.run_id) or identity["id"])
+            raise
         finally:
             own.sweep_id = agent
 

@@ -52,3 +52,18 @@ def logged_in() -> bool:
 
     found = authenticate_session(host=host, source="bistable", prompt=False, update_session=False)
     return found is not None
+
+
+def release(id: str) -> None:
+    """Free the id of a run that failed to start, which W&B's helper process would keep in use.
+
+    `wandb.teardown` would end the user's own runs too, and it may never return: a helper that is
+    still answering the failed start can miss the request to exit.
+    """
+    import wandb
+
+    library = wandb.setup()
+    helper = library.ensure_service()
+    helper.inform_finish(id)
+    # Any question will do. After its answer none is under way, so the program may exit at once.
+    library.asyncer.run(lambda: helper.sync_status(id)).wait_or(timeout=10)
