@@ -109,6 +109,17 @@ def test_bounds_of_earlier_releases_are_judged_again(tmp_path, measured, interva
     assert ("1 of 1 bounds hold." in said(tmp_path)) == (verdict == "holds")
 
 
+def test_rounding_fails_no_bound_that_an_earlier_release_let_hold(tmp_path):
+    write_run(tmp_path / "a")
+    for repeats in range(2, 12):
+        (tmp_path / "a/bounds.csv").write_text(
+            "name,measured,interval,bound,holds,constants,metric,repeats\n"
+            f"mine,5,1,1.0,True,exact,swap_gap,{repeats}\n"
+        )
+        verdicts = Verdicts(Sweep(tmp_path))
+        assert verdicts.table(verdicts.bounds)["verdict"].tolist() == ["inconclusive"], repeats
+
+
 @pytest.mark.parametrize(("neighbours", "verdict"), [(2, "inconclusive"), (40, "lower")])
 def test_a_few_neighbours_may_have_missed_the_samples_that_hold_the_gap(
     tmp_path, neighbours, verdict

@@ -174,7 +174,7 @@ def _bounds(sweep: Sweep) -> Iterator[Question]:
             measured = Estimate(mean, row["interval"], n, freedom, lacks)
             interval = max(row["interval"], row.get("paired_interval", 0))
             if row["holds"]:  # it did not fail by its paired interval, which old files lack
-                interval = max(interval, mean - bound)
+                interval = max(interval, 2 * (mean - bound))  # at the edge, rounding would decide
             seed = f"seed = {row['seed']}" if "seed" in row else ""
             visible = 0 < mean <= bound and measured.excludes_zero
             cells = {
