@@ -35,10 +35,10 @@ def leaves(params: Params) -> Params:
 def gradient(total: Tensor, *wanted: Params, **options: Any) -> list[Params]:
     """The gradient of `total` for each of `wanted`, with zeros where it does not depend on them."""
     values = [value for params in wanted for value in params.values()]
-    if total.requires_grad:
-        parts = iter(torch.autograd.grad(total, values, materialize_grads=True, **options))
-    else:
-        parts = map(torch.zeros_like, values)
+    found: Sequence[Tensor | None] = [None] * len(values)
+    if total.requires_grad:  # the zeros of `materialize_grads` require a gradient in PyTorch 2.6
+        found = torch.autograd.grad(total, values, allow_unused=True, **options)
+    parts = (torch.zeros_like(v) if g is None else g for v, g in zip(values, found, strict=True))
     return [{name: next(parts) for name in params} for params in wanted]
 
 
