@@ -29,6 +29,18 @@ BARE = {
     "enable_progress_bar": False,
     "enable_model_summary": False,
 }
+# A user's module, whose callback keeps a job from ending before a signal reaches it.
+SLOWLY = """
+import os, time
+from pathlib import Path
+from pytorch_lightning import Callback
+
+class Slowly(Callback):
+    def on_train_batch_end(self, trainer, solver, *_):
+        if not Path("hurry").exists():
+            Path(f"step{trainer.global_rank}").write_text(str(solver.k))
+            time.sleep(0.3)
+"""
 
 
 def blobs(n=400, shape=(6,), classes=3, density=1.0, seed=0):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import BISTABLE, QUIET, ROOT, TINY, metrics_by_job, summary_of
+from support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, metrics_by_job, summary_of
 
 from bistable import load_model, load_run
 from bistable.runs.files import exclusive
@@ -75,8 +75,9 @@ def test_a_sweep_killed_again_and_again_ends_with_identical_metrics(bistable):
         (os.kill, signal.SIGKILL, -9),
     ],
 )
-def test_joblib_workers_stop_with_their_sweep(bistable, kill, number, code):
-    sweep = ["-m", *TINY, "T=1,2", "K=1500", "threads=1"]
+def test_joblib_workers_stop_with_their_sweep(bistable, module, kill, number, code):
+    module("slowly", SLOWLY)
+    sweep = ["-m", *TINY, "T=1,2", "K=400", "threads=1", "+callbacks.s._target_=slowly.Slowly"]
     command = [BISTABLE, *sweep, "hydra/launcher=joblib", "hydra.sweep.dir=killed"]
     with subprocess.Popen(
         command, start_new_session=True, stderr=subprocess.PIPE, text=True
@@ -86,7 +87,8 @@ def test_joblib_workers_stop_with_their_sweep(bistable, kill, number, code):
         kill(process.pid, number)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == code
-    assert summary_of("killed/T=2")["k"] < 1500
+    assert all(summary_of(f"killed/T={T}")["k"] < 400 for T in (1, 2))
+    Path("hurry").touch()
     bistable(*sweep, "hydra.sweep.dir=killed")
     bistable(*sweep, "hydra.sweep.dir=whole")
     assert metrics_by_job("killed") == metrics_by_job("whole")

@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from support import BISTABLE, QUIET, ROOT, TINY, isolated, summary_of
+from support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, isolated, summary_of
 
 from bistable import InputError, load_run, load_variables
 from bistable.training.seats import Seat, seat_for
@@ -37,17 +37,6 @@ CASES = [
 LONG = [*TINY, *UNEVEN.split(), "model.dropout=0.3", "T=2", "K=40", "checkpoint_every=0"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 TORCHRUN += ["--master-addr=127.0.0.1"]
-SLOWLY = """
-import os, time
-from pathlib import Path
-from pytorch_lightning import Callback
-
-class Slowly(Callback):
-    def on_train_batch_end(self, trainer, solver, *_):
-        if not Path("hurry").exists():
-            Path(f"step{trainer.global_rank}").write_text(str(solver.k))
-            time.sleep(0.3)
-"""
 
 
 def launched(*command):
