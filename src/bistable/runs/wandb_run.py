@@ -139,7 +139,7 @@ class WandbRun:
                 settings=wandb.Settings(**OPTIONS | timeouts),
                 **identity,
             )
-        except wandb.Error:  # which an id that another run holds does not raise
+        except wandb.Error:  # an id that is in use raises another error, and is not ours to free
             release((own.sweep_id and own.run_id) or identity["id"])
             raise
         finally:
