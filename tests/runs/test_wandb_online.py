@@ -117,6 +117,20 @@ def test_a_sweep_tries_the_service_once_and_keeps_records(bistable, service, mon
     assert f"{service.url}/me/bistable/groups/sweep-" in bistable(*sweep, "T=1,2,3,4").err
 
 
+def test_a_sweep_warns_once_when_the_service_fails_on_the_way(bistable, service, monkeypatch):
+    log = wandb.Run.log
+
+    def failing(run, *arguments, **options):
+        if not run.offline:
+            raise wandb.Error("no answer")
+        log(run, *arguments, **options)
+
+    monkeypatch.setattr(wandb.Run, "log", failing)
+    outcome = bistable("-m", *SMALL, "K=2", "T=1,2,3", "report=false", "hydra.sweep.dir=out")
+    assert outcome.err.count("no answer") == 1
+    assert len(list(Path("out").glob("*/wandb/offline-run-*/*.wandb"))) == 2
+
+
 @pytest.mark.parametrize("agent", [False, True])
 def test_a_failed_start_frees_its_own_id_and_no_other(service, tmp_path, agent):
     mine = wandb.init(mode="offline", id="mine", dir=tmp_path, reinit="create_new")

@@ -101,7 +101,7 @@ class WandbRun:
         """Start online, or return why not. A sweep waits for the service only once."""
         mark = self.group and self.group.folder / UNREACHABLE
         if mark and mark.exists():
-            reason = mark.read_text(encoding="utf-8")
+            self.warn(mark.read_text(encoding="utf-8"))
         else:
             try:
                 if not logged_in():
@@ -110,12 +110,11 @@ class WandbRun:
                     return "as you are not logged in (`wandb login`)"
                 self.run, self.online = self._init(folder, "online", identity), True
             except Exception as error:
-                reason = self._give_up(error)
+                self._give_up("could not go online", error, "Check the network and `wandb login`.")
             else:
                 page = self.group and f"{self.run.project_url}/groups/{quote(self.group.name)}"
                 self.where = f"W&B: {page or self.run.url}"
                 return ""
-        self.warn(f"W&B could not go online ({reason}). Check the network and `wandb login`.")
         return "as it could not connect"
 
     def _init(self, folder: Path, mode: Any, identity: dict[str, Any]) -> Any:
@@ -210,13 +209,14 @@ class WandbRun:
             run.summary["status"] = status
             run.finish(exit_code=int(status != "finished"))
 
-    def _give_up(self, error: Exception) -> str:
-        """Tell the sweep's other jobs. Returns the reason."""
+    def _give_up(self, what: str, error: Exception, cure: str) -> None:
+        """The sweep's other jobs repeat this warning word for word, so it is shown once."""
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        text = f"W&B {what} ({reason}). {cure}"
         if self.group:
             with suppress(InputError):
-                write_text(self.group.folder / UNREACHABLE, reason)
-        return reason
+                write_text(self.group.folder / UNREACHABLE, text)
+        self.warn(text)
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
@@ -226,10 +226,8 @@ class WandbRun:
             raise
         except Exception as error:
             run, self.run, self.online = self.run, None, False
-            self.warn(
-                f"W&B failed ({self._give_up(error)}). The run folders hold all results, and "
-                "`bistable-report DIR --send` sends them later."
-            )
+            later = "`bistable-report DIR --send` sends them later."
+            self._give_up("failed", error, f"The run folders hold all results, and {later}")
             with suppress(Exception):
                 run.finish(exit_code=1)
 
