@@ -51,6 +51,14 @@ def test_the_readers_guesses_can_be_overruled():
     assert (year["mean"], ward["levels"]) == (1799.5, list("0123"))
 
 
+def test_copies_of_the_trusted_rows_are_no_further_evidence():
+    trusted = np.tile(X[200:], (3, 1)), np.tile(Y[200:], 3)
+    table = bistable.clean(X[:200], Y[:200], trusted).comparison
+    assert set(table["tested"]) == {60}
+    leads = 60 * (table["accuracy"].iloc[0] - table["accuracy"])
+    np.testing.assert_allclose(table["gained"] - table["lost"], leads, atol=1e-9)
+
+
 def test_arrays_with_a_mask_or_a_pair(quick):
     result = bistable.clean(X, Y, TRUSTED)
     suspects = result.suspects

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from bistable import Replicas, Split
 from bistable.core.errors import Caution, InputError
 from bistable.data.samples import Role
 from bistable.ingest.arrays import read_arrays
@@ -111,3 +112,42 @@ def test_a_checked_image_replaces_its_copy(tmp_path):
     samples = read_folder(tmp_path / "train", tmp_path / "val")
     assert set(samples.ids) == set(names) - {"train/a/0.png"}
     assert samples.targets[samples.roles == Role.TRUSTED].tolist() == [1]
+
+
+def thrice(rows):
+    return np.concatenate([rows] * 3)
+
+
+def distinct_rows(samples):
+    return len(np.unique(samples.fields.get("document", samples.ids)))
+
+
+def test_copies_within_a_set_are_kept_and_count_as_one():
+    given = X[:40], Y[:40], (thrice(X[40:]), thrice(Y[40:]))
+    samples = from_memory(*given)
+    assert (sizes(samples), distinct_rows(samples)) == ([40, 60, 0], 60)
+    assert any("40 rows repeating another" in note for note in samples.notes)
+    assert not from_memory(*given, allow="copies").fields and not from_memory(X, Y).fields
+
+
+@pytest.mark.parametrize("options", [{}, {"swap": True, "neighbours": 2}, {"single_level": True}])
+@pytest.mark.parametrize("trusted", [np.arange(180) % 60 >= 20, None])
+def test_no_set_that_is_held_out_has_a_copy_in_another(trusted, options):
+    inputs = RNG.normal(size=(300, 4))[: 300 if trusted is None else 60]
+    samples = from_memory(thrice(inputs), np.arange(3 * len(inputs)) % 3, trusted)
+    data = Replicas(samples, Split(), repeats=5, **options)
+    for repeat in range(5):
+        sets = [set(samples.inputs[each.rows[repeat], 0]) for each in data.sets.values()]
+        assert sum(map(len, sets)) == len(set().union(*sets))
+
+
+def test_among_few_possible_inputs_only_an_id_makes_a_copy(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).integers(2, size=(60, 5)), columns=list("abcde"))
+    table = table.assign(y=Y, id=[f"t{row}" for row in range(60)])
+    pd.concat([table, table[:7]]).to_csv(path := tmp_path / "t.csv", index=False)
+    assert distinct_rows(read_table(path, label="y", id="id")) == 60
+    assert distinct_rows(read_table(path, label="y", drop="id")) == 67
+
+
+def test_inputs_that_many_rows_have_are_a_common_case():
+    assert not from_memory(np.r_[X, np.zeros((11, 4))], np.arange(71) % 3).fields

@@ -14,6 +14,7 @@ from support import ROOT, blobs, solver_for, summary_of
 from bistable import Evaluation, Replicas, Split, Sweep, mnist10k, run
 from bistable.core.intervals import estimate, ratio
 from bistable.core.row_error import RowError
+from bistable.ingest.memory import from_memory
 from bistable.measurements import rows
 from bistable.report import tables
 from bistable.report.series import series
@@ -150,6 +151,15 @@ def test_the_rows_of_a_document_count_as_one():
     expected = stats.ttest_1samp(by_row[80:].reshape(8, 5).mean(axis=1), 0)
     assert value.mean + value.interval == pytest.approx(expected.confidence_interval().high)
     assert value.p_value() == pytest.approx(expected.pvalue)
+
+
+def test_a_file_that_has_each_row_three_times_is_no_more_certain(tmp_path):
+    inputs, labels = FILES.inputs, FILES.targets
+    trusted = np.tile(inputs[50:80], (3, 1)), np.tile(labels[50:80], 3)
+    run(solver := solver_on(from_memory(inputs[:50], labels[:50], trusted), folds=3), tmp_path, K=4)
+    results = only(tmp_path).results
+    assert results["val_loss"].interval == by_formula(losses(solver, "val")[:, :30])
+    assert results["heldout_loss"].interval == by_formula(entangled(held_out(solver)[:, :30]))
 
 
 def test_claims_about_the_gap_are_not_decided_without_the_rows(tmp_path):

@@ -97,16 +97,22 @@ class Cleaner:
     def compare(self, trial: Trial, data: Replicas, repeat: int) -> pd.DataFrame:
         """One repeat's rows of `comparison.csv`."""
         hits, results = defaultdict(list), defaultdict[str, dict[str, float]](dict)
+        tests = []
         for each, rows, labels in self._tests(trial, data, repeat):
+            tests.append(rows)
             for name, model in each.models().items():
                 guesses = log_probabilities(model(), data.pool, rows).argmax(axis=1)
                 hits[name].append(guesses == labels)
         right = {name: np.concatenate(parts) for name, parts in hits.items()}
-        ours = next(iter(right.values()))
+        ours, worth = next(iter(right.values())), _worth(data, np.concatenate(tests))
         for name, theirs in right.items():
             if len(theirs) == len(ours):  # a fold may hold out all planted faults
-                results[name] = {"accuracy": theirs.mean(), "tested": len(theirs)}
-                results[name] |= {"gained": (ours & ~theirs).sum(), "lost": (theirs & ~ours).sum()}
+                results[name] = {
+                    "accuracy": np.average(theirs, weights=worth),
+                    "tested": round(worth.sum()),
+                    "gained": round(worth @ (ours & ~theirs)),
+                    "lost": round(worth @ (theirs & ~ours)),
+                }
         if (wrong := trial.train.planted).any():
             for name in trial.rankings.keys() & results.keys():
                 ranking = trial.rankings[name]
@@ -131,6 +137,15 @@ class Cleaner:
             yield Trial(trial.means, rest, features, learned), held.rows, held.labels
             if (tested := tested + len(held)) >= ENOUGH:
                 return
+
+
+def _worth(data: Replicas, rows: np.ndarray) -> np.ndarray:
+    """What each tested row counts for. Those of a `document` were not drawn one by one."""
+    if "document" not in data.samples.fields:
+        return np.ones(len(rows))
+    documents = np.asarray(data.samples.fields["document"])[rows].ravel()
+    _, which, sizes = np.unique(documents, return_inverse=True, return_counts=True)
+    return np.asarray(1 / sizes[which])
 
 
 def _learned(solver: Solver, group: int, known: Known) -> Learned:

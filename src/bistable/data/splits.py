@@ -198,7 +198,7 @@ def _cut(
     if (needed := sum(sizes.values()) + between) > len(order):
         reasons = {"ghost": "the twin (swap=true)", "spare": "stability.neighbours"}
         needs = [f"{n} for {reasons.get(name, f'data.n_{name}')}" for name, n in sizes.items() if n]
-        needs += [f"{between} to keep the sets' documents apart"] * bool(between)
+        needs += [f"{between} to keep the sets' documents or copies apart"] * bool(between)
         raise InputError(
             f"{owner} {len(order)} samples, but the split needs {needed}: "
             f"{', '.join(needs)}. Lower these, or use more data."

@@ -1,23 +1,17 @@
-"""Whether the sets fit together, and give nothing away: not their labels, nor each other's rows."""
+"""Whether the sets fit together, and whether a column gives their labels away."""
 
 import re
 from collections import Counter
-from hashlib import blake2b
-from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
 
 from bistable.core.errors import did_you_mean
-from bistable.data.pool import pieces
 from bistable.data.samples import Role
-from bistable.ingest.phrases import counted, listing, quoted
+from bistable.ingest.phrases import listing, quoted
 from bistable.ingest.reading import Reading, few
 
 SetNames = dict[Role, str]
-MOST_COPIES = 10  # inputs that stand in a set more often are a common case, and not one sample
 
 
 def compare_classes(
@@ -60,40 +54,3 @@ def doubt_restated(file: str, columns: pd.DataFrame, targets: np.ndarray, readin
     if not values.empty and not values.duplicated().any():
         found = f"{file}: column {listing(map(repr, values.columns))} restates the label"
         reading.doubt("restated", f"{found}, and so confirms each wrong one")
-
-
-def replaced_rows(
-    inputs: Any, ids: np.ndarray, roles: np.ndarray, names: SetNames, reading: Reading
-) -> np.ndarray:
-    """Which rows give way to their copy in a later set. A row that has no id has "" in `ids`."""
-    keys = [blake2b(row, digest_size=8).digest() for piece in pieces(inputs) for row in piece]
-    rows, replaced = pd.DataFrame({"key": keys, "id": ids}), np.zeros(len(ids), bool)
-    for earlier, later in combinations(Role, 2):
-        ours, theirs = rows[roles == earlier], rows[roles == later]
-        if not len(copies := _copies(ours, theirs, inputs)):
-            continue
-        found = f"{counted(len(copies), 'row')} of {names[earlier]} stand in {names[later]} too"
-        replaced[copies] = True
-        if replaced[ours.index].all() or reading.allows("copies"):
-            reading.doubt("copies", f"{found}, so scores look too good")
-        else:
-            reading.warn(f"{found}, and count there only. To keep both, set data.allow=copies.")
-    return replaced & (not reading.allows("copies"))
-
-
-def _copies(ours: pd.DataFrame, theirs: pd.DataFrame, inputs: Any) -> pd.Index:
-    """Those of our rows that they have too, by their inputs or their ids, and not by chance."""
-    equal = ours["key"].isin(theirs["key"])
-    if not equal.any() or np.array_equal(ours["key"], theirs["key"]):
-        return ours.index[equal]
-    named = ours["id"].isin(set(theirs["id"]) - {""})
-    if len(ours[named].merge(theirs.drop_duplicates())) <= named.sum() / 2:
-        named[:] = False  # each set has numbered its own rows
-    # A new row has an equal among ours about as often as one of ours has, if inputs can be equal.
-    counts = ours.groupby("key")["key"].transform("size")
-    chance = (np.sum(counts > 1) + 1) / (len(ours) + 1)
-    by_chance = bdtrc(theirs["key"].isin(ours["key"]).sum() - 1, len(theirs), chance) > 1e-3
-    some = inputs[ours.drop_duplicates("key").sort_values("key").index[:200].to_numpy()]
-    can_be_equal = np.mean(some == np.roll(some, 1, 0), 0).clip(1e-3).prod() > 1e-7
-    equal &= (counts <= MOST_COPIES) & (not (by_chance and can_be_equal))
-    return ours.index[named | equal]

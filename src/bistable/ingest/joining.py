@@ -10,8 +10,9 @@ import pandas as pd
 from bistable.core.errors import InputError
 from bistable.data.pool import pieces
 from bistable.data.samples import Role, Samples
-from bistable.ingest.agreement import compare_classes, replaced_rows
+from bistable.ingest.agreement import compare_classes
 from bistable.ingest.arrays_file import Mapped, Prepare
+from bistable.ingest.copies import Repetition
 from bistable.ingest.labels import UNSURE, check_classes, fold, measurements, number_classes
 from bistable.ingest.limits import KEYS
 from bistable.ingest.phrases import counted, listing, quote, quoted
@@ -79,10 +80,13 @@ class Pool:
             held = rows[_hold_out(targets[rows], self.reading.holdout, self.reading.seed)]
             roles[held], self.encoding["stand_in"] = Role.TRUSTED, True
             self.reading.warn(
-                f"no trusted set was given, so {counted(len(held), 'random row')} of "
-                f"{train.file} stand in for one. That set is not clean: its labels are as "
-                "unreliable as the others. Name checked samples with data.val=PATH."
+                f"no trusted set was given, so random rows of {train.file} stand in for one. "
+                "That set is not clean: its labels are as unreliable as the others. "
+                "Name checked samples with data.val=PATH."
             )
+        self._require_both_sets(train, roles)
+
+    def _require_both_sets(self, train: Part, roles: np.ndarray) -> None:
         for role in {Role.TRAIN, Role.TRUSTED} - set(np.unique(roles).tolist()):
             cure = "Add rows" if train.marks is None else "Mark some rows, not all, in data.trusted"
             raise InputError(
@@ -101,17 +105,17 @@ class Pool:
     ) -> Samples:
         """The finished samples, set by set, given each part's inputs, and what a report shows.
 
-        Two rows are copies if they are equal in `same`, or else in `inputs`. `groups` has a name
-        for each row of the first part.
+        Two rows are copies if they are equal in `same`, or else in `inputs`. Those within a set
+        become one `document`. `groups` has a name for each row of the first part.
         """
-        order = np.concatenate([np.flatnonzero(self.roles == role) for role in Role])
-        ids = np.array([i for p in self.parts for i in p.ids or [""] * len(p.labels)], object)
-        checked = self.roles[order]
-        if "stand_in" in self.encoding:
-            checked[checked == Role.TRUSTED] = Role.TRAIN
-        compared = Mapped(same or inputs, order, lambda rows: rows.astype(np.float32) + 0)
-        with np.errstate(over="ignore"):
-            order = order[~replaced_rows(compared, ids[order], checked, self._names, self.reading)]
+        order, originals = self._without_shared_rows(same or inputs)
+        fields = {}
+        if copies := len(order) - len(np.unique(originals)):
+            fields["document"] = originals
+            self.reading.note(
+                f"Found {counted(copies, 'row')} repeating another. Copies stay in one set, and "
+                "count as one in intervals. If they are separate cases, set data.allow=copies."
+            )
         joined: Any = Mapped(inputs, order, prepare)
         if not any(isinstance(each, np.memmap) for each in inputs):
             joined = np.concatenate(list(pieces(joined)))
@@ -128,9 +132,28 @@ class Pool:
         shown |= {"encoding": self.encoding, "notes": [summary, *self.reading.notes]}
         if groups is not None:
             numbers, called = pd.factorize(groups, sort=True)
-            numbers = np.pad(numbers, (0, len(ids) - len(groups)), constant_values=-1)
-            shown |= {"fields": {"group": numbers[order]}, "groups": called.tolist()}
-        return Samples(joined, self.targets[order], self.classes, roles, names, **shown)
+            numbers = np.pad(numbers, (0, len(self.roles) - len(groups)), constant_values=-1)
+            fields["group"], shown["groups"] = numbers[order], called.tolist()
+        targets = self.targets[order]
+        return Samples(joined, targets, self.classes, roles, names, fields=fields, **shown)
+
+    def _without_shared_rows(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that stay, set by set, and the original of each."""
+        rows = np.flatnonzero(self.roles >= 0)
+        ids = np.array([i for p in self.parts for i in p.ids or [""] * len(p.labels)], object)
+        given = self.roles[rows]
+        if stand_in := "stand_in" in self.encoding:
+            given[given == Role.TRUSTED] = Role.TRAIN
+        compared = Mapped(inputs, rows, lambda rows: rows.astype(np.float32) + 0)
+        with np.errstate(over="ignore"):
+            repetition = Repetition(compared, ids[rows], given, self.reading)
+            kept, originals = ~repetition.replaced(self._names), rows[repetition.originals()]
+        rows, originals = rows[kept], originals[kept]
+        if stand_in:  # whose rows were picked one by one
+            self.roles[rows] = self.roles[originals]
+            self._require_both_sets(self.parts[0], self.roles[rows])
+        order = self.roles[rows].argsort(kind="stable")
+        return rows[order], originals[order]
 
 
 def _marked(marks: Sequence[str], file: str) -> np.ndarray:
