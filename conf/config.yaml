@@ -18,10 +18,10 @@ defaults:
   - override hydra/job_logging: disabled
   - override hydra/hydra_logging: disabled
 
-K: 200  # outer steps; null takes `epochs` passes over the training set, in 200 to 4000 steps
+K: 200  # outer steps; null takes them from `epochs` or `budget`
 T: 32  # inner steps in each outer step
-epochs: 60  # for K=null
-budget: null  # K=null then takes as many steps as draw this many samples, and not `epochs`
+epochs: null  # with K=null, passes over the training set; null takes 60, within 200 to 4000 steps
+budget: null  # with K=null, take as many steps as draw this many samples
 seed: 0  # with the repeat's number, it decides all randomness
 repeats: 5  # independent draws of split, label noise, initialisation and batches
 eval_every: null  # outer steps between two evaluations; null is 100, or with folds 1 at first

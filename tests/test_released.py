@@ -1,7 +1,5 @@
 """What the first release stored and named still works. `whole/` has what it computed itself."""
 
-import json
-import shlex
 import shutil
 from pathlib import Path
 
@@ -48,8 +46,7 @@ def test_an_interrupted_run_reports_and_continues(bistable, report, name):
     before = (folder / "metrics.csv").read_text()
     assert "interrupted at k" in report(folder).out
     assert load_model(folder, repeat=1)(torch.zeros(1, 10)).shape == (1, 2)
-    outcome = bistable(*summary_of(folder)["overrides"], f"hydra.run.dir={folder}")
-    assert outcome.err.count("Warning") == outcome.err.count("The defaults have changed")
+    assert "Warning" not in bistable("--resume", folder).err
     assert (folder / "metrics.csv").read_text().startswith(before)
     assert_as_released(folder)
     assert pd.read_csv(folder / "timing.csv")["seconds"].isna().all()
@@ -61,10 +58,7 @@ def test_a_sweep_reports_and_continues(bistable, report):
     folder = copy("sweep")
     assert "pending" in report(folder).out
     finished = (folder / "T=1,K=3/summary.json").read_bytes()
-    bistable(
-        *shlex.split(json.loads((folder / "sweep.json").read_text())["command"])[1:],
-        "hydra.sweep.dir=sweep",
-    )
+    bistable("--resume", folder)
     assert (folder / "T=1,K=3/summary.json").read_bytes() == finished
     for job in ("T=1,K=3", "T=1,K=6", "T=2,K=3", "T=2,K=6"):
         assert_as_released(folder / job)
@@ -79,9 +73,8 @@ def test_a_cleaning_run_reports_predicts_and_is_recognised(bistable, report):
     expected = pd.read_csv(RELEASED / "whole/predictions.csv", dtype={"id": str})
     predicted = predict(folder, "examples/trusted.csv")[:20]
     pd.testing.assert_frame_equal(predicted, expected, check_dtype=False)
-    old_path = "data.source._target_=bistable.data.sources.table.reader.read_table"
-    for extra in ([], [old_path]):
-        bistable(*stored["overrides"], *extra, "hydra.run.dir=cleaning")
+    bistable(*stored["overrides"], "hydra.run.dir=cleaning")
+    bistable("--resume", "cleaning")
     assert (folder / "suspects.csv").read_bytes() == suspects
     assert load_run(folder)["k"].max() == 20
 

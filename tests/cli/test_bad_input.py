@@ -2,7 +2,8 @@ import subprocess
 import sys
 
 import pytest
-from support import QUIET, TINY, summary_of
+from stored_runs import write_run
+from support import QUIET, TINY, metrics_by_job, summary_of
 
 OPTUNA = "-m hydra/sweeper=optuna"
 CASES = {
@@ -53,6 +54,21 @@ CASES = {
     f"{OPTUNA} objective=[auroc,gap] hydra.sweeper.direction=maximize": "one for each objective",
     f"{OPTUNA} hydra.sweeper.direction=up": "=minimize or =maximize",
     f"{OPTUNA} hydra.sweeper.storage=sqlite:///nowhere/x.db": "storage cannot be opened",
+    "epochs=120": "Add K=null",
+    "K=null budget=1000 epochs=2": "leave out any budget",
+    "-m K=1,2 budget=1000": "budget has no effect",
+    "bounds.gamma=1": "without bounds.check=true",
+    "tuning.repeats=2": "without tune",
+    "-m T=1,2 tune=[T] objective=test_loss": "always chooses by heldout_loss",
+    "+optimizer.lr=0.1": "Set outer.lr",
+    "+outer.betas=[0.5,0.9]": "Use optimizer=adam",
+    "solver=sgd inner.eps=0.1": "inner.eps has no effect",
+    "data.noise=0 data.noise_kind=other": "Set data.noise above 0",
+    f"seed={2**63}": "it should be less than",
+    "trainer.devices=1000": "would start 1000 processes",
+    "--resume nowhere": "holds no run and no sweep",
+    "--resume nowhere --cfg job": "does not go with",
+    "--trust-code K=1": "without --resume",
     "-m K=0 T=1,2": "K=0 is not allowed",
     "-m experiment=stability solver=sgd": "No case of this experiment",
 }
@@ -72,7 +88,35 @@ def test_one_message_and_no_files(bistable, tmp_path, arguments):
 )
 def test_unwritable_output_folder(bistable, tmp_path, arguments):
     (tmp_path / "file").touch()
-    assert "Cannot write file/out" in bistable(*arguments, fails=True).err
+    errors = bistable(*arguments, fails=True).err
+    assert "Cannot write file/out" in errors and "hydra.run.dir=" in errors
+
+
+def test_a_report_that_cannot_be_written_advises_its_own_flag(report, tmp_path):
+    write_run(tmp_path / "run")
+    (tmp_path / "file").touch()
+    errors = report("run", "--out", "file/out").err
+    assert "Cannot write file/out" in errors and "--out DIR" in errors and "hydra" not in errors
+
+
+def test_only_tensorboard_is_cured_by_tensorboard(bistable, module):
+    module("mine", "def callback(): import absent_package")
+    errors = bistable(*TINY, "K=1", "+callbacks.c._target_=mine.callback", fails=True).err
+    assert "absent_package" in errors and "tensorboard" not in errors.lower()
+
+
+def test_a_seed_beyond_32_bits_is_one_of_its_own(bistable):
+    seeds = 5_000_000_000, 5_000_000_000 % 2**32
+    bistable("-m", *TINY, "K=1", "T=1", f"seed={seeds[0]},{seeds[1]}", "hydra.sweep.dir=out")
+    assert len(set(metrics_by_job("out").values())) == 2
+
+
+@pytest.mark.parametrize(("epochs", "K"), [("0.5", 15), ("150", 4500), ("null", 1800)])
+def test_epochs_that_are_asked_for_are_taken(bistable, epochs, K):
+    """60 samples in batches of 2, so an epoch is 30 steps."""
+    stop = ["inner.batch_size=2", "T=1", "trainer.max_time=00:00:00:00", "hydra.run.dir=out"]
+    bistable(*TINY, "K=null", f"epochs={epochs}", *stop)
+    assert summary_of("out")["K"] == K
 
 
 def test_control_characters_are_shown_and_not_sent(bistable):

@@ -65,7 +65,7 @@ def test_it_resumes_and_a_wider_grid_replaces_the_winner(bistable, monkeypatch):
     monkeypatch.setattr(SOBA, "training_step", counted)
     for _ in range(2):
         stopped = bistable(*ONE, "inner.lr=0.001,0.01", fails=True)
-        assert stopped.err.endswith('hydra.sweep.dir="out"\'\n')
+        assert stopped.err.endswith("bistable --resume out\n")
         assert not list(Path("out").rglob(STOP_FILE))
     said = bistable(*ONE, "inner.lr=0.001,0.01").out
     assert "The winner lies on the grid's edge" in said and "highest inner.lr (0.01)" in said

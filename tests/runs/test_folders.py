@@ -13,16 +13,10 @@ from support import ROOT, TINY, metrics_by_job, summary_of
 
 from bistable import InputError, load_model, load_run, predict
 from bistable.runs import files
+from bistable.runs.repair import restore_metrics
+from bistable.runs.summary import Summary
 
 RUN = [*TINY, "T=1", "K=4", "eval_every=2", "hydra.run.dir=out"]
-NET = """
-from pathlib import Path
-from torch import nn
-Path(__file__).with_name("imported").touch()
-class Net(nn.Linear):
-    def __init__(self): super().__init__(784, 10)
-    def forward(self, u): return super().forward(u.flatten(1))
-"""
 
 
 def edit_summary(folder, change):
@@ -48,34 +42,6 @@ def test_a_report_does_not_import_from_the_folder(bistable, report, monkeypatch)
     monkeypatch.chdir("out")
     assert report(".").code == 0
     assert str(Path.cwd()) not in sys.path
-
-
-@pytest.mark.parametrize("place", ["out", "out/job"])
-@pytest.mark.parametrize("name", ["theirs.Net", "theirs:Net"])
-def test_code_in_a_folder_runs_only_on_request(bistable, module, monkeypatch, place, name):
-    module("theirs", NET)
-    sweep = ["-m", *TINY, "T=1", "K=1", "model._target_=theirs.Net", "hydra.sweep.dir=out"]
-    bistable(*[argument for argument in sweep if "hidden" not in argument])
-    del sys.modules["theirs"]
-    assert load_model("out/job")(torch.zeros(1, 784)).shape == (1, 10)  # from the user's own file
-
-    del sys.modules["theirs"]
-    Path("theirs.py").rename(f"{place}/theirs.py")
-    edit_summary("out/job", lambda summary: summary["config"]["model"].update(_target_=name))
-    monkeypatch.syspath_prepend(Path(place).absolute())
-    for function in (load_model, lambda folder: predict(folder, None)):
-        with pytest.raises(InputError, match="trust_code=True"):
-            function("out/job")
-    assert not Path(place, "imported").exists()
-    assert load_model("out/job", trust_code=True)(torch.zeros(1, 784)).shape == (1, 10)
-
-
-def test_a_folder_cannot_have_pythons_own_modules_act(bistable, capsys):
-    bistable(*RUN)
-    edit_summary("out", lambda summary: summary["config"]["model"].update(_target_="this.s"))
-    with pytest.raises(InputError, match="not a plain"):
-        load_model("out")
-    assert "this" not in sys.modules
 
 
 def zero_4_kb(path):
@@ -111,10 +77,9 @@ def test_shortened_metrics_are_restored(bistable, kept):
     assert "restored from the checkpoint" in bistable(*RUN).err
     assert path.read_bytes() == whole
     path.write_bytes(short)
-    with pytest.warns(match="restored from the checkpoint"):
+    with pytest.warns(match="read from the checkpoint"):
         assert load_run("out")["k"].max() == 4
-    assert path.read_bytes() == whole
-    path.write_bytes(short)
+    assert path.read_bytes() == short
     Path("out/checkpoints/last.ckpt").unlink()
     with pytest.raises(InputError, match=r"metrics\.csv is damaged"):
         load_run("out")
@@ -124,8 +89,7 @@ def test_the_first_releases_metrics_are_restored_to_the_byte(tmp_path):
     folder = shutil.copytree(ROOT / "tests/fixtures/released/cleaning", tmp_path / "old")
     whole = (folder / "metrics.csv").read_bytes()
     (folder / "metrics.csv").unlink()
-    with pytest.warns(match="restored"):
-        load_run(folder)
+    restore_metrics(folder, Summary.read(folder), warn=print)
     assert (folder / "metrics.csv").read_bytes() == whole
 
 
@@ -159,6 +123,26 @@ def test_replacing_a_file_waits_for_its_reader(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="Access is denied"):
         files.write_text(tmp_path / "file", "second")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
+
+
+@pytest.mark.parametrize("mode", [["hydra.run.dir=out"], ["-m", "hydra.sweep.dir=out"]])
+def test_a_launch_removes_what_a_killed_process_has_left(bistable, mode):
+    bistable(*mode, *TINY, "T=1", "K=1")
+    [job] = (path.parent for path in Path("out").rglob("metrics.csv"))
+    homes = job, job / "checkpoints", Path("out")
+    for home, name in zip(homes, ["metrics.csv", "last.ckpt", "report.html"], strict=True):
+        (home / f".{name}.0123abcd.partial").write_text("half")
+    bistable("--resume", "out")
+    assert not list(Path("out").rglob("*.partial"))
+
+
+def test_a_repeat_may_be_a_whole_float(bistable):
+    bistable(*RUN)
+    inputs = torch.rand(3, 1, 28, 28, generator=torch.Generator().manual_seed(0)).numpy()
+    assert predict("out", inputs, repeat=1.0).equals(predict("out", inputs, repeat=1))
+    for wrong in (0.5, "1", -1, 2, [1]):
+        with pytest.raises(InputError, match="has the repeats 0 to 1"):
+            predict("out", inputs, repeat=wrong)
 
 
 def test_two_writers_of_one_file_do_not_meet(tmp_path):

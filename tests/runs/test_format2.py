@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +24,9 @@ from bistable import (
     predict,
     run,
 )
+from bistable.runs.summary import Summary
+
+pytestmark = pytest.mark.filterwarnings("ignore:These results")
 
 STORED = ROOT / "tests/fixtures/format2"
 
@@ -55,10 +59,31 @@ def test_an_interrupted_run_opens_and_continues(bistable, name):
     second = {key: value[len(value) // 2] for key, value in x.items()}
     torch.testing.assert_close(load_variables(name, repeat=1)["x"], second)
     assert list(load_model(name).parameters())
-    bistable(*command_of(f"{name}/summary.json"), f"hydra.run.dir={name}")
+    bistable("--resume", name)
     assert Path(name, "metrics.csv").read_text().startswith(before)
     assert len(summary_of(name)["warnings"]) <= len(said)
     assert_as_released(name)
+
+
+def test_a_wrong_result_of_that_release_says_so_and_keeps_its_version(bistable, report):
+    """F2SA followed a wrong gradient on the weight network."""
+    stored = summary_of("weight_net")
+    assert Summary.read(Path("saba")).known_faults == []
+    stored["config"]["solver"] = {"_target_": "bistable.solvers.f2sa.F2SA"}
+    stored["overrides"] = [each for each in stored["overrides"] if not each.startswith("solver")]
+    shutil.copytree("weight_net", "f2sa")
+    Path("f2sa/summary.json").write_text(json.dumps(stored))
+    assert "F2SA" in str(Summary.read(Path("f2sa")).known_faults)
+    assert "F2SA" not in str(Summary.read(Path("weight_net")).known_faults)
+    with pytest.warns(match="F2SA followed a wrong gradient"):
+        load_model("f2sa")
+
+    assert Summary.read(Path("table")).known_faults
+    bistable("--resume", "table")
+    continued = summary_of("table")
+    assert continued["known_faults"] and continued["began_in_format"] == 2
+    assert continued["versions"]["bistable"] == "0.2.0"
+    assert [each["bistable"] for each in continued["continued_with"]] == [version("bistable")]
 
 
 def test_a_model_has_its_frozen_weights_and_running_statistics():
@@ -89,11 +114,15 @@ def test_a_run_from_python_keeps_a_default_that_has_changed():
     assert_as_released("python_decay")
 
 
-def test_a_sweep_reports_and_continues(bistable, report):
+@pytest.mark.parametrize("by", ["its command", "--resume"])
+def test_a_sweep_reports_and_continues(bistable, report, by):
     table = report("sweep").out
     assert "pending" in table and "interrupted" in table
     finished = Path("sweep/solver=amigo,K=2/metrics.csv").read_bytes()
-    bistable(*command_of("sweep/sweep.json"), "hydra.sweep.dir=sweep")
+    if by == "--resume":
+        bistable("--resume", "sweep")
+    else:
+        bistable(*command_of("sweep/sweep.json"), "hydra.sweep.dir=sweep")
     assert Path("sweep/solver=amigo,K=2/metrics.csv").read_bytes() == finished
     assert len(list(Path("sweep").glob("*/metrics.csv"))) == 4
     for job in Path("whole/sweep").iterdir():

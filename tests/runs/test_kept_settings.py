@@ -35,11 +35,11 @@ def test_a_run_keeps_its_defaults_and_refuses_another_command(bistable, release)
     release("sampling: uniform", "sampling: epochs")
     release("- optimizer: sgd", "- optimizer: adam")
     release("signal: 2.0", "signal: 3.0", "data/logistic.yaml")
-    for also in ([], ["threads=1"], ["sampling=uniform", "optimizer=sgd"]):
+    for also in ([], ["threads=1"]):
         assert "data.signal=2.0" in bistable(*RUN, "seed=3", *also).err
     for other in ("sampling=epochs", "optimizer=adam", "+measurements.m._target_=a.b", "seed=4"):
         assert "another config" in bistable(*RUN, "seed=3", other, fails=True).err
-    assert "seed is 3 there and 0 here." in bistable(*RUN, fails=True).err
+    assert "seed is 3 there and 0 here" in bistable(*RUN, fails=True).err
     assert summary_of("out")["config"]["sampling"] == "uniform"
 
 
@@ -51,28 +51,46 @@ def test_an_edit_to_the_users_own_config_is_still_refused(bistable, release):
     release("sampling: uniform", "sampling: epochs")
     assert "sampling=uniform" in bistable(*run).err
     own.write_text("# @package _global_\ninner: {lr: 0.4}")
-    assert "inner.lr is 0.3 there and 0.4 here." in bistable(*run, fails=True).err
+    assert "inner.lr is 0.3 there and 0.4 here" in bistable(*run, fails=True).err
 
 
-@pytest.mark.slow
-def test_a_new_job_of_an_old_sweep_has_the_sweeps_settings(bistable, release):
+def test_only_resume_adds_a_job_to_an_old_sweep_and_it_has_the_sweeps_settings(bistable, release):
     sweep = ["-m", *TOY, "hydra.sweep.dir=out"]
     bistable(*sweep, "K=1,2")
     release("sampling: uniform", "sampling: epochs")
-    assert bistable(*sweep, "K=3,4").err.count("sampling=uniform") == 1
+    assert bistable(*sweep, "K=1,2", "threads=1").err.count("sampling=uniform") == 1
+    assert "`bistable --resume out`" in bistable(*sweep, "K=2,3", fails=True).err
+    bistable("--resume", "out", "K=3")
     assert summary_of("out/K=3")["continued_from"] == "K=2"
-    assert summary_of("out/K=4")["config"]["sampling"] == "uniform"
-    bistable(*sweep, "K=1,2", "sampling=epochs,uniform")
+    assert summary_of("out/K=3")["config"]["sampling"] == "uniform"
+    bistable("--resume", "out", "K=1", "sampling=epochs")  # which is today's default
     assert summary_of("out/K=1,sampling=epochs")["config"]["sampling"] == "epochs"
-    assert len(list(Path("out").glob("*/summary.json"))) == 6
+    assert len(list(Path("out").glob("*/summary.json"))) == 4
 
 
-def test_an_experiment_keeps_its_grid(bistable, release):
+def test_an_experiment_keeps_its_grid_and_needs_none_of_todays_keys(bistable, release):
     grid = "# @package _global_\nhydra: {mode: MULTIRUN, sweeper: {params: {K: '1,2'}}}"
     Path("conf/experiment/grid.yaml").write_text(grid)
-    sweep = ["-m", "experiment=grid", *TOY, "hydra.sweep.dir=out"]
+    sweep = ["-m", "experiment=grid", *TOY, "data.signal=1.5", "hydra.sweep.dir=out"]
     bistable(*sweep)
     shutil.rmtree("out/K=2")
     release("'1,2'", "'3,4'", "experiment/grid.yaml")
-    bistable(*sweep, "threads=1")
+    assert "--resume" in bistable(*sweep, fails=True).err
+    release("signal", "strength", "data/logistic.yaml")
+    bistable("--resume", "out")
     assert {path.parent.name for path in Path("out").glob("*/summary.json")} == {"K=1", "K=2"}
+    assert summary_of("out/K=2")["config"]["data"]["source"]["signal"] == 1.5
+
+
+@pytest.mark.slow
+def test_a_search_keeps_its_defaults_in_the_trials_that_it_had_not_begun(bistable, release):
+    search = ["-m", *TOY, "hydra/sweeper=basic", "hydra.sweep.dir=out"]
+    bistable(*search, "K=1,2")
+    shutil.rmtree("out/1")
+    release("sampling: uniform", "sampling: epochs")
+    assert "--resume" in bistable(*search, "K=3", fails=True).err
+    bistable("--resume", "out", "K=3,2,1")
+    configs = [summary_of(path.parent)["config"] for path in Path("out").glob("*/summary.json")]
+    assert sorted((each["K"], each["sampling"]) for each in configs) == [
+        (K, "uniform") for K in (1, 2, 3)
+    ]

@@ -4,7 +4,6 @@ import json
 import shutil
 import sys
 import types
-from functools import partial
 from pathlib import Path
 
 import cloudpickle
@@ -15,7 +14,16 @@ import torch
 from support import QUIET, ROOT, mlp, replicas, solver_for, summary_of, train
 from torch import nn
 
-from bistable import InputError, Reweighting, Samples, load_run, run, write_report
+from bistable import (
+    InputError,
+    Reweighting,
+    Samples,
+    load_model,
+    load_run,
+    predict,
+    run,
+    write_report,
+)
 from bistable.core.object_code import object_hash, target_hashes
 from bistable.core.user_code import source_hash
 from bistable.runs.staleness import edits
@@ -56,10 +64,10 @@ def layers(activation):
     return nn.Sequential(nn.Linear(6, 4), activation(), nn.Linear(4, 3))
 
 
-@pytest.mark.parametrize(
-    "model", [lambda a: lambda: layers(a), lambda a: partial(layers, activation=a)]
-)
-def test_another_activation_in_a_closure_is_refused(tmp_path, model):
+def test_another_activation_in_a_closure_is_refused(tmp_path):
+    def model(activation):
+        return lambda: layers(activation)
+
     first = launch(model(nn.Tanh), tmp_path)
     pd.testing.assert_frame_equal(launch(model(nn.Tanh), tmp_path), first)
     with pytest.raises(InputError, match=r"the model has been edited.*accept_edits"):
@@ -131,6 +139,46 @@ def test_only_a_crashed_run_goes_on_after_an_edit(tmp_path, error):
     assert load_run(tmp_path)["k"].max() == 3
 
 
+CRASHING = """
+import bistable
+
+class Mine(bistable.Reweighting):
+    def inner_loss(self, x, y, batch):
+        return {inner} * super().inner_loss(x, y, batch)
+
+    def outer_loss(self, x, y, batch):
+        return {outer} * super().outer_loss(x, y, batch)
+
+def measure(solver):
+    return {{"mine": [1 / (solver.k - {crashes_at})] * 2}}
+"""
+
+
+def test_after_a_crash_an_edit_is_accepted_only_if_the_losses_are_as_they_were(bistable, module):
+    toy = [*QUIET, "data=logistic", "model=linear", "T=1", "K=3", "repeats=2", "eval_every=1"]
+    toy += ["problem._target_=mine.Mine", "+measurements.m._target_=mine.measure"]
+    module("mine", CRASHING.format(inner=1, outer=1, crashes_at=2))
+    assert "ZeroDivisionError" in bistable(*toy, "hydra.run.dir=out", fails=True).err
+    for losses, changed in ({"inner": 2, "outer": 1}, "inner"), ({"inner": 1, "outer": 2}, "outer"):
+        module("mine", CRASHING.format(**losses, crashes_at=9))
+        assert f"another {changed} loss" in bistable("--resume", "out", fails=True).err
+    module("mine", CRASHING.format(inner=1, outer=1, crashes_at=9))
+    assert "are of other code" in bistable("--resume", "out").err
+    assert load_run("out")["k"].max() == 3
+
+
+def test_a_model_whose_code_was_edited_is_not_loaded(tmp_path, notebook):
+    launch(notebook(), tmp_path)
+    inputs = np.ones((2, 6))
+    trained = predict(tmp_path, inputs)["probability"]
+    edited = notebook(activation="relu")
+    for load in load_model, lambda folder: predict(folder, inputs):
+        with pytest.raises(InputError, match=r"has been edited since.*accept_edits=True"):
+            load(tmp_path)
+    for consent in {"accept_edits": True}, {"into": edited()}:
+        assert not np.allclose(predict(tmp_path, inputs, **consent)["probability"], trained, 0, 0)
+
+
 def test_the_probe_changes_no_state_of_a_problem(tmp_path):
     class Counting(Reweighting):
         calls = 0
@@ -142,7 +190,7 @@ def test_the_probe_changes_no_state_of_a_problem(tmp_path):
     recorded, plain = (solver_for(problem=Counting(mlp())) for _ in range(2))
     run(recorded, tmp_path, K=2)
     train(plain, 2)
-    assert len(summary_of(tmp_path)["probe"]) == 2
+    assert len(summary_of(tmp_path)["probe"]) == 3
     torch.testing.assert_close(recorded.variables(), plain.variables(), rtol=0, atol=0)
 
 

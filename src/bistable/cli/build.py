@@ -1,6 +1,7 @@
 """From a checked config to a solver."""
 
 import contextlib
+import math
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 import torch
 
 from bistable.cleaning.known import nothing_trusted
-from bistable.cli.config import Config, overridden_keys
+from bistable.cli.config import Config
+from bistable.cli.overrides import key_of
 from bistable.cli.targets import factory, make
 from bistable.core.arguments import accepted
 from bistable.core.counts import spent
@@ -25,7 +27,7 @@ from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.fit import fit
 from bistable.training.team import Team
-from bistable.training.train import steps_for
+from bistable.training.train import DEFAULT_EPOCHS, steps_for
 
 # The arguments of `Replicas` for a single one.
 ALONE = {"repeats": 1, "swap": False, "neighbours": 0, "folds": 0, "control": False, "orders": 1}
@@ -52,7 +54,8 @@ def device_of(config: Config, team: Team | None = None) -> torch.device:
 class Builder:
     """Reads the data once, and builds solvers on it.
 
-    `stored_K` is that of a run that has begun, which keeps what its budget bought then.
+    `stored_K` is that of a run that has begun, which keeps the steps that its budget or its
+    epochs gave it then.
     """
 
     def __init__(
@@ -92,7 +95,7 @@ class Builder:
         name = getattr(self.kind, "name", "This solver")
         summary.say(
             Caution(f"{name} ignores {key}, since it takes no `{key.split('.')[0]}`.")
-            for key in overridden_keys(summary.overrides)
+            for key in map(key_of, summary.overrides)
             if key.split(".")[0] in summary.ignored
         )
 
@@ -119,14 +122,19 @@ class Builder:
         )
 
     def steps(self, data: Replicas) -> int:
-        """K."""
+        """Return K, the number of outer steps."""
         if nothing_trusted(data):  # so no weights can be learned
             return 0
         config, size = self.config, data.size("train")
-        if config.K is None and config.budget:
-            return self.stored_K or max(int(config.budget / self._samples_per_step), 1)
+        if known := config.K or self.stored_K:
+            return known
+        if config.budget:
+            return max(int(config.budget / self._samples_per_step), 1)
         T = config.T if "T" in accepted(self.kind) and not self.single_level else 1
-        return config.K or steps_for(config.epochs, size, (config.inner.batch_size or size) * T)
+        per_step = (config.inner.batch_size or size) * T
+        if config.epochs is None:
+            return steps_for(DEFAULT_EPOCHS, size, per_step)
+        return math.ceil(config.epochs * size / per_step)
 
     @cached_property
     def _samples_per_step(self) -> float:

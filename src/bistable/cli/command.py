@@ -2,13 +2,24 @@
 
 import shlex
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
+from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 
 PLACES = ("hydra.run.dir=", "hydra.sweep.dir=")
+HOW_TO_CHOOSE_A_FOLDER = "hydra.run.dir= names it, or hydra.sweep.dir= for a sweep."
+
+
+def parser() -> ArgumentParser:
+    """Return Hydra's parser of arguments, with the flags that `bistable` adds."""
+    own = get_args_parser()
+    own.add_argument("--resume", metavar="DIR", help="continue the run or the sweep in DIR")
+    own.add_argument("--trust-code", action="store_true", help="resume whatever code DIR names")
+    return own
 
 
 def quoted(text: str) -> str:
@@ -42,7 +53,3 @@ def misplaced(hydra: Any, sweep: bool) -> str | None:
 def reproducing_command() -> str:
     """Without the output folder, so that it starts afresh."""
     return shlex.join(["bistable", *(arg for arg in sys.argv[1:] if not arg.startswith(PLACES))])
-
-
-def continuing_command(folder: Path, sweep: bool) -> str:
-    return f"{reproducing_command()} {shlex.quote(PLACES[sweep] + quoted(str(folder)))}"

@@ -1,13 +1,15 @@
 """How a launch ends: the report, a short table, and what went wrong."""
 
+import shlex
 import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from bistable.cli.command import continuing_command
+from bistable.cli.command import PLACES, parser
 from bistable.cli.progress import console
+from bistable.cli.stored_launch import StoredLaunch
 from bistable.core.errors import InputError
 from bistable.runs.failure import Passing
 from bistable.runs.files import in_use
@@ -32,13 +34,13 @@ def conclude(
     summaries = {name: Summary.read(folder / name) for name in jobs if name not in failures}
     ended = {name: summary for name, summary in summaries.items() if summary and summary.ended}
     (folder / STOP_FILE).unlink(missing_ok=True)
-    onwards = f" To continue, run:\n  {continuing_command(folder, sweep)}"
     if len(ended) < len(summaries):
-        raise Interrupted(f"Interrupted.{onwards}")
+        raise Interrupted(f"Interrupted. {_how_to_continue(folder)}")
     if not ended and len(set(failures.values())) == 1:
         [failure] = set(failures.values())
-        goes_on = isinstance(failure, Passing) and any(folder.rglob("last.ckpt"))
-        raise InputError(failure + onwards * goes_on)
+        if isinstance(failure, Passing) and any(folder.rglob("last.ckpt")):
+            raise InputError(f"{failure} {_how_to_continue(folder)}")
+        raise InputError(failure)
     with suppress(ValueError):  # outside the main thread
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -51,10 +53,32 @@ def conclude(
         if diverging_fails and summary.status == "diverged":
             errors[name] = "every repeat diverged. Lower inner.lr or outer.lr."
     if errors:
-        lines = "".join(f"\n  {name}: {message}" for name, message in errors.items())
-        raise InputError(
-            f"{len(errors)} of {total or len(jobs)} jobs failed.{lines}" if sweep else errors[""]
-        )
+        raise InputError(_listed(errors, total or len(jobs)) if sweep else errors[""])
+
+
+def failure_report(failures: dict[str, str], total: int) -> str:
+    """Return the one message that all failed jobs have, or else a line for each."""
+    first, *others = set(failures.values())
+    return _listed(failures, total) if others else first
+
+
+def _listed(failures: dict[str, str], total: int) -> str:
+    lines = "".join(f"\n  {name}: {message}" for name, message in failures.items())
+    return f"{len(failures)} of {total} jobs failed.{lines}"
+
+
+def _how_to_continue(folder: Path) -> str:
+    try:
+        needs_trust = any(StoredLaunch(folder).untrusted())
+    except InputError:
+        return "Nothing was stored yet, so launch the same command again."
+    words = ["bistable", "--resume", str(folder)]
+    if needs_trust:
+        words.append("--trust-code")
+    launched = parser().parse_known_intermixed_args(sys.argv[1:])[0]
+    if launched.resume:  # a launcher that was chosen for this launch is not stored, for one
+        words += [each for each in launched.overrides if not each.startswith(PLACES)]
+    return f"To continue, run:\n  {shlex.join(words)}"
 
 
 def remove_if_unused(folder: Path) -> None:

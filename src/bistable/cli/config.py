@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import (
     BaseModel,
@@ -19,11 +21,12 @@ from pydantic import (
     PositiveInt,
 )
 
+from bistable.cli.overrides import key_of
 from bistable.cli.usage import CONF, option
 from bistable.core.arguments import explained
 from bistable.core.errors import InputError, did_you_mean, first_line
 from bistable.core.schedule import EVERY
-from bistable.core.settings import STRICT, Level, Sampling, Share, Split
+from bistable.core.settings import STRICT, Level, Sampling, Seed, Share, Split
 from bistable.runs import upgrade
 from bistable.runs.identity import flatten
 from bistable.runs.summary import Description
@@ -54,7 +57,7 @@ class Bounds(Section):
 
 
 class Trials(Section):
-    seed: NonNegativeInt
+    seed: Seed
     repeats: PositiveInt | None
 
 
@@ -67,9 +70,9 @@ class Cleaning(Section):
 class Config(Section):
     K: PositiveInt | None
     T: PositiveInt
-    epochs: PositiveFloat
+    epochs: PositiveFloat | None
     budget: PositiveInt | None
-    seed: NonNegativeInt
+    seed: Seed
     repeats: PositiveInt
     eval_every: PositiveInt | None
     folds: NonNegativeInt
@@ -121,8 +124,16 @@ class Config(Section):
             return Split(**{key: value for key, value in self.data.items() if key in names})
 
 
-def overridden_keys(overrides: list[str]) -> list[str]:
-    return [override.lstrip("+~").split("=")[0] for override in overrides]
+def compose_job(
+    loader: ConfigLoader, root: DictConfig, overrides: list[str], number: int = 0
+) -> Description:
+    """Return the job that these overrides ask for today. `number` is its `hydra.job.num`."""
+    composed = loader.load_sweep_config(root, overrides)
+    composed.hydra.job.num = composed.hydra.job.id = number
+    HydraConfig.instance().set_config(composed)
+    with open_dict(composed):
+        del composed["hydra"]
+    return describe(composed, HydraConfig.get())
 
 
 def describe(composed: DictConfig, hydra: Any) -> Description:
@@ -133,9 +144,9 @@ def describe(composed: DictConfig, hydra: Any) -> Description:
     overrides: Any = OmegaConf.to_container(hydra.overrides.task)
     chosen = hydra.runtime.choices.items()  # a pair follows from the other choices
     choices = {g: str(c) for g, c in chosen if c and not re.match("pair(@|$)|hydra/", g)}
-    own = {*_keys_in_own_files(hydra), *overridden_keys([o for o in overrides if "${" in o])}
+    own = {*_keys_in_own_files(hydra), *(key_of(o) for o in overrides if "${" in o)}
     config = upgrade.config({"model": None} | config)
-    given = overridden_keys(overrides)
+    given = list(map(key_of, overrides))
     for group in ("model", "logger"):
         # Another _target_ replaces the chosen option, and so the arguments that came with it.
         node, packaged = config.get(group), option(group, choices.get(group))

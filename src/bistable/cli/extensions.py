@@ -44,10 +44,10 @@ def _checked(node: Node, section: str, kind: type, **offered: Any) -> Any:
         made = make(node, section, **offered)
     except ImportError as error:
         reason = first_line(error).rstrip(".")
-        raise InputError(
-            f"{section} lacks a package: {reason}. For TensorBoard, install bistable with "
-            "[tensorboard]."
-        ) from None
+        cure = "Install it."
+        if str(node.get("_target_")).endswith(".TensorBoardLogger"):
+            cure = "Install bistable with [tensorboard]."
+        raise InputError(f"{section} lacks a package: {reason}. {cure}") from None
     except MisconfigurationException as error:
         raise InputError(f"{section} refuses its settings: {error}") from None
     if not isinstance(made, kind):

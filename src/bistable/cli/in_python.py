@@ -1,4 +1,4 @@
-"""`bistable.sweep`: the command, in a process that goes on afterwards."""
+"""`bistable.sweep` and `bistable.resume`: the command, in a process that goes on afterwards."""
 
 import gc
 import os
@@ -6,6 +6,7 @@ import random
 import signal
 import sys
 import threading
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,13 +14,13 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobRuntime
 from hydra.version import VersionBase
 
-from bistable.cli.command import quoted
+from bistable.cli.command import parser, quoted
 from bistable.cli.main import plain_errors
+from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
 from bistable.core.errors import InputError
 from bistable.report.sweep import Sweep
@@ -32,25 +33,54 @@ def sweep(overrides: Sequence[str], folder: str | Path) -> Sweep:
     A `_target_` may be a class or function of the calling notebook or script, as `__main__.Net`.
     Where the command would end in an error, this raises `InputError`.
     """
+    with _as_the_command(["-m"], overrides) as args:
+        args.overrides.append(f"hydra.sweep.dir={quoted(str(folder))}")
+        Start(args)()
+    return Sweep(folder)
+
+
+def resume(folder: str | Path, overrides: Sequence[str] = (), trust_code: bool = False) -> Sweep:
+    """Continue the run or the sweep in `folder` from its stored configs, and open the results.
+
+    This is `bistable --resume`. Where the command would end in an error, it raises `InputError`.
+
+    Args:
+        overrides: Values to add to a sweep, as in ["K=5000,10000"]. With `hydra.sweep.dir=NEW`,
+            or `hydra.run.dir=NEW` for a run, it is repeated there.
+        trust_code: Run whatever code the folder's configs name. Otherwise that must be the
+            package's, or lie in your own files outside the folder.
+    """
+    flags = [f"--resume={folder}", "--trust-code"] if trust_code else [f"--resume={folder}"]
+    with _as_the_command(flags, overrides) as args:
+        resuming = Resume(args)
+        resuming()
+    return Sweep(resuming.folder)
+
+
+@contextmanager
+def _as_the_command(flags: list[str], overrides: Sequence[str]) -> Iterator[Namespace]:
+    """Yield the parsed arguments, and turn the ways in which the command exits into exceptions."""
     if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
         raise InputError('Give the overrides as a list of strings, such as ["T=1,4", "K=100"].')
     with _borrowing_the_process(), plain_errors():
-        sys.argv = ["bistable", "-m", *overrides]  # for the record in the folder
+        sys.argv = ["bistable", *flags, *overrides]  # for the record in the folder
         try:
-            args = get_args_parser().parse_intermixed_args()
+            args = parser().parse_intermixed_args()
             if any(vars(args)[flag] for flag in QUESTIONS):
                 raise InputError("A flag such as --cfg starts no sweep. Give it to the command.")
+            if args.resume is not None and "-m" in flags:
+                raise InputError("To continue a folder, call bistable.resume(folder).")
             # The command's logging would silence the caller's loggers for good.
             args.overrides[:0] = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
-            args.overrides.append(f"hydra.sweep.dir={quoted(str(folder))}")
-            Start(args)()
+            yield args
         except (Interrupted, SystemExit) as stop:
             if STOP.signal == signal.SIGTERM:
                 sys.exit(128 + signal.SIGTERM)
             if STOP.signal or isinstance(stop, Interrupted):
-                raise KeyboardInterrupt("The same call continues this sweep.") from None
-            raise InputError("The sweep could not go on, for the reason printed above.") from None
-    return Sweep(folder)
+                raise KeyboardInterrupt(
+                    "The same call continues it, and so does bistable.resume(folder)."
+                ) from None
+            raise InputError("It could not go on, for the reason printed above.") from None
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import gc
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -14,18 +13,19 @@ from pytorch_lightning import Callback
 from bistable.cli import extensions
 from bistable.cli.build import Builder
 from bistable.cli.cleaning import cleaning
-from bistable.cli.command import reproducing_command
 from bistable.cli.config import Config
 from bistable.cli.launchers import carrying
+from bistable.cli.place import Place
 from bistable.cli.progress import warn
 from bistable.cli.rehearsal import rehearse
 from bistable.core.sharing import WHOLE
 from bistable.report.figures import figure_named
 from bistable.runs.files import CHECKPOINT, damaged
 from bistable.runs.identity import SHOWN, code_of
+from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.repair import keeping_edits, lacking, restore_metrics
 from bistable.runs.stopping import STOP
-from bistable.runs.summary import Description, Launch, Summary
+from bistable.runs.summary import Description, Summary
 from bistable.runs.wandb_run import Group
 from bistable.runs.wandb_settings import WandbSettings
 from bistable.training.bounds import CheckBounds
@@ -40,50 +40,62 @@ DEFAULT_THREADS = torch.get_num_threads()
 gc.freeze()
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a job runs. Relative paths to data start at `home`, where the command was given."""
-
-    folder: Path
-    name: str
-    home: Path
-    sweep: Launch | None
-
-
 def run_job(
-    config: Config, described: Description, earlier: Summary | None, place: Place, team: Team | None
+    config: Config,
+    described: Description,
+    earlier: Summary | None,
+    place: Place,
+    team: Team | None,
+    only_check: bool = False,
 ) -> None:
-    """`earlier` is the summary that the folder holds already, if any."""
+    """Train a job, or keep it if it has ended.
+
+    Args:
+        earlier: The summary that the folder holds already, if any.
+        only_check: Refuse a stored run of other data or code as usual, but write nothing.
+    """
     gc.collect()  # a worker's previous job, whose trainer and solver refer to each other
     sharers = team.seat.nearby if team and team.seat.starts else 1
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // sharers, 1))
     figure_named(config.figure)
     builder = Builder(config, place.home, earlier.K if earlier else None, team)
-    folder = place.folder
     summary = Summary(**dict(described), code=code_of(described.config))
-    if not (earlier and earlier.ended):
-        return _train(builder, summary, place)
-    restore_metrics(folder, earlier, warn)
-    if not (lost := ", ".join(lacking(folder, earlier))):
-        return _keep(builder, summary, earlier, folder)
-    if not (folder / CHECKPOINT).exists():
-        raise damaged(folder, ValueError(f"{lost} deleted or cut, and no checkpoint"))
-    with keeping_edits(folder, warn):
+    if earlier and (earlier.ended or only_check):
+        accepted = _checked_copy(earlier, builder, summary.model_copy(deep=True), place.folder)
+        if not only_check:
+            _keep(earlier, accepted, builder, summary, place)
+    elif not only_check:
         _train(builder, summary, place)
-    return warn(f"{folder} had lost all or part of {lost}, now rebuilt from the checkpoint.")
 
 
-def _keep(builder: Builder, summary: Summary, earlier: Summary, folder: Path) -> None:
-    """A finished job needs no solver, unless the user's code is to be probed."""
-    data, before = builder.data(), earlier.model_copy(deep=True)
-    if summary.code:
+def _checked_copy(earlier: Summary, builder: Builder, summary: Summary, folder: Path) -> Summary:
+    """Refuse a stored run of other data or code. Return its summary as this launch leaves it."""
+    data, accepted = builder.data(), earlier.model_copy(deep=True)
+    if summary.code:  # only then is there anything to probe, which takes a solver
         describe_solver(summary, builder.solver(data))
     else:
         describe_data(summary, data)
-    require_same_run(earlier, summary, data, folder)
-    earlier.config |= {key: summary.config[key] for key in SHOWN}
-    if earlier != before:
-        earlier.write(folder)
+    require_same_run(accepted, summary, data, folder)
+    accepted.config |= {key: summary.config[key] for key in SHOWN}
+    return accepted
+
+
+def _keep(
+    earlier: Summary, accepted: Summary, builder: Builder, summary: Summary, place: Place
+) -> None:
+    """Keep a run that has ended, and rebuild any of its results that have been deleted or cut."""
+    folder = place.folder
+    lost = ", ".join(lacking(folder, earlier))
+    if lost and not (folder / CHECKPOINT).exists():
+        raise damaged(folder, ValueError(f"{lost} deleted or cut, and no checkpoint"))
+    restore_metrics(folder, earlier, warn)
+    remove_leftovers(folder)
+    if lost:
+        with keeping_edits(folder, warn):
+            _train(builder, summary, place)
+        warn(f"{folder} had lost all or part of {lost}, now rebuilt from the checkpoint.")
+    elif accepted != earlier:
+        accepted.write(folder)
 
 
 def _train(builder: Builder, summary: Summary, place: Place) -> None:
@@ -109,7 +121,7 @@ def _follow(
 
 def _fit(builder: Builder, summary: Summary, place: Place) -> None:
     config, folder, sweep = builder.config, place.folder, place.sweep
-    summary.command = sweep.command if sweep else reproducing_command()
+    summary.command = place.command
     builder.note_ignored(summary)
     solver = builder.solver(builder.data())
     if config.compile:

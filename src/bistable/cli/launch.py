@@ -6,16 +6,21 @@ import traceback
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, open_dict, read_write
 
+from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, reproducing_command
 from bistable.cli.config import checked, describe
 from bistable.cli.followers import follow, launched_team, team_at
-from bistable.cli.keeping import keep_settings
+from bistable.cli.idle_keys import refuse_idle_keys
+from bistable.cli.place import Place
 from bistable.cli.progress import warn
-from bistable.runs.failure import explain_failure
+from bistable.cli.stored_settings import warn_of_kept_settings, with_stored_config
+from bistable.core.errors import Unwritable
+from bistable.runs.failure import Passing, explain_failure
 from bistable.runs.files import exclusive
 from bistable.runs.identity import earlier_summary
 from bistable.runs.stopping import STOP, Interrupted, die_with
@@ -24,22 +29,32 @@ from bistable.training.seats import seat_for
 
 
 def launch(
-    composed: DictConfig, manifest: Launch | None = None, kept: Mapping[str, Description] = {}
+    composed: DictConfig,
+    manifest: Launch | None = None,
+    planned: Mapping[str, Description] = {},
+    command: str | None = None,
+    name: str | None = None,
 ) -> str | None:
     """Run one job. Why it failed is returned, not raised, since that must not end a sweep.
 
-    Our sweeper gives the `manifest`, so that no job reads the list of all the others, and by
-    their names the jobs for which it has `kept` earlier settings.
+    Args:
+        manifest: What the job needs to know of its sweep, so that it need not read `sweep.json`.
+        planned: The jobs whose configs are stored ones, by name. A single run is the job "".
+        command: The command that began a single run, if that is not the present one.
+        name: The job's folder within its sweep, if that is not the one that Hydra has chosen.
     """
     # The rehearsal's profiler remarks on every older tensor that is freed.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     hydra = HydraConfig.get()
-    folder, sweep, name = Path(hydra.runtime.output_dir), None, None
+    folder, sweep = Path(hydra.runtime.output_dir), None
     if hydra.mode == RunMode.MULTIRUN:
-        name = str(hydra.sweep.subdir)
-        sweep = folder.parents[len(Path(name).parts) - 1]
+        sweep = sweep_folder(hydra)
+        name = name or str(hydra.sweep.subdir)
+        folder = sweep / name
     STOP.listen(sweep)
     importable(hydra.runtime.cwd)
+    described = planned.get(name or "")
+    debug = (described.config if described else composed).get("debug") is True
     try:
         manifest = manifest or (Manifest.read(sweep) if sweep else None)
         if manifest and manifest.owner not in (None, os.getpid()):
@@ -49,33 +64,63 @@ def launch(
             with read_write(hydra), open_dict(hydra):  # type: ignore[arg-type]
                 hydra.job.num = hydra.job.id = number
         STOP.check()
-        described = kept.get(name or "") or describe(composed, hydra)
-        if name not in kept and (stored := Summary.read(folder)):
-            keep_settings([described], [stored], lambda _: described)
-        config = checked(described.config)
-        if (seat := seat_for(config.trainer, config.device)).rank:  # a further task of Slurm's
-            follow(launched_team(seat))
-            return None
-        if not seat.starts:
-            launched_team(seat)  # the others wait for it, even if there is nothing to train
-        name = name or " ".join(described.overrides) or "default"
-        with exclusive(folder, (lambda _: None) if sweep else warn):  # a sweep has said it
-            earlier = earlier_summary(folder, described.config)
-            with nullcontext() if earlier and earlier.ended else team_at(seat) as team:
-                from bistable.cli.job import Place, run_job
-
-                place = Place(folder, name, Path(hydra.runtime.cwd), manifest)
-                run_job(config, described, earlier, place, team)
+        if described is None:
+            described = describe(composed, hydra) if sweep else _single_run(composed, folder)
+        place = Place(
+            folder,
+            name or " ".join(described.overrides) or "default",
+            Path(hydra.runtime.cwd),
+            manifest,
+            manifest.command if manifest else command or reproducing_command(),
+        )
+        _run(described, place, only_check=getattr(hydra.sweep, "only_check", False))
     except Interrupted:
         return None
     except Exception as error:
-        if composed.get("debug") is True:
+        if debug:
             error.__suppress_context__ = False
             if sweep is None:
                 raise
             traceback.print_exception(error)
+        if isinstance(error, Unwritable):
+            return Passing(f"{error} {HOW_TO_CHOOSE_A_FOLDER}")
         return explain_failure(error, folder)
     return None
+
+
+def sweep_folder(hydra: Any) -> Path:
+    """Return the folder of the sweep that the running job belongs to."""
+    depth = len(Path(str(hydra.sweep.subdir)).parts)
+    return Path(hydra.runtime.output_dir).parents[depth - 1]
+
+
+def _single_run(composed: DictConfig, folder: Path) -> Description:
+    """Return the job that the command asks for, with the folder's stored config if it has one."""
+    today = describe(composed, HydraConfig.get())
+    stored = Summary.read(folder)
+    if stored is None or not stored.command:
+        checked(today.config)
+        refuse_idle_keys(today.overrides, [today])
+        return today
+    job = with_stored_config(today, stored)
+    warn_of_kept_settings([(job, today)])
+    return job
+
+
+def _run(described: Description, place: Place, only_check: bool) -> None:
+    config = checked(described.config)
+    if (seat := seat_for(config.trainer, config.device)).rank:  # a further task of Slurm's
+        follow(launched_team(seat))
+        return
+    if not seat.starts:
+        launched_team(seat)  # the others wait for it, even if there is nothing to train
+    with exclusive(place.folder, (lambda _: None) if place.sweep else warn):  # a sweep has said it
+        earlier = earlier_summary(place.folder, described)
+        trains = not only_check and not (earlier and earlier.ended)
+        with team_at(seat) if trains else nullcontext() as team:
+            from bistable.cli.job import run_job
+
+            run_job(config, described, earlier, place, team, only_check)
 
 
 def importable(folder: str) -> None:

@@ -20,9 +20,9 @@ from bistable.cli.progress import warn
 from bistable.runs.stopping import STOP
 
 CURES = {
-    "OUT_OF_MEMORY": "Raise hydra.launcher.mem_gb, and launch again.",
-    "TIMEOUT": "Raise hydra.launcher.timeout_min or max_num_timeout, and launch again.",
-    "CANCELLED": "It was cancelled. Launch again to continue it.",
+    "OUT_OF_MEMORY": "Raise hydra.launcher.mem_gb, and resume the sweep.",
+    "TIMEOUT": "Raise hydra.launcher.timeout_min or max_num_timeout, and resume the sweep.",
+    "CANCELLED": "It was cancelled. `bistable --resume` continues it.",
 }
 
 
@@ -130,7 +130,7 @@ def _outcome(task: Any) -> str | None:
     state = task.state
     return (
         f"The launcher lost this job: task {task.job_id} is in the state {state}. "
-        f"{CURES.get(state, 'Launch again to continue it.')} Its log is {task.paths.stderr}"
+        f"{CURES.get(state, '`bistable --resume` continues it.')} Its log is {task.paths.stderr}"
     )
 
 

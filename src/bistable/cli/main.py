@@ -4,22 +4,24 @@ import os
 import re
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, parser
 from bistable.cli.conclusion import fail
 from bistable.cli.launch import launch
 from bistable.cli.loader import parsed
 from bistable.cli.progress import console, warn
+from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
 from bistable.cli.usage import CONF, known_keys, options_with, usage
-from bistable.core.errors import InputError, did_you_mean
+from bistable.core.errors import InputError, Unwritable, did_you_mean
 from bistable.runs.files import unwritable
 from bistable.runs.stopping import STOP, Interrupted
 
@@ -31,8 +33,11 @@ def main() -> None:
     debug = "debug=true" in map(str.lower, sys.argv)
     try:
         with plain_errors():
-            args = get_args_parser().parse_intermixed_args()
-            if any(vars(args)[flag] for flag in QUESTIONS):
+            args = parser().parse_intermixed_args()
+            _check_flags(args)
+            if args.resume is not None:
+                Resume(args)()
+            elif any(vars(args)[flag] for flag in QUESTIONS):
                 _answer(args.overrides, args.multirun)
             else:
                 start = Start(args)
@@ -46,7 +51,17 @@ def main() -> None:
     except InputError as error:
         if debug:
             raise
-        fail(str(error))
+        fail(f"{error} {HOW_TO_CHOOSE_A_FOLDER}" if isinstance(error, Unwritable) else str(error))
+
+
+def _check_flags(args: Namespace) -> None:
+    if args.resume is None and args.trust_code:
+        raise InputError("--trust-code has no effect without --resume DIR. Leave it out.")
+    if args.resume is not None and any(vars(args)[flag] for flag in QUESTIONS):
+        raise InputError(
+            "--resume does not go with a flag such as --cfg. The stored configs are in the "
+            "folder's summary.json or sweep.json."
+        )
 
 
 def _answer(overrides: list[str], multirun: bool) -> None:

@@ -3,8 +3,11 @@
 import math
 import re
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +16,112 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig, ListConfig
 
-from bistable.cli.conclusion import conclude
-from bistable.cli.config import describe
-from bistable.cli.launch import launch
+from bistable.cli import stored_settings
+from bistable.cli.conclusion import conclude, remove_if_unused
+from bistable.cli.config import compose_job, describe
+from bistable.cli.launch import launch, sweep_folder
 from bistable.cli.launchers import carrying, own_workers
-from bistable.cli.manifest import new_manifest
+from bistable.cli.manifest import Refused, Source, new_manifest, undone_if_refused
+from bistable.cli.overrides import essentials
 from bistable.cli.progress import console, watching
+from bistable.cli.stored_launch import stored_arguments, trials_in
 from bistable.core.directions import BETTER
 from bistable.core.errors import InputError, first_line
-from bistable.runs.files import SUMMARY
+from bistable.runs.identity import resume_command
+from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.stopping import STOP, Interrupted
-from bistable.runs.summary import Summary
+from bistable.runs.summary import Description, Manifest, Summary
 
 BEST = "optimization_results.yaml"
 
 
-def search(root: DictConfig, context: HydraContext, folder: Path, arguments: list[str]) -> None:
-    """Diverged jobs are answers here and not failures: a search is expected to meet some."""
+@dataclass(frozen=True)
+class Trials:
+    """Gives each trial of a search its folder and its config.
+
+    Attributes:
+        stored: The trials that the folder holds already, by name.
+        model: A stored trial whose settings new ones take over, and its config as composed today.
+        check: Refuses a trial whose config may not be run.
+    """
+
+    stored: dict[str, Description]
+    model: tuple[Description, Description] | None
+    check: Callable[[Description], None] | None
+
+    def place(self, job: Description, proposed: str) -> tuple[str, Description]:
+        """Return the name and the config of the trial that the sweeper would put in `proposed`."""
+        wanted = essentials(job.overrides)
+        same = (name for name, each in self.stored.items() if essentials(each.overrides) == wanted)
+        if name := next(same, None):
+            job = stored_settings.with_stored_config(job, self.stored[name])
+        else:
+            # A sweeper numbers its trials from 0 in each launch.
+            others = (f"{proposed}-{n}" if n > 1 else proposed for n in count(1))
+            name = next(each for each in others if each not in self.stored)
+            if self.model:
+                job = stored_settings.changed_alike(*self.model, job)
+        if self.check:
+            self.check(job)
+        return name, job
+
+
+def search(
+    root: DictConfig,
+    context: HydraContext,
+    folder: Path,
+    arguments: list[str],
+    source: Source | None = None,
+    check: Callable[[Description], None] | None = None,
+) -> None:
+    """Run the trials that the sweeper proposes, except those that the folder holds already.
+
+    Diverged jobs are answers here and not failures: a search is expected to meet some.
+    """
     goals = _directed(root) if "optuna" in root.hydra.sweeper._target_ else None
-    task = carrying(partial(trial, goals), [root, arguments])
+    stored: dict[str, Description] = dict(trials_in(folder))
+    older = list(
+        filter(stored_settings.has_older_defaults, (source.jobs if source else stored).values())
+    )
+    if earlier := Manifest.read(folder):
+        if earlier.jobs:
+            raise InputError(
+                f"{folder} holds a grid. Continue it with `{resume_command(folder)}`, or choose "
+                "another folder."
+            )
+        began = essentials(stored_arguments(earlier.command).overrides)
+        if older and not source and began != essentials(arguments):
+            raise stored_settings.older_defaults_refusal(folder)
+    model = None
+    if older:
+        model = older[0], compose_job(context.config_loader, root, older[0].overrides)
+    task = carrying(partial(trial, goals, Trials(stored, model, check)), [root, arguments])
     sweeper = Plugins.instance().instantiate_sweeper(
         hydra_context=context, task_function=task, config=root
     )
-    new_manifest(folder, root.hydra.runtime.choices.get("experiment")).write(folder)
-    STOP.lead(folder)
-    try:
-        with watching(folder), own_workers(root.hydra.launcher):
-            sweeper.sweep(arguments)
-    finally:
-        summaries = {p.parent: Summary.read(p.parent) for p in sorted(folder.rglob(SUMMARY))}
-        jobs = [p.relative_to(folder).as_posix() for p, s in summaries.items() if s and s.ended]
-        if STOP.requested or isinstance(sys.exception(), Interrupted):
-            jobs.append("the job that was interrupted")
-        conclude(folder, jobs, {}, diverging_fails=False)
+    with undone_if_refused(folder):
+        new_manifest(folder, root.hydra.runtime.choices.get("experiment"), source).write(folder)
+        STOP.lead(folder)
+        try:
+            with watching(folder), own_workers(root.hydra.launcher):
+                sweeper.sweep(arguments)
+        except InputError as error:
+            if stored and trials_in(folder) == stored:
+                raise Refused(str(error)) from None
+            raise
+        finally:
+            if not isinstance(sys.exception(), Refused):
+                _conclude(folder, STOP.requested or isinstance(sys.exception(), Interrupted))
     if (folder / BEST).exists():
         console().print(f"The best trial, from {folder / BEST}:\n{(folder / BEST).read_text()}")
+
+
+def _conclude(folder: Path, is_interrupted: bool) -> None:
+    remove_leftovers(folder)
+    jobs = [name for name, summary in trials_in(folder).items() if summary.ended]
+    if is_interrupted:
+        jobs.append("the job that was interrupted")
+    conclude(folder, jobs, {}, diverging_fails=False)
 
 
 def _directed(root: DictConfig) -> dict[str, str]:
@@ -87,19 +161,24 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | ListConfig) else [value]
 
 
-def trial(goals: dict[str, str] | None, composed: DictConfig) -> float | list[float]:
+def trial(
+    goals: dict[str, str] | None, trials: Trials, composed: DictConfig
+) -> float | list[float]:
     """Run one job, and return the mean of its `objective`.
 
     The mean over the sound repeats would flatter a job in which some diverged, so such a job
     returns the worst value that there is.
     """
     hydra = HydraConfig.get()
-    names = _listed(describe(composed, hydra).config["objective"])
+    job_name, job = trials.place(describe(composed, hydra), str(hydra.sweep.subdir))
+    names, folder = _listed(job.config["objective"]), sweep_folder(hydra) / job_name
     if goals and _listed(composed.objective or "heldout_loss") != list(goals):
         raise InputError("All trials need the same objective. Give it once, and do not sweep it.")
-    if failure := launch(composed):
-        raise InputError(f"{hydra.sweep.subdir}: {failure}")
-    summary = Summary.read(folder := Path(hydra.runtime.output_dir))
+    failure = launch(composed, planned={job_name: job}, name=job_name)
+    remove_if_unused(Path(hydra.runtime.output_dir))
+    if failure:
+        raise InputError(f"{job_name}: {failure}")
+    summary = Summary.read(folder)
     if summary is None or not summary.ended:
         raise Interrupted
     values = []

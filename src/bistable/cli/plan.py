@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product, zip_longest
@@ -11,9 +11,10 @@ from itertools import product, zip_longest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from bistable.cli.config import Config, checked
+from bistable.cli.overrides import Overrides
 from bistable.core.errors import InputError
 from bistable.runs.identity import signature
-from bistable.runs.summary import Description, PlannedJob
+from bistable.runs.summary import Description
 
 # Each key as it is written (`+model.depth`), with its values.
 Grid = dict[str, list[str]]
@@ -89,7 +90,12 @@ def expand(
         raise InputError(f"No case of this experiment has {chosen}. Leave that choice out.")
     for remark in remarks:
         warn(remark)
-    return list({tuple(sorted(job.items())): job for job in jobs}.values())
+    return distinct(jobs)
+
+
+def distinct(jobs: list[Overrides]) -> list[Overrides]:
+    """Return each job once, in the order of their first appearance."""
+    return list({frozenset(job.items()): job for job in jobs}.values())
 
 
 def varying(jobs: list[dict[str, str]]) -> list[str]:
@@ -98,29 +104,23 @@ def varying(jobs: list[dict[str, str]]) -> list[str]:
     return [key for key in keys if len({job.get(key) for job in jobs}) > 1]
 
 
-def named(jobs: list[dict[str, str]]) -> dict[str, list[str]]:
-    """Each job's overrides, under the values that vary, as in `T=4,K=500`.
+def names(jobs: list[Overrides], keys: Sequence[str] = (), taken: Iterable[str] = ()) -> list[str]:
+    """Return a name for each job's folder, made of its values of the `keys`, as in `T=4,K=500`.
 
-    A name that had to be cut or changed gets a hash.
+    By default, the keys are those that have several values. A name gets a hash if it had to be
+    cut or changed, or if it is `taken` already.
     """
     values = Counter(key for key, _ in {pair for job in jobs for pair in job.items()})
-    names, taken = {}, set()
+    keys = keys or [key for key, number in values.items() if number > 1]
+    found, used = [], {name.lower() for name in taken}
     for job in jobs:
-        full = ",".join(f"{key.lstrip('+')}={job[key]}" for key in job if values[key] > 1) or "job"
+        full = ",".join(f"{key.lstrip('+')}={job[key]}" for key in job if key in keys) or "job"
         name = re.sub(r"[^\w.=,+-]", "_", full, flags=re.ASCII)[:120]
-        if name != full or name.lower() in taken:
+        if name != full or name.lower() in used:
             name += "-" + hashlib.sha256(repr(job).encode()).hexdigest()[:6]
-        names[name] = [key if key[0] == "~" else f"{key}={value}" for key, value in job.items()]
-        taken.add(name.lower())
-    return names
-
-
-def reuse_folders(jobs: list[Job], earlier: dict[str, PlannedJob]) -> None:
-    """A job that an earlier launch had keeps its folder, even if other keys vary now."""
-    known = {signature(entry.config): name for name, entry in earlier.items()}
-    for job in jobs:
-        if job.name not in earlier:
-            job.name = known.get(signature(job.described.config), job.name)
+        found.append(name)
+        used.add(name.lower())
+    return found
 
 
 def waves(jobs: list[Job]) -> list[list[Job]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from bistable.cli.conclusion import fail
 from bistable.cli.launch import importable
 from bistable.cli.progress import warn
-from bistable.core.errors import InputError
+from bistable.core.errors import InputError, Unwritable
 from bistable.runs.files import COSTS
 
 
@@ -18,6 +18,8 @@ def main() -> None:
         importable(str(Path.cwd()))
     try:
         _report(arguments)
+    except Unwritable as error:
+        fail(f"{error} --out DIR names it.")
     except InputError as error:
         fail(str(error))
 

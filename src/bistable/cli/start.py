@@ -1,7 +1,11 @@
 """From a list of arguments to a run or a sweep."""
 
 from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hydra import version
 from hydra._internal.callbacks import Callbacks
@@ -10,18 +14,21 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
+from bistable.cli import tuning
 from bistable.cli.command import misplaced, sweeping_into
 from bistable.cli.conclusion import conclude, remove_if_unused
 from bistable.cli.followers import follow, launched_team
 from bistable.cli.launch import importable, launch
-from bistable.cli.loader import Loader, parsed
+from bistable.cli.loader import Loader
+from bistable.cli.manifest import refuse_forgotten_keys
 from bistable.cli.other_sweepers import search
+from bistable.cli.overrides import is_hydras
 from bistable.cli.progress import warn, watching
 from bistable.cli.sweeper import GridSweeper
-from bistable.cli.tuning import tune
 from bistable.core.errors import InputError
-from bistable.runs.files import SUMMARY, exclusive
-from bistable.runs.summary import Manifest
+from bistable.runs.files import CANDIDATES, SUMMARY, exclusive
+from bistable.runs.identity import resume_command
+from bistable.runs.summary import Description, Manifest
 from bistable.training.seats import launched_seat
 
 # Hydra's flags that print something, and start nothing.
@@ -29,7 +36,7 @@ QUESTIONS = ("help", "hydra_help", "cfg", "info", "shell_completion")
 
 
 class Start:
-    """Takes what Hydra's parser has made of the arguments."""
+    """Takes what the command's parser has made of the arguments."""
 
     def __init__(self, args: Namespace) -> None:
         importable(str(Path.cwd()))
@@ -39,66 +46,99 @@ class Start:
         self.root = self.app.compose_config(
             args.config_name, args.overrides, RunMode.MULTIRUN, with_log_configuration=True
         )
-
-    def __call__(self) -> None:
-        is_sweep = self.args.multirun or self.root.hydra.mode == RunMode.MULTIRUN
-        if seat := launched_seat(self.root.get("trainer") or {}, str(self.root.get("device"))):
-            team = launched_team(seat)
-            if seat.rank:
-                return follow(team)
-            if is_sweep and self.root.hydra.runtime.choices["hydra/launcher"] != "basic":
-                raise InputError(
-                    f"The {seat.size} processes of this launch take one job at a time together. "
-                    "Add hydra/launcher=basic, or start the sweep as one process."
-                )
+        is_sweep = args.multirun or self.root.hydra.mode == RunMode.MULTIRUN
         if mistake := misplaced(self.root.hydra, is_sweep):
             raise InputError(mistake)
-        if self.root.get("tune") and (not is_sweep or "_target_" in self.root.hydra.sweeper):
-            cure = "Leave out hydra/sweeper" if is_sweep else "Add -m, and values for its keys"
-            raise InputError(f"tune chooses among the jobs of a grid. {cure}.")
-        if not is_sweep:
-            return self._run()
-        folder = Path(self.root.hydra.sweep.dir)
-        try:
-            with exclusive(folder, warn):
-                return self._sweep(folder)
-        finally:
-            remove_if_unused(folder)
+        self.is_sweep = is_sweep
 
-    def _run(self) -> None:
+    def __call__(self) -> None:
+        if self.follows_a_leader(self.root, self.is_sweep):  # type: ignore[arg-type]
+            return None
+        if self.root.get("tune") and (not self.is_sweep or "_target_" in self.root.hydra.sweeper):
+            cure = "Leave out hydra/sweeper" if self.is_sweep else "Add -m, and values for its keys"
+            raise InputError(f"tune chooses among the jobs of a grid. {cure}.")
+        if not self.is_sweep:
+            return self.run()
+        folder = Path(self.root.hydra.sweep.dir)
+        with self.sweeping(folder) as context:
+            return self._sweep(folder, context)
+
+    def follows_a_leader(self, config: Mapping[str, Any], is_sweep: bool) -> bool:
+        """Under torchrun or srun, let every process but the first take part in the first's jobs.
+
+        Returns whether this process is such a one, and has done so.
+        """
+        seat = launched_seat(config.get("trainer") or {}, str(config.get("device")))
+        if seat is None:
+            return False
+        team = launched_team(seat)
+        if seat.rank:
+            follow(team)
+        elif is_sweep and self.root.hydra.runtime.choices["hydra/launcher"] != "basic":
+            raise InputError(
+                f"The {seat.size} processes of this launch take one job at a time together. "
+                "Add hydra/launcher=basic, or start the sweep as one process."
+            )
+        return seat.rank > 0
+
+    def run(self, job: Description | None = None, command: str | None = None) -> None:
+        """Run one job: that of the arguments, or a stored one with the command that began it."""
         if (launcher := self.root.hydra.runtime.choices["hydra/launcher"]) != "basic":
             warn(f"hydra/launcher={launcher} has no effect without -m: this job runs here. Add -m.")
-        job = self.app.run(self.args.config_name, _single_job, self.args.overrides)
-        folder, failure = job.return_value
+        task = partial(_single_job, {"": job} if job else {}, command)
+        folder, failure = self.app.run(
+            self.args.config_name, task, self.args.overrides
+        ).return_value
         remove_if_unused(folder)
         conclude(folder, [""], {"": failure} if failure else {})
 
-    def _sweep(self, folder: Path) -> None:
-        if (folder / SUMMARY).exists():
-            raise InputError(f"{folder} holds a single run. Choose another folder.")
+    @contextmanager
+    def sweeping(self, folder: Path) -> Iterator[HydraContext]:
+        """Hold a sweep's folder, and tell Hydra's callbacks when the sweep begins and ends."""
         root, name = self.root, self.args.config_name
-        root.hydra.mode = RunMode.MULTIRUN
-        root.hydra.overrides.hydra.append("hydra.mode=MULTIRUN")
-        sweeping_into(root, folder)
-        context = HydraContext(self.app.config_loader, Callbacks(root))
-        context.callbacks.on_multirun_start(config=root, config_name=name)
-        arguments = [line for line in self.args.overrides if not parsed(line).is_hydra_override()]
-        if root.get("tune"):
-            tune(root, context, folder, arguments)
-        elif (manifest := Manifest.read(folder)) and manifest.tuning:
-            keys = ",".join(manifest.tuning.keys)
+        try:
+            with exclusive(folder, warn):
+                if (folder / SUMMARY).exists():
+                    raise InputError(
+                        f"{folder} holds a single run. Continue it with "
+                        f"`{resume_command(folder)}`, or choose another folder."
+                    )
+                root.hydra.mode = RunMode.MULTIRUN
+                root.hydra.overrides.hydra.append("hydra.mode=MULTIRUN")
+                sweeping_into(root, folder)
+                context = HydraContext(self.app.config_loader, Callbacks(root))
+                context.callbacks.on_multirun_start(config=root, config_name=name)
+                yield context
+                context.callbacks.on_multirun_end(config=root, config_name=name)
+        finally:
+            remove_if_unused(folder)
+
+    def _sweep(self, folder: Path, context: HydraContext) -> None:
+        root, earlier = self.root, Manifest.read(folder)
+        arguments = [each for each in self.args.overrides if not is_hydras(each)]
+        refuse_forgotten_keys(folder, arguments)
+        was_tuned = bool(earlier and earlier.tuning)
+        if earlier and (was_tuned or earlier.jobs) and was_tuned != bool(root.get("tune")):
             raise InputError(
-                f"{folder} holds a tuned sweep. Add 'tune=[{keys}]', or choose another folder."
+                f"{folder} holds a {'tuned sweep' if was_tuned else 'sweep without tune'}. "
+                f"Continue it with `{resume_command(folder)}`, or choose another folder."
             )
-        elif "_target_" in root.hydra.sweeper:
-            search(root, context, folder, arguments)
-        else:
-            GridSweeper(root, context, folder).sweep(arguments)
-        context.callbacks.on_multirun_end(config=root, config_name=name)
+        if "_target_" in root.hydra.sweeper:
+            return search(root, context, folder, arguments)
+        sweeper = GridSweeper(root, context, folder)
+        grid = sweeper.grid(arguments)
+        if not root.get("tune"):
+            return sweeper.sweep(grid, arguments)
+        keys, rule = tuning.tuned_keys(root, grid), tuning.CandidateRule.of(root)
+        sweeper.refuse_idle_keys(arguments, grid)
+        trials = GridSweeper(root, context, folder / CANDIDATES)
+        return tuning.tune(sweeper, trials, grid, keys, rule)
 
 
-def _single_job(composed: DictConfig) -> tuple[Path, str | None]:
+def _single_job(
+    planned: dict[str, Description], command: str | None, composed: DictConfig
+) -> tuple[Path, str | None]:
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir if hydra.job.chdir else hydra.run.dir)
     with watching(folder):
-        return folder, launch(composed)
+        return folder, launch(composed, planned=planned, command=command)

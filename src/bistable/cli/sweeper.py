@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,145 +13,222 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig
 
-from bistable.cli import keeping, launchers, plan
-from bistable.cli.command import hydra_overrides, quoted
-from bistable.cli.conclusion import conclude
-from bistable.cli.config import describe, packaged_defaults
+from bistable.cli import launchers, plan, stored_settings
+from bistable.cli.command import quoted, sweeping_into
+from bistable.cli.conclusion import conclude, failure_report, remove_if_unused
+from bistable.cli.config import compose_job
+from bistable.cli.idle_keys import refuse_idle_keys
 from bistable.cli.launch import launch
-from bistable.cli.manifest import new_manifest
+from bistable.cli.manifest import Refused, Source, new_manifest, undone_if_refused
+from bistable.cli.overrides import Overrides, as_list, essentials, key_of
 from bistable.cli.plan import Job
 from bistable.cli.progress import warn, watching
+from bistable.cli.stored_settings import has_older_defaults
 from bistable.core.errors import InputError, first_line
 from bistable.core.memory import available_bytes
-from bistable.runs.files import in_use
-from bistable.runs.identity import earlier_summary
+from bistable.runs.files import CHECKPOINT, in_use
+from bistable.runs.identity import earlier_summary, signature
+from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.shorter import list_finished
 from bistable.runs.stopping import STOP
-from bistable.runs.summary import Description, Launch, Manifest, PlannedJob, Summary
+from bistable.runs.summary import Description, Launch, Manifest, PlannedJob
 
 
 class GridSweeper:
     """Sweeps the grid `params` like Hydra's basic sweeper, once for each of the `cases`.
 
-    `group` replaces the name that its runs would get in W&B.
+    Args:
+        source: The sweep that `--resume` continues. All jobs then have its stored settings.
+
+    Attributes:
+        group: If set, it replaces the name that the runs would get in W&B.
     """
 
     def __init__(
-        self, root: DictConfig, context: HydraContext, folder: Path, group: str = ""
+        self, root: DictConfig, context: HydraContext, folder: Path, source: Source | None = None
     ) -> None:
-        self.root, self.context, self.folder, self.group = root, context, folder, group
-        self.settings = root.hydra.launcher
+        self.root = sweeping_into(deepcopy(root), folder)
+        self.context, self.folder, self.source, self.group = context, folder, source, ""
+        self.settings = self.root.hydra.launcher
+        self.earlier = Manifest.read(folder)
         self.failures: dict[str, str] = {}
 
-    def sweep(self, arguments: list[str]) -> None:
-        jobs = self.plan(self.stored_grid(arguments) or plan.named(self.grid(arguments)))
-        self.run(self.prepare(jobs))
+    def sweep(self, grid: list[Overrides], arguments: Sequence[str] = ()) -> None:
+        """Run the jobs of `grid`, and report them. `arguments` are those that the user typed."""
+        jobs = self.plan(grid)
+        if not any(has_older_defaults(job.described) for job in jobs):
+            refuse_idle_keys(arguments, (job.described for job in jobs))
+        with undone_if_refused(self.folder):
+            self.run(jobs)
         conclude(self.folder, [job.name for job in jobs], self.failures)
 
-    def prepare(self, jobs: list[Job]) -> list[Job]:
-        """Refuse what cannot start, and list the jobs in the manifest."""
-        invalid = {job.name: error for job in jobs if (error := _error_in(job))}
-        if not (valid := [job for job in jobs if job.name not in invalid]):
-            raise InputError(invalid[jobs[0].name])
-        self.waves = plan.waves(valid)
-        for job in jobs:
-            earlier_summary(self.folder / job.name, job.described.config)
-        launchers.ask_for_gpus(self.settings, [job.config.device for job in valid])
-        self._write_manifest(jobs, launchers.share_cores(self.settings, len(self.waves[0])))
-        self._fail(invalid)
-        return jobs
+    # Planning.
 
-    def run(self, jobs: list[Job]) -> None:
-        valid = [job for job in jobs if job.name not in self.failures]
-        kept = {j.name: j.described for j in jobs if j.described.defaults != packaged_defaults()}
-        task = partial(launch, manifest=Launch(**dict(self.manifest)), kept=kept)
-        self.launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=self.context,
-            task_function=launchers.carrying(task, jobs),
-            config=self.root,
-        )
-        STOP.lead(self.folder)
-        with watching(self.folder, valid), launchers.own_workers(self.settings):
-            for wave in self.waves:
-                self._fail({j.name: f for j, f in zip(wave, self._run(wave), strict=True) if f})
-
-    def stored_grid(self, arguments: list[str]) -> dict[str, list[str]]:
-        manifest, given = Manifest.read(self.folder), arguments + hydra_overrides(self.root.hydra)
-        return keeping.stored_grid(manifest, given) if manifest else {}
-
-    def grid(self, arguments: list[str]) -> list[dict[str, str]]:
+    def grid(self, arguments: list[str]) -> list[Overrides]:
+        """Return the overrides of each job that the experiment and the command line ask for."""
         loader, settings = self.context.config_loader, self.root.hydra.sweeper
         parse = partial(plan.parse, OverridesParser.create(config_loader=loader))
         params = parse([f"{key}={values}" for key, values in (settings.params or {}).items()])
         cases = [parse(case.split()) for case in settings.cases or []]
         grid = plan.expand(params, cases, parse(arguments), {*loader.list_groups("")}, warn)
-        if any(key.lstrip("+").split(".")[0] in ("tune", "tuning") for key in plan.varying(grid)):
+        if any(key_of(key).split(".")[0] in ("tune", "tuning") for key in plan.varying(grid)):
             raise InputError(
                 "tune and tuning.* cannot be swept. Several keys are a list, as in "
                 "'tune=[inner.lr,outer.lr]'."
             )
         return grid
 
-    def _compose(self, overrides: list[str], name: str = "", number: int = 0) -> Job:
-        composed = self.context.config_loader.load_sweep_config(self.root, overrides)
-        composed.hydra.job.num = composed.hydra.job.id = number
-        HydraConfig.instance().set_config(composed)
-        if dict(composed.hydra.sweep.items_ex(resolve=False))["subdir"] != "${hydra.job.num}":
-            name = str(composed.hydra.sweep.subdir)  # the user's own naming
-        with open_dict(composed):
-            del composed["hydra"]
-        return Job(name, describe(composed, HydraConfig.get()), number)
+    def refuse_idle_keys(self, arguments: list[str], grid: list[Overrides]) -> None:
+        if self.earlier is None:  # or the keys may be those of a stored sweep, which goes on
+            refuse_idle_keys(arguments, (self._compose(as_list(job)) for job in grid))
 
-    def plan(self, grid: dict[str, list[str]], like: Sequence[Description] = ()) -> list[Job]:
-        """The jobs keep the defaults of the folder's earlier jobs, or of those they are `like`."""
-        manifest, jobs = Manifest.read(self.folder), []
-        earlier = manifest.jobs if manifest else {}
+    def _compose(self, overrides: list[str], number: int = 0) -> Description:
+        return compose_job(self.context.config_loader, self.root, overrides, number)
+
+    def plan(
+        self, grid: list[Overrides], names: Sequence[str] = (), like: Sequence[Description] = ()
+    ) -> list[Job]:
+        """Give each job its config, its number and the name of its folder.
+
+        Args:
+            names: Those of the jobs, if they are not to be made from what varies in `grid`.
+            like: Jobs whose settings new ones take over, as a winner does its candidate's.
+        """
+        stored: dict[str, Description] = dict(self.earlier.jobs if self.earlier else {})
+        stored |= self.source.jobs if self.source else {}
+        by_overrides = {essentials(job.overrides): name for name, job in stored.items()}
         # A job keeps its number when a second launch adds others, since its config may use it.
-        numbers = {frozenset(job.overrides): job.number for job in earlier.values()}
-        fresh = count(max((job.number for job in earlier.values()), default=-1) + 1)
-        for name, overrides in grid.items():
-            number = earlier[name].number if name in earlier else numbers.get(frozenset(overrides))
-            jobs.append(self._compose(overrides, name, next(fresh) if number is None else number))
-        described, stored = [job.described for job in jobs], [*earlier.values(), *like]
-        keeping.keep_settings(described, stored, lambda o: self._compose(o).described)
-        plan.reuse_folders(jobs, earlier)
-        if len({job.name for job in jobs}) < len(jobs):
+        unused_numbers = count(max(map(_number, stored.values()), default=-1) + 1)
+        jobs, composed = [], []
+        for name, values in zip(names or self.names(grid), grid, strict=True):
+            overrides = as_list(values)
+            stored_name = by_overrides.get(essentials(overrides))
+            same = stored.get(stored_name or "")
+            number = _number(same) if same else next(unused_numbers)
+            if self.source or (not same and any(map(has_older_defaults, like))):
+                origin = same or stored_settings.nearest([*stored.values(), *like], overrides)
+                described = self._resumed(origin, overrides, number)
+            else:
+                described = today = self._compose(overrides, number)
+                name = _users_name() or name
+                if same:
+                    described = stored_settings.with_stored_config(today, same)
+                    composed.append((described, today))
+                elif any(map(has_older_defaults, stored.values())):
+                    raise stored_settings.older_defaults_refusal(self.folder)
+            jobs.append(Job(stored_name or name, described, number))
+        stored_settings.warn_of_kept_settings(composed)
+        return self._in_their_folders(jobs, stored)
+
+    def names(self, grid: list[Overrides]) -> list[str]:
+        """Return a name for each job. One that `--resume` adds never gets a stored job's."""
+        if self.source is None:
+            return plan.names(grid)
+        return plan.names(grid, plan.varying(grid), taken=self.source.jobs)
+
+    def _resumed(self, origin: Description, overrides: list[str], number: int) -> Description:
+        def compose(given: list[str]) -> Description:
+            return self._compose(given, number if given == overrides else _number(origin))
+
+        return stored_settings.resumed(origin, overrides, compose)
+
+    def _in_their_folders(self, jobs: list[Job], stored: dict[str, Description]) -> list[Job]:
+        """Move each job to the folder that has its config already, even under other overrides."""
+        known = {signature(job.config): name for name, job in stored.items()}
+        for job in jobs:
+            if job.name not in stored:
+                job.name = known.get(signature(job.described.config), job.name)
+        first = {job.name: job for job in reversed(jobs)}
+        if self.source:  # an added value may be one that the jobs have anyway, such as seed=0
+            return [first[job.name] for job in jobs]
+        if len(first) < len(jobs):
             raise InputError(
                 "Two jobs would share a folder. Leave out hydra.sweep.subdir, and values that "
                 "change nothing in the results."
             )
         return jobs
 
-    def _write_manifest(self, jobs: list[Job], workers: int) -> None:
-        self.manifest = new_manifest(self.folder, jobs[0].described.choices.get("experiment"))
-        self.manifest.group = self.group or self.manifest.group
-        for name in self.manifest.jobs:  # the list of finished jobs may have been deleted
-            with suppress(InputError):
-                if summary := Summary.read(self.folder / name):
-                    list_finished(self.folder / name, summary)
-        if workers > 1:
-            self.manifest.workers, self.manifest.owner = workers, os.getpid()
-            self.manifest.memory = available_bytes()
+    # Running.
+
+    def run(self, jobs: list[Job], on_start: Callable[[], None] = lambda: None) -> None:
+        """Run the jobs, and note those that fail in `failures`.
+
+        Nothing is written, and `on_start` is not called, before the runs that the folder holds
+        have been checked against today's data and code.
+        """
+        jobs = list({job.name: job for job in jobs}.values())
+        invalid = {job.name: error for job in jobs if (error := _error_in(job))}
+        if not (valid := [job for job in jobs if job.name not in invalid]):
+            raise Refused(invalid[jobs[0].name])
+        waves, to_check = plan.waves(valid), self._to_check(jobs)
+        launchers.ask_for_gpus(self.settings, [job.config.device for job in valid])
+        self._make_manifest(jobs, launchers.share_cores(self.settings, len(waves[0])))
+        self._make_launcher(jobs)
+        STOP.lead(self.folder)
+        with watching(self.folder, valid), launchers.own_workers(self.settings):
+            for refusal in filter(None, self._run(to_check, only_check=True)):
+                raise Refused(refusal)
+            on_start()
+            self._write_manifest()
+            self._fail(invalid)
+            for wave in waves:
+                self._fail({j.name: f for j, f in zip(wave, self._run(wave), strict=True) if f})
+        self._refuse_if_fruitless(jobs)
+
+    def _to_check(self, jobs: list[Job]) -> list[Job]:
+        """Return one stored job for each set of the user's data and code that the folder has."""
+        distinct = {}
         for job in jobs:
-            self.manifest.jobs[job.name] = PlannedJob(**dict(job.described), number=job.number)
+            if summary := earlier_summary(self.folder / job.name, job.described):
+                data = summary.config["data"]
+                source = str(data.get("source", {}).get("_target_"))
+                if summary.code or not source.startswith("bistable.data.sources."):
+                    code = summary.code, summary.probe, summary.status == "failed"
+                    distinct[repr((data, summary.fingerprint, summary.data.ids, code))] = job
+        return list(distinct.values())
+
+    def _make_manifest(self, jobs: list[Job], workers: int) -> None:
+        experiment = jobs[0].described.choices.get("experiment")
+        manifest = self.manifest = new_manifest(self.folder, experiment, self.source)
+        manifest.group = self.group or manifest.group
+        if not self.source and manifest.jobs.keys() <= {job.name for job in jobs}:
+            manifest.commands = [manifest.command]  # it makes all jobs by itself
+        if workers > 1:
+            manifest.workers, manifest.owner = workers, os.getpid()
+            manifest.memory = available_bytes()
+        for job in jobs:
+            manifest.jobs[job.name] = PlannedJob(**dict(job.described), number=job.number)
+
+    def _write_manifest(self) -> None:
+        remove_leftovers(self.folder)
+        for name in self.manifest.jobs:  # the list of finished jobs may have been deleted
+            list_finished(self.folder / name)
         self.manifest.write(self.folder)
 
-    def _run(self, jobs: list[Job]) -> list[str | None]:
-        if STOP.requested:
+    def _make_launcher(self, jobs: list[Job]) -> None:
+        # Any other job composes its config itself, so that no task carries those of all jobs.
+        self.planned = {
+            job.name: job.described
+            for job in jobs
+            if self.source or has_older_defaults(job.described)
+        }
+        task = partial(launch, manifest=Launch(**dict(self.manifest)), planned=self.planned)
+        self.launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=self.context,
+            task_function=launchers.carrying(task, jobs),
+            config=self.root,
+        )
+
+    def _run(self, jobs: list[Job], only_check: bool = False) -> list[str | None]:
+        """Return why each job has failed, or None."""
+        if STOP.requested or not jobs:
             return [None] * len(jobs)
         if self.settings._target_.endswith(".BasicLauncher") and len(jobs) > 1:
             # It would hold on to every job's configs, and each job would be slower than the last.
-            return [outcome for job in jobs for outcome in self._run([job])]
-        overrides = [
-            [
-                *job.described.overrides,
-                f"hydra.sweep.subdir={quoted(job.name)}",
-                f"+hydra.sweep.number={job.number}",
-            ]
-            for job in jobs
-        ]
+            return [outcome for job in jobs for outcome in self._run([job], only_check)]
+        overrides = [self._overrides_for_launcher(job, only_check) for job in jobs]
         if "submitit_folder" in self.settings:
             return launchers.run_with_submitit(self.launcher, self.settings, overrides)
         try:
@@ -165,8 +243,18 @@ class GridSweeper:
         for job in jobs:
             while in_use(self.folder / job.name):
                 time.sleep(1)
-            outcomes += self._run([job])
+            outcomes += self._run([job], only_check)
         return outcomes
+
+    def _overrides_for_launcher(self, job: Job, only_check: bool) -> list[str]:
+        # A resumed job's own overrides need not fit today's keys, and its config is planned.
+        own = self.root.hydra.overrides.task if self.source else job.described.overrides
+        return [
+            *own,
+            f"hydra.sweep.subdir={quoted(job.name)}",
+            f"+hydra.sweep.number={job.number}",
+            f"+hydra.sweep.only_check={only_check}",
+        ]
 
     def _fail(self, failures: dict[str, str]) -> None:
         self.failures |= failures
@@ -175,6 +263,32 @@ class GridSweeper:
         if failures:
             with suppress(InputError):
                 self.manifest.write(self.folder)
+
+    def _refuse_if_fruitless(self, jobs: list[Job]) -> None:
+        """Raise `Refused` if a second launch has failed in all that it was to do.
+
+        That is so if each job that it added has failed before its first step, or if it added none
+        and every job has failed.
+        """
+        if self.earlier is None:
+            return
+        added = [job.name for job in jobs if job.name not in self.earlier.jobs]
+        has_failed = all(name in self.failures for name in added or (job.name for job in jobs))
+        if has_failed and not any((self.folder / name / CHECKPOINT).exists() for name in added):
+            for name in added:
+                remove_if_unused(self.folder / name)
+            raise Refused(failure_report(self.failures, len(jobs)))
+
+
+def _number(job: Description) -> int:
+    return job.number if isinstance(job, PlannedJob) else 0
+
+
+def _users_name() -> str | None:
+    """Return the folder that the user's own hydra.sweep.subdir gives the job last composed."""
+    sweep = HydraConfig.get().sweep
+    as_written = dict(sweep.items_ex(resolve=False))["subdir"]  # type: ignore[attr-defined]
+    return None if as_written == "${hydra.job.num}" else str(sweep.subdir)
 
 
 def _error_in(job: Job) -> str | None:

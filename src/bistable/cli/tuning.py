@@ -1,89 +1,155 @@
 """`tune=[...]`: a sweep of candidates on a seed of their own, and then a sweep of the winners."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from copy import deepcopy
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
 
-from hydra.types import HydraContext
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from bistable.cli import plan
-from bistable.cli.command import sweeping_into
 from bistable.cli.conclusion import conclude
 from bistable.cli.config import Trials
 from bistable.cli.loader import parsed
-from bistable.cli.manifest import new_manifest
+from bistable.cli.manifest import new_manifest, undone_if_refused
+from bistable.cli.overrides import Overrides, as_dict, key_of
 from bistable.cli.progress import console
 from bistable.cli.sweeper import GridSweeper
 from bistable.core.arguments import explained
 from bistable.core.errors import InputError, did_you_mean
 from bistable.runs.files import CANDIDATES, TUNING, write_table
 from bistable.runs.stopping import STOP_FILE
-from bistable.runs.summary import Manifest, Summary
+from bistable.runs.summary import Description, Summary
 from bistable.runs.tuning import Candidate, Tuning
 
-# One job's overrides, by their keys as they are written.
-Overrides = dict[str, str]
 # These decide how a job is measured, and so cannot be chosen by a measurement.
 MEASURING = ("seed", "repeats", "swap", "folds", "stability.neighbours", "stability.orders")
 
 
-def tune(root: DictConfig, context: HydraContext, folder: Path, arguments: list[str]) -> None:
-    final, earlier = GridSweeper(root, context, folder), Manifest.read(folder)
-    if earlier and earlier.jobs and not earlier.tuning:
-        if final.stored_grid(arguments):  # an experiment that did not tune when it was begun
-            return final.sweep(arguments)
-        raise InputError(f"{folder} holds a sweep without tune. Choose another folder.")
-    grid = final.grid(arguments)
-    keys, tried = _keys(root, grid), [_as_candidate(root, job) for job in grid]
-    distinct = list({frozenset(job.items()): job for job in tried}.values())
+@dataclass(frozen=True)
+class CandidateRule:
+    """How a job of the grid becomes a candidate, which measures the held-out loss and no more.
 
-    manifest = new_manifest(folder, root.hydra.runtime.choices.get("experiment"))
+    Attributes:
+        seed: That of a job which names none.
+        has_twin: Whether a job that does not say so has a twin, or folds in its place.
+    """
+
+    trials: Trials
+    seed: str
+    has_twin: bool
+
+    @classmethod
+    def of(cls, root: DictConfig) -> Self:
+        with explained("tuning"):
+            trials = Trials.model_validate(OmegaConf.to_container(root.tuning, resolve=True))
+        return cls(trials, str(root.seed), root.swap is not False)
+
+    @property
+    def fixed(self) -> Overrides:
+        """The values that all candidates have."""
+        fixed = {"seed": str(self.trials.seed), "stability.neighbours": "0"}
+        fixed["bounds.check"] = "false"
+        if self.trials.repeats:
+            fixed["repeats"] = str(self.trials.repeats)
+        return fixed
+
+    def candidate(self, job: Overrides) -> Overrides:
+        values, own = {key_of(key): value for key, value in job.items()}, self.fixed
+        if values.get("seed", self.seed) == own["seed"]:
+            raise InputError(
+                f"seed={own['seed']} is that of the candidates, and the winners need fresh ones. "
+                "Change seed or tuning.seed."
+            )
+        if values.get("swap", str(self.has_twin)).lower() == "false":
+            own["swap"] = "null"
+        return {key: value for key, value in job.items() if key_of(key) not in own} | own
+
+
+def tune(
+    final: GridSweeper,
+    trials: GridSweeper,
+    grid: list[Overrides],
+    keys: list[str],
+    rule: CandidateRule,
+) -> None:
+    """Choose the values of the `keys` for each setting of the grid's other keys, and run those.
+
+    `trials` runs the candidates, and `final` the winners.
+    """
+    folder, tried = final.folder, [rule.candidate(job) for job in grid]
+    distinct = plan.distinct(tried)
+    jobs = trials.plan(distinct)
+    manifest = new_manifest(folder, jobs[0].described.choices.get("experiment"), final.source)
     manifest.tuning = manifest.tuning or Tuning(keys=keys)
-    own = sweeping_into(deepcopy(root), folder / CANDIDATES)
-    trials = GridSweeper(own, context, folder / CANDIDATES, group=f"{manifest.group}-tuning")
-    jobs = trials.prepare(trials.plan(plan.named(distinct)))
-    manifest.write(folder)
-    console(stderr=True).print(f"Tuning {', '.join(keys)} with {len(jobs)} candidates.")
-    trials.run(jobs)
-    (trials.folder / STOP_FILE).unlink(missing_ok=True)
+    trials.group = f"{manifest.group}-tuning"
 
-    varied = [key for key in plan.varying(distinct) if _bare(key) not in keys]
-    candidates = [
-        _outcome(trials, job.name, overrides, keys, varied)
-        for job, overrides in zip(jobs, distinct, strict=True)
-    ]
+    def start_candidates() -> None:
+        manifest.write(folder)
+        console(stderr=True).print(f"Tuning {', '.join(keys)} with {len(jobs)} candidates.")
+
+    with undone_if_refused(folder), undone_if_refused(trials.folder):
+        trials.run(jobs, start_candidates)
+    (trials.folder / STOP_FILE).unlink(missing_ok=True)
+    varied = [key for key in plan.varying(distinct) if key_of(key) not in keys]
+    outcomes = {
+        job.name: _outcome(trials, job.name, overrides, keys, varied)
+        for job, overrides in reversed(list(zip(jobs, distinct, strict=True)))
+    }
+    candidates = [outcomes[name] for name in dict.fromkeys(job.name for job in jobs)]
     failures = {f"{CANDIDATES}/{name}": text for name, text in trials.failures.items()}
     if unfinished := [f"{CANDIDATES}/{c.job}" for c in candidates if c.status == "interrupted"]:
         conclude(folder, unfinished, {})
     failures |= choose(candidates)
 
-    won = [job for job, each in zip(distinct, candidates, strict=True) if each.winner]
-    named = zip(plan.named(grid).items(), tried, strict=True)
-    winners = {name: overrides for (name, overrides), job in named if job in won}
-    jobs = final.plan(winners, like=[job.described for job in jobs])
-    names = [job.name for job in jobs]
+    won = [each for job, each in zip(jobs, distinct, strict=True) if outcomes[job.name].winner]
+    places = [place for place, job in enumerate(tried) if job in won]
+    all_names, like = final.names(grid), [job.described for job in jobs]
+    winners = final.plan([grid[i] for i in places], [all_names[i] for i in places], like)
+    names = list(dict.fromkeys(job.name for job in winners))
     manifest.jobs = {name: job for name, job in manifest.jobs.items() if name in names}
     manifest.tuning = Tuning(keys=keys, candidates=candidates)
-    manifest.write(folder)
-    write_table(folder / TUNING, manifest.tuning.table())
-    if jobs:
-        console(stderr=True).print("Running the winners on fresh seeds.")
-        final.run(final.prepare(jobs))
+    with undone_if_refused(folder):
+        manifest.write(folder)
+        write_table(folder / TUNING, manifest.tuning.table())
+        if winners:
+            console(stderr=True).print("Running the winners on fresh seeds.")
+            final.run(winners)
     total = len(candidates) + len(names)
     return conclude(folder, [*names, *failures], failures | final.failures, total=total)
 
 
-def _bare(key: str) -> str:
-    return key.lstrip("+~")
+def stored_grid(
+    candidates: list[Description], asked: list[Overrides], winners: Iterable[Description]
+) -> tuple[list[Overrides], CandidateRule]:
+    """Return the grid that these stored candidates stand for, and the rule that made them.
+
+    A candidate has a seed of its own, and may have other repeats and copies than its winner. The
+    winners' values of these keys come from the stored `winners`, and from the grid that the
+    sweep's command has `asked` for.
+    """
+    tried = [as_dict(job.overrides) for job in candidates]
+    has_twin = not any(job.get("swap") == "null" for job in tried)
+    rule = CandidateRule(Trials(**candidates[0].config["tuning"]), "", has_twin)
+    replaced = {*rule.fixed, "swap"}
+    measuring = [
+        {key: value for key, value in job.items() if key_of(key) in replaced}
+        for job in [*(as_dict(each.overrides) for each in winners), *asked]
+    ]
+    grid = [
+        {key: value for key, value in job.items() if key_of(key) not in replaced} | values
+        for job in tried
+        for values in plan.distinct(measuring)
+    ]
+    return plan.distinct(grid), rule
 
 
-def _keys(root: DictConfig, grid: list[Overrides]) -> list[str]:
+def tuned_keys(root: DictConfig, grid: list[Overrides]) -> list[str]:
+    """Return the keys that `tune` names, each of which must be among those of the grid."""
     asked = root.tune if isinstance(root.tune, ListConfig) else [root.tune]
-    keys = list(dict.fromkeys(_bare(str(key)) for key in asked))
-    given = {_bare(key) for job in grid for key in job}
+    keys = list(dict.fromkeys(key_of(str(key)) for key in asked))
+    given = {key_of(key) for job in grid for key in job}
     for key in keys:
         if key in MEASURING:
             raise InputError(f"{key} cannot be tuned: it only changes how the loss is measured.")
@@ -95,34 +161,19 @@ def _keys(root: DictConfig, grid: list[Overrides]) -> list[str]:
     return keys
 
 
-def _as_candidate(root: DictConfig, job: Overrides) -> Overrides:
-    """It measures the held-out loss, by a twin unless it has folds, and no more than that."""
-    with explained("tuning"):
-        trials = Trials.model_validate(OmegaConf.to_container(root.tuning, resolve=True))
-    bare = {_bare(key): value for key, value in job.items()}
-    if bare.get("seed", str(root.seed)) == str(trials.seed):
-        raise InputError(
-            f"seed={trials.seed} is that of the candidates, and the winners need fresh ones. "
-            "Change seed or tuning.seed."
-        )
-    own = {"seed": str(trials.seed), "stability.neighbours": "0", "bounds.check": "false"}
-    if trials.repeats:
-        own["repeats"] = str(trials.repeats)
-    if bare.get("swap", str(root.swap)).lower() == "false":
-        own["swap"] = "null"
-    return {key: value for key, value in job.items() if _bare(key) not in own} | own
-
-
 def _outcome(
     trials: GridSweeper, name: str, job: Overrides, keys: list[str], varied: list[str]
 ) -> Candidate:
-    values = {_bare(key): _typed(text) for key, text in job.items()}
+    """Return how a candidate has done. One that has ended counts, even if this launch lost it."""
+    values = {key_of(key): _typed(text) for key, text in job.items()}
     found = Candidate(
         job=name,
-        setting={key: values[key] for key in map(_bare, varied) if key in values},
+        setting={key: values[key] for key in map(key_of, varied) if key in values},
         values={key: values[key] for key in keys if key in values},
     )
-    summary = None if name in trials.failures else Summary.read(trials.folder / name)
+    summary = None
+    with suppress(InputError):  # a damaged summary has failed its job, which says so
+        summary = Summary.read(trials.folder / name)
     if summary is None or not summary.ended:
         found.status = "failed" if name in trials.failures else "interrupted"
     elif summary.diverged_repeats:  # the mean over its other repeats would flatter it

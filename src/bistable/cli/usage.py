@@ -18,7 +18,8 @@ Stochastic bilevel optimization, its stability and its generalization.
   bistable solver=tsgd T=32 K=1000       one run
   bistable -m solver=tsgd,ud T=1,4,16    a sweep
   bistable -m experiment=figure1         the paper's Figure 1
-  bistable ... hydra.run.dir=DIR         choose or continue a folder; hydra.sweep.dir with -m
+  bistable ... hydra.run.dir=DIR         choose the folder; hydra.sweep.dir with -m
+  bistable --resume DIR [KEY=VALUE ...]  continue a run or a sweep, or add values to a sweep
   bistable ... --cfg job                 print all keys of these choices
   bistable --hydra-help                  Hydra's own flags
   bistable-report DIR [DIR ...]          draw results again, or compare folders

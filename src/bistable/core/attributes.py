@@ -71,12 +71,13 @@ class Attributes:
                 yield path, owner, value
 
     def settings(self, root: Any) -> dict[str, Any]:
-        """The numbers and texts among the attributes, by their path below `root`."""
-        return {
-            path.removeprefix(f"{self.name}."): value
-            for path, _, value in self._walk(root, self.name, {id(root)})
-            if type(value) in (bool, int, float, str) and "._" not in path
-        }
+        """Return the attributes that are numbers, texts or tuples of them, by their path."""
+        found = {}
+        for path, _, value in self._walk(root, self.name, {id(root)}):
+            entries = value if type(value) is tuple else [value]
+            if "._" not in path and all(type(each) in (bool, int, float, str) for each in entries):
+                found[path.removeprefix(f"{self.name}.")] = value
+        return found
 
     def snapshot(self, root: Any, codec: Codec) -> dict[str, Any]:
         """Differs later where an attribute has changed, other than within its tensors."""

@@ -11,6 +11,7 @@ from pathlib import PurePath
 from types import CodeType
 from typing import Any
 
+from bistable.core.constructors import as_written
 from bistable.core.user_code import VERSIONED, is_installed, locate, source_hash
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes, PurePath)
@@ -76,6 +77,7 @@ def _parts(thing: Any) -> dict[str, Any]:
     if inspect.isclass(thing):
         members = vars(thing).items() if _is_own(thing.__module__) else ()
         own = {k: v for k, v in members if not k.startswith("__") or inspect.isfunction(v)}
+        own = {name: as_written(member) for name, member in own.items()}
         return own and own | {"()": thing.__bases__}
     return _held_by(thing) if hasattr(thing, "__dict__") else {}
 

@@ -47,7 +47,7 @@ def globally_seeded(seed: int, device: torch.device) -> Iterator[None]:
     with torch_seeded(seed), torch_seeded(seed, device), ExitStack() as restore:
         restore.callback(np.random.set_state, np.random.get_state())
         restore.callback(random.setstate, random.getstate())
-        np.random.seed(seed)
+        np.random.seed(seed % 2**32)  # NumPy's global generator takes no larger seed
         random.seed(seed)
         yield
 

@@ -19,6 +19,8 @@ STRICT = ConfigDict(
 # Annotates an argument that is not checked.
 AS_IS = GetPydanticSchema(lambda _, handler: handler(Any))
 Share = Annotated[float, Field(ge=0, le=1)]
+#: The largest that PyTorch takes.
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 #: The one `precision` of a trainer that changes how a model computes.
 HALF = "bf16-mixed"

@@ -9,7 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec, resolve_name
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,33 +30,17 @@ def locate(name: str) -> Any:
 
 
 def is_installed(module: ModuleType | None) -> bool:
-    """Whether it came with Python or by pip, and so is not one of the user's own files."""
+    """Return whether a module came with Python or by pip, and so is not the user's own file."""
     file = getattr(module, "__file__", None)
     if file is None:
         return module is not None and module.__name__ != "__main__"
     return any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)
 
 
-def lies_in(name: str, folder: Path) -> bool:
-    """Whether importing the dotted `name` would run code from `folder`. It imports nothing."""
-    spec = find_spec(name.split(".")[0])
-    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
-    paths = [Path(place).resolve() for place in places if place and Path(place).exists()]
-    below = [path.joinpath(*name.split(".")[1:]) for path in paths if path.is_dir()]
-    return any(path.is_relative_to(folder.resolve()) for path in paths + below)
-
-
-def is_own_file(name: str, outside: Path) -> bool:
-    """Whether the dotted `name` is in the user's code, and neither in `outside` nor a library."""
-    if not all(part.isidentifier() for part in name.split(".")):
-        return False
-    if name.startswith("__main__."):
-        return True
-    spec = find_spec(name.split(".")[0])
-    place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-    if not place or not Path(place).exists() or lies_in(name, outside):
-        return False
-    return not any(Path(place).is_relative_to(folder) for folder in _LIBRARIES)
+def is_library(path: Path) -> bool:
+    """Return whether a path lies among installed packages, also those of another environment."""
+    is_in_ours = any(path.is_relative_to(folder) for folder in _LIBRARIES)
+    return is_in_ours or bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
 def targets_in(config: Any) -> Iterator[str]:

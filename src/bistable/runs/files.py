@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # The version of everything in a run or sweep folder.
-FORMAT = 3
+FORMAT = 4
 SUMMARY, MANIFEST, METRICS, TIMING = "summary.json", "sweep.json", "metrics.csv", "timing.csv"
 LEARNED, ROWS, STEPS = "learned.csv", "rows.npz", "steps.csv"
 CHECKPOINT, FINAL_MODEL, ADAPTER = "checkpoints/last.ckpt", "model.pt", "adapter"
@@ -37,6 +38,8 @@ RESULTS = (
 CANDIDATES, TUNING = "tuning", "tuning.csv"
 # In a sweep's folder, once a job has waited for W&B in vain.
 UNREACHABLE = ".wandb-unreachable"
+# Held while the files of a report are written.
+REPORT_LOCK = ".report.lock"
 # How a file system says that it has no locks.
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
@@ -73,17 +76,11 @@ def _replace(new: Path, path: Path) -> None:
     new.replace(path)
 
 
-def remove_partial(path: Path) -> None:
-    """What a killed writer has left. Only for a file that nobody else may be writing."""
-    for partial in path.parent.glob(f".{path.name}*.partial"):
-        with suppress(OSError):
-            partial.unlink()
-
-
 def unwritable(path: object, error: OSError) -> Unwritable:
+    """Each command adds to this message how it is given another folder."""
     return Unwritable(
         f"Cannot write {path}: {error.strerror or error}. Make room or allow writing there, or "
-        "choose another folder with hydra.run.dir= (hydra.sweep.dir= for a sweep)."
+        "choose another folder."
     )
 
 
@@ -157,14 +154,19 @@ def exclusive(folder: Path, warn: Callable[[str], None] = warnings.warn) -> Iter
 
 
 def in_use(folder: Path) -> bool:
-    """Without locks nobody can tell, and the answer is no."""
+    """Return whether a live process holds the folder. Without locks, the answer is no."""
     path = folder / ".lock"
+    if path.is_symlink() or not path.is_file():
+        return False
     try:
-        if path.is_file() and not path.is_symlink():
+        if sys.platform == "win32":
             with FileLock(path, timeout=0):
-                pass
-    except OSError as error:  # held, or not ours to ask
-        return error.errno not in NO_LOCKS
-    except NotImplementedError:
-        pass
+                return False
+        import fcntl
+
+        # FileLock would open the file for writing, which a reader of the folder must not need.
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:  # it is held, or not ours to ask
+        return error.errno not in (*NO_LOCKS, errno.ENOENT)
     return False

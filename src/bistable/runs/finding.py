@@ -15,6 +15,7 @@ from bistable.runs.files import (
     METRICS,
     SUMMARY,
 )
+from bistable.runs.identity import resume_command
 from bistable.runs.reading import Run
 from bistable.runs.summary import Manifest, Summary
 
@@ -45,7 +46,9 @@ def find_runs(*folders: Path) -> list[Run]:
             )
             runs.setdefault(run.path.resolve(), run)
     if not runs:
-        raise InputError(f"{folders[0]} has no winners yet. Launch its sweep again to go on.")
+        raise InputError(
+            f"{folders[0]} has no winners yet. Continue it with `{resume_command(folders[0])}`."
+        )
     return list(runs.values())
 
 

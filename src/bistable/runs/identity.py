@@ -1,7 +1,8 @@
 """When two jobs are the same run, and when one may continue the other."""
 
 import json
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from bistable.core.settings import HALF
 from bistable.core.user_code import targets_in
 from bistable.runs import upgrade
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
-from bistable.runs.summary import Summary
+from bistable.runs.summary import Description, Summary
 
 # These say what the report shows. The latest launch decides them, for finished jobs too.
 SHOWN = ("report", "figure", "pool")
@@ -21,6 +22,9 @@ INCIDENTAL = (
     *("threads", "device", "checkpoint_every", "trainer", "debug", "data.root", "data.source.root"),
     *("logger", "objective", "accept_edits", "tune", "tuning", *SHOWN),
 )
+_INCIDENTAL_PREFIXES = tuple(f"{key}." for key in INCIDENTAL)
+
+Differences = dict[str, tuple[Any, Any]]
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -33,46 +37,98 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def is_incidental(key: str) -> bool:
+    """Return whether a dotted key leaves the results as they are."""
+    return f"{key}.".startswith(_INCIDENTAL_PREFIXES) and key != "trainer.precision"
+
+
 def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
-    ignored = tuple(f"{key}." for key in (*INCIDENTAL, without))
+    """Return the value of each dotted key that can change the results, except for `without`."""
     flat = flatten(upgrade.config(dict(config)))
-    kept = {key: value for key, value in flat.items() if not f"{key}.".startswith(ignored)}
-    return kept | ({"trainer.precision": HALF} if flat.get("trainer.precision") == HALF else {})
+    if flat.get("trainer.precision") != HALF:  # the other precisions follow the dtype
+        flat.pop("trainer.precision", None)
+    return {key: value for key, value in flat.items() if key != without and not is_incidental(key)}
 
 
 def signature(config: Mapping[str, Any], without: str = "") -> str:
+    """Return the `identity` as a text, by which equal configs can be looked up."""
     return json.dumps(identity(config, without), sort_keys=True, default=str)
 
 
-def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """The two values of each key that makes these configs two runs. An absent key is None."""
+def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Differences:
+    """Return both values of each key that makes these configs two runs. An absent key is None."""
     one, other = identity(one), identity(other)
-    pairs = {key: (one.get(key), other.get(key)) for key in one | other}
-    return {key: (first, second) for key, (first, second) in pairs.items() if first != second}
+    return _unequal(one, other, one | other)
 
 
-def earlier_summary(folder: Path, config: Mapping[str, Any]) -> Summary | None:
-    """The summary of the run that `folder` holds, which must be this one."""
+def _unequal(one: Mapping[str, Any], other: Mapping[str, Any], keys: Iterable[str]) -> Differences:
+    pairs = {key: (one.get(key), other.get(key)) for key in keys}
+    # NaN differs from itself, but its text does not.
+    return {key: (a, b) for key, (a, b) in pairs.items() if a != b and repr(a) != repr(b)}
+
+
+def earlier_summary(folder: Path, job: Description) -> Summary | None:
+    """Return the summary of the run that `folder` holds, if any. Refuse a run of another job."""
     if (folder / MANIFEST).exists():
-        raise InputError(f"{folder} holds a sweep. Choose another folder for this run.")
+        raise InputError(
+            f"{folder} holds a sweep. Continue it with `{resume_command(folder)}`, or choose "
+            "another folder for this run."
+        )
     summary = Summary.read(folder)
     if not any((folder / name).exists() for name in (CHECKPOINT, METRICS)):
         return None
     if summary is None:
         raise InputError(f"{folder} holds results without a {SUMMARY}. Choose another folder.")
-    if found := differences(summary.config, config):
+    if found := _differences_from(summary, job):
         named = [f"{key} is {there} there and {here} here" for key, (there, here) in found.items()]
+        cure = "Launch the same config to continue it"
+        if summary.command:
+            is_in_sweep = (folder.parent / MANIFEST).exists()
+            cure = f"Continue it with `{resume_command(folder.parent if is_in_sweep else folder)}`"
         raise InputError(
             f"{folder} holds a run with another config: {'; '.join(named[:6])}. "
-            "Launch the same config to continue it, or choose another folder."
+            f"{cure}, or choose another folder."
             + (_more_repeats(folder, summary.config) if "repeats" in found else "")
         )
     return summary
 
 
+def _differences_from(stored: Summary, job: Description) -> Differences:
+    found = differences(stored.config, job.config)
+    attributes = job.attributes if isinstance(job, Summary) else {}
+    if stored.lacks_arguments:
+        then, now = identity(stored.config), identity(job.config)
+        found = {key: pair for key, pair in found.items() if _counts(key, then, now, attributes)}
+    shared = [path for path in attributes if path in stored.attributes]
+    return found or _unequal(stored.attributes, attributes, shared)
+
+
+def _counts(
+    key: str, then: dict[str, Any], now: dict[str, Any], attributes: dict[str, Any]
+) -> bool:
+    """Return whether a difference is real, where the stored config was made of attributes.
+
+    Such a config has only numbers and texts, and an attribute need not equal its argument.
+    """
+    section = key.partition(".")[0]
+    if key.endswith("._target_") or section in ("settings", "trainer", "optimizer"):
+        return True
+    if section not in ("solver", "problem", "hypergradient", "inner", "outer"):
+        return key in then and key in now
+    # Attributes that both runs have are compared with each other. That leaves a change of None.
+    attribute = attributes.get(key.removeprefix("solver."))
+    if key not in now or isinstance(attribute, list) or now[key] != attribute:
+        return False
+    return (then.get(key) is None) != (attribute is None)
+
+
+def resume_command(folder: Path) -> str:
+    return shlex.join(["bistable", "--resume", str(folder)])
+
+
 def _more_repeats(folder: Path, stored: Mapping[str, Any]) -> str:
     cure = (
-        "launch the sweep with 'seed=range(4)' pool=seed"
+        "resume the sweep with 'seed=range(4)' pool=seed"
         if (folder.parent / MANIFEST).exists()
         else "run other seeds elsewhere, and join them by bistable-report A B --out C --pool seed"
     )

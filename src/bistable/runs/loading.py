@@ -1,6 +1,6 @@
 """Trained models and variables from run folders, for use in Python."""
 
-import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,8 @@ import pandas as pd
 import torch
 from torch import nn
 
-from bistable.core.arguments import bind_accepted
 from bistable.core.errors import InputError
 from bistable.core.params import Params
-from bistable.core.user_code import VERSIONED, lies_in, locate
 from bistable.data.checking import checked
 from bistable.data.pool import Pool
 from bistable.data.samples import Samples
@@ -24,7 +22,9 @@ from bistable.models.calling import call
 from bistable.models.hidden import require_reproducible
 from bistable.models.restore import restore
 from bistable.runs import checkpoint
-from bistable.runs.files import CHECKPOINT, FINAL_MODEL, MANIFEST, damaged
+from bistable.runs.files import CHECKPOINT, FINAL_MODEL, damaged
+from bistable.runs.staleness import of_other_code
+from bistable.runs.stored_model import build_model, require_no_pretrained_within
 from bistable.runs.summary import Summary
 
 # What a checkpoint holds beside the solver's variables.
@@ -39,32 +39,38 @@ def load_model(
     ckpt_path: str | Path | None = None,
     trust_code: bool = False,
     at: At = None,
+    accept_edits: bool = False,
 ) -> nn.Module:
-    """A run's trained classifier, on the CPU and in evaluation mode.
+    """Return a run's trained model, on the CPU and in evaluation mode.
 
     Args:
         repeat: Whose model to take. None takes a cleaning run's final model, and for other runs
             the first repeat's.
         into: A module to fill. Without it, the run's config builds one.
         ckpt_path: A file that a `ModelCheckpoint` of the run wrote, in place of the last one.
-        trust_code: Whether the model's class may be imported from the folder or its sweep's.
+        trust_code: Build whatever model the folder names. Otherwise it must be one of bistable's
+            or torchvision's, or a class in your own files outside the folder.
         at: `best` is the repeat's `best_k`, and `last` the last checkpoint. None takes the best
             if the run has folds.
+        accept_edits: Use your model's class although its code has been edited since training.
     """
     folder = Path(folder)
     summary = _summary(folder)
     if not summary.config["model"]:
         raise InputError(f"The problem in {folder} has no model. load_variables has its x and y.")
+    number = _repeat_number(repeat or 0, summary)
     if ckpt_path is not None:
-        params = _parameters(_lightning_state(Path(ckpt_path)), summary, repeat or 0)
+        params = _parameters(_lightning_state(Path(ckpt_path)), summary, number)
     elif repeat is None and at is None and not summary.best_k and (folder / FINAL_MODEL).exists():
         params = checkpoint.load(folder / FINAL_MODEL)["w"]
     else:
-        params = _parameters(_state(folder, at, repeat or 0), summary, repeat or 0)
+        params = _parameters(_state(folder, at, number), summary, number)
+    build = partial(build_model, summary, folder, trust_code, accept_edits)
     with torch.random.fork_rng(devices=[]):
-        module = _build(summary, folder, trust_code) if into is None else into
-        if into is None and not summary.defaults:  # formats 1 and 2
-            require_reproducible(module, partial(_build, summary, folder, trust_code))
+        module = build() if into is None else into
+        if into is None and summary.began_in_format < 3:  # which did not check this in training
+            require_reproducible(module, build)
+        _warn_of_faults(summary)
         return restore(module, params)
 
 
@@ -74,7 +80,9 @@ def load_variables(folder: str | Path, repeat: int = 0, at: At = None) -> dict[s
     They are those of its original, and have no axis of replicas. `at` is as in `load_model`.
     """
     summary = _summary(Path(folder))
-    return _variables(_state(Path(folder), at, repeat), summary, repeat)
+    number = _repeat_number(repeat, summary)
+    _warn_of_faults(summary)
+    return _variables(_state(Path(folder), at, number), summary, number)
 
 
 def predict(
@@ -85,6 +93,7 @@ def predict(
     allow: str | Sequence[str] = (),
     repeat: int | None = None,
     at: At = None,
+    accept_edits: bool = False,
 ) -> pd.DataFrame:
     """The `prediction` and its `probability` for each `id` in new data, by a run's `load_model`.
 
@@ -92,8 +101,12 @@ def predict(
     array, a folder of images, or a dictionary of named arrays. It is prepared as the training data
     was. A regression has no `probability`, and with several targets, it has `prediction_0`,
     `prediction_1` and so on. `allow` overrules doubts about `data`, as `data.allow` does.
+    The other arguments are those of `load_model`.
     """
-    summary, model = _summary(Path(folder)), load_model(folder, repeat, into, None, trust_code, at)
+    summary = _summary(Path(folder))
+    model = load_model(folder, repeat, into, None, trust_code, at, accept_edits)
+    if not trust_code:
+        require_no_pretrained_within(summary.data.encoding, Path(folder))
     if summary.data.encoding.get("kind") == "corpus":
         raise InputError(
             f"The model in {folder} is a language model, which has no one prediction for a row. "
@@ -150,6 +163,19 @@ def _summary(folder: Path) -> Summary:
     return summary
 
 
+def _repeat_number(repeat: Any, summary: Summary) -> int:
+    """Return the repeat as an int. One that is read from a table may be a float, such as 1.0."""
+    repeats = summary.config["repeats"]
+    if not np.isscalar(repeat) or repeat not in range(repeats):
+        raise InputError(f"The run has the repeats 0 to {repeats - 1}, and no repeat {repeat!r}.")
+    return range(repeats).index(repeat)  # type: ignore[arg-type]
+
+
+def _warn_of_faults(summary: Summary) -> None:
+    for text in [*summary.known_faults, *of_other_code(summary)]:
+        warnings.warn(text, stacklevel=3)
+
+
 def _state(folder: Path, at: At, repeat: int) -> dict[str, Any]:
     """The checkpoint's content, in which this repeat's variables are those `at` that step."""
     if at not in (None, "best", "last"):
@@ -173,8 +199,6 @@ def _lightning_state(path: Path) -> dict[str, Any]:
 
 def _variables(state: dict[str, Any], summary: Summary, repeat: int) -> dict[str, Params]:
     repeats = summary.config["repeats"]
-    if repeat not in range(repeats):
-        raise InputError(f"The run has the repeats 0 to {repeats - 1}, and no repeat {repeat}.")
     frozen = state.get("frozen", {})
     return {
         part: {
@@ -190,41 +214,3 @@ def _parameters(state: dict[str, Any], summary: Summary, repeat: int) -> Params:
     parts = {part: state.get(part, {}) for part in ("x", "y", "w", "mean", "frozen")}
     found = _variables(parts, summary, repeat).values()
     return {name: value for params in found for name, value in params.items()}
-
-
-def _build(summary: Summary, folder: Path, trust_code: bool) -> nn.Module:
-    """A folder may come from a stranger, so its config may name a model but not any function."""
-    arguments = dict(summary.config["model"])
-    name = str(arguments.pop("_target_"))
-    cure = "Build the module yourself, and pass it as `into`."
-    parts = name.replace(":", ".").split(".")
-    try:
-        if not trust_code and (home := _brings_code(parts, folder)):
-            raise InputError(
-                f"The run's model {name} is code inside {home}, and importing would run it. "
-                "If you trust that code, pass trust_code=True."
-            )
-        # Some of Python's own modules act when they are imported, and so does a `__main__.py`.
-        acts = parts[0] in sys.stdlib_module_names or "__main__" in parts[1:]
-        target: Any = None if acts else locate(".".join(parts))
-    except InputError:
-        raise
-    except (ImportError, AttributeError, ValueError):
-        raise InputError(f"The run's model {name} cannot be imported from here. {cure}") from None
-    is_module = isinstance(target, type) and issubclass(target, nn.Module)
-    is_torchvision = str(getattr(target, "__module__", "")).startswith("torchvision.models.")
-    if not (is_module or is_torchvision) or "_target_" in str(arguments) or "_repr_" in arguments:
-        raise InputError(f"The run's model {name} is not a plain nn.Module class. {cure}")
-    told = summary.data.for_model
-    shape = tuple(told.get("input_shape", summary.data.input_shape))
-    classes = told.get("num_classes", len(summary.data.classes))
-    module: nn.Module = bind_accepted(target, input_shape=shape, num_classes=classes)(**arguments)
-    return module
-
-
-def _brings_code(parts: list[str], folder: Path) -> Path | None:
-    """The run's folder or its sweep's, if importing this name would run new code from there."""
-    if parts[0] in (*VERSIONED, "__main__") or ".".join(parts[:-1]) in sys.modules:
-        return None
-    sweeps = [above for above in folder.resolve().parents if (above / MANIFEST).exists()]
-    return next((home for home in (folder, *sweeps[:1]) if lies_in(".".join(parts), home)), None)

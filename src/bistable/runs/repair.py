@@ -56,7 +56,7 @@ def _copied(path: Path) -> Path:
 
 
 def read_row_scores(folder: Path, summary: Summary, warn: Callable[[str], None]) -> RowScores:
-    """From the checkpoint if the file is lost. Formats 1 and 2 have neither, nor a hash of ids."""
+    """Read `rows.npz`, or the checkpoint's copy if it is lost. Formats 1 and 2 have neither."""
     path, shared = folder / ROWS, summary.data.shares_rows
     with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as stored:
         return RowScores(stored, summary.fingerprint, shared)
@@ -69,26 +69,28 @@ def read_row_scores(folder: Path, summary: Summary, warn: Callable[[str], None])
     except InputError:
         warn(f"{path} is lost, and so is the checkpoint. Intervals cover the seeds alone.")
         return RowScores(shared=shared)
-    if (scores := RowScores(state, summary.fingerprint, shared)) and summary.ended:
-        scores.write(path)
-        warn(f"{path} was deleted or damaged, and has been restored from the checkpoint.")
-    return scores
+    return RowScores(state, summary.fingerprint, shared)
 
 
 def restore_metrics(folder: Path, summary: Summary, warn: Callable[[str], None]) -> None:
-    """Write the file again from the checkpoint, if it lacks rows. This takes no solver."""
+    """Write `metrics.csv` again from the checkpoint, if it lacks rows. This takes no solver."""
+    if (table := metrics_if_cut(folder, summary)) is not None:
+        write_text(folder / METRICS, table)
+        warn(f"{folder / METRICS} lacked rows, and has been restored from the checkpoint.")
+
+
+def metrics_if_cut(folder: Path, summary: Summary) -> str | None:
+    """Return the text that `metrics.csv` should have if the file lacks rows, and else None."""
     path, config, repeats = folder / METRICS, summary.config, summary.config["repeats"]
     expected = (1 + sum(is_due(k, config["eval_every"]) for k in range(summary.k))) * repeats
     if not summary.ended or (found := max(lines(path) - 1, 0)) >= expected:
-        return
+        return None
     from bistable.runs import checkpoint  # PyTorch takes seconds to import
     from bistable.runs.history import History, as_csv
 
-    loss = f"only {found} of {expected} rows"
     try:
         history = History.restored(checkpoint.load(folder / CHECKPOINT)["metrics"])
     except InputError:
-        raise damaged(path, ValueError(f"{loss}, and no readable checkpoint")) from None
-    if len(history) > found:
-        write_text(path, as_csv(history.table))
-        warn(f"{path} had {loss}, and has been restored from the checkpoint.")
+        cause = f"only {found} of {expected} rows, and no readable checkpoint"
+        raise damaged(path, ValueError(cause)) from None
+    return as_csv(history.table) if len(history) > found else None

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from bistable.core.errors import InputError
@@ -20,9 +21,12 @@ def _is_whole(summary: Summary) -> bool:
     return summary.status == "finished" and not summary.stopped_early
 
 
-def list_finished(folder: Path, summary: Summary) -> None:
-    if _is_whole(summary):
-        write_text(_family(folder, summary) / str(summary.k), folder.name)
+def list_finished(folder: Path, summary: Summary | None = None) -> None:
+    """Enter the job in `folder` if it has finished. Its summary is read, unless it is given."""
+    with suppress(InputError):  # longer jobs then start afresh
+        summary = summary or Summary.read(folder)
+        if summary and _is_whole(summary):
+            write_text(_family(folder, summary) / str(summary.k), folder.name)
 
 
 def shorter_jobs(folder: Path, summary: Summary) -> Iterator[tuple[Path, Summary]]:
@@ -40,6 +44,7 @@ def shorter_jobs(folder: Path, summary: Summary) -> Iterator[tuple[Path, Summary
             and _is_whole(other)
             and other.k == k
             and (other.fingerprint, other.versions) == (summary.fingerprint, summary.versions)
+            and (other.began_in_format, other.continued_with) == (summary.began_in_format, [])
             and identity(other.config, without="K") == own
             and (path / CHECKPOINT).exists()
         ):

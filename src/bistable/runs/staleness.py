@@ -25,7 +25,10 @@ def require_same_data(earlier: Summary, now: Summary, folder: Path) -> None:
         "class names": then.classes != data.classes,
         "source names": then.groups != data.groups,
         "column names or units": not all(_agree(then.encoding, data.encoding)),
+        "sets' sizes": then.sizes != data.sizes,
     }
+    for name in then.options.keys() & data.options.keys():
+        changed[f"values of `{name}`"] = then.options[name] != data.options[name]
     if any(changed.values()):
         raise InputError(
             f"{folder} holds a run on other data: their {max(changed, key=changed.__getitem__)} "
@@ -48,19 +51,31 @@ def _agree(then: Any, now: Any, matters: bool = False) -> Iterator[bool]:
 
 
 def edits(earlier: Summary, now: Summary) -> list[str]:
-    then, hashes = earlier.code | earlier.parts, now.code | now.parts
-    edited = [
-        f"{name} has been edited"
-        for name in sorted(then.keys() & hashes.keys())
-        if _differ(name, then[name], hashes[name])
-    ]
-    moved = [
+    """Return a phrase for each change in the user's code between two launches."""
+    edited = edited_code(earlier.code | earlier.parts, now.code | now.parts)
+    return edited or _changed_losses(earlier, now)[:1]
+
+
+def edited_code(then: dict[str, str], now: dict[str, str]) -> list[str]:
+    """Return a phrase for each name whose hash of code has changed."""
+    names = sorted(then.keys() & now.keys())
+    return [f"{name} has been edited" for name in names if _differ(name, then[name], now[name])]
+
+
+def _changed_losses(earlier: Summary, now: Summary) -> list[str]:
+    """Return a phrase for each loss that has other values in today's probe."""
+    return [
         f"your code gives another {name.split(' on ')[0]} than it did"
         for name, old in earlier.probe.items()
         if len(new := now.probe.get(name, old)) != len(old)
         or math.dist(old, new) > TOLERANCE * math.hypot(*old)
     ]
-    return edited or moved[:1]
+
+
+def _mends_a_crash(earlier: Summary, now: Summary) -> bool:
+    """Return whether the run had crashed, and the probe shows that its losses are as they were."""
+    is_probed = bool(earlier.probe) and earlier.probe.keys() <= now.probe.keys()
+    return earlier.status == "failed" and is_probed and not _changed_losses(earlier, now)
 
 
 def _differ(name: str, old: str, new: str) -> bool:
@@ -71,10 +86,13 @@ def _differ(name: str, old: str, new: str) -> bool:
 
 
 def require_same_code(earlier: Summary, now: Summary, folder: Path) -> None:
-    """An edit that is accepted, or that mends a crash, leaves `earlier` with a warning."""
+    """Refuse a run whose code has been edited, unless the edit is accepted or mends a crash.
+
+    Either leaves `earlier` with a warning.
+    """
     steps = f"steps up to k = {earlier.k}"
-    if found := "; ".join(edits(earlier, now)):
-        if earlier.status != "failed" and not now.config.get("accept_edits"):
+    if found := "; ".join(dict.fromkeys(edits(earlier, now) + _changed_losses(earlier, now)[:1])):
+        if not (now.config.get("accept_edits") or _mends_a_crash(earlier, now)):
             raise InputError(
                 f"{folder} holds a run of other code: {found}. {CURE} To keep its {steps} all "
                 "the same, set accept_edits=true."

@@ -1,12 +1,13 @@
 """`summary.json` and `sweep.json`. docs/methods.md describes each field."""
 
 import json
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
 from bistable.core.errors import Caution, InputError
 from bistable.runs import upgrade
@@ -19,15 +20,38 @@ from bistable.runs.files import (
     damaged,
     write_json,
 )
+from bistable.runs.known_faults import known_faults
 from bistable.runs.tuning import Tuning
 
 Status = Literal["pending", "running", "finished", "interrupted", "diverged", "failed"]
 
 
+def _encoded(value: Any) -> Any:
+    """JSON has no infinity and no NaN, so they are stored as in {"_float_": "inf"}."""
+    if isinstance(value, dict):
+        return {key: _encoded(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encoded(entry) for entry in value]
+    is_finite = not isinstance(value, float) or math.isfinite(value)
+    return value if is_finite else {"_float_": str(value)}
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, dict) and value.keys() == {"_float_"}:
+        return float(value["_float_"])
+    if isinstance(value, dict):
+        return {key: _decoded(entry) for key, entry in value.items()}
+    return [_decoded(entry) for entry in value] if isinstance(value, list | tuple) else value
+
+
+#: Settings that are read back exactly as they were written.
+Settings = Annotated[dict[str, Any], BeforeValidator(_decoded), PlainSerializer(_encoded)]
+
+
 class Description(BaseModel):
     """What a job is: its resolved config, its choice in each group, and how it was asked for."""
 
-    config: dict[str, Any]
+    config: Settings
     choices: dict[str, str] = {}
     overrides: list[str] = []
     #: Tells the package's defaults, with which it began, from others. Formats 1 and 2 lack it.
@@ -55,6 +79,8 @@ class Data(BaseModel):
     generated: bool = False
     #: Whether the repeats draw from the same rows of the user's, whose own error then counts.
     shares_rows: bool = False
+    #: The attributes of the `Samples` that change results, but that the fingerprint leaves out.
+    options: dict[str, Any] = {}
 
 
 class Cleaning(BaseModel):
@@ -82,6 +108,8 @@ class Summary(Description):
     """A job that has not started has only its description."""
 
     format: int = FORMAT
+    #: The format of the release that took its first steps.
+    began_in_format: int = FORMAT
     status: Status = "pending"
     error: str | None = None
     stage: str | None = None
@@ -102,15 +130,23 @@ class Summary(Description):
     #: Of the latest launch: the processes, and the threads of each.
     processes: int = 1
     threads: int = 0
+    #: Those of the packages with which it began, and each other set with which it went on.
     versions: dict[str, str] = {}
+    continued_with: list[dict[str, str]] = []
     code: dict[str, str] = {}
     #: From Python: a hash of the code in each part of the run, with the constants that it names.
     parts: dict[str, str] = {}
+    #: From Python: the solver's settings before its first step, which show later assignments.
+    attributes: Settings = {}
+    #: From Python, before format 4: its config has only what its `attributes` showed.
+    lacks_arguments: bool = False
     probe: dict[str, list[float]] = {}
     fingerprint: str | None = None
     data: Data = Data()
     notes: list[str] = []
     warnings: list[str] = []
+    #: What is wrong with its results because an earlier release began it, a sentence each.
+    known_faults: list[str] = []
     cost: Cost = Cost()
     wandb: WandbProgress | None = None
     results: dict[str, dict[str, int | float | None]] = {}
@@ -134,9 +170,25 @@ class Summary(Description):
             if text not in said:
                 said.append(str(text))
 
+    def note_known_faults(self) -> None:
+        found = known_faults(self.config, self.overrides, self.began_in_format)
+        self.known_faults = list(dict.fromkeys([*self.known_faults, *found]))
+
+    def inherit_origin(self, earlier: "Summary") -> None:
+        """Record that this run goes on from `earlier`, and so has its releases and their faults."""
+        releases = [earlier.versions, *earlier.continued_with]
+        if self.versions != releases[-1]:
+            releases.append(self.versions)
+        self.versions, *self.continued_with = releases
+        self.began_in_format = earlier.began_in_format
+        self.note_known_faults()
+
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        return _read(cls, folder / SUMMARY, upgrade.summary)
+        summary: Self | None = _read(cls, folder / SUMMARY, upgrade.summary)
+        if summary is not None:
+            summary.note_known_faults()
+        return summary
 
     def write(self, folder: Path) -> None:
         content = self.model_dump(exclude_none=True) | {"hypergradient": self.hypergradient}
@@ -168,6 +220,8 @@ class Manifest(Launch):
     """A sweep. Under another sweeper than ours, the jobs are not known beforehand."""
 
     jobs: dict[str, PlannedJob] = {}
+    #: The commands that have made its jobs, in order. `command` is the latest without --resume.
+    commands: list[str] = []
     #: With it, `jobs` are the latest launch's winners, and no other run in the folder counts.
     tuning: Tuning | None = None
 

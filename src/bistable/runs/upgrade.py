@@ -1,5 +1,6 @@
 """What earlier releases stored, brought to today's form when it is read."""
 
+from functools import reduce
 from typing import Any
 
 from bistable.runs import reader_keys
@@ -84,7 +85,22 @@ def _config_of(job: Json, version: int) -> Json:
             ours = result[part]["_target_"] == f"bistable.{part}s.{option}.{name}"
             if ours or f"{part}={option}" in job["overrides"]:
                 result[part] = added | result[part]
+    if version < 4:
+        _from_format_3(result, job["overrides"])
     return result
+
+
+def _from_format_3(config: Json, overrides: list[str]) -> None:
+    """Change the config of a job of format 3 or earlier, so that it means today what it meant."""
+    # Today's `epochs: null` is what 60 was. With a K or a budget, any number did nothing.
+    if "epochs" in config and (config["epochs"] == 60 or config["K"] or config["budget"]):
+        config["epochs"] = None
+    for override in overrides:  # an infinite value was stored as null
+        key, _, value = override.lstrip("+").partition("=")
+        *sections, name = key.split(".")
+        node = reduce(lambda node, section: node.get(section) or {}, sections, config)
+        if value.lower() in ("inf", "-inf", "nan") and node.get(name, "") is None:
+            node[name] = float(value)
 
 
 def summary(stored: Json) -> Json:
@@ -100,8 +116,22 @@ def summary(stored: Json) -> Json:
     data.setdefault("shares_rows", _had_roles(stored))
     module, _, name = today["solver"]["_target_"].rpartition(".")
     ignored = IGNORED_BY.get(name, "").split() if module.startswith("bistable") else []
-    added = {"lines": _fewest_lines(stored), "ignored": ignored}
+    added: Json = {"lines": _fewest_lines(stored), "ignored": ignored}
+    if stored["format"] < 4:
+        # Format 3 went on without `defaults` in a folder that an earlier format had begun.
+        began_earlier = stored.get("defaults") is None
+        added["began_in_format"] = min(stored["format"], 2 if began_earlier else 3)
+        if not stored.get("command"):
+            added |= {"attributes": _attributes(stored["config"]), "lacks_arguments": True}
     return added | stored | {"config": today, "data": data}
+
+
+def _attributes(config: Json) -> Json:
+    """Before format 4, the config of a run from Python was made of its solver's attributes."""
+    found = dict(config["solver"])
+    for section in ("inner", "outer", "problem", "hypergradient"):
+        found |= {f"{section}.{key}": value for key, value in config.get(section, {}).items()}
+    return {path: value for path, value in found.items() if value is not None}
 
 
 def _had_roles(stored: Json) -> bool:
@@ -129,4 +159,4 @@ def manifest(stored: Json) -> Json:
         name: {"number": number} | job | {"config": _config_of(job, stored["format"])}
         for number, (name, job) in enumerate(stored["jobs"].items())
     }
-    return stored | {"jobs": jobs}
+    return {"commands": [stored["command"]]} | stored | {"jobs": jobs}

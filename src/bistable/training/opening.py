@@ -5,6 +5,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from bistable.core.errors import Caution, InputError
@@ -22,20 +23,33 @@ PACKAGES = ("bistable", "torch", "pytorch-lightning", "numpy", "hydra-core", "wa
 
 
 def describe_data(summary: Summary, data: Replicas) -> None:
-    ids = (data.made_of or data.samples).ids
+    """Write into the summary what tells these data from others."""
+    samples = data.made_of or data.samples
+    ids = [] if samples.ids is None else list(map(str, samples.ids))
+    lengths = None if samples.lengths is None else np.asarray(samples.lengths, np.int64).tobytes()
     summary.fingerprint = data.fingerprint()
     summary.data = Data(
         sizes={name: data.size(name) for name in data.sets},
         input_shape=data.input_shape,
         classes=[str(name) for name in data.samples.classes],
         groups=list(data.samples.groups),
-        ids=hashlib.sha256(ascii([] if ids is None else list(map(str, ids))).encode()).hexdigest()[
-            :16
-        ],
+        ids=_hash(ascii(ids).encode()),
         encoding=finite(as_json(data.samples.encoding)),
         generated=data.generated,
         shares_rows=data.shares_rows,
+        options={
+            "fields": list(samples.fields),
+            "aliases": dict(samples.aliases),
+            "benchmark": samples.benchmark,
+            "scored": samples.scored,
+            "novel": _hash(np.asarray(samples.novel, np.int64).tobytes()),
+            "lengths": lengths and _hash(lengths),
+        },
     )
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def describe_solver(summary: Summary, solver: Solver) -> None:

@@ -32,6 +32,7 @@ def probe(solver: Solver) -> dict[str, list[float]]:
         found["loss"] = double.score(point, batch)["loss"]
         if isinstance(solver, BilevelSolver):
             found["inner loss"] = double.problem.inner_loss(point["x"], point["y"], batch)
+            found["outer loss"] = double.problem.outer_loss(point["x"], point["y"], batch)
     return {
         f"{name} on {data.pool.device.type}": values[0].flatten()[:SAMPLES].nan_to_num().tolist()
         for name, values in found.items()

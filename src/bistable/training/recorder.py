@@ -25,11 +25,11 @@ from bistable.runs.files import (
     ROWS,
     STEPS,
     TIMING,
-    remove_partial,
     write_table,
     write_text,
 )
 from bistable.runs.history import as_csv
+from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.repair import lines
 from bistable.runs.shorter import list_finished, shorter_jobs
 from bistable.runs.staleness import edits, of_other_code
@@ -74,7 +74,6 @@ class Recorder(Checkpoint):
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self.trainer, self.solver = trainer, solver
-        remove_partial(self.folder / CHECKPOINT)
         stored = self.folder / CHECKPOINT
         content = checkpoint.load(stored) if stored.exists() else self._of_shorter()
         try:
@@ -117,6 +116,7 @@ class Recorder(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, solver: Any) -> None:
         self._started = True
+        remove_leftovers(self.folder)
         self.write_summary()  # first, since reports look for this file
         self.save()
 

@@ -1,12 +1,10 @@
 """A run folder without Hydra."""
 
 import inspect
-import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,10 +12,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, JsonValue, PositiveInt, validate_call
 from pytorch_lightning import Callback
-from torch import nn
 
 from bistable.core.attributes import Attributes
-from bistable.core.errors import InputError
+from bistable.core.errors import Caution, InputError
 from bistable.core.metrics import KEYS
 from bistable.core.object_code import object_hash
 from bistable.core.plain import Codec
@@ -25,12 +22,12 @@ from bistable.core.schedule import EVERY
 from bistable.core.settings import HALF, STRICT
 from bistable.core.sharing import Share
 from bistable.measurements.columns import Measurement
-from bistable.models.network import networks_of
 from bistable.runs import upgrade
 from bistable.runs.files import FORMAT, exclusive
 from bistable.runs.identity import code_of
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
+from bistable.training.python_config import config_of, parts_of
 from bistable.training.seats import seat_for
 from bistable.training.team import Team, from_leader
 from bistable.training.train import Record, train
@@ -70,20 +67,17 @@ def run(
     with _joining(solver, folder, trainer) as share:
         earlier = None if share.rank else Summary.read(folder)
         earlier = from_leader(earlier) if share.size > 1 else earlier
-        unrecorded = _as_it_began(solver, earlier) if earlier and not earlier.defaults else []
-        config: dict[str, Any] = _config_of(solver) | {"K": K, "eval_every": eval_every}
-        for part, key in unrecorded:
-            config[part].pop(key, None)
-        config["measurements"] = {str(i): _node(each) for i, each in enumerate(measurements)}
-        config["callbacks"] = {each.state_key: _node(each) for each in callbacks}
+        restored = _as_it_began(solver, earlier) if earlier and not earlier.defaults else {}
+        config = config_of(solver, measurements, callbacks) | {"K": K, "eval_every": eval_every}
+        for (part, key), value in restored.items():
+            config[part][key] = value
         for name in settings:
             if name in (*config, *TAKEN) or not name.isidentifier():
                 raise InputError(f"settings has {name!r}, which is taken or no word. Rename it.")
         config |= {"settings": dict(settings), "accept_edits": accept_edits}
         if trainer.get("precision") == HALF:
             config["trainer"] = {"precision": HALF}
-        config = json.loads(json.dumps(config, default=lambda value: type(value).__name__))
-        parts = _parts_of(solver) | {"a measurement": [*measurements], "a callback": [*callbacks]}
+        parts = parts_of(solver) | {"a measurement": [*measurements], "a callback": [*callbacks]}
         hashes = {name: object_hash(part) for name, part in parts.items()}
         summary = Summary(
             config=config,
@@ -95,10 +89,17 @@ def run(
             defaults=earlier.defaults if earlier else f"format {FORMAT}",
             code=code_of(config),
             parts={name: each for name, each in hashes.items() if each},
+            attributes=Attributes("solver", solver, Codec(solver.data.pool.device)).settings(
+                solver
+            ),
         )
+        if earlier and earlier.lacks_arguments:
+            for part, key in restored:  # which the earlier release knew nothing of
+                summary.attributes.pop(f"{part}.{key}".removeprefix("solver."), None)
+            summary.say(_unrecorded(summary, earlier, solver))
         record = Record(folder, summary, measurements)
         metrics = train(solver, K, record, callbacks, share, **trainer)
-    for text in summary.warnings:
+    for text in [*summary.known_faults, *summary.warnings]:
         warnings.warn(text, stacklevel=4)
     return metrics
 
@@ -123,74 +124,46 @@ def _joining(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator[
 _team = cache(Team)
 
 
-def _as_it_began(solver: Solver, earlier: Summary) -> list[tuple[str, str]]:
-    """Give new arguments their earlier values. Returns those that `earlier` lacks, by part."""
+def _as_it_began(solver: Solver, earlier: Summary) -> dict[tuple[str, str], Any]:
+    """Give the arguments that were added after format 2 the values that do what it did.
+
+    Returns those values, by the section and the key that they have in the config.
+    """
     problem: Any = getattr(solver, "problem", None)
-    lacking = []
+    restored = {}
     for part, owner in {"problem": problem, "solver": solver}.items():
         ours = (base for base in type(owner).__mro__ if base.__module__.startswith("bistable."))
         bases = {base.__name__: base for base in ours}
         for (_, name), added in upgrade.ADDED_ARGUMENTS[part].items():
-            for key, value in added.items() if name in bases else ():
+            if name not in bases:
+                continue
+            for key, value in added.items():
                 if getattr(owner, key) == inspect.signature(bases[name]).parameters[key].default:
                     setattr(owner, key, value)
                     problem.join(solver)
-                    lacking += [] if key in earlier.config[part] else [(part, key)]
-    return lacking
+                    restored[part, key] = value
+    return restored
 
 
-def _parts_of(solver: Solver) -> dict[str, Any]:
-    problem = getattr(solver, "problem", None)
-    model = next((each.model for each in networks_of(problem)), getattr(problem, "model", None))
-    estimator = getattr(solver, "hypergradient", None)
-    return {
-        "the solver": solver,
-        "the problem": problem,
-        "the model": model,
-        "the estimator": estimator,
-        "the optimizer": type(solver.optimizer),
-    }
+def _unrecorded(summary: Summary, earlier: Summary, solver: Solver) -> list[Caution]:
+    """Return a warning about the tuples among the settings, which earlier formats left out."""
+    unused = {*solver.ignored(), "outer.betas", "level.betas"}
+    paths = [
+        path
+        for path, value in summary.attributes.items()
+        if isinstance(value, list) and path not in earlier.attributes and path not in unused
+    ]
+    paths = [path for path in paths if _is_argument(path, summary.config)]
+    if not paths:
+        return []
+    return [
+        Caution(
+            f"An earlier release began this run, and kept no record of {', '.join(paths)}. If "
+            "you have changed them since, these results are not theirs: choose another folder."
+        )
+    ]
 
 
-def _config_of(solver: Solver) -> dict[str, Any]:
-    """What tells this run from another, under the keys of the command line where there are some."""
-    data, parts = solver.data, _parts_of(solver)
-    problem, model = parts["the problem"], parts["the model"]
-    config: dict[str, Any] = {
-        **{"seed": data.seed, "repeats": data.repeats, "swap": data.swap, "T": 1},
-        **{"sampling": data.sampling, "dtype": str(data.pool.dtype).removeprefix("torch.")},
-        **{"figure": "curves", "report": True, "logger": {"mode": "disabled"}},
-        "folds": data.folds,
-        "control": data.control,
-        "stability": {"neighbours": data.neighbours, "orders": data.orders},
-        "data": asdict(data.split),
-        "model": None if model is None else _node(model),
-        "solver": _node(solver),
-        "problem": _node(problem),
-    }
-    if solver.optimizer is not None:
-        given = {k: v for k, v in solver.optimizer.defaults.items() if v not in (None, False)}
-        config["optimizer"] = _node(solver.optimizer) | given
-    if estimator := parts["the estimator"]:
-        config["hypergradient"] = _node(estimator)
-    attributes = Attributes("solver", solver, Codec(data.pool.device))
-    for path, value in attributes.settings(solver).items():
-        section, _, key = path.partition(".")
-        if section in ("inner", "outer", "problem", "hypergradient") and key:
-            config.setdefault(section, {})[key] = value
-        else:
-            (config if path == "T" else config["solver"])[path] = value
-    return config
-
-
-def _node(thing: Any) -> dict[str, Any]:
-    """A class, a function or an object, as a config would name it."""
-    if isinstance(thing, partial):
-        return _node(thing.func) | thing.keywords
-    named = thing if inspect.isclass(thing) or inspect.isroutine(thing) else type(thing)
-    node = {"_target_": f"{named.__module__}.{named.__qualname__}"}
-    return node | ({"_repr_": repr(thing)} if _is_plain_module(thing) else {})
-
-
-def _is_plain_module(thing: Any) -> bool:
-    return isinstance(thing, nn.Module) and not isinstance(thing, Solver)
+def _is_argument(path: str, config: dict[str, Any]) -> bool:
+    section, _, key = path.rpartition(".")
+    return key in (config.get(section or "solver") or {})

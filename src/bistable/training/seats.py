@@ -7,6 +7,9 @@ from typing import Any
 
 from bistable.core.errors import InputError
 
+# A job may start one process for each core, or so many on a machine with fewer cores.
+ALWAYS_ALLOWED = 8
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -51,12 +54,23 @@ def launched_seat(trainer: Mapping[str, Any] = {}, device: str = "cpu") -> Seat 
         nearby = -(-size // machines)
     else:
         rank, size, local, nearby = 0, 1, 0, 1
+    if size == 1:
+        _require_cores(devices or 1)
     if size > 1 and (devices, nodes or 1) != (1, 1):
         return Seat(rank, size, local, nearby)
     if nodes and nodes > 1 and {"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"} <= env.keys():
         nearby = devices or 1
         return Seat(int(env["NODE_RANK"]) * nearby, nodes * nearby, 0, nearby, starts=True)
     return None
+
+
+def _require_cores(processes: int) -> None:
+    cores = os.cpu_count() or 1
+    if processes > max(cores, ALWAYS_ALLOWED):
+        raise InputError(
+            f"trainer.devices={processes} would start {processes} processes on a machine with "
+            f"{cores} cores. Set it to at most {max(cores, ALWAYS_ALLOWED)}."
+        )
 
 
 def seat_for(trainer: Mapping[str, Any], device: str) -> Seat:

@@ -32,11 +32,12 @@ from bistable.training.recorder import Recorder
 from bistable.training.seeding import SeedEachStep
 from bistable.training.together import Disband, Follow
 
-# K=null takes `epochs` passes over the training set, within these numbers of steps.
-FEWEST_STEPS, MOST_STEPS = 200, 4000
+# Without K, epochs or a budget, a run takes so many epochs, within these numbers of steps.
+DEFAULT_EPOCHS, FEWEST_STEPS, MOST_STEPS = 60, 200, 4000
 
 
 def steps_for(epochs: float, size: int, per_step: int) -> int:
+    """Return the outer steps that take so many epochs, but neither very few nor very many."""
     return min(max(math.ceil(epochs * size / per_step), FEWEST_STEPS), MOST_STEPS)
 
 
@@ -86,11 +87,13 @@ def train(
 
     summary.status, summary.K, summary.processes = "running", K, share.size
     describe_solver(summary, solver)
-    if earlier := earlier_summary(folder, summary.config):
+    if earlier := earlier_summary(folder, summary):
         require_same_run(earlier, summary, solver.data, folder)
         summary.cost, summary.wandb = earlier.cost, earlier.wandb
         summary.continued_from = earlier.continued_from
         summary.say(of_other_code(earlier))
+        summary.inherit_origin(earlier)
+    summary.note_known_faults()
     if arrays := solver.data.samples.encoding.get("arrays"):  # the summary only names them
         with replacing(folder / ARRAYS) as file:
             np.savez_compressed(file, **arrays)

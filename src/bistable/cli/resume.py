@@ -1,0 +1,166 @@
+"""`--resume`: continuing a run or a sweep from the configs that its folder stores."""
+
+import shlex
+from argparse import Namespace
+from copy import copy
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import HydraContext
+
+from bistable.cli import plan, stored_settings, tuning
+from bistable.cli.command import PLACES, quoted
+from bistable.cli.config import compose_job
+from bistable.cli.launch import importable
+from bistable.cli.manifest import Source
+from bistable.cli.other_sweepers import search
+from bistable.cli.overrides import (
+    Overrides,
+    as_dict,
+    as_list,
+    changes_results,
+    is_hydras,
+    key_of,
+    replaced,
+)
+from bistable.cli.progress import warn
+from bistable.cli.start import Start
+from bistable.cli.stored_launch import StoredLaunch, require_trust, untrusted_in
+from bistable.cli.sweeper import GridSweeper
+from bistable.cli.usage import option
+from bistable.core.errors import InputError
+from bistable.runs.files import CANDIDATES
+from bistable.runs.summary import Description
+
+
+class Resume:
+    """Takes what the command's parser has made of `--resume DIR [KEY=VALUE ...]`.
+
+    Attributes:
+        added: The overrides for the jobs, which change all of them or add further ones.
+        folder: Where it continues, which is another folder if the overrides name one.
+    """
+
+    def __init__(self, args: Namespace) -> None:
+        importable(str(Path.cwd()))
+        self.stored, self.is_trusted = StoredLaunch(Path(args.resume).expanduser()), args.trust_code
+        if not self.is_trusted:
+            require_trust(self.stored.untrusted(), self.stored.folder)
+        self.is_sweep = self.stored.manifest is not None
+        self.added = [each for each in args.overrides if not is_hydras(each)]
+        if any(key_of(each).split(".")[0] in ("tune", "tuning") for each in self.added):
+            raise InputError(
+                "--resume keeps a sweep's tune and tuning.* as they are. To change them, launch "
+                "the sweep into another folder."
+            )
+        self.start = Start(self._arguments_for_hydra(args))
+        hydra = self.start.root.hydra
+        self.folder = Path(hydra.sweep.dir if self.is_sweep else hydra.run.dir)
+
+    def _arguments_for_hydra(self, given: Namespace) -> Namespace:
+        """Return those that choose the launcher and the folder. The jobs need none."""
+        stored, args = self.stored, copy(given)
+        for flag in ("config_dir", "config_path", "config_name"):
+            setattr(args, flag, getattr(given, flag) or getattr(stored.arguments, flag))
+        experiments = [each for each in stored.arguments.overrides if key_of(each) == "experiment"]
+        if args.config_dir and not Path(args.config_dir).is_dir() and not self.added:
+            if self.is_sweep:
+                warn(
+                    f"--config-dir {args.config_dir} is gone, and with it any launcher that it "
+                    "chose. hydra/launcher= chooses one."
+                )
+            args.config_dir = args.config_name = None
+        has_own_configs = args.config_dir or args.config_path
+        experiments = [
+            each
+            for each in experiments
+            if self.is_sweep and (has_own_configs or option("experiment", each.partition("=")[2]))
+        ]
+        new = as_dict(filter(is_hydras, given.overrides))
+        # A launcher's or sweeper's keys are not those of another.
+        dropped = tuple(f"{key.replace('/', '.')}." for key in new if key.startswith("hydra/"))
+        kept = [each for each in stored.hydra_overrides if not key_of(each).startswith(dropped)]
+        if not any(each.startswith(PLACES) for each in given.overrides):
+            kept.append(PLACES[self.is_sweep] + quoted(str(stored.folder)))
+        of_jobs = self._search_overrides() if stored.is_search else experiments
+        args.overrides = [*of_jobs, *as_list(replaced(as_dict(kept), new))]
+        args.multirun = self.is_sweep
+        return args
+
+    def _search_overrides(self) -> list[str]:
+        own = [each for each in self.stored.arguments.overrides if not is_hydras(each)]
+        own = [each for each in own if key_of(each) != "accept_edits"]
+        return as_list(replaced(as_dict(own), as_dict(self.added)))
+
+    def __call__(self) -> None:
+        if not self.is_sweep:
+            return self._continue_run()
+        stored = [*self.stored.jobs.values(), *self.stored.candidates.values()]
+        settings = self._with_added(stored[0], only_incidental=True).config if stored else {}
+        if self.start.follows_a_leader(settings, is_sweep=True):
+            return None
+        with self.start.sweeping(self.folder) as context:
+            return self._continue_sweep(context)
+
+    def _with_added(self, stored: Description, only_incidental: bool = False) -> Description:
+        added = [each for each in self.added if not (only_incidental and changes_results(each))]
+        [job] = self._extended([as_dict(stored.overrides)], added, keep_stored=False)
+        compose = partial(compose_job, self.start.app.config_loader, self.start.root)
+        return stored_settings.resumed(stored, as_list(job), compose)
+
+    def _continue_run(self) -> None:
+        job = self._with_added(self.stored.jobs[""])
+        if not self.start.follows_a_leader(job.config, is_sweep=False):
+            further = shlex.join(filter(changes_results, self.added))
+            self.start.run(job, f"{self.stored.command} {further}".strip())
+
+    def _continue_sweep(self, context: HydraContext) -> None:
+        stored, root = self.stored, self.start.root
+        assert stored.manifest is not None
+        commands = list(stored.manifest.commands)
+        if any(map(changes_results, self.added)):
+            commands.append(shlex.join(["bistable", "--resume", "DIR", *self.added]))
+        source = Source(stored.jobs, stored.command, list(dict.fromkeys(commands)))
+        if stored.is_search:
+            check = None if self.is_trusted else partial(_require_trusted_job, stored.folder)
+            return search(root, context, self.folder, self._search_overrides(), source, check)
+        sweeper = GridSweeper(root, context, self.folder, source=source)
+        if stored.manifest.tuning is None:
+            jobs = [as_dict(job.overrides) for job in stored.jobs.values()]
+            return sweeper.sweep(self._extended(jobs, self.added), self.added)
+        arguments = [each for each in stored.arguments.overrides if not is_hydras(each)]
+        candidates = list(stored.candidates.values())
+        grid, rule = tuning.stored_grid(candidates, sweeper.grid(arguments), stored.jobs.values())
+        trials = GridSweeper(
+            root,
+            context,
+            self.folder / CANDIDATES,
+            source=Source(stored.candidates, source.command, source.commands),
+        )
+        keys = stored.manifest.tuning.keys
+        return tuning.tune(sweeper, trials, self._extended(grid, self.added), keys, rule)
+
+    def _extended(
+        self, jobs: list[Overrides], added: list[str], keep_stored: bool = True
+    ) -> list[Overrides]:
+        """Return these jobs, and a copy of each for every combination of the `added` values.
+
+        A value that changes no result, such as `pool=seed`, goes to the jobs themselves too.
+        """
+        parser = OverridesParser.create(config_loader=self.start.app.config_loader)
+        axes = plan.parse(parser, added)
+        for key, values in axes.items():
+            if len(values) > 1 and not (keep_stored and changes_results(key)):
+                why = "changes no result" if self.is_sweep else "is for a single run"
+                raise InputError(f"{key} {why}, and so cannot have several values. Give it one.")
+        for_all = {key: values[0] for key, values in axes.items() if not changes_results(key)}
+        kept = [replaced(job, for_all) for job in jobs] if keep_stored else []
+        combinations = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+        copies = [replaced(job, values) for job in jobs for values in combinations]
+        return plan.distinct([*kept, *copies])
+
+
+def _require_trusted_job(folder: Path, job: Description) -> None:
+    require_trust(untrusted_in(job, folder), folder)
