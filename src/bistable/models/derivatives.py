@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import disable_saved_tensors_hooks
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from bistable.core.errors import Caution, InputError
@@ -20,10 +21,13 @@ from bistable.core.randomness import torch_seeded
 from bistable.data.batch import Batch
 from bistable.models.building import Blueprint, copied
 from bistable.models.calling import call
+from bistable.models.differences import Verdict, judge_slope
 from bistable.models.ids import embeddings
 from bistable.models.looped import Looped, start_of
 
-SAMPLES, STEP, TOLERANCE = 4, 2e-7, 1e-5
+SAMPLES = 4
+# A derivative that finite differences cannot decide is tried at up to so many points.
+POINTS = 3
 CHECKPOINTING = (
     "{} uses activation checkpointing, which would recompute with other weights than a replica's. "
     "Remove it; hypergradient=unrolled hypergradient.segment=8 saves memory instead."
@@ -44,46 +48,76 @@ def any_loss(outputs: Any) -> Tensor:
 
 @torch.enable_grad()
 def check_derivatives(build: Blueprint, example: Batch, twice_by: Collection[str]) -> list[str]:
-    """Raises `InputError` for a wrong derivative, and returns cautions for a doubtful one."""
+    """Raise `InputError` for a wrong derivative, and return cautions for a doubtful one.
+
+    Args:
+        twice_by: The parameters whose gradient the solver differentiates again.
+    """
     with torch_seeded(0):
         probe = _Probe.of(build, example)
         cautions = probe.first_order(train=True) or probe.first_order(train=False)
-        return cautions + probe.second_order(twice_by, compare=probe.precise and not cautions)
+        if twice_by:
+            cautions += probe.second_order(twice_by, compare=not cautions)
+        if probe.precise:
+            return cautions
+        if probe.is_checkpointed():
+            raise InputError(CHECKPOINTING.format(probe.name))
+        return [
+            Caution(f"{probe.name} does not run in float64, so its derivatives were not checked.")
+        ]
 
 
 @torch.enable_grad()
-def check_path(
-    build: Blueprint, example: Batch, stepped: Collection[str], in_graph: Collection[str]
-) -> None:
-    """From an inner step to the loss in evaluation mode. The buffers carry a part of that path."""
+def check_path(build: Blueprint, example: Batch, in_graph: Collection[str]) -> None:
+    """Raise `InputError` if training updates a buffer in a way that autograd does not follow.
+
+    Buffers such as running statistics lead from the parameters of one inner step to the later
+    steps, and to the outer loss in evaluation mode.
+
+    Args:
+        in_graph: The buffers that derivatives pass through.
+    """
     with torch_seeded(0):
         probe = _Probe.of(build, example, in_graph)
         after = probe.fixed | probe.point
         probe.engine(after, probe.batch, True)
-        moved = [name for name, old in probe.fixed.items() if not after[name].equal(old)]
-        cut = [
-            name for name in moved if name not in probe.point and after[name].is_floating_point()
+        updated = [
+            name.removeprefix(BUFFER)
+            for name, old in probe.fixed.items()
+            if name not in probe.point and old.is_floating_point() and not after[name].equal(old)
         ]
-        if not cut or not probe.precise or probe.first_order(train=True):
+
+        def losses_in_turn(point: Params) -> Tensor:
+            state = probe.fixed | point  # each pass in training mode replaces its buffers
+            return any_loss([probe.engine(state, probe.batch, t) for t in (True, True, False)])
+
+        if not updated or probe.judge(losses_in_turn) is not Verdict.WRONG:
             return
+        if probe.first_order(train=True) or probe.first_order(train=False):
+            return  # a single pass is in doubt already, and `check_derivatives` has said so
+        names = [name for name in updated if name not in probe.engine.in_graph] or updated
+        raise InputError(
+            f"{probe.name} updates `{'`, `'.join(names[:3])}` outside of the graph, so the "
+            "hypergradient would miss a part of the path to the outer loss. Assign the new "
+            "value without no_grad or detach, or use a solver that does not differentiate "
+            "through its steps, such as solver=soba."
+        )
 
-        def outer(point: Params) -> Tensor:
-            state = probe.fixed | point
-            for _ in range(2):
-                w = {name: state[name] for name in stepped}
-                loss = any_loss(probe.engine(state, probe.batch, True))
-                state |= added(w, gradient(loss, w, create_graph=True)[0], -1e-3)
-            return any_loss(probe.engine(state, probe.batch, False))
 
-        if not probe.agrees(outer):
-            names = [name.removeprefix(BUFFER) for name in cut]
-            names = [name for name in names if name not in in_graph] or names
-            raise InputError(
-                f"{probe.name} updates `{'`, `'.join(names[:3])}` outside of the graph, so the "
-                "hypergradient would miss a part of the path to the outer loss. Assign the new "
-                "value without no_grad or detach, or use a solver that does not differentiate "
-                "through its steps, such as solver=soba."
-            )
+class _NoticeRounding(TorchFunctionMode):
+    """Notices if a model computes a part in less than float64, as it does after `.float()`."""
+
+    rounded = False
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor) and result.is_floating_point():
+            # Within a custom function, only the arguments say that they depend on a parameter.
+            tracked = any(isinstance(v, Tensor) and v.requires_grad for v in (result, *args))
+            self.rounded |= tracked and result.dtype != torch.float64
+        return result
 
 
 class _Probe:
@@ -92,15 +126,17 @@ class _Probe:
     def __init__(
         self, build: Blueprint, example: Batch, dtype: torch.dtype, in_graph: Collection[str]
     ) -> None:
-        self.precise = dtype == torch.float64
         self.build = lambda: build().to(build.data.pool.device, dtype)
         floats = {n: v.to(dtype) for n, v in example.shared.items() if v.is_floating_point()}
         self.batch = example.replace(**floats)[:SAMPLES]
         self.engine = Looped(self.build(), in_graph)
         self.name = type(self.engine.module).__name__
         self.fixed = {name: value[None] for name, value in start_of(self.engine.module).items()}
-        self.point = added(trainable(self.fixed), self.direction(), 0.05)
-        self.loss(self.point)
+        self.point = self.new_point()
+        with _NoticeRounding() as notice:
+            self.loss(leaves(self.point))
+        #: Whether finite differences can be trusted.
+        self.precise = dtype == torch.float64 and not notice.rounded
 
     @classmethod
     def of(cls, build: Blueprint, example: Batch, in_graph: Collection[str] = ()) -> "_Probe":
@@ -109,8 +145,11 @@ class _Probe:
         except (RuntimeError, TypeError):
             return cls(build, example, build.data.pool.dtype, in_graph)
 
+    def new_point(self) -> Params:
+        return added(trainable(self.fixed), self.direction(), 0.05)
+
     def direction(self) -> Params:
-        """An embedding's row for padding is a constant, and stays."""
+        """Draw a direction as large as the parameters. An embedding's row for padding stays."""
         found = {
             name: torch.randn(v.shape).to(v) * v.square().mean().sqrt().clamp(min=0.01)
             for name, v in trainable(self.fixed).items()
@@ -124,24 +163,39 @@ class _Probe:
     def loss(self, point: Params, train: bool = True) -> Tensor:
         return any_loss(self.engine(self.fixed | point, self.batch, train))
 
-    def agrees(self, function: Callable[[Params], Tensor]) -> bool:
-        """Whether autograd has the slope of this function along a random direction."""
-        v, point = self.direction(), leaves(self.point)
-        [slope] = gradient(function(point), point)
-        size = sum((slope[name] * v[name]).norm() for name in v)
-        return not self.precise or _agrees(
-            dot(slope, v), lambda h: function(leaves(added(self.point, v, h))).detach(), size
-        )
+    def judge(self, function: Callable[[Params], Tensor]) -> Verdict:
+        """Return whether autograd has the slope of this function along a random direction."""
+        verdict = self._judge_at(self.point, function)
+        for _ in range(POINTS - 1):
+            if verdict is Verdict.UNDECIDED and self.precise:
+                verdict = self._judge_at(self.new_point(), function)
+        return verdict
+
+    def _judge_at(self, point: Params, function: Callable[[Params], Tensor]) -> Verdict:
+        v, point = self.direction(), leaves(point)
+        [slope] = gradient(function(point), point)  # which raises if there is no derivative
+        if not self.precise:
+            return Verdict.UNDECIDED
+
+        def along(step: float) -> float:
+            return function(leaves(added(point, v, step))).item()
+
+        scale = sum((slope[name] * v[name]).norm().item() for name in v)
+        return judge_slope(dot(slope, v).item(), along, scale)
 
     def slope(self, point: Params, names: Collection[str], **options: Any) -> Params:
         return gradient(self.loss(point), {name: point[name] for name in names}, **options)[0]
 
     def first_order(self, train: bool) -> list[str]:
+        """Refuse a wrong gradient, and return a caution for one that is cut or undecided."""
         try:
-            if self.agrees(partial(self.loss, train=train)):
-                return []
+            verdict = self.judge(partial(self.loss, train=train))
         except RuntimeError as error:
             raise self.refusal(1, f"cannot be differentiated ({_reason(error)})") from error
+        if verdict is Verdict.RIGHT:
+            return []
+        if verdict is Verdict.UNDECIDED:
+            return [self.undecided("gradient")]
         if self.is_checkpointed() or _has_custom_function(self.loss(leaves(self.point))):
             raise self.refusal(1, "has a gradient that finite differences contradict")
         return [
@@ -152,22 +206,30 @@ class _Probe:
         ]
 
     def second_order(self, names: Collection[str], compare: bool) -> list[str]:
-        """⟨u, ∇(names)⟩ is differentiated along v, by autograd and by finite differences."""
+        """Refuse a missing second derivative and, if `compare`, a wrong one.
+
+        The function that is checked is the gradient for `names`, times a random direction.
+        """
         u = self.direction()
 
-        def along(point: Params) -> Tensor:
+        def projected_gradient(point: Params) -> Tensor:
             return dot(self.slope(point, names, create_graph=True), u).sum()
 
         try:
-            agrees = not names or self.agrees(along)
+            verdict = self.judge(projected_gradient)
         except RuntimeError as error:
             raise self.refusal(2, f"has no second derivative ({_reason(error)})") from error
-        if compare and not agrees:
-            raise self.refusal(2, "has a second derivative that finite differences contradict")
-        if not self.precise and self.is_checkpointed():
-            raise InputError(CHECKPOINTING.format(self.name))
-        unchecked = f"{self.name} does not run in float64, so its derivatives were not checked."
-        return [] if self.precise else [Caution(unchecked)]
+        if verdict is Verdict.RIGHT or not compare:
+            return []
+        if verdict is Verdict.UNDECIDED:
+            return [self.undecided("second derivative")]
+        raise self.refusal(2, "has a second derivative that finite differences contradict")
+
+    def undecided(self, derivative: str) -> Caution:
+        return Caution(
+            f"The {derivative} of {self.name} was not checked, since its finite differences do "
+            "not settle at any step length."
+        )
 
     def is_checkpointed(self) -> bool:
         try:
@@ -196,13 +258,6 @@ class _Probe:
             if not _passes(layers.get_submodule(name), given, order):
                 return f"{self.name}'s layer `{name}` ({type(layers.get_submodule(name)).__name__})"
         return self.name
-
-
-def _agrees(claimed: Tensor, along: Callable[[float], Tensor], size: Any) -> bool:
-    """Two step lengths show how far rounding or a kink moves the difference itself."""
-    coarse, fine = ((along(h) - along(-h)) / (2 * h) for h in (STEP, STEP / 2))
-    allowed = TOLERANCE * (size + fine.abs()) + 4 * (coarse - fine).abs() + 1e-8
-    return not (claimed - fine).abs() > allowed
 
 
 def _passes(layer: nn.Module, given: tuple[Any, ...], order: int) -> bool:

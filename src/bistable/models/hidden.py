@@ -47,8 +47,19 @@ def require_reproducible(module: nn.Module, build: Callable[[], nn.Module]) -> N
         )
 
 
+def buffers_in_graph(build: Blueprint, example: Batch) -> set[str]:
+    """Return the names of the buffers that training updates within the autograd graph."""
+    with globally_seeded(0, build.data.pool.device):
+        engine = Looped(build.placed())
+    return _tracked_buffers(_behaviour(engine, start_of(engine.module), example)[1])
+
+
+def _tracked_buffers(state: Params) -> set[str]:
+    return {k.removeprefix(BUFFER) for k, v in state.items() if v.requires_grad and BUFFER in k}
+
+
 def examine(build: Blueprint, example: Batch) -> set[str]:
-    """Refuses state that matters. Returns the buffers that training updates within the graph."""
+    """Refuse hidden state that matters, and return what `buffers_in_graph` would."""
     with globally_seeded(0, build.data.pool.device):
         first, second = (Looped(build.placed()) for _ in range(2))
     name, params = type(first.module).__name__, start_of(first.module)
@@ -79,7 +90,7 @@ def examine(build: Blueprint, example: Batch) -> set[str]:
     for key, value in first.module.named_parameters():
         if not value.requires_grad and not _same([value], [after[BUFFER + key]]):
             raise InputError(f"{name} changes its frozen `{key}` in forward. Use register_buffer.")
-    return {k.removeprefix(BUFFER) for k, v in after.items() if v.requires_grad and BUFFER in k}
+    return _tracked_buffers(after)
 
 
 def plain_tensors(module: nn.Module) -> Params:

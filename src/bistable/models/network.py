@@ -15,13 +15,14 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.models.building import Blueprint, Model
 from bistable.models.derivatives import check_derivatives, check_path
-from bistable.models.hidden import examine, plain_tensors, require_registered
+from bistable.models.hidden import buffers_in_graph, examine, plain_tensors, require_registered
 from bistable.models.looped import Held, Looped, start_of
 from bistable.models.mapped import Mapped
 from bistable.models.mlp import MLP
 from bistable.models.restore import restore
 from bistable.models.splitting import Splitter, Then
 from bistable.models.stacked import StackedMLP
+from bistable.models.unchecked import is_unchecked, naming_the_way_past
 
 # A module is tried on so many of the first samples that it is given.
 SAMPLES = 8
@@ -53,7 +54,9 @@ class Network:
         self.build = Blueprint(self.model, data, logits)
         with torch_seeded(0):
             self.module = module = self.build.checked()
-            require_registered(module)
+            if not is_unchecked(self.model):
+                with naming_the_way_past():
+                    require_registered(module)
             if logits:
                 self.build.require_fit(module)
         #: What is frozen and the same in every repeat. `module` alone holds it, and y does not.
@@ -124,16 +127,23 @@ class Network:
         return Batch(named, np.zeros(replicas, int)).replace(**named)
 
     def _meet(self, batch: Batch) -> None:
-        """The first samples are those on which the module is tried."""
+        """Keep the first samples that the module is given, and examine it on them."""
         tensors = {name: v[:1, :SAMPLES].detach().clone() for name, v in batch.shared.items()}
         self._example = Batch(tensors, np.zeros(1, int), batch.aliases)
-        if self._is_users:
-            self.engine.in_graph |= examine(self.build, self._example)
+        if self._is_checked:
+            with naming_the_way_past():
+                self.engine.in_graph |= examine(self.build, self._example)
+        elif not self._is_tested:
+            self.engine.in_graph |= buffers_in_graph(self.build, self._example)
 
     @property
-    def _is_users(self) -> bool:
-        """Checks are spared a class that says itself, and not by a base, that it is `tested`."""
-        return not vars(type(self.module)).get("tested")
+    def _is_tested(self) -> bool:
+        """Whether the module's class itself, and not one of its bases, says `tested = True`."""
+        return bool(vars(type(self.module)).get("tested"))
+
+    @property
+    def _is_checked(self) -> bool:
+        return not (self._is_tested or is_unchecked(self.model))
 
     def _probe(self) -> tuple[Params, Batch]:
         """Two replicas that differ in their parameters, samples and masks."""
@@ -146,19 +156,21 @@ class Network:
         return params, Batch(tensors, np.arange(2), self._example.aliases)
 
     def check(self, twice_by: Collection[str] = ()) -> list[str]:
-        """Raises `InputError` for a wrong derivative, and returns cautions for a doubtful one.
+        """Raise `InputError` for a wrong derivative, and return cautions for a doubtful one.
 
         Args:
             twice_by: The parameters whose gradient is differentiated again.
         """
-        if self._example is None or not self._is_users:
+        if self._example is None or not self._is_checked:
             return []
-        return check_derivatives(self.build, self._example, self._own(twice_by))
+        with naming_the_way_past():
+            return check_derivatives(self.build, self._example, self._own(twice_by))
 
     def check_path(self, stepped: Collection[str]) -> None:
-        """The same for an estimator that differentiates through the steps on these parameters."""
-        if self._example is not None and self._is_users and (names := self._own(stepped)):
-            check_path(self.build, self._example, names, self.engine.in_graph)
+        """Raise `InputError` if buffers cut the path through the steps on these parameters."""
+        if self._example is not None and self._is_checked and self._own(stepped):
+            with naming_the_way_past():
+                check_path(self.build, self._example, self.engine.in_graph)
 
     def _own(self, names: Collection[str]) -> list[str]:
         own = trainable(start_of(self.module))
