@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
@@ -106,9 +107,10 @@ class Replicas:
         if folds:
             by_class = self.num_classes > 0
             self.dealt = Folds(folds, self.sets["val"], by_class, self.pool, seed, self.groups)
-        #: How often validation samples have been asked for.
-        self.val_reads = 0
+        #: How often samples of each set have been asked for.
+        self.reads: Counter[str] = Counter()
         self._only: int | None = None
+        self._mixed = False
 
     def __len__(self) -> int:
         return len(self.groups) * self.copies
@@ -161,11 +163,10 @@ class Replicas:
 
     def take(self, name: str, positions: np.ndarray, first: int) -> Drawn:
         """Like `draw`, at positions shaped (groups, samples). `first` counts the earlier ones."""
-        return self._batch(*self._own(name, positions, first), len(self), first)
+        return self._batch(name, *self._own(name, positions, first), len(self), first)
 
     def _own(self, name: str, positions: np.ndarray, first: int) -> tuple[Array, Array, Array]:
         """Rows, targets and positions; the first two for each replica, if the copies differ."""
-        self.val_reads += name == "val"
         sets = [self.sets[each] for each in (name, "ghost", "spare")]
         if name != self.perturbed or self.copies == 1:
             at = self._repeat, positions
@@ -173,9 +174,7 @@ class Replicas:
         seen = None if self.dealt is None else self.dealt.seen(positions, first)
         rows = self._vary([each.rows for each in sets], positions, seen)
         targets = self._vary([each.targets for each in sets], positions, seen)
-        if self._only is None:
-            return rows, targets, positions
-        return rows[[self._only]], targets[[self._only]], positions[[self._only // self.copies]]
+        return rows, targets, positions
 
     def _vary(
         self, sets: list[np.ndarray], positions: np.ndarray, seen: np.ndarray | None
@@ -195,9 +194,14 @@ class Replicas:
         return copies.reshape(len(self), *copies.shape[2:])
 
     @contextmanager
-    def as_replica(self, replica: int) -> Iterator[None]:
-        """Within it, every entry of a validation batch holds what this one replica may see."""
-        self._only = replica
+    def as_replica(self, replica: int, mixed: bool = False) -> Iterator[None]:
+        """Within it, a batch has a leading axis of one entry, with this replica's own samples.
+
+        Args:
+            mixed: Give the batches with which runs before format 4 began. They have an entry for
+                each replica, and only validation batches in a job with copies are this one's.
+        """
+        self._only, self._mixed = replica, mixed
         try:
             yield
         finally:
@@ -219,25 +223,37 @@ class Replicas:
         """
         if positions is None:
             positions = self.positions(name, None, range(1))
-        self.val_reads += name == "val"
+        count = len(self.groups) * copies
         if self._only is not None and name == self.perturbed:
             own = positions[:: len(positions) // len(self.groups)]
-            return self._batch(*self._own(name, own, 0), len(self.groups) * copies)
+            return self._batch(name, *self._own(name, own, 0), count)
         repeat = self._repeat.repeat(len(positions) // len(self.groups), axis=0)
         at, given = (repeat, positions), self.sets[name]
-        return self._batch(given.rows[at], given.targets[at], positions, len(self.groups) * copies)
+        return self._batch(name, given.rows[at], given.targets[at], positions, count)
 
     def _batch(
         self,
+        name: str,
         rows: np.ndarray,
         targets: np.ndarray,
         positions: np.ndarray,
         count: int,
         at: int | None = None,
     ) -> Drawn:
-        """`at` counts the samples that were drawn before, if these are drawn."""
-        pool = self.pool
+        """Make a batch of `count` entries from the set `name`.
+
+        `at` counts the samples that were drawn before, if these are drawn.
+        """
+        pool, seeds = self.pool, self._seeds
         spend(samples=positions.shape[1])
+        self.reads[name] += 1
+        if self._only is not None:
+            arrays = rows, targets, positions, seeds
+            own = [array[[self._only * len(array) // len(self)]] for array in arrays]
+            if not self._mixed:
+                (rows, targets, positions, seeds), count = own, 1
+            elif name == "val" and self.copies > 1:
+                rows, targets, positions = own[:3]
 
         def spread(array: np.ndarray) -> np.ndarray:
             return array.repeat(count // len(array), axis=0)
@@ -251,7 +267,7 @@ class Replicas:
             "targets": tensor(targets, torch.int64 if whole else pool.dtype),
             "positions": tensor(positions, torch.int64),
         }
-        return Drawn(pool, rows, spread(self._seeds) + (at or 0), labels, fresh=at is not None)
+        return Drawn(pool, rows, spread(seeds) + (at or 0), labels, fresh=at is not None)
 
     def wrong_labels(self) -> np.ndarray:
         """Which training labels were planted wrong, (repeats, samples)."""

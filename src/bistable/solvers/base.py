@@ -2,7 +2,8 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,6 +58,7 @@ class Solver(Stepping, ABC):
     unsaved: tuple[str, ...] = (
         *BOOKKEEPING,
         *("k", "drawn", "optimizer", "_stepped", "_attributes", "_pending", "_cautions", "_order"),
+        *("_leak", "_start_reads_data"),
     )
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -71,6 +73,9 @@ class Solver(Stepping, ABC):
         self._attributes: Attributes | None = None
         self._pending: dict[str, Any] | None = None
         self._order: list[tuple[str, str]] = []
+        #: Why the replicas would not be independent, if the problem's set-up has mixed them.
+        self._leak: str | None = None
+        self._start_reads_data = False
 
     # What a solver is.
 
@@ -150,12 +155,51 @@ class Solver(Stepping, ABC):
         }
 
     def starts(self, start: Callable[[], Start], purpose: str = "start") -> list[Start]:
-        """Call `start` for each group of copies, under that group's seed."""
-        results = []
-        for seed in self.data.seeds(purpose):
-            with torch_seeded(seed):
-                results.append(start())
+        """Call `start` for each group of copies, under that group's seed.
+
+        If it reads samples, it is given that group's alone. If it reads the set that the copies
+        differ in, it is called for each replica, and given that replica's.
+        """
+        data, seeds = self.data, self.data.seeds(purpose)
+
+        def start_of(replica: int) -> Start:
+            seed = seeds[replica // data.copies]
+            with torch_seeded(seed), data.as_replica(replica, mixed=self._of_earlier_release):
+                return start()
+
+        before = data.reads.copy()
+        results = [start_of(replica) for replica in range(0, len(data), data.copies)]
+        read = data.reads - before
+        if read and purpose == "start":
+            self._start_reads_data = True
+        if data.perturbed in read and data.copies > 1:
+            return [start_of(replica) for replica in range(len(data))]
         return results
+
+    @contextmanager
+    def _preparing(self, problem: object) -> Iterator[None]:
+        """Watch which sets the problem reads while it sets itself up, once for all replicas.
+
+        What it keeps of a set that differs between replicas would reach them all: validation rows
+        would reach the copies that leave them out, and the repeats that are tested on them.
+        """
+        data, before = self.data, self.data.reads.copy()
+        yield
+        read, name = data.reads - before, type(problem).__name__
+        if "val" in read and data.folds:
+            raise InputError(
+                f"{name} reads validation samples before its start, so they would reach the "
+                "copies that leave them out. Read them in `start`, and keep the result in x or y."
+            )
+        copies_differ = data.swap or data.neighbours
+        if ("val" in read and data.repeats > 1) or (data.perturbed in read and copies_differ):
+            samples = "validation" if "val" in read else "training"
+            self._leak = (
+                f"{name} reads {samples} samples before its start, once for all replicas, so one "
+                "replica's samples would reach the others. Read them in `start`, and keep the "
+                "result in its tensors; or set repeats=1 swap=false stability.neighbours=0, and "
+                "sweep the seed."
+            )
 
     def replicate(self, starts: list[Params]) -> Params:
         """From one start for each group, or for each replica."""
@@ -213,6 +257,8 @@ class Solver(Stepping, ABC):
     # What Lightning calls.
 
     def train_dataloader(self) -> Steps:
+        if self._leak:
+            self._refuse_new_run(self._leak)
         for caution in self._cautions:
             warnings.warn(caution, Doubt, stacklevel=2)
         return super().train_dataloader()
@@ -226,6 +272,7 @@ class Solver(Stepping, ABC):
             "drawn": torch.tensor(self.drawn),
             "state": attributes,
             "lost": lost,
+            "of_earlier_release": self._of_earlier_release,
         }
         frozen = frozen_weights(self)
         for part, params in self.variables().items():
@@ -234,6 +281,7 @@ class Solver(Stepping, ABC):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         refuse_lost(state.get("lost", []))
+        self._of_earlier_release = state.get("of_earlier_release", True)
         self.k, frozen = state["k"], state.get("frozen", {})
         stored = {part: frozen.get(part, {}) | state[part] for part in self.variables()}
         adopt(self, stored)

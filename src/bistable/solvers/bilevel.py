@@ -1,6 +1,7 @@
 """What bilevel solvers share: x, y and their batches."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from pydantic import PositiveInt, validate_call
@@ -8,8 +9,7 @@ from torch import Tensor
 
 from bistable.core.counts import count_losses
 from bistable.core.errors import Caution, InputError
-from bistable.core.params import Params, leaves, trainable
-from bistable.core.randomness import torch_seeded
+from bistable.core.params import Params, detached, leaves, trainable
 from bistable.core.settings import STRICT, Level
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
@@ -80,37 +80,38 @@ class BilevelSolver(Solver):
             self._cautions += [
                 Caution(f"{self.name} ignores {' and '.join(keys)}, since {reason}.")
             ]
-        reads = data.val_reads
-        problem.prepare(data)
-        for network in networks_of(problem):
-            if not network.prepared:
-                network.prepare(data)
-        problem.join(self)
+        with self._preparing(problem):
+            problem.prepare(data)
+            for network in networks_of(problem):
+                if not network.prepared:
+                    network.prepare(data)
+            problem.join(self)
         count_losses(problem, "inner_loss", "outer_loss")
-        if data.folds and data.val_reads > reads:
-            raise InputError(
-                f"{type(problem).__name__} reads validation samples before its start, so they "
-                "would reach the copies that leave them out. Read them in `start`, or set "
-                "folds=0."
-            )
         self.x, self.y = self._start()
-        controlled = trainable(self.x) if data.control else {}
-        self._held = {n: data.kinds.of("control", v).clone() for n, v in controlled.items()}
+        self._held = self._x_of_control()
         self.make_optimizer(optimizer, self.x, outer)
         with data.unrecorded():
             self._check_losses()
             self._cautions += problem.check_model(self.y, self.second_order)
 
     def _start(self) -> list[Params]:
-        """A start that reads validation samples is made for each copy, from that copy's own."""
-        data, reads = self.data, self.data.val_reads
-        starts = self.starts(lambda: self.problem.start(data))
-        if data.val_reads > reads and data.copies > 1:
-            starts = []
-            for replica, seed in enumerate(data.seeds("start").repeat(data.copies)):
-                with torch_seeded(seed), data.as_replica(replica):
-                    starts.append(self.problem.start(data))
+        """Return the x and the y with which the replicas start."""
+        starts = self.starts(lambda: self.problem.start(self.data))
         return [self.replicate(list(part)) for part in zip(*starts, strict=True)]
+
+    def _x_of_control(self) -> Params:
+        if not self.data.control:
+            return {}
+        kinds = self.data.kinds
+        return {name: kinds.of("control", v).clone() for name, v in trainable(self.x).items()}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        if self._of_earlier_release and self._start_reads_data:
+            # The run began from another start than today's, and no checkpoint holds these two.
+            self._held = detached(self._x_of_control())
+            if hasattr(self, "y0"):
+                self.y0 = self._start()[1]
 
     def last_step(self) -> dict[str, Tensor | float]:
         return super().last_step() | ({} if self.inner_lr is None else {"inner_lr": self.inner_lr})

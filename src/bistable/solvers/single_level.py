@@ -32,7 +32,8 @@ class SingleLevelSolver(Solver):
         if data.perturbed != "train":
             raise InputError("A single-level solver needs Replicas(..., single_level=True).")
         self.problem, self.tikhonov, self.radius = problem, tikhonov, radius
-        problem.prepare(data)
+        with self._preparing(problem):
+            problem.prepare(data)
         count_losses(problem, "loss")
         self._cautions += problem.network.check()
         self.w = self.replicate(self.starts(problem.start))

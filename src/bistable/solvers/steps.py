@@ -17,9 +17,10 @@ from bistable.core.params import Params
 from bistable.core.settings import HALF
 from bistable.core.sharing import Share, require_agreement, sharing
 from bistable.data.replicas import Replicas
+from bistable.solvers.unsupported import failing_settings, idle_settings
 
 #: The attributes that are about Lightning, and not about the algorithm.
-BOOKKEEPING = (*vars(LightningModule()), "_hooked")
+BOOKKEEPING = (*vars(LightningModule()), "_hooked", "_of_earlier_release")
 
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:
@@ -32,6 +33,8 @@ class Stepping(LightningModule):
     name: str
     optimizer: torch.optim.Optimizer | None = None
     _hooked = False
+    #: Whether it continues a run that was begun before format 4. A checkpoint sets it.
+    _of_earlier_release = False
 
     def __init__(self, data: Replicas) -> None:
         super().__init__()
@@ -63,6 +66,17 @@ class Stepping(LightningModule):
         optimizer: Any = self.optimizers() if self._hooked else self.optimizer
         optimizer.step()
 
+    def _refuse_new_run(self, message: str) -> None:
+        """Raise `InputError`, or only warn if an earlier release has accepted and begun this run.
+
+        Call it once any checkpoint has been loaded.
+        """
+        if not self._of_earlier_release:
+            raise InputError(message)
+        warnings.warn(
+            f"This run goes on as it began, but a new one would not: {message}", stacklevel=2
+        )
+
     def _begin(self) -> None:
         """Before the first step, and so after hooks that may have set the state up afresh."""
 
@@ -83,6 +97,8 @@ class Stepping(LightningModule):
         """
         trainer: Any = self.trainer
         check_trainer(trainer, self)
+        if message := next(failing_settings(trainer), None):
+            raise InputError(message)
         if not (share := share_of(trainer)).plain:
             self.accept(share)
             trainer.strategy.configure_ddp = lambda: None
@@ -105,6 +121,8 @@ class Stepping(LightningModule):
             )
 
     def train_dataloader(self) -> "Steps":
+        for message in idle_settings(self.trainer):
+            self._refuse_new_run(message)
         self._count_steps()
         listeners = self, *callbacks_of(self.trainer)
         self._hooked = any(is_overridden("on_before_optimizer_step", each) for each in listeners)

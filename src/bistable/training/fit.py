@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 from unittest.mock import patch
@@ -15,7 +15,7 @@ import torch
 from lightning_fabric.plugins.environments import LightningEnvironment
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, ModelSummary
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from bistable.core.errors import Doubt, InputError, did_you_mean
@@ -24,6 +24,7 @@ from bistable.core.settings import HALF
 from bistable.core.sharing import WHOLE, Share
 from bistable.runs.stopping import Interrupted
 from bistable.solvers.base import Solver
+from bistable.solvers.steps import callbacks_of
 
 HARMLESS = (
     "LeafSpec|no pre-optimization state|will run with no optimizer|available but not used"
@@ -50,6 +51,17 @@ class _KeepSigterm(Callback):
     def on_train_start(self, *_: Any, **__: Any) -> None:
         if self.handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self.handler)
+
+
+class _RefuseIdle(Callback):
+    """Refuses options without effect, once a checkpoint has told whether the run is a new one."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+
+    def on_fit_start(self, trainer: Trainer, solver: Any) -> None:
+        for message in _idle_options(trainer, solver, self.options):
+            solver._refuse_new_run(message)
 
 
 class _Joined(LightningEnvironment):
@@ -131,7 +143,7 @@ def _trainer(
     try:
         trainer = Trainer(
             max_steps=K,
-            callbacks=[_KeepSigterm(), *callbacks],
+            callbacks=[_KeepSigterm(), _RefuseIdle(options), *callbacks],
             enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
             **defaults | options,
         )
@@ -143,7 +155,32 @@ def _trainer(
         )
     if trainer.precision == HALF != options.get("precision"):
         raise InputError(f"Write trainer.precision={HALF} in full.")
+    if isinstance(options.get("profiler"), str):
+        # Lightning would log its report at a level that `fit` silences.
+        profiler = trainer.profiler  # type: ignore[attr-defined]
+        profiler.dirpath, profiler.filename = trainer.default_root_dir, "profile"
     return trainer
+
+
+def _idle_options(trainer: Trainer, solver: Solver, options: dict[str, Any]) -> Iterator[str]:
+    """Yield a message for each option without effect that only a job can tell from a default."""
+    callbacks = callbacks_of(trainer)
+    if any(isinstance(callback, ModelSummary) for callback in callbacks):
+        yield (
+            "Lightning's model summary would be empty, since it does not see the weights of the "
+            "replicas. Leave out trainer.enable_model_summary and ModelSummary, and print the "
+            "module that load_model returns."
+        )
+    wide = solver.data.pool.dtype == torch.float64
+    if wide and options.get("precision") and trainer.precision == "32-true":
+        yield "trainer.precision=32 would have no effect. Set dtype=float32 instead."
+    # Other code than ours may call `self.log`, which heeds this argument.
+    homes = [type(each).__module__ for each in (solver, *callbacks)]
+    if options.get("log_every_n_steps") and all(home.startswith("bistable.") for home in homes):
+        yield (
+            "trainer.log_every_n_steps would have no effect, since loggers get the evaluations. "
+            "Set eval_every instead."
+        )
 
 
 def _refused(error: Exception) -> InputError:

@@ -1,0 +1,130 @@
+"""The callbacks and the trainer's arguments of Lightning that cannot act on a solver.
+
+A solver differs from a usual LightningModule in three ways. Its weights are tensors with an axis
+of replicas, and not `parameters()`. It takes its own gradients and draws its own batches, in one
+endless epoch. And `Evaluation` stands in for Lightning's validation loop.
+
+Each function yields a message for each such setting, with the cause and the cure.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import LearningRateMonitor, ModelCheckpoint, Timer
+from pytorch_lightning.utilities.model_helpers import is_overridden
+
+_UNREACHED = "works on a module's parameters(), and so cannot reach the weights of the replicas."
+_AVERAGING = (
+    f"{_UNREACHED} Remove it. To average weights, use solver=sgd solver.average=true, or return "
+    "the average from the `output` of a solver of your own."
+)
+_BATCH_SIZES = "inner.batch_size or outer.batch_size"
+_ONE_EPOCH = "counts epochs, and to Lightning a whole run is one epoch."
+
+# Callbacks go by the name of their class, since not every version of Lightning has them all.
+_FAILING = {
+    "StochasticWeightAveraging": _AVERAGING,
+    "ModelPruning": f"{_UNREACHED} Remove it, and prune the module that load_model returns.",
+    "BaseFinetuning": f"{_UNREACHED} Remove it, and freeze layers where you build the model.",
+    "GradientAccumulationScheduler": (
+        f"cannot act on a solver, which takes its own gradients. Remove it, and raise "
+        f"{_BATCH_SIZES}."
+    ),
+    "LearningRateFinder": (
+        "cannot set the step sizes of a solver. Remove it, and sweep them, as in "
+        "bistable -m inner.lr=0.01,0.1 tune=[inner.lr]."
+    ),
+    "BatchSizeFinder": f"cannot set a solver's batch sizes. Remove it, and set {_BATCH_SIZES}.",
+    "SpikeDetection": (
+        "watches one loss, and a step has one for each replica. Remove it; the column `diverged` "
+        "of the metrics marks the repeats that blow up."
+    ),
+}
+_IDLE = {
+    "WeightAveraging": _AVERAGING,
+    "BasePredictionWriter": (
+        "would write nothing, since a solver has no prediction loop. Remove it, and call "
+        "bistable.predict on the run's folder."
+    ),
+}
+
+
+def failing_settings(trainer: Any) -> Iterator[str]:
+    """Yield the settings that would end in an error of Lightning's, whose advice does not fit."""
+    for callback in trainer.callbacks:
+        yield from _listed(callback, _FAILING)
+    if trainer.accumulate_grad_batches != 1:
+        yield (
+            "The trainer's accumulate_grad_batches cannot act on a solver, which takes its own "
+            f"gradients. Leave it out, and raise {_BATCH_SIZES}."
+        )
+    if trainer.gradient_clip_val:
+        yield (
+            "The trainer's gradient_clip_val would clip all replicas by one norm. Leave it out, "
+            "and lower the step size, or clip each replica in an optimizer of your own."
+        )
+
+
+def idle_settings(trainer: Any) -> Iterator[str]:
+    """Yield the settings that Lightning would accept, and that would do nothing."""
+    endless = not _is_limit(trainer.limit_train_batches)
+    for callback in trainer.callbacks:
+        yield from _listed(callback, _IDLE)
+        if endless:
+            yield from _counting_epochs(callback)
+    # Lightning takes 1000 epochs if it is given no limit.
+    if endless and trainer.max_steps == -1 and trainer.max_epochs not in (None, -1, 1000):
+        yield f"The trainer's max_epochs {_ONE_EPOCH} Set max_steps, which is K."
+    for name, cure in _idle_arguments(trainer):
+        yield f"The trainer's {name} would have no effect on a solver. Leave it out; {cure}."
+
+
+def _listed(callback: Callback, table: dict[str, str]) -> Iterator[str]:
+    for base in type(callback).__mro__:
+        if base.__name__ in table and base.__module__.startswith("pytorch_lightning."):
+            yield f"{type(callback).__name__} {table[base.__name__]}"
+
+
+def _counting_epochs(callback: Callback) -> Iterator[str]:
+    if isinstance(callback, ModelCheckpoint) and (callback.every_n_epochs or 0) > 1:
+        yield f"ModelCheckpoint's every_n_epochs {_ONE_EPOCH} Use every_n_train_steps."
+    if isinstance(callback, Timer) and callback._interval == "epoch":
+        yield f"Timer's interval=epoch {_ONE_EPOCH} Use interval=step."
+    if isinstance(callback, LearningRateMonitor) and callback.logging_interval == "epoch":
+        yield f"LearningRateMonitor's logging_interval=epoch {_ONE_EPOCH} Use step."
+
+
+def _idle_arguments(trainer: Any) -> Iterator[tuple[str, str]]:
+    """Yield names and cures. A value that only switches off what never happens is let be."""
+    solver = trainer.lightning_module
+    if not (trainer.fast_dev_run or is_overridden("validation_step", solver)):
+        when = "eval_every, or Evaluation(every), says when to evaluate"
+        by_time = getattr(trainer, "_val_check_time_interval", None)
+        if trainer.overfit_batches:
+            yield "overfit_batches", "data.n_train sets the size of the training set"
+        if _is_limit(trainer.limit_val_batches):
+            yield "limit_val_batches", "data.n_val sets the size of the validation set"
+        if _is_limit(trainer.val_check_interval) or by_time:
+            yield "val_check_interval", when
+        if trainer.check_val_every_n_epoch not in (None, 1):
+            yield "check_val_every_n_epoch", when
+        if trainer.num_sanity_val_steps not in (0, 2):
+            yield "num_sanity_val_steps", "the evaluation at k = 0 comes before any step"
+        if _is_limit(trainer.limit_test_batches):
+            yield "limit_test_batches", "data.n_test sets the size of the test set"
+        if _is_limit(trainer.limit_predict_batches):
+            yield "limit_predict_batches", "bistable.predict applies a model to what you give it"
+    if trainer.gradient_clip_algorithm:
+        yield "gradient_clip_algorithm", "an optimizer of your own can clip"
+    if trainer.reload_dataloaders_every_n_epochs:
+        yield "reload_dataloaders_every_n_epochs", "a Dataset's transforms are drawn at each step"
+    if trainer._accelerator_connector._layer_sync:
+        yield "sync_batchnorm", "a model with GroupNorm can be split over processes"
+    if getattr(trainer, "_model_registry", None):
+        yield "model_registry", "load_model gives the module that you can upload"
+
+
+def _is_limit(value: float | None) -> bool:
+    """Whether it asks for a part. To Lightning, 1 is one batch, 1.0 is all, and 0 is none."""
+    return bool(value) and not (isinstance(value, float) and value == 1.0)
