@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor, nn
 
+from bistable.core.errors import InputError
 from bistable.core.settings import STRICT
 
 ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
@@ -33,6 +34,12 @@ class MLP(nn.Sequential):
         super().__init__()
         if shift and len(input_shape) < 2:
             raise ValueError("model.shift moves images, and these samples are not images")
+        asked = {"activation": activation != "elu", "dropout": dropout, "batch_norm": batch_norm}
+        if not hidden and (idle := [f"model.{key}" for key, value in asked.items() if value]):
+            raise InputError(
+                f"{' and '.join(idle)} would have no effect, since the model has no hidden layer. "
+                "Give it one, as in model.hidden=[256], or leave that out."
+            )
         self.activation = activation
         #: Whether it is nothing but linear layers and activations.
         self.plain = not (dropout or batch_norm or shift)

@@ -19,12 +19,15 @@ from bistable.measurements.columns import Measurement
 from bistable.models.building import Model
 from bistable.models.group_norm_cnn import GroupNormCNN
 from bistable.models.mapped import DROPOUTS
+from bistable.models.mlp import MLP, RandomShift
 from bistable.problems.adapting import Adaptation, labels_of
 from bistable.problems.base import Problem
 from bistable.problems.classification import Classification, cross_entropy
 
 # Tasks that an evaluation scores at a time.
 CHUNK = 32
+# The model's outputs in ANIL, by default.
+FEATURES = 64
 
 
 class FewShot(Problem):
@@ -49,8 +52,13 @@ class FewShot(Problem):
         ways: Annotated[int, Field(ge=2)] = 5,
         shots: PositiveInt = 1,
         queries: PositiveInt = 1,
-        features: Annotated[int, Field(ge=3)] = 64,
+        features: Annotated[int, Field(ge=3)] = FEATURES,
     ) -> None:
+        if method == "maml" and features != FEATURES:
+            raise InputError(
+                "problem.features would have no effect, since in MAML the model returns a logit "
+                "for each class. Leave it out, or use problem.method=anil."
+            )
         self.classifier = Classification(model)
         self.method, self.features = method, features
         self.ways, self.shots, self.queries = ways, shots, queries
@@ -111,6 +119,11 @@ class FewShot(Problem):
             raise InputError(
                 "Batch normalization without running statistics would let tasks see each other. "
                 "Use nn.GroupNorm, or problem.method=maml."
+            )
+        if isinstance(module, MLP) and isinstance(module.shift, RandomShift):
+            raise InputError(
+                "model.shift would have no effect, since few-shot learning runs the model in "
+                "evaluation mode. Set model.shift=0."
             )
         twice = second_order and self.method == "maml"
         notes = self.classifier.network.check(dict(module.named_parameters()) if twice else ())

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import validate_call
 
 from bistable.core.errors import InputError
+from bistable.core.params import trainable
 from bistable.hypergradients.base import AtPoint, descend
 from bistable.solvers.tsgd import TSGD
 
@@ -28,6 +29,11 @@ class SSGD(TSGD):
             raise InputError(
                 "solver.simultaneous=true takes the outer gradient before the inner step, so there "
                 "is no step to differentiate through. Use hypergradient=cg, neumann or direct."
+            )
+        if simultaneous and not trainable(self.y):
+            raise InputError(
+                "solver.simultaneous=true would have no effect, since this problem leaves the "
+                "solver no y to step. Set solver.simultaneous=false."
             )
 
     def training_step(self, k: int) -> None:
