@@ -10,7 +10,7 @@ problem:
   ways: 5  # N, the classes of a task
   shots: 1  # samples of each class in the support set
   queries: 1  # samples of each class in the query set
-  features: 64  # the model's outputs, for anil
+  features: 64  # the model's outputs, for anil alone
 figure: few_shot
 folds: 0
 T: 4
