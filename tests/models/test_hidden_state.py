@@ -134,6 +134,29 @@ def caching(self, h):
 def test_caches_and_constants_are_let_be(middle):
     solver = solver_for(replicas(repeats=3), Reweighting(around(middle)), T=2)
     assert_matches_finite_differences(Unrolled(), solver)
+    assert len(train(solver, 1)) == 6
+
+
+class CachingInEvaluation(nn.Linear):
+    """Keeps what it has computed from its bias until it trains again, as LeViT does."""
+
+    def __init__(self):
+        super().__init__(8, 8)
+        self.cache = {}
+
+    def train(self, mode=True):
+        self.cache = {}
+        return super().train(mode)
+
+    def forward(self, h):
+        return h + (self.bias if self.training else self.cache.setdefault("bias", 1 * self.bias))
+
+
+def test_a_cache_of_parameters_is_refused_where_replicas_would_share_it():
+    model = around(CachingInEvaluation)
+    with pytest.raises(InputError, match=r"computes `1\.cache\['bias'\]`.*check_model=false"):
+        train(solver_for(replicas(repeats=2), Reweighting(model)), 1)
+    assert len(train(solver_for(problem=Reweighting(model)), 1)) == 2
 
 
 def test_the_plain_tensors_of_a_given_module_are_stored(tmp_path):

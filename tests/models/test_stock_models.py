@@ -44,15 +44,17 @@ def images(kind, seed):
 
 def solver_of(model, kind, seed):
     source = Samples(images(kind, seed).numpy(), np.arange(COUNT) % 10, list("0123456789"))
-    return solver_for(replicas(source, seed=seed, dtype=torch.float32), Reweighting(model))
+    data = replicas(source, seed=seed, swap=True, dtype=torch.float32)
+    return solver_for(data, Reweighting(model))
 
 
 # Each model gets two kinds of input, and each case a seed of its own.
 @pytest.mark.parametrize("seed", range(2 * len(MODELS)))
 def test_a_stock_model_is_neither_refused_nor_doubted(seed):
     model = partial(list(MODELS.values())[seed // 2], num_classes=10)
-    notes = solver_of(model, KINDS[(seed + seed // 4) % 4], seed).notes()
-    assert notes == ["Hypergradient: unrolled (autograd)."]
+    solver = solver_of(model, KINDS[(seed + seed // 4) % 4], seed)
+    assert solver.notes() == ["Hypergradient: unrolled (autograd)."]
+    assert solver.problem.classifier.network.leak is None
 
 
 class HalfSlope(torch.autograd.Function):

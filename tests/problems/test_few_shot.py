@@ -32,7 +32,8 @@ STEPS = Level(lr=0.3, batch_size=None)
 
 
 def few_shot(method="anil", model=CNN, source=GLYPHS, data=None, n_val=12, kind=TSGD, **options):
-    problem = FewShot(model, method, ways=3, shots=2, queries=3, features=4)
+    features = {"features": 4} if method == "anil" else {}
+    problem = FewShot(model, method, ways=3, shots=2, queries=3, **features)
     split = Split(n_train=4, n_val=n_val, n_test=40)
     tasks = Replicas(problem.source(source), split, dtype=torch.float64, **data or {"repeats": 2})
     settings = {"T": 2, "inner": STEPS, "outer": Level(lr=0.1, batch_size=3)}

@@ -93,6 +93,34 @@ def examine(build: Blueprint, example: Batch) -> set[str]:
     return _tracked_buffers(after)
 
 
+@torch.no_grad()
+def stale_cache(build: Blueprint, example: Batch) -> str:
+    """Name what the module computes from its parameters in evaluation mode, and then keeps.
+
+    The next replica would be evaluated with it. Returns an empty text if there is no such cache.
+    """
+    device = build.data.pool.device
+
+    def new_engine() -> Looped:
+        with globally_seeded(0, device):
+            return Looped(build.placed())
+
+    def evaluate(engine: Looped, seed: int) -> list[Any]:
+        state = {name: value[None].clone() for name, value in start_of(engine.module).items()}
+        with globally_seeded(seed, device):  # a layer that starts at zero would hide the cache
+            for value in trainable(state).values():
+                value += 0.3 * torch.randn_like(value) / value.numel() ** 0.25
+            return tree_leaves(engine(state, example, False))
+
+    used = new_engine()
+    fresh = _snapshot(used.module)
+    evaluate(used, seed=1)
+    kept = _differing(fresh, _snapshot(used.module))
+    if kept and not _same(evaluate(used, seed=2), evaluate(new_engine(), seed=2)):
+        return kept
+    return ""
+
+
 def plain_tensors(module: nn.Module) -> Params:
     """Those that are attributes of a layer, and that no hook computes from its parameters."""
     starts = [name for name, _ in module.named_parameters()]

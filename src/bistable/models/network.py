@@ -15,14 +15,20 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.models.building import Blueprint, Model
 from bistable.models.derivatives import check_derivatives, check_path
-from bistable.models.hidden import buffers_in_graph, examine, plain_tensors, require_registered
+from bistable.models.hidden import (
+    buffers_in_graph,
+    examine,
+    plain_tensors,
+    require_registered,
+    stale_cache,
+)
 from bistable.models.looped import Held, Looped, start_of
 from bistable.models.mapped import Mapped
 from bistable.models.mlp import MLP
 from bistable.models.restore import restore
 from bistable.models.splitting import Splitter, Then
 from bistable.models.stacked import StackedMLP
-from bistable.models.unchecked import is_unchecked, naming_the_way_past
+from bistable.models.unchecked import WAY_PAST, is_unchecked, naming_the_way_past
 
 # A module is tried on so many of the first samples that it is given.
 SAMPLES = 8
@@ -44,6 +50,8 @@ class Network:
     def __init__(self, model: Model = MLP) -> None:
         self.model, self.prepared = model, False
         self._example: Batch | None = None
+        #: Why the module cannot serve several replicas, if it carries values from one to the next.
+        self.leak: str | None = None
 
     def __deepcopy__(self, memo: Any) -> "Network":
         """It holds no state, and may hold large constants."""
@@ -133,6 +141,12 @@ class Network:
         if self._is_checked:
             with naming_the_way_past():
                 self.engine.in_graph |= examine(self.build, self._example)
+            if len(self.build.data) > 1 and (cache := stale_cache(self.build, self._example)):
+                self.leak = (
+                    f"{type(self.module).__name__} computes {cache} from its parameters and keeps "
+                    "that, so all replicas would be evaluated with the first one's. Compute it "
+                    f"anew in each forward. {WAY_PAST}"
+                )
         elif not self._is_tested:
             self.engine.in_graph |= buffers_in_graph(self.build, self._example)
 

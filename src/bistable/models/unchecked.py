@@ -10,6 +10,7 @@ from torch import nn
 from bistable.core.errors import InputError
 from bistable.models.building import Model
 
+WAY_PAST = "To train it as it is, set check_model=false; in Python, pass bistable.unchecked(model)."
 _MARK = "bistable_unchecked"
 
 
@@ -37,7 +38,4 @@ def naming_the_way_past() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(
-            f"{error} To train it as it is, set check_model=false; in Python, pass "
-            "bistable.unchecked(model)."
-        ) from error
+        raise InputError(f"{error} {WAY_PAST}") from error

@@ -29,6 +29,7 @@ from bistable.measurements.heldout import held_out
 from bistable.measurements.stability import drawn_by_schedule, stability
 from bistable.measurements.theory.constants import Constants
 from bistable.measurements.weights import has_weights, separation
+from bistable.models.network import networks_of
 from bistable.solvers.frozen import adopt, frozen_weights
 from bistable.solvers.limits import check_share
 from bistable.solvers.steps import BOOKKEEPING, Stepping, Steps
@@ -257,8 +258,10 @@ class Solver(Stepping, ABC):
     # What Lightning calls.
 
     def train_dataloader(self) -> Steps:
-        if self._leak:
-            self._refuse_new_run(self._leak)
+        networks = networks_of(getattr(self, "problem", None))
+        for leak in (self._leak, *(network.leak for network in networks)):
+            if leak:
+                self._refuse_new_run(leak)
         for caution in self._cautions:
             warnings.warn(caution, Doubt, stacklevel=2)
         return super().train_dataloader()
