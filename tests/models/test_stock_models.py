@@ -26,7 +26,7 @@ MODELS = {
     "vit": partial(timm.create_model, "vit_tiny_patch16_224", img_size=32),
 }
 KINDS = ["normalized", "raw pixels", "noise", "digits"]
-COUNT = 80
+COUNT = 100
 
 
 def images(kind, seed):

@@ -138,6 +138,21 @@ def test_one_validation_set_for_all_replicas_may_be_read():
     assert train(solver, 1)["k"].max() == 1
 
 
+def test_the_cure_keeps_each_replicas_statistic_untrained():
+    class Centred(Reweighting):
+        def start(self, data):
+            x, y = super().start(data)
+            return x, y | {"buffer:centre": data.draw("val", None, range(1)).inputs.mean()}
+
+        def outer_loss(self, x, y, batch):
+            return super().outer_loss(x, y, batch) - y["buffer:centre"][:, None]
+
+    solver = solver_for(data := replicas(repeats=2, swap=True), Centred(mlp(4, 4)), T=2)
+    train(solver, 2)
+    expected = data.draw("val", None, range(1)).inputs.mean(dim=(1, 2))
+    torch.testing.assert_close(solver.y["buffer:centre"], expected)
+
+
 def test_a_run_of_an_earlier_release_goes_on_from_the_start_that_it_had():
     """There, each repeat's start was given the samples of all repeats."""
 

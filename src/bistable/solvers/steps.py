@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Timer
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
@@ -25,6 +26,19 @@ BOOKKEEPING = (*vars(LightningModule()), "_hooked", "_of_earlier_release")
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:
     return list(trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def _private_settings(trainer: Any) -> list[str]:
+    """Return the settings that are on, among those that Lightning keeps under private names."""
+    timers = [callback for callback in callbacks_of(trainer) if isinstance(callback, Timer)]
+    settings = {
+        "timer by epoch": any(timer._interval == "epoch" for timer in timers),
+        "sync_batchnorm": trainer._accelerator_connector._layer_sync,
+        # Lightning 2.5.0 has neither of these.
+        "validation by time": getattr(trainer, "_val_check_time_interval", None),
+        "model_registry": getattr(trainer, "_model_registry", None),
+    }
+    return [name for name, value in settings.items() if value]
 
 
 class Stepping(LightningModule):
@@ -97,7 +111,7 @@ class Stepping(LightningModule):
         """
         trainer: Any = self.trainer
         check_trainer(trainer, self)
-        if message := next(failing_settings(trainer), None):
+        if message := next(failing_settings(trainer, callbacks_of(trainer)), None):
             raise InputError(message)
         if not (share := share_of(trainer)).plain:
             self.accept(share)
@@ -121,10 +135,11 @@ class Stepping(LightningModule):
             )
 
     def train_dataloader(self) -> "Steps":
-        for message in idle_settings(self.trainer):
+        callbacks = callbacks_of(self.trainer)
+        for message in idle_settings(self.trainer, callbacks, _private_settings(self.trainer)):
             self._refuse_new_run(message)
         self._count_steps()
-        listeners = self, *callbacks_of(self.trainer)
+        listeners = self, *callbacks
         self._hooked = any(is_overridden("on_before_optimizer_step", each) for each in listeners)
         return Steps(self)
 

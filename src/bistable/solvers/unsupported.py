@@ -7,11 +7,11 @@ endless epoch. And `Evaluation` stands in for Lightning's validation loop.
 Each function yields a message for each such setting, with the cause and the cure.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pytorch_lightning import Callback
-from pytorch_lightning.callbacks import LearningRateMonitor, ModelCheckpoint, Timer
+from pytorch_lightning.callbacks import LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 _UNREACHED = "works on a module's parameters(), and so cannot reach the weights of the replicas."
@@ -50,9 +50,9 @@ _IDLE = {
 }
 
 
-def failing_settings(trainer: Any) -> Iterator[str]:
+def failing_settings(trainer: Any, callbacks: Sequence[Callback]) -> Iterator[str]:
     """Yield the settings that would end in an error of Lightning's, whose advice does not fit."""
-    for callback in trainer.callbacks:
+    for callback in callbacks:
         yield from _listed(callback, _FAILING)
     if trainer.accumulate_grad_batches != 1:
         yield (
@@ -66,17 +66,25 @@ def failing_settings(trainer: Any) -> Iterator[str]:
         )
 
 
-def idle_settings(trainer: Any) -> Iterator[str]:
-    """Yield the settings that Lightning would accept, and that would do nothing."""
+def idle_settings(
+    trainer: Any, callbacks: Sequence[Callback], private: Collection[str]
+) -> Iterator[str]:
+    """Yield the settings that Lightning would accept, and that would do nothing.
+
+    Args:
+        private: The settings that are on, among those that Lightning keeps under private names.
+    """
     endless = not _is_limit(trainer.limit_train_batches)
-    for callback in trainer.callbacks:
+    for callback in callbacks:
         yield from _listed(callback, _IDLE)
         if endless:
             yield from _counting_epochs(callback)
+    if endless and "timer by epoch" in private:
+        yield f"Timer's interval=epoch {_ONE_EPOCH} Use interval=step."
     # Lightning takes 1000 epochs if it is given no limit.
     if endless and trainer.max_steps == -1 and trainer.max_epochs not in (None, -1, 1000):
         yield f"The trainer's max_epochs {_ONE_EPOCH} Set max_steps, which is K."
-    for name, cure in _idle_arguments(trainer):
+    for name, cure in _idle_arguments(trainer, private):
         yield f"The trainer's {name} would have no effect on a solver. Leave it out; {cure}."
 
 
@@ -89,23 +97,20 @@ def _listed(callback: Callback, table: dict[str, str]) -> Iterator[str]:
 def _counting_epochs(callback: Callback) -> Iterator[str]:
     if isinstance(callback, ModelCheckpoint) and (callback.every_n_epochs or 0) > 1:
         yield f"ModelCheckpoint's every_n_epochs {_ONE_EPOCH} Use every_n_train_steps."
-    if isinstance(callback, Timer) and callback._interval == "epoch":
-        yield f"Timer's interval=epoch {_ONE_EPOCH} Use interval=step."
     if isinstance(callback, LearningRateMonitor) and callback.logging_interval == "epoch":
         yield f"LearningRateMonitor's logging_interval=epoch {_ONE_EPOCH} Use step."
 
 
-def _idle_arguments(trainer: Any) -> Iterator[tuple[str, str]]:
+def _idle_arguments(trainer: Any, private: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yield names and cures. A value that only switches off what never happens is let be."""
     solver = trainer.lightning_module
     if not (trainer.fast_dev_run or is_overridden("validation_step", solver)):
         when = "eval_every, or Evaluation(every), says when to evaluate"
-        by_time = getattr(trainer, "_val_check_time_interval", None)
         if trainer.overfit_batches:
             yield "overfit_batches", "data.n_train sets the size of the training set"
         if _is_limit(trainer.limit_val_batches):
             yield "limit_val_batches", "data.n_val sets the size of the validation set"
-        if _is_limit(trainer.val_check_interval) or by_time:
+        if _is_limit(trainer.val_check_interval) or "validation by time" in private:
             yield "val_check_interval", when
         if trainer.check_val_every_n_epoch not in (None, 1):
             yield "check_val_every_n_epoch", when
@@ -119,9 +124,9 @@ def _idle_arguments(trainer: Any) -> Iterator[tuple[str, str]]:
         yield "gradient_clip_algorithm", "an optimizer of your own can clip"
     if trainer.reload_dataloaders_every_n_epochs:
         yield "reload_dataloaders_every_n_epochs", "a Dataset's transforms are drawn at each step"
-    if trainer._accelerator_connector._layer_sync:
+    if "sync_batchnorm" in private:
         yield "sync_batchnorm", "a model with GroupNorm can be split over processes"
-    if getattr(trainer, "_model_registry", None):
+    if "model_registry" in private:
         yield "model_registry", "load_model gives the module that you can upload"
 
 
