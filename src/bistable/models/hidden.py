@@ -47,8 +47,19 @@ def require_reproducible(module: nn.Module, build: Callable[[], nn.Module]) -> N
         )
 
 
+def buffers_in_graph(build: Blueprint, example: Batch) -> set[str]:
+    """Return the names of the buffers that training updates within the autograd graph."""
+    with globally_seeded(0, build.data.pool.device):
+        engine = Looped(build.placed())
+    return _tracked_buffers(_behaviour(engine, start_of(engine.module), example)[1])
+
+
+def _tracked_buffers(state: Params) -> set[str]:
+    return {k.removeprefix(BUFFER) for k, v in state.items() if v.requires_grad and BUFFER in k}
+
+
 def examine(build: Blueprint, example: Batch) -> set[str]:
-    """Refuses state that matters. Returns the buffers that training updates within the graph."""
+    """Refuse hidden state that matters, and return what `buffers_in_graph` would."""
     with globally_seeded(0, build.data.pool.device):
         first, second = (Looped(build.placed()) for _ in range(2))
     name, params = type(first.module).__name__, start_of(first.module)
@@ -79,7 +90,35 @@ def examine(build: Blueprint, example: Batch) -> set[str]:
     for key, value in first.module.named_parameters():
         if not value.requires_grad and not _same([value], [after[BUFFER + key]]):
             raise InputError(f"{name} changes its frozen `{key}` in forward. Use register_buffer.")
-    return {k.removeprefix(BUFFER) for k, v in after.items() if v.requires_grad and BUFFER in k}
+    return _tracked_buffers(after)
+
+
+@torch.no_grad()
+def stale_cache(build: Blueprint, example: Batch) -> str:
+    """Name what the module computes from its parameters in evaluation mode, and then keeps.
+
+    The next replica would be evaluated with it. Returns an empty text if there is no such cache.
+    """
+    device = build.data.pool.device
+
+    def new_engine() -> Looped:
+        with globally_seeded(0, device):
+            return Looped(build.placed())
+
+    def evaluate(engine: Looped, seed: int) -> list[Any]:
+        state = {name: value[None].clone() for name, value in start_of(engine.module).items()}
+        with globally_seeded(seed, device):  # a layer that starts at zero would hide the cache
+            for value in trainable(state).values():
+                value += 0.3 * torch.randn_like(value) / value.numel() ** 0.25
+            return tree_leaves(engine(state, example, False))
+
+    used = new_engine()
+    fresh = _snapshot(used.module)
+    evaluate(used, seed=1)
+    kept = _differing(fresh, _snapshot(used.module))
+    if kept and not _same(evaluate(used, seed=2), evaluate(new_engine(), seed=2)):
+        return kept
+    return ""
 
 
 def plain_tensors(module: nn.Module) -> Params:

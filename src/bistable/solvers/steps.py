@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Timer
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
@@ -17,13 +18,27 @@ from bistable.core.params import Params
 from bistable.core.settings import HALF
 from bistable.core.sharing import Share, require_agreement, sharing
 from bistable.data.replicas import Replicas
+from bistable.solvers.unsupported import failing_settings, idle_settings
 
 #: The attributes that are about Lightning, and not about the algorithm.
-BOOKKEEPING = (*vars(LightningModule()), "_hooked")
+BOOKKEEPING = (*vars(LightningModule()), "_hooked", "_of_earlier_release")
 
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:
     return list(trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def _private_settings(trainer: Any) -> list[str]:
+    """Return the settings that are on, among those that Lightning keeps under private names."""
+    timers = [callback for callback in callbacks_of(trainer) if isinstance(callback, Timer)]
+    settings = {
+        "timer by epoch": any(timer._interval == "epoch" for timer in timers),
+        "sync_batchnorm": trainer._accelerator_connector._layer_sync,
+        # Lightning 2.5.0 has neither of these.
+        "validation by time": getattr(trainer, "_val_check_time_interval", None),
+        "model_registry": getattr(trainer, "_model_registry", None),
+    }
+    return [name for name, value in settings.items() if value]
 
 
 class Stepping(LightningModule):
@@ -32,6 +47,8 @@ class Stepping(LightningModule):
     name: str
     optimizer: torch.optim.Optimizer | None = None
     _hooked = False
+    #: Whether it continues a run that was begun before format 4. A checkpoint sets it.
+    _of_earlier_release = False
 
     def __init__(self, data: Replicas) -> None:
         super().__init__()
@@ -63,6 +80,17 @@ class Stepping(LightningModule):
         optimizer: Any = self.optimizers() if self._hooked else self.optimizer
         optimizer.step()
 
+    def _refuse_new_run(self, message: str) -> None:
+        """Raise `InputError`, or only warn if an earlier release has accepted and begun this run.
+
+        Call it once any checkpoint has been loaded.
+        """
+        if not self._of_earlier_release:
+            raise InputError(message)
+        warnings.warn(
+            f"This run goes on as it began, but a new one would not: {message}", stacklevel=2
+        )
+
     def _begin(self) -> None:
         """Before the first step, and so after hooks that may have set the state up afresh."""
 
@@ -83,6 +111,8 @@ class Stepping(LightningModule):
         """
         trainer: Any = self.trainer
         check_trainer(trainer, self)
+        if message := next(failing_settings(trainer, callbacks_of(trainer)), None):
+            raise InputError(message)
         if not (share := share_of(trainer)).plain:
             self.accept(share)
             trainer.strategy.configure_ddp = lambda: None
@@ -105,8 +135,11 @@ class Stepping(LightningModule):
             )
 
     def train_dataloader(self) -> "Steps":
+        callbacks = callbacks_of(self.trainer)
+        for message in idle_settings(self.trainer, callbacks, _private_settings(self.trainer)):
+            self._refuse_new_run(message)
         self._count_steps()
-        listeners = self, *callbacks_of(self.trainer)
+        listeners = self, *callbacks
         self._hooked = any(is_overridden("on_before_optimizer_step", each) for each in listeners)
         return Steps(self)
 
