@@ -1,5 +1,6 @@
 """What reports say and draw about runs with folds, from losses whose course is known."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,15 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 from stored_runs import noisy, write_run
+from support import blobs, solver_for
 
-from bistable import Sweep
+from bistable import Level, Replicas, Split, Sweep
+from bistable import run as run_in_python
 from bistable.core.schedule import is_due
 from bistable.report import figures, stops
 from bistable.report.figures import stopping
-from bistable.runs.overfitting import Overfitting
+from bistable.runs.answer_text import findings
+from bistable.runs.overfitting import answer_of, least_at
 from bistable.runs.reading import Run
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -36,43 +40,86 @@ def write(folder, heldout, noise=0.01, columns=None, summary=None, **settings):
 
 
 @pytest.mark.parametrize(
-    ("heldout", "noise", "sentence"),
+    ("heldout", "noise", "k", "trend", "said"),
     [
-        (VALLEY, 0.01, "Tuning helped until k = 20 and then hurt."),
-        ([2, 1.5, 1.2, 1.1, 1], 0.01, "Tuning is still helping at k = 80, so raise K."),
-        ([1, 1.2, 1.3, 1.4, 1.5], 0.01, "Tuning never beat no tuning"),
-        ([1.001, 1, 1.3, 1.4, 1.5], 0.01, "Tuning hurt after k = 10, and did not clearly help"),
-        ([2, 1.2, 1, 1.001, 1.002], 0.01, "leaves open whether to stop at k = 20 or to go on."),
-        ([2, 1.2, 1.1, 1.001, 1], 0.01, "leaves open whether more steps would help."),
-        (VALLEY, 2, "The noise leaves open whether tuning helped or hurt."),
+        (VALLEY, 0.01, 20, "rises", "At k = 20. After it"),
+        ([2, 1.5, 1.2, 1.1, 1], 0.01, 80, "falls", "so raise K"),
+        ([1, 1.2, 1.3, 1.4, 1.5], 0.01, 0, "rises", "no step beats the untrained start"),
+        ([1, 1.6, 1.5, 1.3, 1.1], 0.01, 0, "falls", "so raise K"),
+        ([2, 1.2, 1, 1.001, 1.002], 0.01, 20, "unclear", "leaves open"),
+        (VALLEY, 2, 20, "unclear", "leaves open"),
     ],
 )
-def test_each_course_has_its_sentence(tmp_path, heldout, noise, sentence):
-    assert sentence in Overfitting(write(tmp_path / "a", heldout, noise)).course()[0]
+def test_each_course_has_its_stop(tmp_path, heldout, noise, k, trend, said):
+    run = write(tmp_path / "a", heldout, noise)
+    stop = answer_of(run).stop
+    assert (stop.k, stop.trend) == (k, trend) and said in findings(run)[1].text
+
+
+def controlled(folder, heldout, control, **options):
+    control = np.array(control)[:, None] + 0.01 * np.array([1, -1, 0, 1, -1])
+    gain = control - np.array(heldout)[:, None] - 0.01 * NOISE
+    columns = {"control_loss": control, "gain": gain} | options.pop("columns", {})
+    return write(folder, heldout, columns=columns, control=True, **options)
 
 
 @pytest.mark.parametrize(
-    ("gain", "said"),
+    ("control", "verdict", "control_k", "by"),
     [
-        (0.1, "Tuning helped until"),
-        (-0.1, "Tuning did not clearly beat no tuning. Training helped"),
+        ([2, 1.4, 1.6, 2.5, 3], "yes", 10, 0.4),
+        ([2, 1, 1.6, 2.5, 3], "not clearly", 10, 0),  # although it is far behind at k = 20
+        ([2, 1.8, 1.6, 1, 0.5], "worse", 80, -0.5),
     ],
 )
-def test_a_control_tells_tuning_from_training(tmp_path, gain, said):
-    columns = {"control_loss": 1, "gain": gain + 0.01 * NOISE}
-    assert Overfitting(write(tmp_path / "a", VALLEY, columns=columns)).course()[0].startswith(said)
+def test_the_control_counts_at_its_own_best_step(tmp_path, control, verdict, control_k, by):
+    gain = answer_of(controlled(tmp_path / "a", VALLEY, control)).gain
+    assert (gain.verdict, gain.k, gain.control_k) == (verdict, 20, control_k)
+    assert gain.by.mean == pytest.approx(by, abs=1e-9)
+
+
+def test_the_gains_p_value_is_the_largest_of_the_paired_tests_times_the_steps(tmp_path):
+    run = controlled(tmp_path / "a", VALLEY, [2, 1.1, 1.6, 2.5, 3])
+    own, control = run.courses["heldout_loss"][2], run.courses["control_loss"]
+    largest = max(stats.ttest_rel(each, own).pvalue for each in control)
+    assert answer_of(run).gain.p_value == pytest.approx(4 * largest)
+
+
+def test_a_lead_over_the_control_is_told_while_the_start_is_still_best(tmp_path):
+    run = controlled(tmp_path / "a", [1, 1.6, 1.5, 1.3, 1.1], [1, 1.7, 1.7, 1.7, 1.7])
+    _, stop, gain = (each.text for each in findings(run))
+    assert "raise K" in stop and "ahead of the control by 0.60" in gain
+    assert answer_of(run).gain.verdict == "not clearly"
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_the_test_set_picks_neither_step(tmp_path, recorded):
+    columns = {"test_loss": np.array([2, 0.5, 1, 1.3, 1.5])[:, None]}
+    if recorded:  # as it is not in format 3
+        columns["control_val_loss"] = np.array([2, 1.6, 1.5, 1.4, 1.5])[:, None]
+    run = controlled(tmp_path / "a", VALLEY, [2, 1.4, 1.6, 1.7, 3], columns=columns)
+    gain = answer_of(run).gain
+    assert (gain.metric, gain.k, gain.control_k) == ("test_loss", 20, 40 if recorded else None)
+    assert gain.verdict == "yes" and gain.by.mean == pytest.approx(0.7 if recorded else 0.6)
+
+
+@pytest.mark.parametrize(("control", "cure"), [(False, "control=true"), (True, "data.test")])
+def test_without_a_controls_loss_nothing_is_claimed(tmp_path, control, cure):
+    run = write(tmp_path / "a", VALLEY, control=control)
+    assert "not tested" in findings(run)[2].text and cure in findings(run)[2].detail
+    assert "beats_control" not in Sweep(tmp_path).results()
 
 
 def test_only_a_run_that_reached_K_is_told_to_raise_it(tmp_path):
     run = write(tmp_path / "a", [2, 1.5, 1.2, 1.1, 1], summary={"stopped_early": True})
-    assert Overfitting(run).course()[0].endswith("at k = 80, where the run was stopped.")
+    assert findings(run)[1].text.endswith("at k = 80, where the run was stopped.")
 
 
-def test_the_understatement_is_claimed_only_beyond_the_noise(tmp_path):
-    clear, unclear = (Overfitting(write(tmp_path / str(n), VALLEY, n)) for n in (0.01, 2))
+def test_overfitting_is_claimed_only_beyond_the_noise(tmp_path):
+    runs = (write(tmp_path / str(noise), VALLEY, noise) for noise in (0.01, 2))
+    clear, unclear = (answer_of(run).overfitting for run in runs)
     interval = stats.t.ppf(0.975, 4) * stats.sem(0.01 * NOISE[-1])
-    assert clear.understatement()[0].endswith(f"on new data by 1.250 ± {interval:.3f}.")
-    assert "no clear sign" in unclear.understatement()[0]
+    assert (clear.verdict, unclear.verdict) == ("yes", "no")
+    assert (clear.by.mean, clear.by.interval) == pytest.approx((1.25, interval))
 
 
 def test_a_flat_course_seldom_seems_to_turn(tmp_path):
@@ -83,24 +130,25 @@ def test_a_flat_course_seldom_seems_to_turn(tmp_path):
     for _ in range(200):
         run = Run(template.path, "", template.summary)
         run.metrics = template.metrics.assign(heldout_loss=rng.normal(size=len(steps) * 8))
-        found = Overfitting(run)
-        hurt += "hurt" in found.answer
-        naive += found.rise(found.best, found.end).excludes_zero
+        stop = answer_of(run).stop
+        hurt += stop.trend == "rises"
+        naive += run.difference(("heldout_loss", stop.end), ("heldout_loss", stop.k)).excludes_zero
     assert hurt <= stats.binom.ppf(0.95, 200, 0.05) < naive / 2
 
 
 def test_a_repeat_that_diverged_keeps_its_best_step_and_leaves_the_mean(tmp_path):
     lost = np.zeros((5, 5), dtype=int)
     lost[2:, 0] = 1
-    found = Overfitting(write(tmp_path / "a", VALLEY, columns={"diverged": lost}))
-    assert (found.best_k, found.answer) == ([10, 20, 20, 20, 20], "helped, then hurt")
+    run = write(tmp_path / "a", VALLEY, columns={"diverged": lost})
+    assert least_at(run) == [10, 20, 20, 20, 20]
+    assert (answer_of(run).stop.k, answer_of(run).stop.trend) == (20, "rises")
 
 
 def test_the_terminal_and_the_page_of_a_run_without_a_test_set(report, tmp_path):
     write(tmp_path / "a", VALLEY, columns={"val_f1": 0.9, "heldout_f1": 0.7})
     printed, page = " ".join(report("a").out.split()), Path("a/report.html").read_text()
     for text in (printed, page.partition("<script>")[0]):
-        assert "Tuning helped until k = 20 and then hurt." in text
+        assert "Where should one stop? At k = 20." in text and "tuning" not in text.lower()
         assert "its best_k, which is 20." in text and "the held-out loss is 1.000" in text
         assert "test loss" not in text and "test_loss" not in text and "nan" not in text.split()
     assert "own score on the validation samples, each scored by a copy" in page
@@ -123,10 +171,32 @@ def test_jobs_rank_by_the_held_out_loss_at_best_k_and_never_by_the_test_set(repo
     assert "at T = 1. In that job:" in " ".join(report(".").out.split())
     assert "lowest test loss" not in Path("report.html").read_text()
     table = stops.table(Sweep(tmp_path))
-    assert table[["tuning", "best_k"]].to_numpy().tolist() == [
-        ["helped, then hurt", "20"],
-        ["still helping", "80"],
-    ]
+    assert table["stop at k"].tolist() == ["20", "80 or later"]
+
+
+def test_every_table_has_the_same_answer(report, tmp_path):
+    controlled(tmp_path / "a", VALLEY, [2, 1.4, 1.6, 2.5, 3], T=1)
+    controlled(tmp_path / "b", VALLEY, VALLEY, T=2)
+    printed, table = report(".").out, pd.read_csv("results.csv")
+    assert table["beats_control"].tolist() == ["yes", "not clearly"]
+    assert table["stop_k"].tolist() == [20, 20] and table["overfitted"].tolist() == ["yes", "yes"]
+    assert table["best_gain"].tolist() == pytest.approx([0.4, 0])
+    for text in printed, Path("report.html").read_text(), Path("results.tex").read_text():
+        assert text.count("yes, by 0.40") == text.count("not clearly") == 1
+
+
+@pytest.mark.parametrize("test_rows", [0, 100])
+def test_a_run_whose_x_stands_still_has_overfitted_and_gained_nothing(tmp_path, test_rows):
+    samples = replace(blobs(80 + test_rows), roles=np.repeat([0, 1, 2], [50, 30, test_rows]))
+    data = Replicas(samples, Split(), repeats=3, swap=False, folds=3, control=True, hold_out=False)
+    run_in_python(solver_for(data, outer=Level(lr=0.0), T=2), tmp_path, K=6)
+    [stored] = Sweep(tmp_path).runs
+    answer = answer_of(stored)
+    assert (answer.overfitting.verdict, answer.gain.verdict) == ("no", "not clearly")
+    assert answer.gain.k == answer.gain.control_k > 0 and answer.gain.by.mean == 0
+    # The control is the run, so the rows' luck cancels at every step, and not only at the last.
+    same = stored.difference(("control_loss", 3), (answer.gain.metric, 3))
+    assert same.interval < 1e-6 < stored.estimate("control_loss", 3).interval
 
 
 def test_each_rule_to_stop_by_takes_its_own_step(tmp_path):

@@ -1,6 +1,7 @@
 """The answer about sources, from shares and gains that are known."""
 
 import json
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,9 @@ from stored_runs import write_run
 from support import ROOT
 
 from bistable import InputError, Sweep, predict
+from bistable.cli.results import present
 from bistable.report import sources
 from bistable.report.figures.sources import sources as draw
-from bistable.report.verdicts import Verdicts
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -24,21 +25,24 @@ LOSS = np.array([2.0, 3.0, 4.0])
 
 
 def write(folder, gain, **settings):
-    columns = {f"share_{name}": values for name, values in SHARES.items()} | {"test_loss": LOSS}
-    columns |= {} if gain is None else {"gain": gain, "control_loss": LOSS + gain}
+    """The losses fall by 1 at each evaluation."""
+    loss = LOSS + np.array([[2], [1], [0]])
+    columns = {f"share_{name}": values for name, values in SHARES.items()}
+    columns |= {"test_loss": loss, "val_loss": loss}
+    if gain is not None:
+        columns |= {"gain": gain, "control_loss": loss + gain, "control_val_loss": loss + gain}
     write_run(folder, columns, {"data": {"groups": list(SHARES)}}, **settings)
 
 
 def said(folder):
-    sweep = Sweep(folder)
-    return list(sources.sentences(sweep, Verdicts(sweep)))
+    return [astuple(finding) for finding in sources.findings(Sweep(folder))]
 
 
 @pytest.mark.parametrize(
     ("gain", "verdict", "numbers"),
     [
-        ([0.09, 0.1, 0.11], "shares beat equal", "3 against 3.1: lower by 0.100 ± 0.025"),
-        ([-0.09, -0.1, -0.11], "do worse than equal", "higher by 0.100 ± 0.025"),
+        ([0.09, 0.1, 0.11], "shares beat equal", "is 3.1. The gain is 0.100 ± 0.025"),
+        ([-0.09, -0.1, -0.11], "do worse than equal", "The gain is -0.100 ± 0.025"),
         ([0.0, 0.1, 0.2], "do not clearly beat equal", "no reason to leave equal weights"),
         (None, "not compared with equal", "control=true"),
     ],
@@ -51,12 +55,22 @@ def test_the_verdict_is_paired(tmp_path, gain, verdict, numbers):
     assert f"go to web (0.65 ± {interval:.2f}) and books" in largest
 
 
-def test_the_verdicts_of_many_jobs_are_corrected_for_their_number(tmp_path):
+def test_many_jobs_keep_their_verdicts_and_are_told_how_many_may_be_chance(tmp_path):
     for T in range(1, 6):
-        write(tmp_path / f"T={T}", [0.065, 0.1, 0.135] if T == 1 else [-0.1, 0, 0.11], T=T)
+        write(tmp_path / f"T={T}", [0.075, 0.1, 0.125] if T == 1 else [-0.1, 0, 0.11], T=T)
     assert "shares beat" in said(tmp_path / "T=1")[0][0]
-    assert said(tmp_path)[0][0] == "The learned shares beat equal weights in 0 of 5 jobs."
-    assert len(json.loads(sources.files(Sweep(tmp_path))["mixtures.json"])) == 5
+    [(text, detail, _)] = said(tmp_path)
+    assert "in 1 of 5 jobs" in text and "0 of the 1 that beat it still do" in detail
+    [path] = sources.write_mixture(Sweep(tmp_path), tmp_path)
+    verdicts = [each["beats_control"] for each in json.loads(path.read_text()).values()]
+    assert verdicts == ["yes", *["not clearly"] * 4]
+
+
+def test_a_longer_sweep_leaves_no_stale_mixture_even_without_a_report(tmp_path):
+    for T, name in (1, "mixture.json"), (2, "mixtures.json"):
+        write(tmp_path / f"T={T}", [0.09, 0.1, 0.11], T=T, report=False)
+        present(tmp_path, [run.summary for run in Sweep(tmp_path).runs])
+        assert [path.name for path in tmp_path.iterdir() if path.is_file()] == [name]
 
 
 def test_the_report_has_the_shares_everywhere(tmp_path, report):
@@ -67,6 +81,8 @@ def test_the_report_has_the_shares_everywhere(tmp_path, report):
     assert "<td>0.65 ± 0.12</td>" in page and HOSTILE not in page and 'alt="sources.png"' in page
     mixture = json.loads((folder / "mixture.json").read_text())
     assert mixture["sources"] == list(SHARES)
+    assert mixture["beats_control"] == "yes" and mixture["verdict"] in outcome.out
+    assert mixture["best_gain"] == pytest.approx(0.1)
     assert mixture["probabilities"] == pytest.approx([0.25, 0.1, 0.65])
     assert sum(mixture["probabilities"]) == pytest.approx(1, abs=1e-12)
     _, courses, gain = draw(Sweep(folder)).axes

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -183,8 +184,8 @@ def test_a_run_with_folds_says_its_answer_there_too(bistable):
     printed = " ".join(bistable(*SHORT, "folds=2").out.split())
     pieces = records("out")
     notes = [record["run"].get("notes") for record in pieces if "run" in record][-1]
-    course, _, understatement = notes.partition(" At k = 2, ")
-    assert course in printed and understatement in printed and "validation loss" in understatement
+    parts = re.split(r"(?<=\.) (?=Where|Did)", notes)
+    assert len(parts) == 3 and all(part in printed for part in parts)
     updates = json.dumps([record["summary"] for record in pieces if "summary" in record])
-    assert "best_k" in updates and "stop_k" in updates and "answer" in updates
+    assert all(f'"{key}"' in updates for key in ("best_k", "stop_k", "answer", "overfitted"))
     assert {"heldout_loss", "within/high/fold_gap"} <= history(pieces)[-1].keys()

@@ -50,6 +50,8 @@ def present(folder: Path, launched: list[Summary]) -> None:
             group = Group(manifest.group, folder)
             mirror = WandbRun(settings_of(sweep), lambda t: None if warned else warn(t), group)
             log_summary(sweep, manifest, files, mirror, folder)
+    else:
+        files += sources.write_mixture(sweep, folder)
     show(sweep, files + [folder / TUNING] * bool(sweep.tunings))
 
 
@@ -62,11 +64,11 @@ def show(sweep: Sweep, files: list[Path]) -> None:
         _show_results(sweep)
         if alone and (model := sweep.runs[0].path / FINAL_MODEL).exists():
             files = [model, *files]
-    if len(table := sources.table(sweep, verdicts)):
+    if len(table := sources.table(sweep)):
         _print(table)
     if not alone and len(table := stops.table(sweep)):
         _print(table)
-        _say("With each repeat at its best_k. The first table has the last step.", "dim")
+        _say(f"The first table has the last step. {stops.table_note(sweep)}".strip(), "dim")
     for report in reports:
         _say(f"{'' if alone else report.run.name + ': '}{report.verdict}", "bold")
         for text in report.summary.warnings:
@@ -101,8 +103,10 @@ def _show_results(sweep: Sweep) -> None:
         shown = _print(table)
     words = {name: sweep.title(name) for name in GAPS} | {GAPS[0]: "validation − training loss"}
     lines = [f"{name}: {words[name]}" for name in GAPS if name in shown]
-    lines += ["gain: control_loss − the loss on new data"] * ("control_loss" in shown)
-    lines += ["losses are in nats for each token"] * ("val_perplexity" in sweep.metrics)
+    if "control_loss" in shown:
+        lines.append("gain: control_loss − the loss on new data, at the same step")
+    if "val_perplexity" in sweep.metrics:
+        lines.append("losses are in nats for each token")
     _say("; ".join([names.capitalised(tables.basis(sweep)), *lines]) + ".", "dim")
 
 

@@ -1,6 +1,6 @@
 """The table of measurements: one row for each evaluation and repeat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import pandas as pd
 
@@ -12,6 +12,13 @@ KEYS = ["k", "repeat", "diverged"]
 SHARE = "share"
 #: The error that the rows give to a metric at a step, if the repeats share them.
 RowErrors = Callable[[str, int], RowError | None]
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """Return the name, followed by as many underscores as set it apart from those `taken`."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def healthy(metrics: pd.DataFrame) -> pd.DataFrame:

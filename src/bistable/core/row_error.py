@@ -7,6 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+# Each validation row trains the copies that score the others. Their covariance adds a part of the
+# order 1/n to a held-out mean's error. The factor is from simulation: see tests' test_coverage.py.
+ENTANGLED = 7
+
 
 @dataclass(frozen=True, eq=False)
 class RowError:
@@ -51,6 +55,11 @@ class RowError:
 
 #: Of a mean whose rows' scores were not recorded.
 UNKNOWN = RowError(math.nan)
+
+
+def held_out_widening(rows: float) -> float:
+    """Return the factor by which the error of a held-out mean over so many rows is widened."""
+    return 1 + ENTANGLED / rows
 
 
 def summed(errors: Sequence[RowError], weights: Sequence[Any]) -> RowError:

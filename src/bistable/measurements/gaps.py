@@ -25,7 +25,8 @@ def gaps(solver: Subject) -> dict[str, Mean]:
     swap_gap = ½ [L_D′(A(D)) − L_D(A(D)) + L_D(A(D′)) − L_D′(A(D′))]
 
     Without folds, twins also give heldout_loss = ½ [L_D′(A(D)) + L_D(A(D′))]. A control gives its
-    test loss as control_loss, and gain = control_loss − test_loss.
+    test loss as control_loss, and gain = control_loss − test_loss. Its best step is picked by
+    control_val_loss, its loss on the validation set, so that the test set has no say in that.
     """
     data = solver.data
     D, both = data.perturbed, BOTH[: 1 + data.swap]
@@ -47,7 +48,10 @@ def gaps(solver: Subject) -> dict[str, Mean]:
     if data.control and data.size("test"):
         columns["control_loss"] = _means(solver, "test", ["control"])[0]["loss"]
         columns["gain"] = columns["control_loss"] - columns["test_loss"]
-    return columns | perplexities(solver, columns)
+    columns |= perplexities(solver, columns)
+    if "control_loss" in columns and not solver.y_meets_val:
+        columns["control_val_loss"] = _means(solver, "val", ["control"])[0]["loss"]
+    return columns
 
 
 def perplexities(solver: Subject, columns: dict[str, Mean]) -> dict[str, Mean]:

@@ -8,15 +8,12 @@ import torch
 from torch import Tensor
 
 from bistable.core.randomness import generator
-from bistable.core.row_error import RowError
+from bistable.core.row_error import RowError, held_out_widening
 from bistable.data.replicas import Replicas
 
 # The rows of a larger file are dealt to this many places at random. That bounds what is kept, and
 # changes an interval by about 1/√(2·PLACES), or 1.6%.
 PLACES = 2048
-# Each validation row trains the copies that score the others. Their covariance adds a part of the
-# order 1/n to a held-out mean's error. The factor is from simulation: see tests' test_coverage.py.
-ENTANGLED = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,15 +90,17 @@ class SharedRows:
         self._units = {name: len(np.unique(units[rows[0]])) for name, rows in sets.items()}
         self._role = {name: int(roles[rows[0, 0]]) for name, rows in sets.items()}
         self._available = np.bincount(roles.astype(int))
-        swapped = [self._places[name].ravel() for name in ("val", "ghost") if name in sets]
-        #: The places of the validation set and of the twin's.
-        self.own = np.unique(np.concatenate([np.empty(0, int), *swapped]))
+        traced = ["val", "ghost", "test"] if data.control else ["val", "ghost"]
+        kept = [self._places[name].ravel() for name in traced if name in sets]
+        #: The places whose scores are kept at every evaluation: those of the validation set and
+        #: the twin's, and those of the test set if a control is scored on it.
+        self.own = np.unique(np.concatenate([np.empty(0, int), *kept]))
 
     def errors(
         self, means: Mapping[str, Mean | Refitted], sound: np.ndarray
     ) -> dict[str, RowError]:
         """Over the `sound` repeats. A mean over an empty set has none."""
-        widened = 1 + ENTANGLED / self._units.get("val", np.inf)
+        widened = held_out_widening(self._units.get("val", np.inf))
         return {
             name: self._error(mean, sound) * (widened if name.startswith("heldout_") else 1)
             if isinstance(mean, Mean)

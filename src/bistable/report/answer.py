@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bistable.core.intervals import Estimate
 from bistable.report import names, ranking, sources, stops, winners
@@ -10,31 +10,25 @@ from bistable.report.comparisons import one_task
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import CLAIMS, FAILS, MARGIN, OPEN, Verdicts, about_the_gap
-from bistable.runs.overfitting import Overfitting, has_folds
+from bistable.runs import answer_text
+from bistable.runs.answer_text import Finding
+from bistable.runs.overfitting import has_folds, least_at
 from bistable.runs.reading import Run
 
 # More findings of one kind than this are counted, and not told one by one.
 MOST = 4
 
 
-@dataclass(frozen=True)
-class Finding:
-    """`tone` is `failed` for what must not be overlooked, or a verdict, or nothing."""
-
-    text: str
-    detail: str = ""
-    tone: str = ""
-
-
 def findings(sweep: Sweep, verdicts: Verdicts) -> list[Finding]:
     found = [
         *_bounds(verdicts),
-        *(Finding(*said) for said in sources.sentences(sweep, verdicts)),
+        *sources.findings(sweep),
         *(Finding(*said) for said in winners.sentences(sweep)),
         *(Finding(*said) for said in ranking.sentences(sweep, verdicts)),
-        *_stopping(sweep),
+        *_overfitting(sweep),
         *_claims(verdicts),
         *_contrasts(sweep, verdicts),
+        *_further_keys(sweep),
     ]
     if "seed" in sweep.keys and all(type(run) is Run for run in sweep.runs):
         cure = "pool=seed, or bistable-report --pool seed, counts them as repeats of one job."
@@ -42,24 +36,41 @@ def findings(sweep: Sweep, verdicts: Verdicts) -> list[Finding]:
     return found
 
 
-def _stopping(sweep: Sweep) -> Iterator[Finding]:
-    """Of the only job with folds, or of the one with the least held-out loss at its `best_k`."""
+def _overfitting(sweep: Sweep) -> Iterator[Finding]:
+    """Tell the answer of the only job, or of the one with the least held-out loss at `best_k`."""
     folded = stops.with_folds(sweep)
     runs = folded.finished().runs or folded.runs
-    if not runs or not one_task(runs):
+    if not runs:
+        if len(sweep.runs) == 1:  # a control answers the third part without folds
+            yield from _parts(sweep.runs[0])
+        return
+    if not one_task(runs):
         return
     run = min(runs, key=lambda run: stops.kept(run).mean)
-    found, at = Overfitting(run), names.noted(sweep.name_of(run), state(run))
-    measured = [name for name in stops.SCORES if name in run.courses]
-    scores = [f"{sweep.title(name)} is {stops.kept(run, name)}" for name in measured]
-    there = f"There the {', and the '.join(scores)}."
-    keeps = f"keeps each repeat's variables at its best_k, which is {stops.span(found.best_k)}."
     if len(sweep.runs) > 1:
         which = "The lowest held-out loss" if runs[1:] else "The held-out loss by folds"
+        at = names.noted(sweep.name_of(run) or run.name, state(run))
         yield Finding(f"{which} is {stops.kept(run)}, at {at}. In that job:")
-    yield Finding(*found.course())
-    yield Finding(*found.understatement())
-    yield Finding(f"The run {keeps}", there)
+    yield from _parts(run)
+    measured = [name for name in stops.SCORES if name in run.courses]
+    scores = [f"{sweep.title(name)} is {stops.kept(run, name)}" for name in measured]
+    keeps = f"keeps each repeat's variables at its best_k, which is {stops.span(least_at(run))}."
+    yield Finding(f"The run {keeps}", f"There the {', and the '.join(scores)}.")
+
+
+def _parts(run: Run) -> list[Finding]:
+    """For sources, the third part has been told already, as the verdict on the shares."""
+    parts = answer_text.findings(run)
+    return parts[:-1] if sources.shares(run) else parts
+
+
+def _further_keys(sweep: Sweep) -> Iterator[Finding]:
+    """Name the keys that differ, but have no column in the table of results."""
+    keys = [key for key in sweep.further_keys if key not in sweep.table_keys]
+    if not keys:
+        return
+    text = f"With their choices, the jobs also differ in {names.joined(keys)}."
+    yield Finding(text, "results.csv has each job's values.")
 
 
 def outcomes(sweep: Sweep) -> list[Finding]:
@@ -83,7 +94,7 @@ def outcome(sweep: Sweep) -> Finding:
     where = f"at {sweep.name_of(run)}" if sweep.keys else f"after {run.k} steps"
     details = [f"There the {', and the '.join(rest)}."] if rest else []
     if loss == "val_loss" and not run.summary.single_level:
-        cause = "The validation loss was tuned on, so it understates the loss on new data."
+        cause = "x was fitted to the validation loss, so it understates the loss on new data."
         details.append(f"{cause} Set folds=5.")
     return Finding(
         f"The {'lowest ' * (len(measured) > 1)}{first}, {names.noted(where, state(run))}.",

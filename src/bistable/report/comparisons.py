@@ -20,7 +20,7 @@ ALL_PAIRS = 8
 # Jobs that differ in these are the same experiment.
 NOT_COMPARED = ("seed", "repeats")
 # These name a job, and change nothing in it.
-LABELS = ("experiment", "logger", "trainer", "folder")
+LABELS = ("experiment", "folder")
 
 
 def pairs(items: Sequence[Item]) -> Iterator[tuple[Item, Item]]:
@@ -38,10 +38,14 @@ def shared_repeats(first: Run, second: Run) -> tuple[list[int], list[int]]:
 
 
 def same_samples(runs: Sequence[Run]) -> bool:
-    """Whether they draw from the same ones. Generated samples go by their population."""
+    """Whether they draw from the same ones. Generated samples go by their population.
+
+    Python does not record a population, so there only the samples' fingerprint can tell.
+    """
+    by_population = not any(run.from_python for run in runs) or all(run.from_python for run in runs)
     sources = {
         repr(run.summary.config["data"].get("source"))
-        if run.summary.data.generated
+        if run.summary.data.generated and by_population
         else run.summary.fingerprint
         for run in runs
     }
@@ -104,9 +108,11 @@ class Comparison:
         """What else than the key sets the two jobs apart."""
         said, (before, after) = self.remarks(), (job.settings for job in self.jobs)
         known = (*LABELS, self.key, self.key.replace("data.", "data.source."))
-        for key, value in before.items():
+        for key in before | after:
+            value, other = before.get(key), after.get(key)
             implied = key.startswith(f"{self.key}.") or key.endswith(("seed", "_target_"))
-            other = after.get(key, value)
+            if key not in before or key not in after:  # such as the keys of a callback
+                implied = key not in self.sweep.table_keys or key.startswith(f"{self.key}.")
             if value != other and IGNORED not in (value, other) and not (key in known or implied):
                 said.append(f"{key} is {other} against {value}")
         return "; ".join(said)

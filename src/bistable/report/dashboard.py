@@ -11,9 +11,11 @@ from tempfile import mkdtemp
 import pandas as pd
 
 from bistable.core.errors import InputError
-from bistable.report import answer, tables
+from bistable.report import answer, stops, tables
+from bistable.report.columns import Kind
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
+from bistable.runs.answer_text import Finding
 from bistable.runs.files import LEARNED, unwritable
 from bistable.runs.finding import find_runs
 from bistable.runs.reading import Run
@@ -35,16 +37,15 @@ def log_summary(
     pictures = [path for path in files if path.suffix == ".png"]
     if mirror.active:
         verdicts = Verdicts(sweep)
-        findings = answer.findings(sweep, verdicts) + answer.outcomes(sweep)
+        findings = [Finding(text, tone="failed") for text in sweep.known_faults()]
+        findings += answer.findings(sweep, verdicts) + answer.outcomes(sweep)
         found = _tables(sweep, verdicts, findings)
         mirror.log_files(pictures, {name: table for name, table in found.items() if len(table)})
         mirror.say(" ".join(each.text for each in findings if not each.text.endswith(":")))
     mirror.finish("finished")
 
 
-def _tables(
-    sweep: Sweep, verdicts: Verdicts, findings: list[answer.Finding]
-) -> dict[str, pd.DataFrame]:
+def _tables(sweep: Sweep, verdicts: Verdicts, findings: list[Finding]) -> dict[str, pd.DataFrame]:
     """Learned pictures stay out, since the figure has them."""
 
     def by_job(part: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
@@ -52,10 +53,9 @@ def _tables(
         for run in sweep.in_order():
             for job in run.jobs:
                 if len(rows := part(job).reset_index(drop=True)):
-                    labels = sweep.labels(run) | {"seed": job.summary.config["seed"]}
-                    own = {key: value for key, value in labels.items() if key not in rows}
-                    parts.append(pd.DataFrame(own, index=rows.index).join(rows))
-        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+                    seed = {(Kind.KEY, "seed"): job.summary.config["seed"]}
+                    parts.append((sweep.labels(run) | seed, rows))
+        return sweep.labelled(parts)
 
     def learned(job: Run) -> pd.DataFrame:
         table = job.table(LEARNED, converters={"name": str})
@@ -71,6 +71,7 @@ def _tables(
     asked = {"claims": verdicts.claims, "K_times_T": verdicts.matches, "bounds": verdicts.bounds}
     return {
         "results": sweep.results(),
+        "answers": stops.table(sweep),
         "verdicts": pd.DataFrame(said, columns=["finding", "detail", "verdict"]),
         **{f"verdicts_{name}": verdicts.table(each) for name, each in asked.items() if each},
         "comparisons": tables.comparisons(verdicts),

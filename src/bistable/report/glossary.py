@@ -29,8 +29,9 @@ METRICS = {
         "The loss on new data of a copy of the run whose x stays at its start, with all else "
         "equal. For sources, that is equal weights."
     ),
+    "control_val_loss": "The control's loss on the validation samples, which picks its best step.",
     "control_perplexity": "e to the power of the control's loss.",
-    "gain": "The control's loss minus the run's own on the same samples: what learning x brings.",
+    "gain": "The control's loss minus the run's own, on the same samples and at the same step.",
     "novel_error": (
         "The share of queries answered wrongly, in tasks on classes that training never saw. In "
         "few-shot learning a sample is a task: the validation samples are the tasks that x is "
@@ -51,7 +52,7 @@ METRICS = {
     ),
     "fold_gap": (
         "How much higher a validation sample's loss is under the copy that left out its fold than "
-        "under the copies that were tuned on it."
+        "under the copies that learned x on it."
     ),
     "replace_one_gap": (
         "How much the loss on one {seen} sample rises when training has a fresh sample in its "
@@ -104,17 +105,27 @@ BILEVEL = {
 }
 FOLDS = {
     "folds": (
-        "The validation samples are dealt to folds. For each fold, a copy of the run is tuned "
-        "without it, with all else equal. The run itself is tuned on all samples."
+        "The validation samples are dealt to folds. For each fold, a copy of the run learns x "
+        "without it, with all else equal. The run itself learns x on all samples."
     ),
     "best_k": (
         "The step at which a repeat's held-out loss is least. The run keeps the variables of that "
         "step. Being the least of many, the held-out loss there is a little too low."
     ),
-    "helped and hurt": (
-        "Whether the held-out loss fell from the start, or rose towards the end, by more than its "
-        "noise. Each is a one-sided test at 5% of its own, corrected for the steps that it tries. "
-        "The steps train the model too, so what tuning alone adds is the gain over the control."
+    "overfitted": (
+        "Whether the held-out loss lies clearly above the validation loss at the last step, and by "
+        "how much. That is how far the validation loss understates the loss on new data."
+    ),
+    "stop at k": (
+        "The step at which the mean held-out loss over the repeats is least. Whether that loss "
+        "rises or still falls towards the end is decided by one-sided tests at 5%."
+    ),
+}
+CONTROL = {
+    "beats the control": (
+        "Whether learning x beat training without it. The run at its best step must clearly beat "
+        "the control at every step, and so at the control's own best one. The test is corrected "
+        "for the number of steps that the run's was picked from, and is made for each job alone."
     ),
 }
 DIVERGED = (
@@ -184,6 +195,7 @@ def terms(sweep: Sweep) -> dict[str, str]:
     found = TERMS | (BILEVEL if "validation" in sweep.seen else {})
     found |= {OPTIONS[name]: SOLVERS[name] for name in sweep.values("solver") if name in SOLVERS}
     found |= FOLDS if "fold_gap" in sweep.metrics else {}
+    found |= CONTROL if "control_loss" in sweep.metrics else {}
     if any(run.diverged for run in sweep.runs):
         found["diverged"] = DIVERGED
     checked = dict.fromkeys(bound["name"] for run in sweep.runs for bound in run.bounds)

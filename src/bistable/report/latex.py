@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bistable.core.directions import BETTER
+from bistable.core.errors import spelled_out
 from bistable.report import names, stops, tables
 from bistable.report.comparisons import one_task
 from bistable.report.sweep import Sweep
+from bistable.runs.answer_text import cells
 from bistable.runs.reading import IGNORED, Run
 
 AS_TEXT = str.maketrans(
@@ -19,7 +21,7 @@ AS_TEXT = str.maketrans(
     # After the \\ that ends a row, these two would be its options.
     | {"[": "{[}", "*": "{*}"}
     | {"–": "--", "−": "$-$", "…": r"\ldots{}", "β": r"$\beta$", "λ": r"$\lambda$"}
-    | {"₁": "$_1$", "₂": "$_2$", "²": "$^2$"}
+    | {"₁": "$_1$", "₂": "$_2$", "²": "$^2$", "±": r"$\pm$"}
 )
 # In points: 6.75 inches, the type, the space beside a cell, and the most that keys may take.
 WIDTH, TYPE, PADDING, FOR_KEYS = 487, 9, 4, 300
@@ -59,7 +61,7 @@ def render(sweep: Sweep, asked: Sequence[str] = ()) -> str:
         if _width([*values.values(), *last]) > room and name != stops.unseen(sweep):
             values.pop(name, None)
     blocks: list[list[Column]] = [[]]
-    for column in [*values.values(), *last]:
+    for column in [*values.values(), *last, *([] if asked else _answers(runs))]:
         if blocks[-1] and _width([*blocks[-1], column]) > room:
             blocks.append([])
         blocks[-1].append(column)
@@ -70,7 +72,16 @@ def render(sweep: Sweep, asked: Sequence[str] = ()) -> str:
     about += " The best mean is bold." * ("mathbf" in body)
     about += " Seconds are those of training all of a job's replicas." * bool(last)
     size = rf"\fontsize{{{TYPE}}}{{{TYPE + 2}}}\selectfont\setlength{{\tabcolsep}}{{{PADDING}pt}}"
-    return f"% {about} Needs \\usepackage{{booktabs}}.\n{{{size}%\n{body}}}%\n"
+    comments = [f"{about} Needs \\usepackage{{booktabs}}."]
+    comments += [f"Known fault: {spelled_out(text)}" for text in sweep.known_faults()]
+    return "".join(f"% {line}\n" for line in comments) + f"{{{size}%\n{body}}}%\n"
+
+
+def _answers(runs: Sequence[Run]) -> list[Column]:
+    """Return a column for each part of the answer about overfitting that any job has."""
+    rows = [cells(run) for run in runs]
+    titles = dict.fromkeys(title for row in rows for title in row)
+    return [_column(title, [row.get(title, IGNORED) for row in rows]) for title in titles]
 
 
 def _tabular(columns: Sequence[Column]) -> str:
@@ -97,17 +108,16 @@ def _column(title: str, texts: Sequence[str], align: str = "l") -> Column:
 
 def _keys(sweep: Sweep, runs: Sequence[Run]) -> list[Column]:
     """A column for each key and one for the status; or one for all, if they are too wide."""
-    keys, states = [*sweep.keys, *sweep.tuned], tables.states(runs)
-    columns = []
-    for key in dict.fromkeys(keys):
+    keys, states = sweep.table_keys, tables.states(runs)
+    columns = [_column("job", [run.name for run in runs])] if tables.needs_names(sweep) else []
+    for key in keys:
         texts = [sweep.short(key, r.settings[key]) if key in r.settings else IGNORED for r in runs]
         texts = [names.setting(key, t) if key in names.SELF_EXPLANATORY else t for t in texts]
         columns.append(_column(names.KEYS.get(key, key), texts))
     columns += [_column("status", states)] * any(states)
     if _width(columns) <= FOR_KEYS:
         return columns
-    jobs = [sweep.name(keys, map(run.settings.get, keys)) for run in runs]
-    wrapped = _column("job", list(map(names.noted, jobs, states)))
+    wrapped = _column("job", tables.job_names(sweep))
     return [Column(f"p{{{FOR_KEYS - 50}pt}}", wrapped.lines, FOR_KEYS - 50)]
 
 

@@ -29,6 +29,7 @@ METRICS = {
     **{f"{on}_{score}": text.format(SETS[on]) for score, text in _SCORES.items() for on in SETS},
     **{f"heldout_{score}": text.format("held-out") for score, text in _SCORES.items()},
     "control_loss": "control's loss",
+    "control_val_loss": "control's validation loss",
     "control_perplexity": "control's perplexity",
     "gain": "gain",
     "novel_error": "error on novel classes",

@@ -44,8 +44,10 @@ def render(
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         jobs=[job for run in sweep.runs for job in run.jobs],
         cleanings=cleanings(sweep),
-        shares=sources.table(sweep, verdicts),
+        shares=sources.table(sweep),
         stops=stops.table(sweep),
+        stops_note=stops.table_note(sweep),
+        warnings=_warnings(sweep),
         setting=_setting(sweep),
         compared=sorted(sweep.keys, key=lambda key: key in CLAIMS),
         margin=MARGIN,
@@ -53,6 +55,14 @@ def render(
         chart=_chart(sweep, x),
         plotly=get_plotlyjs(),
     )
+
+
+def _warnings(sweep: Sweep) -> list[str]:
+    """Return the report's and the jobs' warnings, without the known faults, which open the page."""
+    jobs = [job for run in sweep.runs for job in run.jobs]
+    faults = {*sweep.known_faults(), *(text for job in jobs for text in job.known_faults)}
+    said = [*sweep.cautions, *(text for job in jobs for text in job.summary.warnings)]
+    return [text for text in dict.fromkeys(said) if text not in faults]
 
 
 def _with_code(text: str) -> Markup:

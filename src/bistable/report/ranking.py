@@ -68,7 +68,7 @@ class Race:
         if remarks := [text for each in self.leads.values() for text in each.remarks()]:
             details.append(f"Note: {names.listed(list(dict.fromkeys(remarks)))}.")
         if self.loss == "val_loss" and not best.summary.single_level:
-            details.append("It was tuned on, and flatters some solvers more. Set folds=5.")
+            details.append("x was fitted to it, so it flatters some solvers more. Set folds=5.")
         return f"{names.capitalised(text)}, {best.results[self.loss]}.", " ".join(details)
 
 

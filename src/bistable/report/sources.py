@@ -3,28 +3,28 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bistable.core.intervals import Estimate
 from bistable.core.metrics import SHARE
-from bistable.report import names
+from bistable.report import names, stops
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
-from bistable.report.verdicts import OPEN, Verdicts
-from bistable.runs.overfitting import has_folds
+from bistable.runs.answer_text import TONES, Finding, gain_detail, why_untested
+from bistable.runs.files import finite, unwritable, write_text
+from bistable.runs.overfitting import answer_of, has_folds
 from bistable.runs.reading import Run
 
 # The most jobs that sentences tell one by one.
 MOST = 4
-# By the verdict on the gain: what the shares do to equal weights, and the tone of saying so.
-VERDICTS = {
-    "higher": ("beat", "supported"),
-    "lower": ("do worse than", "contradicted"),
-    OPEN: ("do not clearly beat", OPEN),
-}
-WORDS = {"higher": "better", "lower": "worse", OPEN: OPEN}
+# What the shares do to equal weights, by the verdict on the gain over the control.
+VERBS = {"yes": "beat", "worse": "do worse than", "not clearly": "do not clearly beat"}
+# The file of a single job, and that of several.
+MIXTURE, MIXTURES = "mixture.json", "mixtures.json"
 
 
 def shares(run: Run) -> dict[str, Estimate]:
@@ -41,7 +41,7 @@ def with_shares(sweep: Sweep) -> Sweep:
     return sweep.part(filter(shares, sweep.in_order()))
 
 
-def table(sweep: Sweep, verdicts: Verdicts) -> pd.DataFrame:
+def table(sweep: Sweep) -> pd.DataFrame:
     """As text: a row for each source of the only job, or else for each job."""
     runs = with_shares(sweep).runs
     if len(runs) == len(sweep.runs) == 1:
@@ -50,54 +50,44 @@ def table(sweep: Sweep, verdicts: Verdicts) -> pd.DataFrame:
     rows = [
         {"job": names.noted(sweep.name_of(run) or run.name, state(run))}
         | {f"{SHARE}_{name}": str(own) for name, own in shares(run).items()}
-        | {"against equal weights": WORDS[verdicts.of(gain)] if (gain := _gain(run)) else "–"}
         for run in runs
     ]
     return pd.DataFrame(rows).fillna("–")
 
 
-def _gain(run: Run) -> Estimate | None:
-    return run.results.get("gain") if "control_loss" in run.results else None
-
-
-def sentences(sweep: Sweep, verdicts: Verdicts) -> Iterator[tuple[str, str, str]]:
-    """The text, the detail and the tone of each finding. No job is picked by its test loss."""
+def findings(sweep: Sweep) -> Iterator[Finding]:
+    """Tell whether the shares beat equal weights, which is the third part of each job's answer."""
     runs = with_shares(sweep).runs
     if len(runs) > MOST:
-        counts = Counter(verdicts.of(gain) for gain in map(_gain, runs) if gain)
-        text = f"The learned shares beat equal weights in {counts['higher']} of {len(runs)} jobs."
-        yield text, f"They do worse in {counts['lower']}, and {counts[OPEN]} are inconclusive.", ""
+        counts = Counter(gain.verdict for run in runs if (gain := answer_of(run).gain))
+        text = f"The learned shares beat equal weights in {counts['yes']} of {len(runs)} jobs."
+        rest = f"They do worse in {counts['worse']}, and {counts['not clearly']} are inconclusive."
+        yield Finding(text, f"{rest} {stops.among_many(sweep)}".strip())
         return
     for run in runs:
-        text, detail, tone = _verdict(sweep, run, verdicts)
-        where = names.noted(sweep.name_of(run), state(run))
-        yield f"{where}: {text}" if where else names.capitalised(text), detail, tone
+        found, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
+        text = f"{where}: {found.text}" if where else names.capitalised(found.text)
+        yield Finding(text, found.detail, found.tone)
     if len(runs) == 1 and len(shares(runs[0])) > 1:
-        yield _largest(runs[0])
+        yield Finding(*_largest(runs[0]))
 
 
-def _verdict(sweep: Sweep, run: Run, verdicts: Verdicts) -> tuple[str, str, str]:
-    if not (gain := _gain(run)):
-        cure = "Give data.test." if run.summary.config["control"] else "Set control=true."
-        return "the learned shares were not compared with equal weights.", cure, ""
-    results, on = run.results, "test" if "test_loss" in run.results else "heldout"
-    (verb, tone), is_text = VERDICTS[verdicts.of(gain)], "control_perplexity" in results
-    detail = (
-        f"At k = {run.k}, the {sweep.title(f'{on}_loss')} is {results[f'{on}_loss'].mean:.4g} "
-        f"against {results['control_loss'].mean:.4g}: "
-        f"{'lower' if gain.mean > 0 else 'higher'} by {str(gain).lstrip('-')}, paired."
-    )
+def _verdict(run: Run) -> Finding:
+    gain = answer_of(run).gain
+    if gain is None:
+        text = "the learned shares were not compared with equal weights."
+        return Finding(text, why_untested(run))
+    is_text, detail = "control_perplexity" in run.courses, gain_detail(run, gain)
+    if gain.verdict != "not clearly":
+        detail += f" The gain is {gain.by}."
     if is_text:
-        own, equal = (results[f"{name}_perplexity"].mean for name in (on, "control"))
+        own, equal = np.exp([gain.loss, gain.control_loss])
         detail += f" The perplexity is {own:.4g} against {equal:.4g}."
-    if gain.n == 1:
-        detail += " One repeat decides nothing: raise repeats."
-    elif tone == OPEN and gain.excludes_zero:
-        detail += " That may be chance among so many tests."
-    elif tone != "supported":
+    if gain.verdict != "yes":
         detail += " This run gives no reason to leave equal weights."
     held_out = "text" if is_text else "samples"
-    return f"the learned shares {verb} equal weights on held-out {held_out}.", detail, tone
+    text = f"the learned shares {VERBS[gain.verdict]} equal weights on held-out {held_out}."
+    return Finding(text, detail, TONES[gain.verdict])
 
 
 def _largest(run: Run) -> tuple[str, str, str]:
@@ -115,16 +105,39 @@ def _largest(run: Run) -> tuple[str, str, str]:
     return text, detail, ""
 
 
-def files(sweep: Sweep) -> dict[str, str]:
-    """The mean shares as `probabilities` for `datasets.interleave_datasets`, by the file's name."""
+def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
+    """Write the mean shares with their verdict, and return the file if there is one.
+
+    A single job has `mixture.json`, and several have `mixtures.json`, by job. What an earlier
+    report has left under the other name would be out of date, and is removed.
+    """
+    if not sweep.sources:
+        return []
     found = {run.name: _mixture(run) for run in with_shares(sweep).runs}
-    if not found:
-        return {}
-    name, content = ("mixtures", found) if sweep.runs[1:] else ("mixture", *found.values())
-    return {f"{name}.json": json.dumps(content, indent=2) + "\n"}
+    written = []
+    if found:
+        name, content = (MIXTURES, found) if sweep.runs[1:] else (MIXTURE, *found.values())
+        write_text(folder / name, json.dumps(finite(content), indent=2) + "\n")
+        written.append(folder / name)
+    for path in {folder / MIXTURE, folder / MIXTURES}.difference(written):
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise unwritable(path, error) from None
+    return written
 
 
 def _mixture(run: Run) -> dict[str, Any]:
-    """NumPy refuses probabilities whose sum is as far from 1 as float32 leaves it."""
+    """Return the shares at the last step as `probabilities`, with the job's answer."""
     means = [own.mean for own in shares(run).values()]
-    return {"sources": list(shares(run)), "probabilities": [mean / sum(means) for mean in means]}
+    return {
+        "sources": list(shares(run)),
+        # NumPy refuses probabilities whose sum is as far from 1 as float32 leaves it.
+        "probabilities": [mean / sum(means) for mean in means],
+        "k": run.k,
+        "status": run.status,
+        "verdict": names.capitalised(_verdict(run).text),
+        "beats_control": None,
+        **answer_of(run).values(),
+        "known_faults": run.known_faults,
+    }

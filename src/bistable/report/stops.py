@@ -2,11 +2,12 @@
 
 import pandas as pd
 
-from bistable.core.intervals import Estimate
+from bistable.core.intervals import Estimate, holm
 from bistable.report import names
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
-from bistable.runs.overfitting import HELDOUT, Overfitting, has_folds, least_at
+from bistable.runs.answer_text import cells
+from bistable.runs.overfitting import HELDOUT, answer_of, has_folds, least_at
 from bistable.runs.reading import Run
 
 SCORES = ("heldout_loss", "heldout_error", "heldout_mae", "test_loss", "test_error", "test_mae")
@@ -47,11 +48,37 @@ def span(steps: list[int]) -> str:
 
 
 def table(sweep: Sweep) -> pd.DataFrame:
-    """As text, with a row for each job that has folds."""
-    rows = [
-        {"job": names.noted(sweep.name_of(run) or run.name, state(run))}
-        | {"tuning": Overfitting(run).answer, "best_k": span(least_at(run))}
-        | {name: str(kept(run, name)) for name in SCORES if name in run.courses}
-        for run in with_folds(sweep).runs
-    ]
+    """Return each job's answer about overfitting as text, and the scores of what it keeps."""
+    rows = []
+    for run in sweep.in_order():
+        if answer := cells(run):
+            row = {"job": names.noted(sweep.name_of(run) or run.name, state(run))} | answer
+            if has_folds(run):
+                row |= {name: str(kept(run, name)) for name in SCORES if name in run.courses}
+            rows.append(row)
     return pd.DataFrame(rows).fillna("–")
+
+
+def table_note(sweep: Sweep) -> str:
+    """Return what a reader of the `table` must know."""
+    said = []
+    if with_folds(sweep).runs:
+        said.append("The scores are with each repeat at its best_k, whose variables the run keeps.")
+    return " ".join(filter(None, [*said, among_many(sweep)]))
+
+
+def among_many(sweep: Sweep) -> str:
+    """Say how many wins over the control survive a correction for the number of jobs.
+
+    A job has one answer, whichever jobs it is shown with, so the answers themselves are not
+    corrected. This is empty if the correction would change none of them.
+    """
+    gains = [gain for run in sweep.runs if (gain := answer_of(run).gain)]
+    [survives] = holm([gain.p_value for gain in gains])
+    wins = [still for gain, still in zip(gains, survives, strict=True) if gain.verdict == "yes"]
+    if all(wins):
+        return ""
+    return (
+        f"Each job is tested against its control on its own. Corrected for the {len(gains)} jobs, "
+        f"{sum(wins)} of the {len(wins)} that beat it still do."
+    )

@@ -11,9 +11,12 @@ from typing import Any
 import pandas as pd
 
 from bistable.core.metrics import SHARE
-from bistable.report import names
+from bistable.report import columns, names
+from bistable.report.columns import Column, Kind
+from bistable.report.interfaces import aligned
 from bistable.report.pooling import gather
 from bistable.runs.finding import find_runs
+from bistable.runs.overfitting import answer_of
 from bistable.runs.reading import IGNORED, Run
 from bistable.runs.tuning import Tuning
 
@@ -36,7 +39,9 @@ class Sweep:
         self._short: dict[str, dict[Any, str]] = {}
         runs = find_runs(Path(source)) if isinstance(source, str | PathLike) else source
         #: Of jobs that differ only in what their solver ignores, `runs` has one, and this all.
-        self.every = list(gather(runs, pool, self.warn))
+        self.every = list(aligned(gather(runs, pool, self.warn)))
+        for text in self.known_faults():
+            self.warn(text)
         distinct = {_essence(run): run for run in reversed(self.every)}
         self.runs = [run for run in self.every if distinct[_essence(run)] is run]
         if same := [run.name for run in self.every if distinct[_essence(run)] is not run]:
@@ -48,6 +53,18 @@ class Sweep:
         if text not in self.whole.cautions:
             self.whole.cautions.append(text)
             self.whole._warn(text)
+
+    def known_faults(self) -> list[str]:
+        """Return each known fault of the jobs once. It names its jobs, unless all have it."""
+        jobs = [job for run in self.every for job in run.jobs]
+        affected = defaultdict(list)
+        for job in jobs:
+            for text in job.known_faults:
+                affected[text].append(job.name)
+        return [
+            text if len(own) == len(jobs) else f"{text} This concerns: {names.listed(own, 12)}."
+            for text, own in affected.items()
+        ]
 
     def __repr__(self) -> str:
         varied = f" over {', '.join(self.keys)}" if self.keys else ""
@@ -62,19 +79,71 @@ class Sweep:
 
     @cached_property
     def keys(self) -> list[str]:
-        """The keys that tell the runs apart.
+        """The keys that tell the runs apart, which are the axes of figures and comparisons.
 
         What follows from the choices of config groups is left out, so `model=linear,mlp` counts as
-        one key, though it changes several. So is what has been `tuned`.
+        one key, though it changes several. So is what has been `tuned`. See `further_keys`.
         """
-        overrides = (o for run in self.runs for o in run.summary.overrides)
-        asked = list(dict.fromkeys(o.lstrip("+~").split("=")[0] for o in overrides))
-        asked = ["solver" if key == "solver._target_" else key for key in asked]
-        asked = [key for key in asked if key not in self.tuned]
-        groups = {group for run in self.runs for group in run.summary.choices}
-        choices = self._refine([], [key for key in asked if key in groups])
+        asked = [key for key in self._asked if key not in self.tuned]
+        choices = self._refine([], [key for key in asked if key in self._groups])
         keys = [key for key in asked if self.varies(key, [] if key in ("T", "K") else choices)]
-        return self._refine(choices + keys, [key for run in self.runs for key in run.settings])
+        return self._refine(choices + keys, self._differing)
+
+    @cached_property
+    def _asked(self) -> list[str]:
+        """The keys in the jobs' overrides."""
+        overrides = (override for run in self.runs for override in run.summary.overrides)
+        asked = (override.lstrip("+~").split("=")[0] for override in overrides)
+        return list(dict.fromkeys("solver" if key == "solver._target_" else key for key in asked))
+
+    @cached_property
+    def _groups(self) -> set[str]:
+        return {group for run in self.runs for group in run.summary.choices}
+
+    @cached_property
+    def _differing(self) -> list[str]:
+        """Every key that has several values among the runs that do not ignore it."""
+        keys = dict.fromkeys(key for run in self.runs for key in run.settings)
+        return [k for k in keys if len({run.settings.get(k) for run in self.runs} - {IGNORED}) > 1]
+
+    @cached_property
+    def further_keys(self) -> list[str]:
+        """The keys that differ between the runs too, but are neither in `keys` nor `tuned`."""
+        shown = [*self.keys, *self.tuned, "folder"]
+        found: list[str] = []
+        for key in self._differing:
+            if key not in shown and not self._repeats(key, [*shown, *found]):
+                found.append(key)
+        return found
+
+    def _repeats(self, key: str, shown: Sequence[str]) -> bool:
+        """Whether a key tells nothing beyond those that are `shown`."""
+        section, _, name = key.rpartition(".")
+        values = [run.settings.get(key) for run in self.runs]
+        if section == "data.source":  # a reader is handed `seed` and the keys under `data`
+            for other in (name, f"data.{name}"):
+                if other in self._differing and values == [
+                    r.settings.get(other) for r in self.runs
+                ]:
+                    return True
+        # A choice brings its class, and keys that the other choices do not have.
+        group = key.partition(".")[0]
+        choice = [each for each in (group, f"{group}._target_") if each in shown]
+        if not section or not choice or self.varies(key, choice):
+            return False
+        present = {run.settings[key] for run in self.runs if key in run.settings} - {IGNORED}
+        return name == "_target_" or (len(present) == 1 and key not in self._asked)
+
+    @cached_property
+    def table_keys(self) -> list[str]:
+        """The keys that a table for reading has a column for.
+
+        Of the `further_keys`, it leaves out those that merely come with a choice, such as each
+        solver's own step sizes. A sentence names them, and `results.csv` has them.
+        """
+        choices = [key for key in self.keys if key in self._groups]
+        further = [k for k in self.further_keys if k in self._asked or self.varies(k, choices)]
+        return list(dict.fromkeys([*self.keys, *self.tuned, *further]))
 
     @cached_property
     def tunings(self) -> list[Tuning]:
@@ -181,11 +250,12 @@ class Sweep:
         keys = [*self.keys, *further]
         return self.name(keys, map(run.settings.get, keys))
 
-    def labels(self, run: Run) -> dict[str, Any]:
-        """The name of a job, and its values of the keys that vary or were tuned."""
-        keys = [*self.keys, *self._own_solvers, *self.tuned]
+    def labels(self, run: Run) -> dict[Column, Any]:
+        """Return the name of a job, and its value of every key that differs or was tuned."""
+        keys = [*self.keys, *self._own_solvers, *self.tuned, *self.further_keys]
         values = {key: run.settings.get(key) for key in keys}
-        return {"job": run.name} | {k: None if v == IGNORED else v for k, v in values.items()}
+        used = {key: None if value == IGNORED else value for key, value in values.items()}
+        return {(Kind.JOB, "job"): run.name} | columns.of_kind(Kind.KEY, used)
 
     @cached_property
     def _own_solvers(self) -> list[str]:
@@ -193,31 +263,33 @@ class Sweep:
         asked = any("solver._target_=" in o for run in self.runs for o in run.summary.overrides)
         return ["solver._target_"] if asked and self.varies("solver._target_") else []
 
+    def labelled(self, parts: Sequence[tuple[dict[Column, Any], pd.DataFrame]]) -> pd.DataFrame:
+        """Put tables below each other, each with its `labels` in front of its own columns."""
+        wanted = [column for labels, _ in parts for column in labels]
+        wanted += [(Kind.METRIC, name) for _, rows in parts for name in rows.columns]
+        name_of = columns.distinct_names(wanted, self.warn)
+        tables = []
+        for labels, rows in parts:
+            front = pd.DataFrame({name_of[c]: value for c, value in labels.items()}, rows.index)
+            own = {name: name_of[Kind.METRIC, name] for name in rows.columns}
+            tables.append(front.join(rows.rename(columns=own)))
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
     def table(self) -> pd.DataFrame:
         """The `metrics.csv` of all jobs below each other, after `job` and the keys that vary."""
-        tables = [
-            pd.DataFrame(self.labels(run), index=run.metrics.index).join(run.metrics)
-            for run in self.every
-            if "val_loss" in run.metrics
-        ]
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+        measured = [run for run in self.every if "val_loss" in run.metrics]
+        return self.labelled([(self.labels(run), run.metrics) for run in measured])
 
     def results(self) -> pd.DataFrame:
         """`results.csv`: each job at its latest evaluation, over `repeats_used` repeats."""
         rows = []
         for run in self.in_order(self.every):
-            row = self.labels(run) | {"status": run.status, "k": run.k}
-            row |= {"repeats_used": run.repeats - run.diverged, "repeats_diverged": run.diverged}
-            if best := [
-                k for job in getattr(run, "parts", [run]) for k in job.summary.best_k or ()
-            ]:
-                row["best_k"] = sum(best) / len(best)
-            if lacks := {value.lacks for value in run.results.values()} - {""}:
-                row["intervals_lack"] = min(lacks)
+            row = self.labels(run) | columns.of_kind(Kind.JOB, _state(run))
             for name, value in run.results.items():
-                row |= {name: value.mean, f"{name}_interval": value.interval}
-            rows.append(row)
-        return pd.DataFrame(rows)
+                row[Kind.METRIC, name] = value.mean
+                row[Kind.INTERVAL, f"{name}_interval"] = value.interval
+            rows.append(row | columns.of_kind(Kind.ANSWER, answer_of(run).values()))
+        return columns.frame(rows, self.warn)
 
     def longest(self) -> Run:
         return max(self.runs, key=lambda run: (run.k, len(run.steps)))
@@ -225,6 +297,19 @@ class Sweep:
     def setting(self, key: str) -> Any:
         """The value of a key that does not vary."""
         return self.runs[0].settings.get(key)
+
+
+def _state(run: Run) -> dict[str, Any]:
+    """Return the columns of `results.csv` that say how far a job got, and what its numbers lack."""
+    state: dict[str, Any] = {"status": run.status, "k": run.k}
+    state |= {"repeats_used": run.repeats - run.diverged, "repeats_diverged": run.diverged}
+    if run.known_faults:
+        state["known_faults"] = " ".join(run.known_faults)
+    if best := [k for job in getattr(run, "parts", [run]) for k in job.summary.best_k or ()]:
+        state["best_k"] = sum(best) / len(best)
+    if lacks := {value.lacks for value in run.results.values()} - {""}:
+        state["intervals_lack"] = min(lacks)
+    return state
 
 
 def _essence(run: Run) -> object:
@@ -238,7 +323,9 @@ def load_run(folder: str | Path) -> pd.DataFrame:
     """The `metrics.csv` of a run, or those of a sweep's jobs below each other.
 
     For a sweep, `job` and the keys that vary come first. Rows of a repeat that has diverged are
-    included, with 1 in `diverged`.
+    included, with 1 in `diverged`. It warns if a known fault of an earlier release affects them.
     """
     sweep = Sweep(folder, pool=False, warn=lambda _: None)
+    for text in sweep.known_faults():
+        warnings.warn(text, stacklevel=2)
     return sweep.runs[0].metrics if sweep.runs[0].path == Path(folder) else sweep.table()

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from bistable.report import names
+from bistable.report import columns, names
+from bistable.report.columns import Kind
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
@@ -14,7 +15,7 @@ from bistable.runs.reading import Run
 
 # The metrics that only the CSV files and the curves have.
 MINOR = r"train_(loss|error|mae)|val_(error|mae)|beta_l1|beta_l2_sq_[xy]|uniform_stability"
-MINOR += "|(train|val)_perplexity"
+MINOR += "|(train|val)_perplexity|control_val_loss"
 COMPARISONS = [
     *("key", "baseline", "value", "at", "metric", "difference", "interval", "repeats", "verdict"),
     *("baseline_job", "job", "caveat"),
@@ -31,21 +32,43 @@ def headline(sweep: Sweep) -> list[str]:
 
 
 def readable_results(sweep: Sweep, metrics: Sequence[str]) -> pd.DataFrame:
-    """The keys and these metrics as text, and the status if there is one to mention."""
+    """Return the keys and these metrics as text, and the status if there is one to mention."""
     runs, rows = sweep.in_order(), []
-    for run, status in zip(runs, states(runs), strict=True):
-        row = {key: str(run.settings.get(key, "–")) for key in [*sweep.keys, *sweep.tuned]}
-        row |= {name: str(run.results.get(name, "–")) for name in metrics}
-        rows.append(row | {"status": status})
-    table = pd.DataFrame(rows)
-    return table if table["status"].any() else table.drop(columns="status")
+    statuses, named = states(runs), needs_names(sweep)
+    for run, status in zip(runs, statuses, strict=True):
+        row = {(Kind.JOB, "job"): run.name} if named else {}
+        row |= {(Kind.KEY, key): str(run.settings.get(key, "–")) for key in sweep.table_keys}
+        row |= {(Kind.METRIC, name): str(run.results.get(name, "–")) for name in metrics}
+        if any(statuses):
+            row[Kind.JOB, "status"] = status
+        rows.append(row)
+    return columns.frame(rows, sweep.warn)
+
+
+def needs_names(sweep: Sweep) -> bool:
+    """Whether some jobs differ in no key that can change results, so only their names tell."""
+    return len(sweep.split(sweep.keys)) < len(sweep.runs)
+
+
+def job_names(sweep: Sweep) -> list[str]:
+    """Return a label for each job in order, with its keys and what must be said of it."""
+    runs, named = sweep.in_order(), needs_names(sweep)
+    further = [key for key in sweep.table_keys if key not in sweep.keys]
+    labels = [run.name if named else sweep.name_of(run, further) or run.name for run in runs]
+    return list(map(names.noted, labels, states(runs)))
 
 
 def states(runs: Sequence[Run]) -> list[str]:
-    """What must be said of each, such as that it has fewer repeats than the others."""
-    most = max(run.repeats for run in runs)
-    fewer = [repeats([run]) * (0 < run.repeats < most and not run.diverged) for run in runs]
-    return [", ".join(filter(None, both)) for both in zip(map(state, runs), fewer, strict=True)]
+    """Return what must be said of each run, such as that it has fewer repeats than the others."""
+    most, found = max(run.repeats for run in runs), []
+    for run in runs:
+        said = [state(run)]
+        if 0 < run.repeats < most and not run.diverged:
+            said.append(repeats([run]))
+        if run.known_faults:
+            said.append("known fault")
+        found.append(", ".join(filter(None, said)))
+    return found
 
 
 def repeats(runs: Sequence[Run]) -> str:

@@ -54,11 +54,10 @@ class Verdicts:
         self.agreements = list(_agreements(sweep))
         changes = [Question(d) for each in self.comparisons for d in each.differences.values()]
         families = self.headlines, self.claims, self.matches, self.bounds, self.agreements
-        gains = [Question(r.results["gain"]) for r in sweep.runs if "control_loss" in r.results]
         loss = stops.unseen(sweep)
         races = [each.differences for each in self.comparisons if each.key == "solver"]
         leads = [Question(changes[loss]) for changes in races if loss in changes]
-        self._decided = _decide([*families, gains, leads, changes])
+        self._decided = _decide([*families, leads, changes])
 
     def of(self, asked: Question | Estimate) -> str:
         """An estimate alone is one of the paired differences."""

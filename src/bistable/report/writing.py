@@ -51,7 +51,6 @@ def write_files(
     texts = {
         "results.tex": latex.render(sweep, request.panels),
         "report.html": page.render(sweep, verdicts, title, commands, pictures, request.x),
-        **sources.files(sweep),
     }
     with _alone(out):
         for name, content in drawn.items():
@@ -61,7 +60,8 @@ def write_files(
             write_table(out / name, table)
         for name, text in texts.items():
             write_text(out / name, text)
-    return [out / name for name in (*pictures, *tabulated, *texts)]
+        mixture = sources.write_mixture(sweep, out)
+    return [out / name for name in (*pictures, *tabulated, *texts)] + mixture
 
 
 def _title(sweep: Sweep, folders: Sequence[Path]) -> str:

@@ -1,16 +1,125 @@
-"""What a run with folds says about its validation set, and about the step to stop at."""
+"""The one answer about overfitting, which the terminal, tables, page, figures and W&B all show.
 
+It has three parts: whether the validation set is overfitted, where to stop, and whether learning x
+beat training without it. The first two need folds, and the third needs a control.
+`runs/answer_text.py` puts them into sentences.
+"""
+
+import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bistable.core.intervals import LEVEL, Estimate
+from bistable.core.intervals import LEVEL, ROUNDING, Estimate
 from bistable.runs.reading import Run
 
-HELDOUT = "heldout_loss"
-Answer = Literal["helped, then hurt", "hurt", "still helping", "helped", "never helped", "unclear"]
+HELDOUT, CONTROL = "heldout_loss", "control_loss"
+
+
+@dataclass(frozen=True)
+class Overfitting:
+    """Is the validation set overfitted at step `k`, the last one?
+
+    Attributes:
+        by: The held-out loss minus the validation loss.
+    """
+
+    k: int
+    by: Estimate
+
+    @property
+    def verdict(self) -> Literal["yes", "no"]:
+        return "yes" if self.by.mean > 0 and self.by.excludes_zero else "no"
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Where should one stop? At step `k`, where the mean held-out loss is least.
+
+    Attributes:
+        end: The last step that was evaluated.
+        trend: What the held-out loss clearly does towards the end.
+    """
+
+    k: int
+    end: int
+    trend: Literal["rises", "falls", "unclear"]
+
+    @property
+    def is_too_short(self) -> bool:
+        """Whether more steps than the run took promise a lower loss."""
+        return self.trend == "falls" and (self.k == 0 or self.k >= 0.9 * self.end)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """Did learning x beat training without it, with the run and the control at their best steps?
+
+    Attributes:
+        metric: The run's loss on new data, on whose rows the control is scored too.
+        k: The run's best step.
+        control_k: The control's best step. It is None if only the test set could pick it.
+        loss: The run's mean loss at `k`.
+        control_loss: The control's at `control_k`, or else at `k`.
+        by: The control's loss minus the run's, paired.
+        p_value: Of the verdict, corrected for the picking of both steps. NaN if there is no test.
+    """
+
+    metric: str
+    k: int
+    control_k: int | None
+    loss: float
+    control_loss: float
+    by: Estimate
+    p_value: float
+
+    @property
+    def verdict(self) -> Literal["yes", "worse", "not clearly"]:
+        if self.p_value < LEVEL:
+            return "yes" if self.by.mean > 0 else "worse"
+        return "not clearly"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The three parts. A part is None if the run lacks the folds or the control for it."""
+
+    overfitting: Overfitting | None
+    stop: Stop | None
+    gain: Gain | None
+
+    def values(self) -> dict[str, Any]:
+        """Return the parts under the names that `results.csv`, `mixture.json` and W&B give them."""
+        found: dict[str, Any] = {}
+        if self.overfitting:
+            found["overfitted"] = self.overfitting.verdict
+            found["overfitted_by"] = self.overfitting.by.mean
+            found["overfitted_by_interval"] = self.overfitting.by.interval
+        if self.stop:
+            found["stop_k"] = self.stop.k
+        if self.gain:
+            found["beats_control"] = self.gain.verdict
+            found["control_k"] = self.gain.control_k
+            found["best_gain"] = self.gain.by.mean
+            found["best_gain_interval"] = self.gain.by.interval
+        return found
+
+
+_ANSWERS: WeakKeyDictionary[Run, Answer] = WeakKeyDictionary()
+
+
+def answer_of(run: Run) -> Answer:
+    """Return the run's answer, which is computed once."""
+    if run not in _ANSWERS:
+        folds = has_folds(run)
+        _ANSWERS[run] = Answer(
+            overfitting=_overfitting(run) if folds else None,
+            stop=_stop(run) if folds else None,
+            gain=_gain(run) if CONTROL in run.courses else None,
+        )
+    return _ANSWERS[run]
 
 
 def has_folds(run: Run) -> bool:
@@ -18,98 +127,85 @@ def has_folds(run: Run) -> bool:
 
 
 def least_at(run: Run, metric: str = HELDOUT) -> list[int]:
-    """For each repeat, the first step with the least value. By default, that is its `best_k`."""
+    """Return each repeat's first step with the least value. By default, that is its `best_k`."""
     return [int(k) for k in run.steps[np.nan_to_num(run.courses[metric], nan=np.inf).argmin(0)]]
 
 
-@dataclass
-class Overfitting:
-    """The course of `heldout_loss`, in the repeats that lasted longest."""
-
-    run: Run
-
-    def __post_init__(self) -> None:
-        losses = self.run.courses[HELDOUT]
-        known = np.isfinite(losses)
-        last = int(np.flatnonzero(known.any(axis=1))[-1])
-        self._steps = self.run.steps[: last + 1]
-        self.start, self.end = int(self._steps[0]), int(self._steps[-1])
-        #: The step at which the mean over repeats is least.
-        self.best = int(self._steps[losses[: last + 1, known[last]].mean(axis=1).argmin()])
-        self.best_k = least_at(self.run)
-
-    def rise(self, first: int, second: int) -> Estimate:
-        return self.run.difference((HELDOUT, second), (HELDOUT, first))
-
-    @cached_property
-    def answer(self) -> Answer:
-        """The least of many noisy values lies too low, so a test at `best` would find too much.
-
-        The ends are tested against steps that the losses had no say in: those nearest to the
-        end, its half, its quarter and so on.
-        """
-        if self.best == self.start:
-            return "never helped" if self.end > self.start else "unclear"
-        halves = self.end / 2 ** np.arange(self.end.bit_length())
-        nearest = [int(self._steps[np.abs(self._steps - k).argmin()]) for k in halves]
-        probes = [k for k in dict.fromkeys(nearest) if k > self.start]
-        helped = _any_above_zero([self.rise(k, self.start) for k in probes])
-        if self.best < self.end and _any_above_zero([self.rise(k, self.end) for k in probes[1:]]):
-            return "helped, then hurt" if helped else "hurt"
-        if not helped:
-            return "unclear"
-        falling = _any_above_zero([self.rise(self.end, k) for k in probes[1:2]])
-        return "still helping" if falling and self.best >= 0.9 * self.end else "helped"
-
-    def course(self) -> tuple[str, str]:
-        """The answer as a sentence, and the numbers behind it."""
-        best, end, run = self.best, self.end, self.run
-        whole = run.status == "finished" and not run.summary.stopped_early
-        onwards = "so raise K" if whole else f"where the run {_ENDS.get(run.status, 'stands')}"
-        which = f"to stop at k = {best} or to go on" if best < end else "more steps would help"
-        sentence = {
-            "helped, then hurt": f"Tuning helped until k = {best} and then hurt.",
-            "hurt": f"Tuning hurt after k = {best}, and did not clearly help before.",
-            "still helping": f"Tuning is still helping at k = {end}, {onwards}.",
-            "helped": f"Tuning helped, but the noise leaves open whether {which}.",
-            "never helped": "Tuning never beat no tuning: no step did better than the start.",
-            "unclear": "The noise leaves open whether tuning helped or hurt.",
-        }[self.answer]
-        numbers = f"The held-out loss is least at k = {best}, with {run.estimate(HELDOUT, best)}."
-        others = [
-            f"{self.rise(best, k)} higher {where}"
-            for k, where in ((self.start, "at the untrained start"), (end, f"at k = {end}"))
-            if k != best
-        ]
-        numbers += f" It is {', and '.join(others)}." * bool(others)
-        if "control_loss" in run.courses and best > self.start:  # which trains without tuning
-            gain = run.estimate("gain", best)
-            numbers += f" At k = {best}, tuning gains {gain} over training alone."
-            if not (gain.mean > 0 and gain.excludes_zero):
-                trained = sentence.replace("Tuning", "Training").replace("tuning", "training")
-                sentence = f"Tuning did not clearly beat no tuning. {trained}"
-        return sentence, numbers
-
-    def understatement(self) -> tuple[str, str]:
-        """How far `val_loss` misleads at the end, and at the best step."""
-        at_end, at_best = (
-            self.run.difference((HELDOUT, k), ("val_loss", k)) for k in (self.end, self.best)
-        )
-        claim = "the validation loss understates the loss on new data"
-        if at_end.mean > 0 and at_end.excludes_zero:
-            sentence = f"At k = {self.end}, {claim} by {at_end}."
-        else:
-            sentence = f"At k = {self.end}, there is no clear sign that {claim}."
-        seen, unseen = (self.run.estimate(name, self.end) for name in ("val_loss", HELDOUT))
-        numbers = f"The validation loss is {seen}, and the held-out loss {unseen}."
-        if self.best < self.end:
-            numbers += f" At k = {self.best} they differ by {at_best}."
-        return sentence, numbers
+def excess(run: Run, first: tuple[str, int], second: tuple[str, int]) -> Estimate:
+    """Return one loss at a step minus another, or exactly zero if only rounding sets them apart."""
+    change = run.difference(first, second)
+    size = np.nanmean(np.abs(run.courses[first[0]][run.steps == first[1]]))
+    return Estimate(0.0, math.nan, change.n) if abs(change.mean) <= ROUNDING * size else change
 
 
-_ENDS = {"finished": "was stopped", "diverged": "diverged"}
+def sound_steps(run: Run) -> list[int]:
+    """Return the evaluations up to the last one at which a repeat has not diverged."""
+    return [int(k) for k in run.steps[~run.lost.all(axis=1)]]
 
 
-def _any_above_zero(changes: list[Estimate]) -> bool:
-    """By one-sided tests, with Bonferroni's correction."""
-    return any(each.mean > 0 and each.p_value() / 2 < LEVEL / len(changes) for each in changes)
+def _best_step(run: Run, metric: str) -> int:
+    """Return the step at which the mean over the repeats that lasted longest is least."""
+    steps = sound_steps(run)
+    lasted = ~run.lost[len(steps) - 1]
+    means = run.courses[metric][: len(steps), lasted].mean(axis=1)
+    return steps[int(np.nan_to_num(means, nan=np.inf).argmin())]
+
+
+def _overfitting(run: Run) -> Overfitting:
+    end = sound_steps(run)[-1]
+    return Overfitting(end, excess(run, (HELDOUT, end), ("val_loss", end)))
+
+
+def _stop(run: Run) -> Stop:
+    """Find the step to stop at, and test what the held-out loss does towards the end.
+
+    The least of many noisy values lies too low, so a test against it would find a rise too often.
+    The end is tested against steps that the losses had no say in: those nearest to its half, its
+    quarter and so on.
+    """
+    steps, best = sound_steps(run), _best_step(run, HELDOUT)
+    end = steps[-1]
+    halves = [end / 2**i for i in range(1, end.bit_length())]
+    nearest = (steps[int(np.abs(np.array(steps) - half).argmin())] for half in halves)
+    probes = [k for k in dict.fromkeys([*nearest, 0]) if k < end]
+    rises = [excess(run, (HELDOUT, end), (HELDOUT, k)) for k in probes]
+    # The tests are one-sided, and those of a rise share the level.
+    if rises and rises[0].mean < 0 and rises[0].p_value() / 2 < LEVEL:
+        return Stop(best, end, "falls")
+    if best < end and any(r.mean > 0 and r.p_value() / 2 < LEVEL / len(rises) for r in rises):
+        return Stop(best, end, "rises")
+    return Stop(best, end, "unclear")
+
+
+def _gain(run: Run) -> Gain:
+    """Compare the run with its control, on the test set if there is one, and else by the folds.
+
+    Both best steps are picked on the validation rows. To win, one side at its best step must beat
+    the other side at every step. That includes the other's true best step, wherever it lies, so
+    the loser's pick needs no correction (an intersection-union test). The winner's step was picked
+    among all steps after the start, so the p-value is multiplied by their number (Bonferroni).
+    """
+    steps = sound_steps(run)
+    metric = "test_loss" if "test_loss" in run.courses else HELDOUT
+    k = _best_step(run, HELDOUT if HELDOUT in run.courses else "val_loss")
+    on_validation_rows = CONTROL if metric == HELDOUT else "control_val_loss"
+    control_k = _best_step(run, on_validation_rows) if on_validation_rows in run.courses else None
+
+    own, control = (metric, k), (CONTROL, k if control_k is None else control_k)
+    by = excess(run, control, own)
+    winner, loser = (own, CONTROL) if by.mean > 0 else (control, metric)
+    p_value = _p_value_against_all(run, winner, loser, steps) * max(len(steps) - 1, 1)
+    losses = run.estimate(*own).mean, run.estimate(*control).mean
+    return Gain(metric, k, control_k, *losses, by, math.nan if by.lacks else min(p_value, 1.0))
+
+
+def _p_value_against_all(run: Run, winner: tuple[str, int], loser: str, steps: list[int]) -> float:
+    """Return the largest p-value of the tests that the `loser` at a step lies above the winner."""
+    largest = 0.0
+    for step in steps:
+        lead = excess(run, (loser, step), winner)
+        # What one repeat shows may be the luck of its seed, however many rows it has.
+        if not (lead.mean > 0 and lead.can_decide) or lead.lacks:
+            return 1.0
+        largest = max(largest, lead.p_value())
+    return largest

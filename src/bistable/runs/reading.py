@@ -1,5 +1,6 @@
 """A run folder as it lies on disk, finished or not."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import pandas as pd
 
 from bistable.core.intervals import Estimate, estimate
 from bistable.core.metrics import KEYS
-from bistable.core.row_error import RowError, summed
+from bistable.core.row_error import RowError, held_out_widening, summed
 from bistable.runs.files import (
     COSTS,
     METRICS,
@@ -21,7 +22,7 @@ from bistable.runs.files import (
     damaged,
     in_use,
 )
-from bistable.runs.identity import identity
+from bistable.runs.identity import INCIDENTAL, identity
 from bistable.runs.repair import read_row_scores, restore_metrics
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary
@@ -31,6 +32,18 @@ from bistable.runs.tuning import Tuning
 IGNORED = "–"
 #: The k of an evaluation, or one for each repeat. None is the latest.
 Step = int | Sequence[int] | np.ndarray | None
+
+
+def option_of(target: str) -> str:
+    """Return the option of a config group that has this `_target_`, or else the class's name."""
+    *modules, name = target.split(".")
+    if modules[:2] == ["torch", "optim"]:
+        return name.lower()
+    if modules[:1] != ["bistable"]:
+        return name
+    if len(modules) > 2 and modules[2] != "regimes":  # that module has several problems
+        return modules[2]
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 @dataclass(eq=False)
@@ -52,11 +65,16 @@ class Run:
         status = self.summary.status
         return "interrupted" if status == "running" and not in_use(self.path) else status
 
+    @property
+    def from_python(self) -> bool:
+        """Whether `bistable.run` began it. Only the command line has the key `checkpoint_every`."""
+        return "checkpoint_every" not in self.summary.config
+
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The choice of each config group and the value of each key that affects the results."""
+        """The choice of each config group and the value of each key that can change the results."""
         summary = self.summary
-        flat = {"trainer.precision": "32-true"} | summary.choices | identity(summary.config)
+        flat = {"trainer.precision": "32-true"} | self._choices() | identity(summary.config)
         flat = {key.removeprefix("settings."): value for key, value in flat.items()}
         flat["K"] = flat["K"] if summary.K is None else summary.K
         if summary.solver and not flat["solver._target_"].startswith("bistable."):
@@ -66,6 +84,27 @@ class Run:
         return {key: str(v) if isinstance(v, list) else v for key, v in flat.items()} | {
             "folder": flat.get("folder", self.origin)
         }
+
+    def _choices(self) -> dict[str, str]:
+        """Return the choice of each group that can change the results, by the command line's name.
+
+        Python records classes, such as `TSGD`, where the command line has options, such as `tsgd`.
+        """
+        summary = self.summary
+        choices = {
+            group: name for group, name in summary.choices.items() if group not in INCIDENTAL
+        }
+        for group in ("solver", "problem", "hypergradient", "optimizer"):
+            target = (summary.config.get(group) or {}).get("_target_", "")
+            by_class = self.from_python or choices.get(group) == target.rpartition(".")[2]
+            if target and by_class:
+                choices[group] = option_of(target)
+        return choices
+
+    @property
+    def known_faults(self) -> list[str]:
+        """Why its results are wrong, if a release with a fault that affects them has begun it."""
+        return list(dict.fromkeys(text for job in self.jobs for text in job.summary.known_faults))
 
     @property
     def jobs(self) -> list["Run"]:
@@ -175,8 +214,16 @@ class Run:
         return estimate(*self._at(metric, k))
 
     def difference(self, first: tuple[str, Step], second: tuple[str, Step]) -> Estimate:
-        """One metric at a step minus another, paired by repeat and by row."""
+        """Return one metric at a step minus another, paired by repeat and by row."""
         (values, error), (subtracted, its_error) = self._at(*first), self._at(*second)
+        if error and its_error:
+            # A held-out mean's error is stored widened. The other one is widened alike, or the
+            # rows' luck would not cancel in their difference.
+            held_out, it_is_held_out = (name.startswith("heldout_") for name, _ in (first, second))
+            if held_out and not it_is_held_out:
+                its_error *= held_out_widening(error.rows)
+            elif it_is_held_out and not held_out:
+                error *= held_out_widening(its_error.rows)
         rows = error - its_error if error and its_error else error or its_error
         return estimate(values - subtracted, rows)
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from bistable.runs.files import replacing
 
 # Their rows are kept at every evaluation, so that any two steps can be paired.
 TRACED = ("val_loss", "heldout_loss", "swap_gap")
+# A run with a control keeps these too, to pair its own best step with the control's.
+TRACED_WITH_CONTROL = (*TRACED, "control_loss", "test_loss")
 # The means over rows, for a folder that does not list them.
 OVER_ROWS = r"(train|val|test|heldout)_.+|(swap_|fold_)?gap"
 
@@ -34,6 +37,8 @@ class RowScores:
         self._sizes: dict[str, tuple[float, float]] = {}
         #: For each step, its sound repeats and then the `squares` of each metric.
         self._squares: dict[int, np.ndarray] = {}
+        #: The metrics whose rows are kept at every evaluation.
+        self._traced: list[str] = []
         #: For each step, the `parts` of each traced metric at the places `_own`.
         self._traces: dict[int, np.ndarray] = {}
         self._own, self._last, self._last_k = np.empty(0, int), np.empty((0, 0), np.float32), -1
@@ -44,14 +49,20 @@ class RowScores:
         return bool(self._squares)
 
     def append(self, k: int, errors: Mapping[str, RowError], own: np.ndarray) -> None:
-        """One evaluation. `own` has the places of the validation rows among the `parts`."""
-        self._sizes = self._sizes or {name: (e.rows, e.share) for name, e in errors.items()}
+        """Add one evaluation. `own` has the places among the `parts` that are traced.
+
+        The first evaluation decides what is kept, so a continued run keeps what it began with.
+        """
+        if not self._sizes:
+            self._sizes = {name: (error.rows, error.share) for name, error in errors.items()}
+            wanted = TRACED_WITH_CONTROL if "control_loss" in errors else TRACED
+            self._traced, self._own = [name for name in errors if name in wanted], own
         found = [errors[name] for name in self._sizes]
         self._squares[k] = np.array([found[0].repeats, *(error.squares for error in found)])
         with np.errstate(over="ignore"):
             self._last = np.array([error.parts for error in found], np.float32)
-        self._own, self._last_k = own, k
-        self._traces[k] = self._last[[name in TRACED for name in self._sizes]][:, own]
+        self._last_k = k
+        self._traces[k] = self._last[[name in self._traced for name in self._sizes]][:, self._own]
 
     def drop(self, k: int) -> None:
         """The latest evaluation, where a longer run would not have it."""
@@ -71,14 +82,13 @@ class RowScores:
         return RowError(squares[0], *self._sizes[metric], repeats[0], parts, self.pool)
 
     def _parts(self, metric: str, k: int) -> np.ndarray | None:
-        traced = [name for name in self._sizes if name in TRACED]
         if k == self._last_k:
             last = np.asarray(self._last[list(self._sizes).index(metric)], float)
             return None if np.isnan(last).all() else last
-        if metric not in traced:
+        if metric not in self._traced:
             return None
         parts = np.zeros(self._last.shape[1])
-        parts[self._own] = self._traces[k][traced.index(metric)]
+        parts[self._own] = self._traces[k][self._traced.index(metric)]
         return parts
 
     def arrays(self) -> dict[str, Any]:
@@ -88,6 +98,7 @@ class RowScores:
             "sizes": np.array(list(self._sizes.values())),
             "k": np.array(list(self._squares)),
             "squares": np.array(list(self._squares.values())),
+            "traced": np.array([name in self._traced for name in self._sizes]),
             "traces": np.array(list(self._traces.values())),
             "own": self._own,
             "last": self._last,
@@ -106,6 +117,9 @@ class RowScores:
         self._sizes = dict(
             zip(stored["metrics"].tolist(), map(tuple, stored["sizes"]), strict=True)
         )
+        # Format 3 does not say which metrics it traced. The control's were not among them.
+        traced = stored.get("traced", [name in TRACED for name in self._sizes])
+        self._traced = list(compress(self._sizes, traced))
         self._squares = dict(zip(steps, stored["squares"], strict=True))
         self._traces = dict(zip(steps, stored["traces"], strict=True))
         self._own, self._last, self._last_k = stored["own"], stored["last"], int(stored["last_k"])

@@ -13,9 +13,10 @@ from urllib.parse import quote
 import pandas as pd
 
 from bistable.core.errors import InputError
-from bistable.core.metrics import RowErrors, summarise
-from bistable.runs.files import COSTS, UNREACHABLE, write_text
-from bistable.runs.overfitting import Overfitting, has_folds
+from bistable.core.metrics import RowErrors, free_name, summarise
+from bistable.runs import answer_text
+from bistable.runs.files import COSTS, UNREACHABLE, finite, write_text
+from bistable.runs.overfitting import answer_of, has_folds, least_at
 from bistable.runs.reading import Run
 from bistable.runs.summary import Summary
 from bistable.runs.wandb_settings import WandbSettings, logged_in, release, session
@@ -45,6 +46,15 @@ MAIN = (
 )
 # What a panel can have on its x axis in place of k.
 AXES = ("KT", *COSTS)
+RESERVED = (
+    *AXES,
+    "hypergradient_norm",
+    "gradient_norm",
+    "inner_lr",
+    "outer_lr",
+    "answer",
+    "status",
+)
 # W&B refuses a table of more than 200,000 rows.
 MOST_ROWS = 200_000
 
@@ -164,8 +174,8 @@ class WandbRun:
         """The evaluations that it lacks. W&B's step is k, so no piece of a run overlaps another."""
         for k, rows in metrics[metrics["k"] > self.k].groupby("k") if self.active else ():
             with self._forgiving():
-                record = _record(rows, row_error, weights if k == weights_at else None)
                 known = {name: v for name, v in progress(int(k)).items() if math.isfinite(v)}
+                record = _record(rows, row_error, weights if k == weights_at else None)
                 record = _with_main(known | {"KT": int(k) * self._T} | record)
                 self.run.log(record, step=int(k), commit=True)
                 self.k = int(k)
@@ -186,11 +196,17 @@ class WandbRun:
             self.run.log(record)
 
     def log_answer(self, run: Run) -> None:
-        """Of a run with folds. `stop_k` is the step at which the mean `heldout_loss` is least."""
-        if self.run is not None and has_folds(run):
-            found = Overfitting(run)
-            answer = f"{found.course()[0]} {found.understatement()[0]}"
-            self.say(answer, best_k=found.best_k, stop_k=found.best)
+        """Put the run's known faults and its answer about overfitting into its summary."""
+        if self.run is None:
+            return
+        sentences = [*run.known_faults, *(each.text for each in answer_text.findings(run))]
+        values = answer_of(run).values()
+        if has_folds(run):
+            values["best_k"] = least_at(run)
+        if sentences:
+            # A user's metric keeps its place in the summary.
+            free = {free_name(name, run.courses): value for name, value in values.items()}
+            self.say(" ".join(sentences), **finite(free))
 
     def say(self, answer: str, **values: Any) -> None:
         """In its summary, and in the notes below its name unless the user has written some."""
@@ -245,6 +261,9 @@ def _record(
 
     record: dict[str, Any] = {"k": int(rows["k"].iloc[0]), "diverged": int(rows["diverged"].sum())}
     estimates = summarise(rows, row_error)
+    # A user's metric must not take the place of an axis, or of a key of the summary.
+    taken = {*RESERVED, *estimates}
+    estimates = {free_name(n, taken) if n in RESERVED else n: v for n, v in estimates.items()}
     record |= {name: value.mean for name, value in estimates.items()}
     for name, value in estimates.items():
         if math.isfinite(value.interval) and value.lacks != "rows":

@@ -74,7 +74,7 @@ def _gain(job: Sweep, x: str, ax: Axes) -> None:
         band(ax, line, "", color="black")
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
     loss = job.title("test_loss" if "test_loss" in job.metrics else "heldout_loss")
-    ax.set(title="Gain over equal weights", ylabel=f"fall in {loss}")
+    ax.set(title="Gain over equal weights at each step", ylabel=f"fall in {loss}")
     _along(x, ax)
 
 

@@ -15,9 +15,10 @@ from bistable.report.figures.panels import Cell, Panel, band, in_rows, sheet
 from bistable.report.series import COURSE, line_keys, series
 from bistable.report.styles import COLOURS, CROWD
 from bistable.report.sweep import Sweep
-from bistable.runs.overfitting import HELDOUT, Overfitting, least_at
+from bistable.runs.overfitting import CONTROL, HELDOUT, Gain, answer_of, least_at
 from bistable.runs.reading import Run
 
+GREY = "#999999"
 LINES = {
     "val": ("validation", COLOURS[1], "--"),
     "heldout": ("held out", COLOURS[0], "-"),
@@ -25,7 +26,7 @@ LINES = {
 }
 # Each rule to stop by, with the metric whose least value it takes, and its colour.
 RULES = {
-    "at K": (None, "#999999"),
+    "at K": (None, GREY),
     "at the least val_loss": ("val_loss", COLOURS[1]),
     "at best_k, by the folds": (HELDOUT, COLOURS[0]),
     "at the best step in hindsight": ("test_loss", COLOURS[2]),
@@ -62,26 +63,38 @@ def _folded(sweep: Sweep, figure: str) -> Sweep:
 
 
 def _losses(job: Sweep, x: str, score: str, title: str, ax: Axes) -> None:
-    run, found = job.runs[0], Overfitting(job.runs[0])
+    run, found = job.runs[0], answer_of(job.runs[0])
+    assert found.stop is not None
+    best, end = found.stop.k, found.stop.end
     for on, (label, colour, dashes) in LINES.items():
         for line in series(job, x, f"{on}_{score}"):
             band(ax, line, label, color=colour, linestyle=dashes)
     place = dict(zip(run.steps, COURSE[x](run), strict=True))
-    stop, at_the_foot = place[found.best], ax.get_xaxis_transform()
-    ax.axvline(stop, color="black", linewidth=0.9, label="least mean held-out loss")
-    own = [place[k] for k in found.best_k]
+    if score == "loss" and found.gain:
+        _control(job, x, found.gain, place, ax)
+    stop, at_the_foot = place[best], ax.get_xaxis_transform()
+    ax.axvline(stop, color="black", linewidth=0.9, label="where to stop")
+    own = [place[k] for k in least_at(run)]
     label, low = "each repeat's best_k", [0.02] * len(own)
     ax.plot(own, low, "k^", label=label, alpha=0.6, clip_on=False, transform=at_the_foot)
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "k", steps=[1, 2, 5, 10]))
-    if x == "k" and found.best < found.end / 8:  # or the fall would lie on the axis
+    if x == "k" and best < end / 8:  # or the fall would lie on the axis
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-        marked = SymmetricalLogLocator(base=10, linthresh=1, subs=(1, 3)[: 1 + (found.end < 999)])
+        marked = SymmetricalLogLocator(base=10, linthresh=1, subs=(1, 3)[: 1 + (end < 999)])
         ax.xaxis.set(major_locator=marked, minor_locator=NullLocator())
-    side = -1 if stop > 0.7 * place[found.end] else 1
-    text, ha = f"k = {found.best}", "left" if side > 0 else "right"
+    side = -1 if stop > 0.7 * place[end] else 1
+    text, ha = f"k = {best}", "left" if side > 0 else "right"
     ax.annotate(text, (stop, 1), (4 * side, -2), at_the_foot, "offset points", ha=ha, va="top")
     ylabel = "mean absolute error" if score == "mae" else score
     ax.set(xlabel=names.AXES[x], ylabel=ylabel, title=title or names.capitalised(ylabel))
+
+
+def _control(job: Sweep, x: str, gain: Gain, place: dict[int, float], ax: Axes) -> None:
+    """Draw the control's loss on new data, and mark its best step."""
+    for line in series(job, x, CONTROL):
+        band(ax, line, "control, without learning x", color=GREY, linestyle="-.")
+    if gain.control_k is not None:
+        ax.plot(place[gain.control_k], gain.control_loss, "o", color=GREY, label="its best step")
 
 
 def stopping(sweep: Sweep) -> Figure:

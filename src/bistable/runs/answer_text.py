@@ -1,0 +1,155 @@
+"""The three parts of the answer about overfitting, as sentences and as the cells of a table."""
+
+from dataclasses import dataclass
+
+from bistable.runs.overfitting import (
+    CONTROL,
+    HELDOUT,
+    Gain,
+    Overfitting,
+    Stop,
+    answer_of,
+    excess,
+    sound_steps,
+)
+from bistable.runs.reading import Run
+
+GAIN_QUESTION = "Did learning x beat training without it?"
+TONES = {"yes": "supported", "worse": "contradicted", "not clearly": "inconclusive"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A sentence of a report, and the numbers behind it.
+
+    `tone` is `failed` for what must not be overlooked, or a verdict, or nothing.
+    """
+
+    text: str
+    detail: str = ""
+    tone: str = ""
+
+
+def findings(run: Run) -> list[Finding]:
+    """Return the parts that the run can answer, in their order. The third always comes last."""
+    answer = answer_of(run)
+    if answer.overfitting and answer.stop:
+        return [_overfitting(run, answer.overfitting), _stop(run, answer.stop), _gain(run)]
+    return [_gain(run)] if answer.gain else []
+
+
+def cells(run: Run) -> dict[str, str]:
+    """Return the parts that the run can answer in a few words each, by the heading of a column."""
+    answer, found = answer_of(run), {}
+    if overfitting := answer.overfitting:
+        found["overfitted"] = f"yes, by {overfitting.by}" if overfitting.verdict == "yes" else "no"
+    if stop := answer.stop:
+        found["stop at k"] = f"{stop.k or stop.end} or later" if stop.is_too_short else str(stop.k)
+    if gain := answer.gain:
+        found["beats the control"] = {
+            "yes": f"yes, by {gain.by}",
+            "worse": f"no, worse by {_size(gain)}",
+            "not clearly": "not clearly",
+        }[gain.verdict]
+    return found
+
+
+def _overfitting(run: Run, found: Overfitting) -> Finding:
+    if found.verdict == "yes":
+        reply = f"Yes, by {found.by} at k = {found.k}."
+    else:
+        reply = f"No, there is no clear sign of it at k = {found.k}."
+    seen, unseen = (run.estimate(name, found.k) for name in ("val_loss", HELDOUT))
+    detail = f"There the validation loss is {seen}, and the held-out loss {unseen}."
+    if found.verdict == "no":
+        detail += f" They differ by {found.by}."
+    stop = answer_of(run).stop
+    if stop and 0 < stop.k < found.k:
+        at_stop = excess(run, (HELDOUT, stop.k), ("val_loss", stop.k))
+        detail += f" At k = {stop.k} they differ by {at_stop}."
+    return Finding(f"Is the validation set overfitted? {reply}", detail)
+
+
+def _stop(run: Run, stop: Stop) -> Finding:
+    if run.status == "finished" and not run.summary.stopped_early:
+        onwards = "so raise K"
+    else:
+        ends = {"finished": "was stopped", "diverged": "diverged"}
+        onwards = f"where the run {ends.get(run.status, 'stands')}"
+    falling = f"The held-out loss is still falling at k = {stop.end}, {onwards}."
+
+    if stop.k == 0 and stop.is_too_short:
+        reply = f"No step beats the untrained start yet. {falling}"
+    elif stop.k == 0:
+        reply = "At k = 0: no step beats the untrained start."
+    elif stop.is_too_short:
+        reply = f"At k = {stop.k} or later. {falling}"
+    elif stop.trend == "rises":
+        reply = f"At k = {stop.k}. After it the held-out loss rises."
+    else:
+        reply = f"At k = {stop.k}. The noise leaves open whether later steps do better or worse."
+
+    detail = f"The held-out loss is least at k = {stop.k}, with {run.estimate(HELDOUT, stop.k)}."
+    others = [
+        f"{excess(run, (HELDOUT, k), (HELDOUT, stop.k))} higher {where}"
+        for k, where in ((0, "at the untrained start"), (stop.end, f"at k = {stop.end}"))
+        if k != stop.k
+    ]
+    if others:
+        detail += f" It is {', and '.join(others)}."
+    return Finding(f"Where should one stop? {reply}", detail)
+
+
+def _gain(run: Run) -> Finding:
+    gain = answer_of(run).gain
+    if gain is None:
+        return Finding(f"{GAIN_QUESTION} That was not tested.", why_untested(run))
+    end = sound_steps(run)[-1]
+    at_end = excess(run, (CONTROL, end), (gain.metric, end))
+    if gain.verdict == "yes":
+        reply = f"Yes, by {gain.by}."
+    elif gain.verdict == "worse":
+        reply = f"No, it did worse by {_size(gain)}."
+    elif gain.k == 0 and at_end.mean > 0 and at_end.excludes_zero:
+        reply = (
+            f"Not yet. At k = {end} it is ahead of the control by {at_end}, "
+            "but no step beats the untrained start."
+        )
+    else:
+        reply = "Not clearly."
+    return Finding(f"{GAIN_QUESTION} {reply}", gain_detail(run, gain), TONES[gain.verdict])
+
+
+def why_untested(run: Run) -> str:
+    """Say why a run has no control to compare with, and how to get one."""
+    if run.summary.config["control"]:
+        return "The control has met every validation row, so it needs a test set. Give data.test."
+    return "The run has no control. Set control=true."
+
+
+def gain_detail(run: Run, gain: Gain) -> str:
+    """Give the two losses that were compared, and the reason if they decide nothing."""
+    loss = "held-out loss" if gain.metric == HELDOUT else "test loss"
+    where = "there" if gain.control_k is None else f"at its own best step, k = {gain.control_k},"
+    detail = (
+        f"The {loss} at k = {gain.k} is {gain.loss:.4g}, "
+        f"and the control's {where} is {gain.control_loss:.4g}."
+    )
+    if gain.verdict != "not clearly" or gain.by.mean == 0:
+        return detail
+    detail += f" The gain is {gain.by}."
+    if gain.by.n == 1:
+        detail += " One repeat decides nothing: raise repeats."
+    elif gain.by.excludes_zero:
+        detail += " That may come from picking the steps."
+    rows = run.row_error(CONTROL, 0)
+    if rows and rows.parts is None:
+        detail += (
+            " An earlier release began this run and did not keep the control's rows, which widens "
+            "the interval. A new run may decide it."
+        )
+    return detail
+
+
+def _size(gain: Gain) -> str:
+    return str(gain.by).lstrip("-")
