@@ -70,7 +70,7 @@ FLAT = np.where(STEPS > 0, 1.0, 2.0)
     ("own", "control"),
     [
         pytest.param(FLAT, dip(2), id="the run stays where the control overfits"),
-        pytest.param(dip(9), dip(2), id="the run is only slower"),
+        pytest.param(dip(11), dip(1), id="the run is only slower"),
     ],
 )
 def test_equal_best_losses_are_seldom_called_a_gain(own, control):
@@ -81,15 +81,16 @@ def test_equal_best_losses_are_seldom_called_a_gain(own, control):
         said[gain.verdict] += 1
         same_step = run.difference(("control_loss", gain.k), ("heldout_loss", gain.k))
         at_one_step += same_step.excludes_zero and same_step.mean > 0
-    assert at_most_one_in_twenty(said["yes"] + said["worse"], trials)
+    assert at_most_one_in_twenty(said["yes"], trials)
+    assert at_most_one_in_twenty(said["worse"], trials)
     assert at_one_step > 0.8 * trials
 
 
 @pytest.mark.parametrize(("change", "verdict"), [(-0.5, "yes"), (0.5, "worse")])
 def test_a_real_difference_is_found(change, verdict):
     rng = np.random.default_rng(0)
-    own = np.where(STEPS == 9, 1 + change, 2.0)
-    said = [answer_of(simulated(rng, own, dip(2))).gain.verdict for _ in range(20)]
+    own = np.where(STEPS >= 4, 1 + change, 2.0)
+    said = [answer_of(simulated(rng, own, dip(3))).gain.verdict for _ in range(20)]
     assert said.count(verdict) >= 16
 
 

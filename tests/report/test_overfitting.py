@@ -77,11 +77,12 @@ def test_the_control_counts_at_its_own_best_step(tmp_path, control, verdict, con
     assert gain.by.mean == pytest.approx(by, abs=1e-9)
 
 
-def test_the_gains_p_value_is_the_largest_of_the_paired_tests_times_the_steps(tmp_path):
+def test_the_gains_p_value_is_that_of_the_hardest_paired_test(tmp_path):
+    """k = 20 shares half of the level with k = 40, 10 and 0."""
     run = controlled(tmp_path / "a", VALLEY, [2, 1.1, 1.6, 2.5, 3])
     own, control = run.courses["heldout_loss"][2], run.courses["control_loss"]
-    largest = max(stats.ttest_rel(each, own).pvalue for each in control)
-    assert answer_of(run).gain.p_value == pytest.approx(4 * largest)
+    largest = max(stats.ttest_rel(each, own, alternative="greater").pvalue for each in control)
+    assert answer_of(run).gain.p_value == pytest.approx(8 * largest)
 
 
 def test_a_lead_over_the_control_is_told_while_the_start_is_still_best(tmp_path):
@@ -111,7 +112,7 @@ def test_without_a_controls_loss_nothing_is_claimed(tmp_path, control, cure):
 
 def test_only_a_run_that_reached_K_is_told_to_raise_it(tmp_path):
     run = write(tmp_path / "a", [2, 1.5, 1.2, 1.1, 1], summary={"stopped_early": True})
-    assert findings(run)[1].text.endswith("at k = 80, where the run was stopped.")
+    assert findings(run)[1].text.endswith("k = 80, where the run was stopped.")
 
 
 def test_overfitting_is_claimed_only_beyond_the_noise(tmp_path):

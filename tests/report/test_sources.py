@@ -57,7 +57,7 @@ def test_the_verdict_is_paired(tmp_path, gain, verdict, numbers):
 
 def test_many_jobs_keep_their_verdicts_and_are_told_how_many_may_be_chance(tmp_path):
     for T in range(1, 6):
-        write(tmp_path / f"T={T}", [0.075, 0.1, 0.125] if T == 1 else [-0.1, 0, 0.11], T=T)
+        write(tmp_path / f"T={T}", [0.065, 0.1, 0.135] if T == 1 else [-0.1, 0, 0.11], T=T)
     assert "shares beat" in said(tmp_path / "T=1")[0][0]
     [(text, detail, _)] = said(tmp_path)
     assert "in 1 of 5 jobs" in text and "0 of the 1 that beat it still do" in detail

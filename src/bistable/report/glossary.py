@@ -123,9 +123,9 @@ FOLDS = {
 }
 CONTROL = {
     "beats the control": (
-        "Whether learning x beat training without it. The run at its best step must clearly beat "
-        "the control at every step, and so at the control's own best one. The test is corrected "
-        "for the number of steps that the run's was picked from, and is made for each job alone."
+        "Whether learning x beat training without it, with the run and the control each at its own "
+        "best step. The run must clearly beat every step of the control. The test is one-sided at "
+        "5%, allows for the picking of both steps, and is made for each job alone."
     ),
 }
 DIVERGED = (

@@ -76,7 +76,7 @@ def _stop(run: Run, stop: Stop) -> Finding:
     else:
         ends = {"finished": "was stopped", "diverged": "diverged"}
         onwards = f"where the run {ends.get(run.status, 'stands')}"
-    falling = f"The held-out loss is still falling at k = {stop.end}, {onwards}."
+    falling = f"The held-out loss still falls on its way to k = {stop.end}, {onwards}."
 
     if stop.k == 0 and stop.is_too_short:
         reply = f"No step beats the untrained start yet. {falling}"
@@ -115,6 +115,8 @@ def _gain(run: Run) -> Finding:
             f"Not yet. At k = {end} it is ahead of the control by {at_end}, "
             "but no step beats the untrained start."
         )
+    elif gain.by.mean == 0:
+        reply = "No, the control did just as well."
     else:
         reply = "Not clearly."
     return Finding(f"{GAIN_QUESTION} {reply}", gain_detail(run, gain), TONES[gain.verdict])

@@ -143,12 +143,24 @@ def sound_steps(run: Run) -> list[int]:
     return [int(k) for k in run.steps[~run.lost.all(axis=1)]]
 
 
-def _best_step(run: Run, metric: str) -> int:
-    """Return the step at which the mean over the repeats that lasted longest is least."""
+def _best_first(run: Run, metric: str) -> list[int]:
+    """Return the steps, sorted by the metric's mean over the repeats that lasted longest."""
     steps = sound_steps(run)
     lasted = ~run.lost[len(steps) - 1]
     means = run.courses[metric][: len(steps), lasted].mean(axis=1)
-    return steps[int(np.nan_to_num(means, nan=np.inf).argmin())]
+    return [steps[place] for place in np.argsort(means, kind="stable")]
+
+
+def _halving_steps(run: Run) -> list[int]:
+    """Return the last step, and then the earlier ones nearest to its half, its quarter and so on.
+
+    The least of many noisy values lies too low, so a test at a best step would find too much.
+    Tests are made at these steps, in whose choice the losses have no say.
+    """
+    steps = np.array(sound_steps(run))
+    end = int(steps[-1])
+    nearest = (int(steps[np.abs(steps - end / 2**i).argmin()]) for i in range(end.bit_length()))
+    return list(dict.fromkeys([end, *nearest]))
 
 
 def _overfitting(run: Run) -> Overfitting:
@@ -157,17 +169,9 @@ def _overfitting(run: Run) -> Overfitting:
 
 
 def _stop(run: Run) -> Stop:
-    """Find the step to stop at, and test what the held-out loss does towards the end.
-
-    The least of many noisy values lies too low, so a test against it would find a rise too often.
-    The end is tested against steps that the losses had no say in: those nearest to its half, its
-    quarter and so on.
-    """
-    steps, best = sound_steps(run), _best_step(run, HELDOUT)
-    end = steps[-1]
-    halves = [end / 2**i for i in range(1, end.bit_length())]
-    nearest = (steps[int(np.abs(np.array(steps) - half).argmin())] for half in halves)
-    probes = [k for k in dict.fromkeys([*nearest, 0]) if k < end]
+    """Find the step to stop at, and test what the held-out loss does towards the end."""
+    best = _best_first(run, HELDOUT)[0]
+    end, *probes = dict.fromkeys([*_halving_steps(run), 0])
     rises = [excess(run, (HELDOUT, end), (HELDOUT, k)) for k in probes]
     # The tests are one-sided, and those of a rise share the level.
     if rises and rises[0].mean < 0 and rises[0].p_value() / 2 < LEVEL:
@@ -180,32 +184,52 @@ def _stop(run: Run) -> Stop:
 def _gain(run: Run) -> Gain:
     """Compare the run with its control, on the test set if there is one, and else by the folds.
 
-    Both best steps are picked on the validation rows. To win, one side at its best step must beat
-    the other side at every step. That includes the other's true best step, wherever it lies, so
-    the loser's pick needs no correction (an intersection-union test). The winner's step was picked
-    among all steps after the start, so the p-value is multiplied by their number (Bonferroni).
+    Both best steps are picked on the validation rows.
     """
-    steps = sound_steps(run)
     metric = "test_loss" if "test_loss" in run.courses else HELDOUT
-    k = _best_step(run, HELDOUT if HELDOUT in run.courses else "val_loss")
+    k = _best_first(run, HELDOUT if HELDOUT in run.courses else "val_loss")[0]
     on_validation_rows = CONTROL if metric == HELDOUT else "control_val_loss"
-    control_k = _best_step(run, on_validation_rows) if on_validation_rows in run.courses else None
+    control_k = None
+    if on_validation_rows in run.courses:
+        control_k = _best_first(run, on_validation_rows)[0]
 
     own, control = (metric, k), (CONTROL, k if control_k is None else control_k)
     by = excess(run, control, own)
-    winner, loser = (own, CONTROL) if by.mean > 0 else (control, metric)
-    p_value = _p_value_against_all(run, winner, loser, steps) * max(len(steps) - 1, 1)
-    losses = run.estimate(*own).mean, run.estimate(*control).mean
-    return Gain(metric, k, control_k, *losses, by, math.nan if by.lacks else min(p_value, 1.0))
+    if by.lacks:  # what one repeat shows may be the luck of its seed, however many rows it has
+        p_value = math.nan
+    elif not by.excludes_zero:
+        p_value = 1.0
+    elif by.mean > 0:
+        p_value = _p_value_of_best(run, winner=metric, loser=CONTROL)
+    else:
+        p_value = _p_value_of_best(run, winner=CONTROL, loser=metric)
+    return Gain(
+        metric, k, control_k, run.estimate(*own).mean, run.estimate(*control).mean, by, p_value
+    )
 
 
-def _p_value_against_all(run: Run, winner: tuple[str, int], loser: str, steps: list[int]) -> float:
-    """Return the largest p-value of the tests that the `loser` at a step lies above the winner."""
-    largest = 0.0
-    for step in steps:
-        lead = excess(run, (loser, step), winner)
-        # What one repeat shows may be the luck of its seed, however many rows it has.
-        if not (lead.mean > 0 and lead.can_decide) or lead.lacks:
-            return 1.0
-        largest = max(largest, lead.p_value())
-    return largest
+def _p_value_of_best(run: Run, winner: str, loser: str) -> float:
+    """Test, one-sided, that the least true value of `winner` lies below that of `loser`.
+
+    It does if the winner at some step lies below the loser at every step.
+
+    - Every step includes the loser's true best one, wherever that is. So the largest of the paired
+      tests' p-values needs no correction (an intersection-union test).
+    - Some step is one of the `_halving_steps`. The last one gets half of the level, and the others
+      share the other half (a weighted Bonferroni correction).
+    """
+    end, *earlier = _halving_steps(run)
+    shares = {k: 0.5 / len(earlier) for k in earlier} | {end: 0.5}
+    # With the best steps first, most tests can be skipped.
+    tried, rivals = [k for k in _best_first(run, winner) if k in shares], _best_first(run, loser)
+    least = 1.0
+    for k in tried:
+        largest = 0.0
+        for rival in rivals:
+            lead = excess(run, (loser, rival), (winner, k))
+            is_ahead = lead.mean > 0 and lead.can_decide
+            largest = max(largest, lead.p_value() / 2 / shares[k] if is_ahead else 1.0)
+            if largest >= least:
+                break
+        least = min(least, largest)
+    return least
