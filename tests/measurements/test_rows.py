@@ -72,7 +72,7 @@ def test_means_and_gaps_have_one_interval_everywhere(tmp_path):
         assert next(series(sweep, "k", metric)).band()["interval"][-1] == by_formula(*sets)
         assert next(series(sweep, "K", metric)).band()["interval"][-1] == by_formula(*sets)
     understated = sweep.runs[0].difference(("heldout_loss", None), ("val_loss", None))
-    assert understated.interval == by_formula(held - val)
+    assert understated.interval == by_formula(held - entangled(val))
     assert "over seeds and rows" in tables.basis(sweep)
 
 

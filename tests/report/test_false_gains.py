@@ -149,6 +149,6 @@ def test_useless_validation_labels_are_seldom_said_to_help(m1, trials):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("m1", "least"), [(60, 20), (200, 34)])
+@pytest.mark.parametrize(("m1", "least"), [(60, 32), (200, 36)])
 def test_right_validation_labels_are_mostly_said_to_help(m1, least):
     assert verdicts(40, redrawn=0.0, m1=m1)["yes"] >= least

@@ -66,6 +66,19 @@ def test_many_jobs_keep_their_verdicts_and_are_told_how_many_may_be_chance(tmp_p
     assert verdicts == ["yes", *["not clearly"] * 4]
 
 
+def test_the_mixture_is_that_of_the_step_that_its_verdict_is_about(tmp_path):
+    own = LOSS + np.array([[2], [0], [3]])
+    control = own + np.array([0.09, 0.1, 0.11])
+    web = np.array([[0.5], [0.7], [0.99]])
+    columns = {"val_loss": own, "test_loss": own, "share_web": web, "share_books": 1 - web}
+    columns |= {"control_loss": control, "control_val_loss": control}
+    write_run(tmp_path / "a", columns, {"data": {"groups": ["web", "books"]}})
+    [path] = sources.write_mixture(Sweep(tmp_path), tmp_path)
+    mixture = json.loads(path.read_text())
+    assert (mixture["k"], mixture["beats_control"]) == (5, "yes")
+    assert mixture["probabilities"] == pytest.approx([0.7, 0.3])
+
+
 def test_a_longer_sweep_leaves_no_stale_mixture_even_without_a_report(tmp_path):
     for T, name in (1, "mixture.json"), (2, "mixtures.json"):
         write(tmp_path / f"T={T}", [0.09, 0.1, 0.11], T=T, report=False)

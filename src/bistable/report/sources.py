@@ -27,10 +27,21 @@ VERBS = {"yes": "beat", "worse": "do worse than", "not clearly": "do not clearly
 MIXTURE, MIXTURES = "mixture.json", "mixtures.json"
 
 
+def step_of_shares(run: Run) -> int:
+    """Return the step that the verdict is about: the best one, or else the latest."""
+    answer = answer_of(run)
+    best = answer.gain or answer.stop
+    return best.k if best else run.k
+
+
 def shares(run: Run) -> dict[str, Estimate]:
-    """At the latest evaluation, in the order of the sources."""
+    """Return the shares at the `step_of_shares`, in the order of the sources."""
     columns = {name: f"{SHARE}_{name}" for name in run.summary.data.groups}
-    return {name: run.results[column] for name, column in columns.items() if column in run.results}
+    return {
+        name: run.estimate(column, step_of_shares(run))
+        for name, column in columns.items()
+        if column in run.results
+    }
 
 
 def largest_first(run: Run) -> dict[str, Estimate]:
@@ -94,6 +105,8 @@ def _largest(run: Run) -> tuple[str, str, str]:
     found = largest_first(run)
     first, second, *_ = (f"{name} ({own})" for name, own in found.items())
     text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(found):.3g}."
+    if (k := step_of_shares(run)) != run.k:
+        text += f" These are the shares at the best step, k = {k}."
     folded, one = has_folds(run), run.repeats - run.diverged == 1
     detail = {
         (True, False): "The shares' intervals cover the seeds and the draw of the validation set.",
@@ -116,9 +129,12 @@ def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
     found = {run.name: _mixture(run) for run in with_shares(sweep).runs}
     written = []
     if found:
-        name, content = (MIXTURES, found) if sweep.runs[1:] else (MIXTURE, *found.values())
-        write_text(folder / name, json.dumps(finite(content), indent=2) + "\n")
-        written.append(folder / name)
+        if len(sweep.runs) > 1:
+            path, content = folder / MIXTURES, found
+        else:
+            path, content = folder / MIXTURE, found[sweep.runs[0].name]
+        write_text(path, json.dumps(finite(content), indent=2) + "\n")
+        written.append(path)
     for path in {folder / MIXTURE, folder / MIXTURES}.difference(written):
         try:
             path.unlink(missing_ok=True)
@@ -128,13 +144,13 @@ def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
 
 
 def _mixture(run: Run) -> dict[str, Any]:
-    """Return the shares at the last step as `probabilities`, with the job's answer."""
+    """Return the shares as `probabilities`, with the job's answer."""
     means = [own.mean for own in shares(run).values()]
     return {
         "sources": list(shares(run)),
         # NumPy refuses probabilities whose sum is as far from 1 as float32 leaves it.
         "probabilities": [mean / sum(means) for mean in means],
-        "k": run.k,
+        "k": step_of_shares(run),
         "status": run.status,
         "verdict": names.capitalised(_verdict(run).text),
         "beats_control": None,

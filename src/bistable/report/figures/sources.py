@@ -12,7 +12,7 @@ from bistable.core.metrics import SHARE
 from bistable.report import names, tables
 from bistable.report.figures.panels import Cell, band, sheet
 from bistable.report.series import line_keys, series
-from bistable.report.sources import largest_first, shares, with_shares
+from bistable.report.sources import largest_first, shares, step_of_shares, with_shares
 from bistable.report.styles import COLOURS, Style
 from bistable.report.sweep import Sweep
 
@@ -55,7 +55,7 @@ def _shares(
     ax.set_yticks(range(len(shown)), [labels[name] for name in shown])
     which = "Shares" if len(shown) == len(found) else f"The largest {len(shown)} of {len(found)}"
     ax.set(xlabel=SHARE, xlim=(0, min(ax.get_xlim()[1], 1)), ylim=(len(shown) - 0.5, -0.5))
-    ax.set_title(title or f"{which} at k = {job.runs[0].k}")
+    ax.set_title(title or f"{which} at k = {step_of_shares(job.runs[0])}")
 
 
 def _courses(

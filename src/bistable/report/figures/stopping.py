@@ -94,7 +94,8 @@ def _control(job: Sweep, x: str, gain: Gain, place: dict[int, float], ax: Axes) 
     for line in series(job, x, CONTROL):
         band(ax, line, "control, without learning x", color=GREY, linestyle="-.")
     if gain.control_k is not None:
-        ax.plot(place[gain.control_k], gain.control_loss, "o", color=GREY, label="its best step")
+        label = "the control's best step"
+        ax.plot(place[gain.control_k], gain.control_loss, "o", color=GREY, label=label)
 
 
 def stopping(sweep: Sweep) -> Figure:
