@@ -2,7 +2,7 @@
 # x holds one logit for each group of training samples, and y is the model.
 defaults:
   - override /optimizer: adam
-  - override /hypergradient: finite_difference
+  - override /hypergradient: forward
 
 problem:
   _target_: bistable.problems.source_weights.SourceWeights

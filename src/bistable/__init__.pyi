@@ -25,6 +25,9 @@ from .hypergradients.base import descend as descend
 from .hypergradients.base import total as total
 from .hypergradients.cg import ConjugateGradient as ConjugateGradient
 from .hypergradients.direct import Direct as Direct
+from .hypergradients.finite_difference import FiniteDifference as FiniteDifference
+from .hypergradients.forward import Forward as Forward
+from .hypergradients.lowrank import LowRank as LowRank
 from .hypergradients.neumann import Neumann as Neumann
 from .hypergradients.truncated import Truncated as Truncated
 from .hypergradients.unrolled import Unrolled as Unrolled

@@ -18,6 +18,7 @@ from support import (
 import bistable
 from bistable import TSGD, UD, InputError, Level, Reweighting, Truncated, Unrolled
 from bistable.hypergradients.finite_difference import FiniteDifference
+from bistable.hypergradients.forward import Forward
 from bistable.hypergradients.lowrank import LowRank
 from bistable.problems.features import Features
 
@@ -37,7 +38,9 @@ each_rule = pytest.mark.parametrize("rule", RULES)
 
 @each_rule
 @pytest.mark.parametrize("kind", [TSGD, UD])
-@pytest.mark.parametrize("estimator", [None, Unrolled(2), Truncated(1), FiniteDifference()])
+@pytest.mark.parametrize(
+    "estimator", [None, Unrolled(2), Truncated(1), FiniteDifference(), Forward()]
+)
 def test_the_steps_are_those_of_torch_optim(rule, kind, estimator):
     solver = solver_for(
         replicas(repeats=2), kind=kind, T=3, inner=RULES[rule], outer=Level(lr=0),

@@ -155,6 +155,13 @@ class Hypergradient(ABC):
         """Like `suited_to`, and called before it if the inner steps have momentum or Adam."""
         return self
 
+    def tried_on(self, problem: Problem, x: Params, y: Params, batch: Batch) -> "Hypergradient":
+        """Return the estimator to use, after a trial at the start on a few training samples.
+
+        It is called before `suited_to`, and before the problem's models are checked.
+        """
+        return self
+
     @abstractmethod
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch

@@ -1,50 +1,82 @@
 """The hypergradient of DARTS, from first derivatives alone."""
 
+import torch
 from pydantic import PositiveFloat, validate_call
+from torch import Tensor
 
-from bistable.core.params import Params, added, detached, dot, gradient, leaves, trainable
+from bistable.core.errors import InputError
+from bistable.core.params import Params, added, dot, gradient, trainable
 from bistable.core.settings import STRICT
 from bistable.core.sharing import in_full_precision
-from bistable.data.batch import Batch
-from bistable.hypergradients.base import Hypergradient, InnerSteps, descend, moved, total
+from bistable.hypergradients.base import InnerSteps, total
+from bistable.hypergradients.last_step import LastStep, inner_gradient, random_like
 from bistable.problems.base import Problem
 
+# Losses that differ by fewer units of rounding than this tell nothing about their slope.
+FEWEST_UNITS = 4
 
-class FiniteDifference(Hypergradient):
-    """`Truncated` to the last step, with a central difference for ∂²g/∂x∂y (Liu et al., 2019).
 
-    With u the derivative of f for that step's gradient, which is −η ∇_y f under SGD, it is
+class FiniteDifference(LastStep):
+    """Approximates `Forward` by a central difference (Liu et al., 2019).
+
+    With u the derivative of f for the last step's gradient, which is −η ∇_y f under SGD, it is
     ∇_x f + [∇_x g(x, y + εu) − ∇_x g(x, y − εu)] / 2ε, where ε = `radius` / ‖u‖. A module's
     buffers count as constants.
 
-    Time: T + 3 steps. Memory: one graph, whatever T.
+    Time: T + 3 steps, and one more under Adam. Memory: one graph, whatever T.
+
+    Args:
+        radius: How far y is moved to either side.
+        guarded: Adam makes u huge for a parameter that training has not met, such as the embedding
+            of a rare token. That part would take all of the radius, and leave only rounding for the
+            rest. So under Adam, leave out the parameters on which g does not depend. Under any
+            optimizer, refuse a difference that is no more than rounding.
     """
 
     name = "finite_difference"
-    second_order = unrolls = False
 
     @validate_call(config=STRICT)
-    def __init__(self, radius: PositiveFloat = 0.01) -> None:
-        self.radius = radius
+    def __init__(self, radius: PositiveFloat = 0.01, guarded: bool = True) -> None:
+        self.radius, self.guarded = radius, guarded
 
-    def __call__(
-        self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
-    ) -> tuple[Params, Params]:
-        before, last = descend(problem, detached(x), y, inner[:-1]), inner[-1:]
-        w, x = trainable(before), leaves(x)
-
-        y = before | leaves(w)
-        [slope] = gradient(total(problem.inner_loss(detached(x), y, last.batch)), trainable(y))
-        slope = leaves(slope)
-        step, state = moved(w, slope, last.state(before), last.lrs[0], last)
-        last.ended_in(detached(state))
-        y = detached(y) | step
-        for_x, u = gradient(total(problem.outer_loss(x, y, outer)), x, slope)
-
+    def add_mixed_term(
+        self, direct: Params, problem: Problem, x: Params, y: Params, u: Params, step: InnerSteps
+    ) -> Params:
+        adam = step.moments is not None and step.moments.level.optimizer != "sgd"
+        if self.guarded and adam:
+            u = _without_unused(u, problem, x, y, step)
         length = dot(u, u).sqrt()
         epsilon = self.radius / length.where(length > 0, 1)
-        points = [before | added(w, u, e) for e in (epsilon, -epsilon)]
+        points = [y | added(trainable(y), u, e) for e in (epsilon, -epsilon)]
         with in_full_precision():
-            ahead, behind = (problem.inner_loss(x, point, last.batch) for point in points)
+            ahead, behind = (problem.inner_loss(x, point, step.batch) for point in points)
+        by_sample = ahead.shape[1:] == (len(step.batch),) and len(step.batch) > 1
+        if self.guarded and by_sample and (_only_rounding(ahead, behind) & (length > 0)).any():
+            raise InputError(
+                "hypergradient=finite_difference cannot resolve this step: within "
+                f"hypergradient.radius={self.radius}, the inner losses change by no more than "
+                "their rounding. Use hypergradient=forward, which is exact, or dtype=float64."
+            )
         [mixed] = gradient(total(ahead - behind), x)
-        return detached(y), added(for_x, mixed, 0.5 / epsilon)
+        return added(direct, mixed, 0.5 / epsilon)
+
+
+def _without_unused(u: Params, problem: Problem, x: Params, y: Params, step: InnerSteps) -> Params:
+    """Return u with zeros for the parameters on which g does not depend on this batch.
+
+    The gradient is taken beside x, since at x itself a weight of zero could hide a dependence.
+    """
+    beside = x | added(trainable(x), random_like(trainable(x), 0, scale=1e-6))
+    slope, _ = inner_gradient(problem, beside, y, step.batch)
+    return {name: value * (slope[name] != 0) for name, value in u.items()}
+
+
+@torch.no_grad()
+def _only_rounding(ahead: Tensor, behind: Tensor) -> Tensor:
+    """Return for each replica whether its samples' losses differ by rounding alone.
+
+    Losses that are next to zero are not judged. They belong to samples that are fitted already.
+    """
+    change, size = (ahead - behind).norm(dim=1), ahead.norm(dim=1)
+    unit = torch.finfo(ahead.dtype).eps
+    return torch.logical_and(size > unit**0.5, change < FEWEST_UNITS * unit * size)

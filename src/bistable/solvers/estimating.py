@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import InstanceOf, validate_call
 
+from bistable.core.counts import prepaid
 from bistable.core.errors import Caution, InputError
 from bistable.core.params import Params
 from bistable.core.sharing import Share
@@ -17,6 +18,9 @@ from bistable.measurements.columns import Measurement
 from bistable.models.network import networks_of
 from bistable.solvers.bilevel import BilevelSolver
 from bistable.solvers.limits import named
+
+# An estimator is first tried on a batch of this size.
+TRIAL_SAMPLES = 3
 
 
 class EstimatingSolver(BilevelSolver):
@@ -32,14 +36,16 @@ class EstimatingSolver(BilevelSolver):
         **kwargs: Any,
     ) -> None:
         self.second_order = hypergradient is None or hypergradient.second_order
-        self.hypergradient = asked = hypergradient or Auto()  # for `Problem.join`
+        self.hypergradient = hypergradient or Auto()  # for `Problem.join`
         super().__init__(*args, **kwargs)
+        asked = self.hypergradient
         self._asked = hypergradient is not None and type(hypergradient) is not Auto
         self.hypergradient = (asked.under_moments() if self.moments else asked).suited_to(
             self.problem
         )
-        for network in networks_of(self.problem) if asked.unrolls and asked.second_order else ():
-            network.check_path(self.y)
+        if asked.unrolls and asked.second_order:
+            for network in networks_of(self.problem):
+                network.check_path(self.y)
         if self._f_contains_x:
             return
         zero = "The outer gradient would be zero: f does not contain x in this problem, and"
@@ -50,6 +56,19 @@ class EstimatingSolver(BilevelSolver):
             )
         if self.inner.lr == 0:
             raise InputError(f"{zero} with inner.lr=0 y never depends on x. Raise inner.lr.")
+
+    def _check_losses(self) -> None:
+        """Try the estimator too, since its choice decides which derivatives models must have."""
+        super()._check_losses()
+        asked, batch = self.hypergradient, self.data.draw("train", TRIAL_SAMPLES, range(1))
+        with prepaid():
+            self.hypergradient = asked.tried_on(self.problem, self.x, self.y, batch)
+        if self.hypergradient is not asked:
+            self.second_order = self.hypergradient.second_order
+            self._cautions += [
+                f"hypergradient={asked.name} does not apply to this problem and model, so "
+                f"{self.hypergradient.name} computes the same value."
+            ]
 
     @property
     def implicit(self) -> bool:  # type: ignore[override]

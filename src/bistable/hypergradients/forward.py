@@ -1,0 +1,103 @@
+"""The exact derivative through the last inner step, by forward mode."""
+
+import warnings
+
+import torch
+from torch.autograd import forward_ad
+
+from bistable.core.counts import prepaid
+from bistable.core.errors import InputError, first_line
+from bistable.core.params import Params, added, dot, gradient, leaves, trainable
+from bistable.data.batch import Batch
+from bistable.hypergradients.base import Hypergradient, InnerSteps, total
+from bistable.hypergradients.last_step import LastStep, random_like
+from bistable.hypergradients.truncated import Truncated
+from bistable.problems.base import Problem
+
+
+class Forward(LastStep):
+    """The value of `Truncated(steps=1)`, from one Jacobian-vector product.
+
+    Forward mode gives the slope of g along the direction in which f wants the last step to move.
+    The reverse pass for x then runs only through what depends on x. For weights on samples or
+    sources that is next to nothing, so no graph of the model is kept for it.
+
+    A solver tries it once before training, and takes `Truncated(steps=1)` in its place where
+    forward mode would fail or give another value.
+
+    Time: about T + 2 steps. Memory: one graph, whatever T.
+    """
+
+    name = "forward"
+
+    def add_mixed_term(
+        self, direct: Params, problem: Problem, x: Params, y: Params, u: Params, step: InnerSteps
+    ) -> Params:
+        with prepaid(products=1):
+            return added(direct, _by_forward_mode(problem, x, y, u, step.batch))
+
+    def tried_on(self, problem: Problem, x: Params, y: Params, batch: Batch) -> Hypergradient:
+        """Return this estimator if it agrees with reverse mode, and otherwise `Truncated(1)`.
+
+        Some operations have no forward derivative. Forward mode also ignores `torch.no_grad`, and
+        PyTorch differentiates the forward derivative of a few operations wrongly, such as that of
+        layer normalization, which matters where x passes through them.
+        """
+        # A start is often zero in places, which would hide the layers behind them.
+        x = leaves(x | added(trainable(x), random_like(trainable(x), 0, scale=0.01)))
+        y = y | added(trainable(y), random_like(trainable(y), 1, scale=0.01))
+        u = random_like(trainable(y), 2)
+        if _buffers_depend_on_x(problem, x, y, batch):
+            return Truncated(1)
+
+        results, errors = {}, {}
+        for mode in _by_forward_mode, _by_reverse_mode:
+            try:
+                mixed = mode(problem, x, y, u, batch)
+                results[mode] = torch.cat([value.flatten() for value in mixed.values()])
+            except RuntimeError as error:  # which includes NotImplementedError
+                errors[mode] = first_line(error).rstrip(".")
+        if not results:
+            raise InputError(
+                "hypergradient=forward needs a forward derivative or a second derivative of the "
+                f"inner loss, and an operation in it has neither ({errors[_by_forward_mode]}). "
+                "Write it with PyTorch's plain operations, or set hypergradient=finite_difference."
+            )
+        if _by_forward_mode in errors:
+            return Truncated(1)
+        if _by_reverse_mode in errors:
+            return self
+        forward, reverse = results.values()
+        tolerance = torch.finfo(reverse.dtype).eps ** 0.4
+        return self if (forward - reverse).norm() <= tolerance * reverse.norm() else Truncated(1)
+
+
+def _by_forward_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
+    """Return ∇_x [d/dε g(x, y + εu)]."""
+    with forward_ad.dual_level():
+        # PyTorch's first dual tensor loads code that warns of its own use of `torch.jit`.
+        with warnings.catch_warnings(action="ignore"):
+            moving = {name: forward_ad.make_dual(y[name].detach(), u[name]) for name in u}
+        slope = forward_ad.unpack_dual(total(problem.inner_loss(x, y | moving, batch))).tangent
+    if slope is None:
+        raise RuntimeError("forward mode does not reach the inner loss")
+    return gradient(slope, x)[0]
+
+
+def _by_reverse_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
+    """Return the same as ∇_x ⟨u, ∇_y g⟩, which needs the graph of the gradient."""
+    w = leaves(trainable(y))
+    [slope] = gradient(total(problem.inner_loss(x, y | w, batch)), w, create_graph=True)
+    return gradient(dot(slope, u).sum(), x)[0]
+
+
+@torch.no_grad()
+def _buffers_depend_on_x(problem: Problem, x: Params, y: Params, batch: Batch) -> bool:
+    """Whether x reaches f through the running statistics that a step leaves, or other buffers."""
+    buffers = y.keys() - trainable(y).keys()
+    if not buffers:
+        return False
+    one, other = dict(y), dict(y)
+    problem.inner_loss(x, one, batch)
+    problem.inner_loss(x | added(trainable(x), random_like(trainable(x), 3, 0.1)), other, batch)
+    return not all(one[name].equal(other[name]) for name in buffers)

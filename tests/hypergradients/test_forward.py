@@ -1,0 +1,243 @@
+"""Forward mode through the last step, against reverse mode and finite differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    assert_matches_finite_differences,
+    blobs,
+    estimate_with,
+    mlp,
+    regression_replicas,
+    replicas,
+    solver_for,
+    train,
+)
+from torch import nn
+
+from bistable import (
+    UD,
+    Caution,
+    Distillation,
+    FiniteDifference,
+    Forward,
+    InputError,
+    Level,
+    Replicas,
+    Reweighting,
+    Role,
+    Samples,
+    SourceWeights,
+    Split,
+    Truncated,
+    Unrolled,
+    WeightDecay,
+    WeightNet,
+    descend,
+)
+from bistable.core.counts import spent
+from bistable.core.memory import PeakMemory
+from bistable.core.sharing import Share, sharing
+from bistable.models.tiny_lm import TinyLM
+from bistable.problems import regimes
+from bistable.problems.features import Features
+
+COMMON = {"batch_size": 6, "weight_decay": 0.1}
+RULES = {
+    "sgd": Level(lr=0.2, **COMMON),
+    "momentum": Level(lr=0.2, momentum=0.8, **COMMON),
+    "adam": Level(lr=0.05, optimizer="adam", **COMMON),
+    "adamw": Level(lr=0.05, optimizer="adamw", **COMMON),
+}
+
+
+def grouped(source=None, **options):
+    source = replace(source or blobs(), fields={"group": np.arange(400) % 3})
+    return replicas(source, 60, **options)
+
+
+def text(unseen=False, **options):
+    """Two sources over the tokens 0 to 7. With `unseen`, the target also has the token 8."""
+    rng = np.random.default_rng(0)
+    groups = np.arange(3).repeat(40)
+    tokens = rng.integers(5, size=(120, 9)) + 3 * (groups == 1)[:, None]
+    if unseen:
+        tokens[80:, 4] = 8
+    roles = np.where(groups < 2, Role.TRAIN, Role.TRUSTED).astype(np.int8)
+    fields = {"next": tokens[:, 1:], "group": np.where(groups < 2, groups, -1)}
+    samples = Samples(tokens[:, :-1], roles=roles, fields=fields, groups=["a", "b"])
+    return Replicas(samples, Split(), hold_out=False, **{"dtype": torch.float64} | options)
+
+
+def transformer():
+    return TinyLM([8], vocabulary=9, width=8, heads=2, dropout=0.1)
+
+
+def assert_same_as(reference, solver, k=0):
+    found, expected = (estimate_with(e, solver, k) for e in (solver.hypergradient, reference))
+    assert max(value.abs().max() for value in expected[1].values()) > 1e-9
+    torch.testing.assert_close(found, expected, rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(
+    ("data", "model"),
+    [(grouped, mlp(5, batch_norm=True, dropout=0.3)), (text, transformer)],
+    ids=["batch_norm", "transformer"],
+)
+def test_it_is_the_last_step_unrolled(rule, data, model):
+    options = {"inner": RULES[rule], "hypergradient": Forward()}
+    one, three = (solver_for(data(repeats=2), SourceWeights(model), T=T, **options) for T in (1, 3))
+    assert one.hypergradient.name == three.hypergradient.name == "forward"
+    train(one, 2)  # so that the optimizer has a state
+    assert_same_as(Unrolled(), one, k=2)
+    assert_same_as(Truncated(1), three)
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [
+        (lambda: replicas(repeats=3), Reweighting(mlp(5, batch_norm=True, dropout=0.3))),  # by vmap
+        (lambda: replicas(blobs(shape=(40,), density=0.1)), Reweighting(mlp(32))),  # by a kernel
+        (lambda: replicas(swap=True), WeightNet(mlp(5))),
+        (replicas, WeightDecay(mlp(5))),
+        (regression_replicas, regimes.NonConvex()),
+    ],
+)
+def test_it_matches_finite_differences_on_other_problems(data, problem):
+    solver = solver_for(data(), problem, T=1, hypergradient=Forward())
+    assert solver.hypergradient.name == "forward"
+    assert_same_as(Unrolled(), solver)
+    assert_matches_finite_differences(Forward(), solver)
+
+
+class Square(torch.autograd.Function):
+    """It has a second derivative, and no forward one."""
+
+    @staticmethod
+    def forward(context, values):
+        context.save_for_backward(values)
+        return values**2
+
+    @staticmethod
+    def backward(context, adjoint):
+        return 2 * context.saved_tensors[0] * adjoint
+
+
+def rescaled(hidden):
+    with torch.no_grad():  # forward mode passes through this
+        scale = hidden.norm(dim=1, keepdim=True)
+    return hidden / scale
+
+
+class Around(nn.Module):
+    def __init__(self, middle):
+        super().__init__()
+        self.first, self.middle, self.last = nn.Linear(6, 5), middle, nn.Linear(5, 3)
+
+    def forward(self, inputs):
+        return self.last(self.middle(self.first(inputs)))
+
+
+@pytest.mark.parametrize(
+    ("problem", "options"),
+    [
+        (Reweighting(lambda: Around(Square.apply)), {}),
+        (Reweighting(lambda: Around(rescaled)), {}),
+        (Features(mlp(5)), {}),
+        (Features(mlp(5, batch_norm=True)), {}),
+        (Distillation(lambda: Around(nn.LayerNorm(5))), {"kind": UD}),
+    ],
+    ids=[
+        "no forward derivative",
+        "no_grad",
+        "x passes softmax",
+        "x moves the buffers",
+        "x passes layer norm",
+    ],
+)
+def test_the_value_stays_right_where_forward_mode_does_not_apply(problem, options):
+    solver = solver_for(replicas(noise=0), problem, T=2, hypergradient=Forward(), **options)
+    assert_same_as(Truncated(1), solver)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.lstm = nn.Embedding(9, 9), nn.LSTM(9, 9, batch_first=True)
+
+    def forward(self, input_ids):
+        return self.lstm(self.tokens(input_ids))[0]
+
+
+def test_an_lstm_in_float32_gets_the_right_value():
+    solver = solver_for(
+        text(dtype=torch.float32), SourceWeights(Recurrent), hypergradient=Forward()
+    )
+    found, expected = (estimate_with(e, solver)[1] for e in (solver.hypergradient, Unrolled()))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-8)
+    assert not any(isinstance(note, Caution) for note in solver.notes())
+
+
+class Bag(nn.EmbeddingBag):
+    def __init__(self):
+        super().__init__(4, 3)
+
+    def forward(self, inputs):
+        return super().forward(2 * (inputs > 0) + (inputs.abs() > 1))
+
+
+def test_a_model_with_neither_derivative_is_refused_with_a_cure_that_works():
+    with pytest.raises(InputError, match="hypergradient=finite_difference"):
+        solver_for(grouped(), SourceWeights(Bag), hypergradient=Forward())
+    solver = solver_for(grouped(), SourceWeights(Bag), hypergradient=FiniteDifference(1e-4))
+    assert_matches_finite_differences(solver.hypergradient, solver)
+
+
+def error_in_float32(estimator, half=False):
+    """On a target with a token that no source has, relative to reverse mode."""
+    data, inner = text(unseen=True, dtype=torch.float32), RULES["adamw"]
+    solver = solver_for(data, SourceWeights(transformer), T=4, inner=inner)
+    exact = estimate_with(Truncated(1), solver)[1]["logits"]
+    with sharing(Share(half=half)):
+        found = estimate_with(estimator, solver)[1]["logits"]
+    return (found - exact).norm() / exact.norm()
+
+
+def test_a_token_that_no_source_has_does_no_harm():
+    assert error_in_float32(Forward()) < 1e-4
+    assert error_in_float32(FiniteDifference()) < 0.01
+    assert error_in_float32(FiniteDifference(guarded=False)) > 0.3
+
+
+def test_half_precision_rounds_it_a_little():
+    assert 1e-4 < error_in_float32(Forward(), half=True) < 0.1
+
+
+def test_a_finite_difference_refuses_mere_rounding():
+    with pytest.raises(InputError, match="hypergradient=forward"):
+        error_in_float32(FiniteDifference(radius=1e-7))
+
+
+def test_it_counts_as_one_step_unrolled():
+    solver, costs = solver_for(text(), SourceWeights(transformer), T=3), []
+    for estimator in Forward(), Truncated(1):
+        before = replace(spent())
+        estimate_with(estimator, solver)
+        costs.append((spent().gradients - before.gradients, spent().products - before.products))
+    assert costs == [(4, 1), (4, 1)]
+
+
+def test_it_keeps_no_graph_of_the_model():
+    inner = Level(lr=0.1, batch_size=256)
+    solver = solver_for(text(), SourceWeights(transformer), inner=inner)
+    y, steps = solver.inner_loop(0)
+    with PeakMemory() as plain:
+        descend(solver.problem, solver.x, y, steps)
+    with PeakMemory() as forward:
+        Forward()(solver.problem, solver.x, y, steps, solver.outer_batch(0))
+    with PeakMemory() as unrolled:
+        Unrolled()(solver.problem, solver.x, y, steps, solver.outer_batch(0))
+    assert forward.peak < 1.3 * plain.peak < unrolled.peak
