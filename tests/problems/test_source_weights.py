@@ -1,12 +1,17 @@
 """Shares of sources, against closed forms and planted truths."""
 
+import json
+import re
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from support import (
+    ROOT,
     assert_matches_finite_differences,
     blobs,
     mlp,
@@ -28,6 +33,8 @@ from bistable import (
     Unrolled,
 )
 from bistable.data.samples import Role
+from bistable.models.language_checks import _saved_bytes, bytes_to_train
+from bistable.models.tiny_lm import TinyLM
 
 
 def grouped(**options):
@@ -108,6 +115,77 @@ def test_a_unigram_model_recovers_a_planted_mixture():
 def test_two_copies_of_a_source_share_its_weight():
     shares = unigram_shares([A, A, B, C], [0.6, 0, 0.3, 0.1])
     assert shares == pytest.approx([0.3, 0.3, 0.3, 0.1], abs=0.02)
+
+
+def on_text(model, window=8, **options):
+    tokens = np.random.default_rng(0).integers(4, size=(12, window + 1))
+    roles = np.repeat([Role.TRAIN, Role.TRUSTED], 6).astype(np.int8)
+    fields = {"next": tokens[:, 1:], "group": np.arange(12) % 2}
+    data = Replicas(Samples(tokens[:, :-1], roles=roles, fields=fields), Split(), hold_out=False)
+    return solver_for(data, SourceWeights(model, **options))
+
+
+class Mixing(torch.nn.Module):
+    """Each place sums the places that `sees` gives it. Its head starts at zero."""
+
+    def __init__(self, sees):
+        super().__init__()
+        self.sees, self.tokens = sees.float(), torch.nn.Embedding(4, 4)
+        self.head = torch.nn.Parameter(torch.zeros(4, 4))
+
+    def forward(self, ids):
+        mixed = self.sees.to(self.head) @ self.tokens(ids) @ self.head
+        return torch.nn.functional.dropout(mixed, 0.1)  # in evaluation too
+
+
+EARLIER = torch.ones(8, 8).tril()
+
+
+@pytest.mark.parametrize(
+    "sees",
+    [torch.ones(8, 8), torch.ones(8, 8).tril(1), torch.block_diag(*[torch.ones(2, 2)] * 4)],
+    ids=["all", "the next", "in pairs"],
+)
+def test_a_model_that_sees_later_tokens_is_refused(sees):
+    with pytest.raises(InputError, match="Mixing is not causal"):
+        on_text(partial(Mixing, sees))
+    assert on_text(partial(Mixing, sees), check_causal=False).problem.classifier.vocabulary == 4
+    assert on_text(partial(Mixing, sees * EARLIER)).problem.classifier.vocabulary == 4
+
+
+def test_a_window_that_cannot_fit_is_refused_without_being_run():
+    lengths = []
+
+    def model(input_shape):
+        module = TinyLM(input_shape, vocabulary=4, heads=16)
+        module.register_forward_pre_hook(lambda _, given: lengths.append(given[0].shape[1]))
+        return module
+
+    with pytest.raises(InputError, match=r"data\.window=65536.*Lower data\.window"):
+        on_text(model, window=2**16)
+    assert max(lengths) < 1000
+
+
+def test_a_long_windows_memory_is_extrapolated_from_short_ones():
+    model, ids = TinyLM([1024], vocabulary=4, width=16), torch.zeros(1, 1024, dtype=torch.int64)
+    saved, attention = _saved_bytes(model, ids), 4 * 1024**2 * 4
+    assert bytes_to_train(model, ids) == pytest.approx(sum(saved) + 2 * attention, rel=0.01)
+
+
+def test_the_guides_lines_keep_the_shares_for_a_budget(tmp_path, monkeypatch):
+    page = (ROOT / "docs/sources.md").read_text(encoding="utf-8")
+    [lines] = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "budget" in code]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "outputs/mix").mkdir(parents=True)
+    mixture = {"sources": ["small", "large"], "probabilities": [0.6, 0.4]}
+    (tmp_path / "outputs/mix/mixture.json").write_text(json.dumps(mixture))
+    names = {"my_datasets": {"small": range(-1000, 0), "large": range(300_000)}}
+    exec(lines, names)
+    rows = Counter(names["mixed"][i] for i in range(len(names["mixed"])))
+    small = [count for row, count in rows.items() if row < 0]
+    assert rows.total() == names["budget"] and sum(small) == 0.6 * names["budget"]
+    assert max(small) - min(small) <= 1 and len(small) == 1000
+    assert len(rows) - len(small) == 0.4 * names["budget"]  # no row of the large one repeats
 
 
 @pytest.mark.slow

@@ -1,18 +1,31 @@
 """A pretrained language model of Hugging Face, with LoRA (Hu et al., 2022)."""
 
+import json
+import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from bistable.core.errors import InputError, first_line
+from bistable.core.errors import InputError, did_you_mean, first_line
 from bistable.core.settings import STRICT
+
+# Those of a new adapter, unless others are given.
+RANK, ALPHA = 4, 8
+
+
+class _Lora(NamedTuple):
+    """What the user has asked of the adapter."""
+
+    rank: int | None
+    alpha: float | None
+    targets: tuple[str, ...]
 
 
 class CausalLM(nn.Module):
@@ -21,8 +34,14 @@ class CausalLM(nn.Module):
     The base is loaded once, and all modules share it. A run stores just its checksum.
 
     Args:
-        name: On the Hugging Face Hub, or a folder. Code that comes with it is never run.
-        lora_targets: The names of the layers to adapt. None takes peft's choice.
+        name: On the Hugging Face Hub, or a folder. Code that comes with it is never run. If it is
+            an adapter, that adapter is trained further from its weights, with its own settings.
+        lora_rank: That of a new adapter. None is 4.
+        lora_alpha: A new adapter is scaled by this over the rank. None is 8.
+        lora_targets: The names of the layers to adapt. None takes peft's choice, or all linear
+            layers of a model for which peft has none.
+        lenient: Load as release 0.3 did, so that its stored runs continue. A new adapter then
+            replaces one that `name` has, and `lora_targets` may name layers that do not exist.
     """
 
     tested = True
@@ -32,17 +51,18 @@ class CausalLM(nn.Module):
     def __init__(
         self,
         name: str,
-        lora_rank: PositiveInt = 4,
-        lora_alpha: PositiveFloat = 8,
+        lora_rank: PositiveInt | None = None,
+        lora_alpha: PositiveFloat | None = None,
         lora_targets: Sequence[str] | None = None,
+        lenient: bool = False,
     ) -> None:
         super().__init__()
         if (folder := Path(name).expanduser()).is_dir():
             name = str(folder.resolve())
         saved = tuple(sorted(file.stat().st_mtime_ns for file in Path(name).glob("*")))
-        targets = tuple(lora_targets or ())
-        self.name, self._base = name, _load(name, saved, lora_rank, lora_alpha, targets)
-        self.adapter = nn.ParameterList(map(_start, self._base.adapter.items()))
+        lora = _Lora(lora_rank, lora_alpha, tuple(lora_targets or ()))
+        self.name, self._base = name, _load(name, saved, lora, lenient)
+        self.adapter = nn.ParameterList(self._base.start())
         self.checksum: Tensor
         self.register_buffer("checksum", torch.tensor(self._base.checksum))
 
@@ -73,34 +93,55 @@ class CausalLM(nn.Module):
 
 
 class _Base:
-    """It is no `nn.Module`, so that no module counts its weights among its own."""
+    """A model of peft, and the checksum of all that comes from its files.
 
-    def __init__(self, model: Any) -> None:
-        self.model, self.checksum, self.adapter = model.eval(), 0, dict[str, torch.Size]()
+    It is no `nn.Module`, so that no module counts its weights among its own.
+
+    Args:
+        trained: Whether its adapter comes from those files too.
+    """
+
+    def __init__(self, model: Any, trained: bool) -> None:
+        self.model, self.trained, self.checksum = model.eval(), trained, 0
+        self.adapter = dict[str, Tensor]()
         for name, value in model.named_parameters():
             if value.requires_grad:
-                self.adapter[name] = value.shape
-            else:
-                self.checksum = zlib.crc32(value.contiguous().numpy().data, self.checksum)
+                self.adapter[name] = value.detach().clone()
+            if trained or not value.requires_grad:
+                weights = value.detach().contiguous().numpy()
+                self.checksum = zlib.crc32(weights.data, self.checksum)
 
     def __deepcopy__(self, memo: Any) -> "_Base":
         return self
 
+    def start(self) -> list[nn.Parameter]:
+        """Return the adapter's trained weights, or else a new random start."""
+        if self.trained:
+            return [nn.Parameter(value.clone()) for value in self.adapter.values()]
+        return [_random_start(name, value.shape) for name, value in self.adapter.items()]
 
-def _start(entry: tuple[str, torch.Size]) -> nn.Parameter:
+
+def _random_start(name: str, shape: torch.Size) -> nn.Parameter:
     """As in peft, one factor is random and the other is zero."""
-    name, shape = entry
     if ".lora_A." in name:
         return nn.Parameter(nn.init.kaiming_uniform_(torch.empty(shape), a=5**0.5))
     return nn.Parameter(torch.randn(shape) if "embedding_B" in name else torch.zeros(shape))
 
 
+def base_of_adapter(name: str) -> str | None:
+    """Return the name of the model that `name` adapts, or None if it is no adapter."""
+    from transformers.utils import find_adapter_config_file
+
+    if not (file := find_adapter_config_file(name)):
+        return None
+    return str(json.loads(Path(file).read_bytes())["base_model_name_or_path"])
+
+
 @lru_cache(maxsize=1)
-def _load(name: str, saved: object, rank: int, alpha: float, targets: tuple[str, ...]) -> _Base:
+def _load(name: str, saved: object, lora: _Lora, lenient: bool) -> _Base:
+    """Return the model with its adapter. `saved` renews the cache when its files change."""
     try:
-        from peft import LoraConfig, get_peft_model
-        from transformers import AutoModelForCausalLM
-        from transformers.pytorch_utils import Conv1D
+        import peft  # noqa: F401
     except ImportError as error:
         raise InputError(
             f"model=causal_lm needs a package that is missing ({error}). "
@@ -108,14 +149,8 @@ def _load(name: str, saved: object, rank: int, alpha: float, targets: tuple[str,
         ) from error
     with torch.random.fork_rng(devices=[]):
         try:
-            # Plain attention has a second derivative, and is never a kernel from the Hub.
-            model, report = AutoModelForCausalLM.from_pretrained(
-                name,
-                trust_remote_code=False,
-                attn_implementation="eager",
-                dtype=torch.float32,
-                output_loading_info=True,
-            )
+            base = None if lenient else base_of_adapter(name)
+            model, missing = _pretrained(base or name)
         except Exception as error:  # the hub, the network and the library fail in many ways
             raise InputError(
                 f"model.name={name} cannot be loaded as a causal language model "
@@ -123,22 +158,78 @@ def _load(name: str, saved: object, rank: int, alpha: float, targets: tuple[str,
                 "Hugging Face Hub, or name a folder that holds the model. Code that comes with a "
                 "model is never run."
             ) from error
-        if missing := report["missing_keys"]:
+        if missing:
             raise InputError(
                 f"model.name={name} lacks weights that a causal language model needs, such as "
                 f"{min(missing)}. Name a model that predicts the next token."
             )
-        lora = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=rank,
-            lora_alpha=alpha,
-            target_modules=list(targets) or None,
-            fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in model.modules()),
+        if base:
+            return _Base(_with_own_adapter(model, name, lora), trained=True)
+        return _Base(_with_new_adapter(model, name, lora, lenient), trained=False)
+
+
+def _pretrained(name: str) -> tuple[Any, Collection[str]]:
+    """Return transformers' model, and the names of the weights that its files lack."""
+    from transformers import AutoModelForCausalLM
+
+    model, report = AutoModelForCausalLM.from_pretrained(
+        name,
+        trust_remote_code=False,
+        use_kernels=False,  # on CUDA, it would fetch code from the Hub and run it
+        attn_implementation="eager",  # which has a forward and a second derivative
+        dtype=torch.float32,
+        output_loading_info=True,
+    )
+    return model, report["missing_keys"]
+
+
+def _with_own_adapter(model: Any, name: str, lora: _Lora) -> Any:
+    """Return the base `model` with the trained adapter that `name` holds."""
+    from peft import PeftModel
+
+    cure = "Merge it into its base with peft's merge_and_unload, save that, and name the result."
+    if given := [f"model.lora_{key}" for key, value in lora._asdict().items() if value]:
+        raise InputError(
+            f"model.name={name} is an adapter, which is trained further with its own settings. "
+            f"Remove {' and '.join(given)}, or start a new adapter on top of it: {cure}"
         )
-        try:
-            return _Base(get_peft_model(model, lora))
-        except ValueError as error:
-            raise InputError(
-                f"LoRA finds no layers to adapt in {name} ({first_line(error).rstrip('.')}). Name "
-                "linear ones, as in model.lora_targets=[q_proj,v_proj]."
-            ) from error
+    # Its base is then not the model that the adapter's config names, or not that alone.
+    if any(Path(name).glob("model*.safetensors")) or hasattr(model, "peft_config"):
+        raise InputError(f"model.name={name} is an adapter on top of other weights. {cure}")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*missing adapter keys")
+            return PeftModel.from_pretrained(model, name, is_trainable=True, torch_device="cpu")
+    except Exception as error:  # such as a learned prompt, or a resized vocabulary
+        raise InputError(
+            f"The adapter {name} cannot be trained further ({first_line(error).rstrip('.')}). "
+            f"{cure}"
+        ) from error
+
+
+def _with_new_adapter(model: Any, name: str, lora: _Lora, lenient: bool) -> Any:
+    """Return `model` with an untrained LoRA adapter."""
+    from peft import LoraConfig, get_peft_model
+    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as KNOWN_TARGETS
+    from transformers.pytorch_utils import Conv1D
+
+    layers = [layer for layer, _ in model.named_modules()]
+    for target in lora.targets:
+        if not lenient and not any(f".{layer}".endswith(f".{target}") for layer in layers):
+            hint = did_you_mean(target, {layer.rpartition(".")[2] for layer in layers})
+            raise InputError(f"{name} has no layer {target!r}. Correct model.lora_targets.{hint}")
+    usual = None if model.config.model_type in KNOWN_TARGETS else "all-linear"
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.rank or RANK,
+        lora_alpha=lora.alpha or ALPHA,
+        target_modules=list(lora.targets) or usual,
+        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in model.modules()),
+    )
+    try:
+        return get_peft_model(model, config)
+    except ValueError as error:
+        raise InputError(
+            f"LoRA finds no layers to adapt in {name} ({first_line(error).rstrip('.')}). Name "
+            "linear ones, as in model.lora_targets=[q_proj,v_proj]."
+        ) from error

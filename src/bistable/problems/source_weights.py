@@ -10,6 +10,8 @@ from bistable.core.params import Params
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.measurements.learned import Learned
+from bistable.models.building import Model
+from bistable.models.mlp import MLP
 from bistable.problems.classification import ClassifierProblem
 from bistable.problems.next_token import NextToken
 
@@ -20,11 +22,18 @@ class SourceWeights(ClassifierProblem):
     With the shares w = softmax(x), g = Σₛ wₛ · (the mean loss on group s), and f is the loss on the
     target. That is the loss of `Classification`, or on text that of `NextToken`. Every drawn batch
     holds every group, so that a small share can recover.
+
+    Args:
+        check_causal: Whether to refuse a language model whose predictions depend on later tokens.
     """
 
     search_range = (-2.0, 2.0)
     #: Each group's part of each replica's training set, if batches are fixed parts of that set.
     parts: Tensor | None = None
+
+    def __init__(self, model: Model = MLP, check_causal: bool = True) -> None:
+        super().__init__(model)
+        self._check_causal = check_causal
 
     def prepare(self, data: Replicas) -> None:
         self.names = data.stratify()
@@ -44,6 +53,8 @@ class SourceWeights(ClassifierProblem):
                 f"Every batch must hold all {count} sources, and inner.batch_size={size} is too "
                 f"small for that. Set it to {count} or more, or merge sources."
             )
+        if isinstance(self.classifier, NextToken):
+            self.classifier.try_model(data, size or data.size("train"), self._check_causal)
 
     def start(self, data: Replicas) -> tuple[Params, Params]:
         return {"logits": torch.zeros(len(self.names))}, self.classifier.start()
