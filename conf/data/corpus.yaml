@@ -8,11 +8,14 @@ data:
   train: null  # a folder with a file or sub-folder for each source, or a table
   val: null  # the target: a text file, a folder or a table
   test: null  # more of the target, for the final scores (optional)
-  text: null  # a table's column of text; null is `text`
-  group: null  # the training table's column of sources
+  text: null  # a table's column of text, or a nested field such as page.body; null is `text`
+  group: null  # the training table's column of sources, or a nested field such as meta.source
   document: null  # a column that names each row's document; without one, each row is one
   window: 32  # the tokens of one sample
   tokenizer: ${oc.select:model.name,null}  # on the Hugging Face Hub, or a folder; null takes bytes
+  special_tokens: true  # a tokenizer's start token begins each window, and its end token ends a document
+  json_lines: true  # a file is JSON Lines if its first line is such a record, whatever its ending
+  skip: [README, README.md, README.rst, README.txt, LICENSE, LICENSE.md, LICENSE.txt, dataset_info*.json]  # files in folders that are no text to learn
   max_windows: {train: 2000000, val: 4096, test: 4096}  # a longer text gives so many, evenly spread
   encoding: null  # such as cp1251; null reads UTF-8, UTF-16 and Windows-1252
   separator: null  # of a table's cells; null finds it

@@ -1,18 +1,26 @@
 """Text becomes windows that predict each token once, however it was saved."""
 
 import gzip
+import json
+import shutil
+import textwrap
 import unicodedata
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+import yaml
+from support import ROOT
 
 from bistable import InputError, Replicas, Role, Split
 from bistable.core.errors import Caution
+from bistable.data import windows
 from bistable.data.checking import as_source
-from bistable.ingest.corpus import cache, texts
+from bistable.ingest.corpus import cache, reader, texts
 from bistable.ingest.corpus.reader import read_corpus
+from bistable.ingest.corpus.tokenizers import tokenizer_named
 
 WORDS = ["où", "le", "café", "était", "déjà", "fermé", "une", "bière", "coûte", "trop", "cher"]
 
@@ -195,6 +203,179 @@ def test_sets_that_give_each_other_away_are_refused():
         read("a.csv", "b.csv", document="doc")
     with pytest.raises(InputError, match="one source, 'a'"):
         Replicas(read("a.csv", "b.csv", document="doc", allow="documents"), Split()).stratify()
+
+
+def records():
+    return [
+        {"id": 7, "page": {"body": line}, "meta": {"origin": {"name": source}, "doc": source}}
+        for source, text in SOURCES.items()
+        for line in text.split("\n")
+    ]
+
+
+def as_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    "name", ["t.jsonl", "t.jsonl.zst", "t.json.gz", "t.parquet", "part_00", "t.0-of-9.bz2"]
+)
+def test_shards_as_they_ship(name):
+    if name.endswith(".parquet"):
+        pd.DataFrame(records()).to_parquet(name)
+    else:
+        with pa.output_stream(name) as file:  # compressed as its ending says
+            file.write(as_lines(records()).encode())
+    samples = read(name, text="page.body", group="meta.origin.name", document="meta.doc")
+    assert samples.groups == ["books", "web"]
+    assert np.array_equal(samples.inputs[:], read().inputs[:])
+    with pytest.raises(InputError, match=r"data\.group=meta\.FIELD"):
+        read(name, text="page.body", group="meta")
+
+
+@pytest.mark.parametrize("name", ["books.txt.zst", "books.txt.gz", "books.jsonl.zst"])
+def test_a_packed_file_that_was_cut_is_refused(name):
+    Path("train/books.txt").unlink()
+    with pa.output_stream(name) as file:
+        file.write(as_lines({"text": line} for line in prose(0, 99).split("\n")).encode())
+    Path("train", name).write_bytes(Path(name).read_bytes()[:-20])
+    with pytest.raises(InputError, match="Check that it is whole"):
+        read()
+
+
+def test_a_notebook_on_one_line_is_text():
+    save("train/code.ipynb", notebook := '{"cells": []}')
+    samples = read()
+    assert bytes(predicted(samples, samples.fields["group"] == 1)).decode() == notebook[1:] + "\n"
+
+
+def test_a_readme_is_no_source_and_no_part_of_one():
+    clean = read()
+    for path in "train/README.md", "train/web/readme.txt", "train/dataset_info.json":
+        save(path, "Where these texts come from.")
+    skip = yaml.safe_load((ROOT / "conf/data/corpus.yaml").read_text())["data"]["skip"]
+    assert same(samples := read(skip=skip), clean)
+    assert any("README.md" in note for note in samples.notes)
+
+
+def test_many_rows_without_text_stop_the_run():
+    lines = prose(7, 100).split("\n")
+    for lacking in 2, 30:
+        rows = [{"body" if i < lacking else "text": line} for i, line in enumerate(lines)]
+        save(f"val{lacking}.jsonl", as_lines(rows))
+    with pytest.raises(InputError, match="30 of 100 rows"):
+        read(val="val30.jsonl")
+    for samples, kept in (
+        (read(val="val2.jsonl"), 98),
+        (read(val="val30.jsonl", allow="textless"), 70),
+    ):
+        assert len(set(samples.fields["document"][samples.roles == Role.TRUSTED])) == kept
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("group", "language"), ("text", "body"), ("document", "id"), ("separator", "tab")),
+        *(("header", False), ("quotes", False), ("sheet", "A")),
+    ],
+)
+def test_a_key_that_no_file_uses_is_refused(key, value):
+    with pytest.raises(InputError, match=f"Remove data.{key}"):
+        read(**{key: value})
+    assert read(**{key: value}, lenient=True).groups == ["books", "web"]
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [str.upper, lambda text: textwrap.fill(text, 25), lambda text: textwrap.fill(text.lower(), 70)],
+)
+@pytest.mark.parametrize("short_lines", [False, True])
+def test_a_target_within_a_source_is_found_however_it_is_set(changed, short_lines):
+    target = textwrap.fill(TARGET.title(), 20) if short_lines else TARGET.title()
+    pd.DataFrame({"text": target.split("\n")}).to_csv("val.csv", index=False)
+    save("val.txt", target)
+    save("train/books.txt", "\n".join([prose(8), changed(target), prose(9)]))
+    for val in "val.txt", "val.csv":
+        with pytest.raises(InputError, match=r"100.0% of the text of data.val .* in 'books'"):
+            read(val=val)
+
+
+def test_other_text_of_the_same_few_words_is_no_copy():
+    save("train/books.txt", textwrap.fill(prose(3, 3000), 25))
+    save("val.txt", textwrap.fill(prose(4, 300), 25))
+    assert not any(isinstance(note, Caution) for note in read().notes)
+
+
+@pytest.mark.parametrize("suffix", [".tokens", ".marks", ".npz"])
+def test_a_damaged_cache_of_the_right_size_is_made_again(suffix):
+    expected = read().inputs[:]
+    whole = {file: file.read_bytes() for file in Path("cache/tokens").glob(f"*{suffix}")}
+    for file, content in whole.items():
+        middle = len(content) // 2
+        file.write_bytes(content[:middle] + bytes(8 * [0x5A]) + content[middle + 8 :])
+    assert np.array_equal(read().inputs[:], expected)
+    if suffix != ".npz":  # which has the time of writing
+        assert {file: file.read_bytes() for file in whole} == whole
+
+
+def test_deleting_the_cache_does_not_disturb_a_run(monkeypatch):
+    monkeypatch.setattr(windows, "WINDOWS_PER_MAP", 1)
+    expected, samples = read().inputs[:], read_corpus("train", "val.txt", root="cache", window=8)
+    shutil.rmtree("cache/tokens")
+    for _ in range(2):
+        assert np.array_equal(samples.inputs[:], expected)
+
+
+def test_too_many_sources_are_refused_before_any_is_tokenised(monkeypatch):
+    monkeypatch.setattr(cache, "_encoded", None)
+    pd.DataFrame({"text": "some words", "from": range(300)}).to_csv("t.csv", index=False)
+    with pytest.raises(InputError, match="300 sources"):
+        read("t.csv", group="from")
+    monkeypatch.setattr(cache, "_digest", None)
+    for number in range(298):
+        save(f"train/{number}.txt", "some words")
+    with pytest.raises(InputError, match="300 sources"):
+        read()
+
+
+@pytest.mark.parametrize("window", [2, 8])
+@pytest.mark.parametrize("piece", [7, 2**16])
+def test_each_window_has_the_start_token_and_each_document_ends(window, piece, monkeypatch):
+    tokenizer = tokenizer_named(None, True)._replace(start=(1,), end=(2,))
+    monkeypatch.setattr(reader, "tokenizer_named", lambda *_: tokenizer)
+    monkeypatch.setattr(texts, "PIECE", piece)
+    monkeypatch.setattr(cache, "BATCH", 3 * piece)
+    pd.DataFrame({"text": ["one", "two", "3"], "doc": [0, 0, 1]}).to_csv("val.csv", index=False)
+    samples = read(val="val.csv", document="doc", window=window)
+    for group, text in enumerate(["one\ntwo\x023", *SOURCES.values()], -1):
+        found = predicted(samples, samples.fields["group"] == group)
+        assert bytes(found) == text.encode() + b"\x02"
+    inputs, following = samples.inputs[:], samples.fields["next"][:]
+    assert (inputs[:, 0] == 1).all() and not (inputs[:, 1:] == 1).any()
+    assert np.array_equal((following != -100).sum(axis=1), samples.lengths)
+    # Each token is predicted from the one that stands before it in its text.
+    own = samples.fields["group"] == 0
+    before = inputs[own][following[own] != -100].tolist()
+    assert bytes(before) == b"\x01" + SOURCES["books"].encode()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("template", "start", "end"),
+    [("$A", (), (1,)), ("<s> $A", (0,), (1,)), ("<s> $A <sep>", (0,), (2,))],
+)
+def test_the_start_and_end_tokens_are_the_tokenizers(template, start, end):
+    from tokenizers import Tokenizer, models, processors
+    from transformers import PreTrainedTokenizerFast
+
+    core = Tokenizer(models.BPE({"<s>": 0, "</s>": 1, "<sep>": 2, "a": 3}, []))
+    core.post_processor = processors.TemplateProcessing(
+        single=template, special_tokens=[("<s>", 0), ("<sep>", 2)]
+    )
+    special = {"bos_token": "<s>", "eos_token": "</s>"}
+    PreTrainedTokenizerFast(tokenizer_object=core, **special).save_pretrained("letters")
+    assert tokenizer_named("letters", True)[3:] == (start, end)
+    assert tokenizer_named("letters", False)[3:] == ((), ())
 
 
 @pytest.mark.slow

@@ -70,8 +70,13 @@ def _check(samples: Samples) -> None:
             f"All training samples are of one source, {names[0]!r}, so there is nothing to weigh. "
             "Add a second source, or check data.group."
         )
-    if len(names) > MOST_GROUPS:
+    check_source_count(len(names))
+
+
+def check_source_count(count: int) -> None:
+    """Refuse too many sources. Readers call it as soon as they have met so many."""
+    if count > MOST_GROUPS:
         raise InputError(
-            f"The training samples are of {len(names):,} sources, and the limit is {MOST_GROUPS}. "
-            "Merge some, or check data.group."
+            f"The training samples are of {count:,} sources or more, and the limit is "
+            f"{MOST_GROUPS}. Merge some, as by a sub-folder for each source, or check data.group."
         )

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ WINDOWS_PER_MAP = 2048
 
 @dataclass
 class TokenFile:
-    """`digest` is that of its content."""
+    """Tokens on disk, and the `digest` of that file. Deleting the file does a run no harm."""
 
     path: Path
     dtype: np.dtype
@@ -24,12 +25,17 @@ class TokenFile:
     digest: str
 
     def __post_init__(self) -> None:
-        self._map: np.ndarray | None = None
+        self._map = self._mapped() if self.count else np.empty(0, self.dtype)
         self._read = 0
 
+    def _mapped(self) -> np.ndarray:
+        return np.asarray(np.memmap(self.path, self.dtype, "r", shape=self.count))
+
     def __getitem__(self, places: np.ndarray) -> np.ndarray:
-        if self._map is None or self._read > WINDOWS_PER_MAP:
-            self._map, self._read = np.asarray(np.memmap(self.path, self.dtype, "r")), 0
+        if self._read > WINDOWS_PER_MAP:
+            self._read = 0
+            with suppress(OSError, ValueError):  # the file is gone, but the old map still holds it
+                self._map = self._mapped()
         self._read += len(places)
         return self._map.take(places, mode="clip")
 
@@ -38,7 +44,8 @@ class TokenFile:
 class Windows:
     """Reads like an array (windows, width), with `fill` after each window's `lengths` tokens.
 
-    `starts` count through the `files`, laid end to end.
+    `starts` count through the `files`, laid end to end. In the windows that are `headed`, the
+    first tokens are replaced by `head`.
     """
 
     files: Sequence[TokenFile]
@@ -46,6 +53,8 @@ class Windows:
     lengths: np.ndarray
     width: int
     fill: int
+    head: Sequence[int] = ()
+    headed: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.shape, self.dtype = (len(self.starts), self.width), np.dtype(np.int64)
@@ -61,6 +70,9 @@ class Windows:
             if (here := (starts >= 0) & (starts < file.count)).any():
                 found[here] = file[starts[here][:, None] + along]
             starts = starts - file.count
+        if self.head and self.headed is not None:
+            first = found[..., : len(self.head)]
+            first[...] = np.where(np.asarray(self.headed[rows])[..., None], self.head, first)
         return np.where(along < np.asarray(self.lengths[rows])[..., None], found, self.fill)
 
     @cached_property
@@ -68,4 +80,6 @@ class Windows:
         digest = hashlib.sha256(repr([self.width, *(f.digest for f in self.files)]).encode())
         digest.update(self.starts.data)
         digest.update(self.lengths.data)
+        if self.head:
+            digest.update(repr(list(self.head)).encode())
         return digest.digest()

@@ -5,13 +5,17 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
+from bistable.ingest.corpus.tokenizers import load_tokenizer
 from bistable.models.network import networks_of
 from bistable.runs.files import ADAPTER, unwritable
 from bistable.training.best import first_at_best
 
 
 class WriteAdapter(Callback):
-    """Ends a run with the first repeat's, if the module has a method `save_adapter(folder)`."""
+    """Saves the first repeat's adapter and the data's tokenizer at the end of a run.
+
+    It applies to a module that has a method `save_adapter(folder)`.
+    """
 
     def __init__(self, folder: Path, evaluation: Any) -> None:
         self.folder, self.evaluation = folder / ADAPTER, evaluation
@@ -22,5 +26,7 @@ class WriteAdapter(Callback):
                 module: Any = network.module_with(first_at_best(solver, self.evaluation))
                 try:
                     module.save_adapter(self.folder)
+                    if tokenizer := solver.data.samples.encoding.get("tokenizer"):
+                        load_tokenizer(tokenizer).save_pretrained(self.folder)
                 except OSError as error:
                     raise unwritable(self.folder, error) from None

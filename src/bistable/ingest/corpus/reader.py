@@ -11,8 +11,10 @@ from bistable.core.errors import InputError
 from bistable.data.samples import Role, Samples
 from bistable.data.windows import PADDING, Windows
 from bistable.ingest.corpus.cache import Tokenised, tokenised
+from bistable.ingest.corpus.files import refuse_idle_keys, sources_in
 from bistable.ingest.corpus.overlap import shared
 from bistable.ingest.corpus.tokenizers import tokenizer_named
+from bistable.ingest.embedding import model_name
 from bistable.ingest.limits import KEYS, Given, locate
 from bistable.ingest.phrases import counted, listing, quote, quoted
 from bistable.ingest.reading import Reading, start
@@ -23,14 +25,22 @@ SCORED = 512
 STRETCHES = 10
 # A smaller share of a set's text may stand in another, as headings and quotations do.
 COMMON = 0.02
-WINDOW = np.dtype([("start", "<i8"), ("length", "<i4"), ("group", "<i4"), ("document", "<i4")])
+# `continues` says that a window is not the first of its text.
+WINDOW = np.dtype(
+    [("start", "<i8"), ("length", "<i4"), ("group", "<i4"), ("document", "<i4"), ("continues", "?")]
+)
 
 
-def read_corpus(train: Given, val: Given, test: Given = None, **keys: Any) -> Samples:
+def read_corpus(
+    train: Given, val: Given, test: Given = None, lenient: bool = False, **keys: Any
+) -> Samples:
     """Read the sources and the target (`val` and `test`), by the keys of a `Reading`.
 
     A sample's inputs are a window of token ids. Its field `next` has the token that follows each,
-    and −100 where a document has ended.
+    and −100 where there is none to predict.
+
+    Args:
+        lenient: Skip the refusals that release 0.3 lacked, so that its stored runs continue.
     """
     reading, given = start(**keys), dict(zip(Role, (train, val, test), strict=True))
     for role, what in (Role.TRAIN, "the sources"), (Role.TRUSTED, "the text to do well on"):
@@ -38,47 +48,74 @@ def read_corpus(train: Given, val: Given, test: Given = None, **keys: Any) -> Sa
             raise InputError(f"Name the file or folder of {what} with data.{KEYS[role]}=PATH.")
     paths = {r: locate(p, f"data.{KEYS[r]}", None) for r, p in given.items() if p is not None}
     reading.wanted.append(reading.text or "text")
-    tokenizer = tokenizer_named(reading.tokenizer)
-    sets = {role: tokenised(path, KEYS[role], tokenizer, reading) for role, path in paths.items()}
+    sources = {role: sources_in(path, KEYS[role], reading) for role, path in paths.items()}
+    if lenient:
+        reading.allow.extend(["copies", "lists", "textless"])
+    else:
+        refuse_idle_keys(list(sources.values()), reading)
+
+    tokenizer = tokenizer_named(reading.tokenizer, reading.special_tokens)
+    lead = len(tokenizer.start)
+    if reading.window <= lead:
+        raise InputError(
+            f"Each window begins with the tokenizer's start token, which leaves no room for text "
+            f"in data.window={reading.window}. Raise it."
+        )
+    sets = {
+        role: tokenised(path, sources[role], KEYS[role], tokenizer, reading)
+        for role, path in paths.items()
+    }
     names = sorted(sets[Role.TRAIN].sources)
     parts, offset, earlier = [], 0, 0
     for role, own in sets.items():
-        parts.append(part := _windows(own, role, paths[role], names, reading))
+        parts.append(part := _windows(own, role, paths[role], names, lead, reading))
         part["start"] += offset
         part["document"] += earlier
         offset, earlier = offset + own.tokens.count, part["document"].max() + 1
     _check_apart(sets, paths, reading)
+
     found, files = np.concatenate(parts), [own.tokens for own in sets.values()]
-    starts, lengths, groups, documents = (found[name].copy() for name in WINDOW.names or ())
-    following = Windows(files, starts + 1, lengths, reading.window, PADDING)
+    starts, lengths, groups, documents, continues = (found[n].copy() for n in WINDOW.names or ())
+    width, unscored = reading.window, [PADDING] * lead
+    following = Windows(files, starts + 1, lengths, width, PADDING, unscored, continues)
     return Samples(
-        Windows(files, starts, lengths, reading.window, 0),
+        Windows(files, starts, lengths, width, 0, tokenizer.start, continues),
         roles=np.repeat(np.array(list(sets), np.int8), list(map(len, parts))),
-        encoding={"kind": "corpus", "tokenizer": reading.tokenizer, "window": reading.window}
-        | {"vocabulary": tokenizer.vocabulary},
+        encoding={
+            "kind": "corpus",
+            "tokenizer": reading.tokenizer and model_name(reading.tokenizer),
+            "window": width,
+            "vocabulary": tokenizer.vocabulary,
+        },
         notes=[_summary(sets, reading), *reading.notes],
         fields={"next": following, "group": groups, "document": documents},
         groups=names,
         aliases={"input_ids": "inputs"},
-        lengths=lengths,
+        lengths=(lengths - lead * continues).astype(lengths.dtype),
         scored=SCORED,
     )
 
 
 def _windows(
-    own: Tokenised, role: Role, path: Path, names: list[str], reading: Reading
+    own: Tokenised, role: Role, path: Path, names: list[str], lead: int, reading: Reading
 ) -> np.ndarray:
-    """They tile each text, so that every token but its first is predicted once."""
+    """Return windows that tile each text, so that every token but its first is predicted once.
+
+    A model expects its `lead` start tokens at the start of every window. So each window overlaps
+    the one before by that many places, which get the start tokens and predict nothing.
+    """
     texts, width, key = own.texts, reading.window, KEYS[role]
     predicted, ends = (texts["tokens"] - 1).clip(0), texts["tokens"].cumsum()
-    counts, training = -(-predicted // width), role == Role.TRAIN
+    stride, training = width - lead, role == Role.TRAIN
+    counts = np.where(predicted > 0, -(-(predicted - lead).clip(1) // stride), 0)
     numbers = {name: number for number, name in enumerate(names)}
     groups = np.array([numbers[n] if training else -1 for n in own.sources], int)[texts["source"]]
     if not counts.any():
         raise InputError(f"{path} holds no text. Add some, or check data.{key} and data.text.")
     if training and (empty := numbers.keys() - {names[g] for g in np.unique(groups[counts > 0])}):
         raise InputError(
-            f"{path}: the source {quoted(sorted(empty))} has no text. Add some, or remove it."
+            f"{path}: the source {quoted(sorted(empty))} has no text. Add some, remove it, or "
+            "check data.skip."
         )
     present = np.unique(groups)
     limits: Any = reading.max_windows
@@ -90,8 +127,9 @@ def _windows(
             f"(data.max_windows.{key})."
         )
     found = np.empty(len(text), WINDOW)
-    found["start"] = (ends - texts["tokens"])[text] + place * width
-    found["length"] = np.minimum(predicted[text] - place * width, width)
+    found["start"] = (ends - texts["tokens"])[text] + place * stride
+    found["length"] = np.minimum(predicted[text] - place * stride, width)
+    found["continues"] = place > 0
     found["group"] = groups[text]
     found["document"] = pd.factorize(texts["document"])[0][text]
     if not (training or reading.document) and len(np.unique(found["document"])) < STRETCHES:
@@ -112,10 +150,16 @@ def _check_apart(sets: dict[Role, Tokenised], paths: dict[Role, Path], reading: 
     for earlier, later in combinations(sets, 2):
         theirs, ours = sets[earlier], sets[later]
         here, there = (f"data.{KEYS[role]} ({paths[role]})" for role in (later, earlier))
-        share, sources = shared(ours.sentences, theirs.sentences)
+        try:
+            share, sources = shared(ours.marks, theirs.marks)
+        except OSError as error:
+            raise InputError(
+                f"{ours.marks.parent} was deleted while the text was read. Launch the job again."
+            ) from error
         if share:
-            within = f", in {quoted(theirs.sources[i] for i in sources)}" * (earlier == Role.TRAIN)
-            found = f"{share:.1%} of the text of {here} stands in {there} too{within}"
+            found = f"{share:.1%} of the text of {here} stands in {there} too"
+            if earlier == Role.TRAIN:
+                found += f", in {quoted(theirs.sources[i] for i in sources)}"
             reading.doubt("copies", f"{found}, so scores look too good", rare=share <= COMMON)
         named = [each.texts["document"][each.texts["tokens"] > 0] for each in (ours, theirs)]
         if reading.document and len(both := np.intersect1d(named[0], named[1])):

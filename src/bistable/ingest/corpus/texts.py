@@ -1,13 +1,10 @@
 """The text of a file or a folder, piece by piece, with its source and its document."""
 
-import gzip
 import io
 import unicodedata
-import zlib
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import ftfy
 import numpy as np
@@ -15,13 +12,14 @@ import pandas as pd
 from pandas.util import hash_array
 
 from bistable.core.errors import InputError, first_line
-from bistable.ingest.folder import files_below, visible
+from bistable.ingest.corpus.files import PLAIN, Sources, kind_of
 from bistable.ingest.groups import group_names
+from bistable.ingest.packed import open_unpacked
 from bistable.ingest.phrases import counted, printable
-from bistable.ingest.reading import Reading
+from bistable.ingest.reading import Reading, few
 from bistable.ingest.table.files import load_table
+from bistable.ingest.table.layout import Table
 
-TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".pq", ".xlsx", ".xlsm"}
 # The characters of a text file that are read at a time.
 PIECE = 2**16
 # A text with a larger share of unreadable characters has another encoding.
@@ -36,79 +34,84 @@ class Piece(NamedTuple):
     text: str
 
 
-def sources_in(path: Path) -> dict[str, list[Path]]:
-    """Each entry of a folder goes by its name, without the ending unless that tells two apart."""
-    if not path.is_dir():
-        return {_bare(path).stem: [path]}
-    files = files_below(path)
-    entries = sorted(entry for entry in path.iterdir() if visible(entry.name))
-    names = {entry: entry.name if entry.is_dir() else _bare(entry).stem for entry in entries}
-    uses, own = Counter(names.values()), {entry: list[Path]() for entry in entries}
-    for file in files:
-        own[path / file.relative_to(path).parts[0]].append(file)
-    return {name if uses[name] == 1 else entry.name: own[entry] for entry, name in names.items()}
-
-
 def pieces(
-    sources: dict[str, list[Path]], digests: dict[Path, bytes], reading: Reading, key: str
+    sources: Sources, digests: dict[Path, bytes], reading: Reading, key: str
 ) -> Iterator[Piece]:
-    """Those of the set `data.<key>`. Every document ends in one line break."""
+    """Yield the text of the set `data.<key>`. Every document ends in one line break."""
     for name, files in sources.items():
         source = unicodedata.normalize("NFC", printable(name))
         if not files:
             yield Piece(source, 0, "")
         for file in files:
-            if _bare(file).suffix.lower() in TABLES:
-                yield from _rows(file, source, reading, key)
-            else:
+            if (kind := kind_of(file, reading)) == PLAIN:
                 document = int.from_bytes(digests[file][:8])
                 yield from (Piece(source, document, text) for text in _stretches(file, reading))
+            else:
+                yield from _rows(file, kind, source, reading, key)
 
 
-def _bare(path: Path) -> Path:
-    return Path(path.stem if path.suffix.lower() == ".gz" else path.name)
+def _rows(path: Path, kind: str, source: str, reading: Reading, key: str) -> Iterator[Piece]:
+    """Yield a table's rows, ordered by source and document.
 
-
-def _rows(path: Path, source: str, reading: Reading, key: str) -> Iterator[Piece]:
-    """Rows that name no document are one each. Equal ones are the same document."""
-    table = load_table(path, reading, key)
-    column = table.require(reading.text or "text", "Name the column of text with data.text.")
+    A row that names no document is one by itself, and equal rows are the same document.
+    """
+    text, group = reading.text or "text", reading.group if key == "train" else None
+    fields = [name for name in (text, group, reading.document) if name]
+    table = load_table(path, reading, key, kind, fields)
+    column = table.require(text, "Name the column of text with data.text.")
     if column in table.nested:
-        raise InputError(f"{path}: {column!r} holds lists or records. Join each into one text.")
+        raise InputError(
+            f"{path}: {column!r} holds lists or records. Join each into one text, or name one "
+            f"field of the records, as in data.text={column}.FIELD."
+        )
     cells = table.cells[column].str.replace("\r\n?", "\n", regex=True)
     texts = names = np.array([_composed(cell, reading) for cell in cells], object)
+    _tell_of_empty_rows(texts, table, column, reading)
     if reading.document:
         named = table.cells[table.require(reading.document, "Check data.document.")]
         names = np.where(named.eq("").to_numpy(bool), texts, named.to_numpy(object))
     documents, sources = hash_array(names), np.full(len(texts), source, object)
-    if reading.group and key == "train":
+    if group:
+        if table.find(group) in table.nested and not reading.allows("lists"):
+            raise InputError(
+                f"{path}: {group!r} holds lists or records, and not the names of sources. Name "
+                f"one field of the records, as in data.group={group}.FIELD."
+            )
         sources = group_names(table, reading, np.flatnonzero(texts != ""))
-    if empty := int(np.sum(texts == "")):
-        reading.note(f"{path}: skipped {counted(empty, 'row')} without text.")
     order = np.lexsort((pd.factorize(documents)[0], pd.factorize(sources, sort=True)[0]))
     for row in order[sources[order] != ""].tolist():
         yield Piece(sources[row], int(documents[row]), texts[row] and texts[row] + "\n")
 
 
+def _tell_of_empty_rows(texts: np.ndarray, table: Table, column: str, reading: Reading) -> None:
+    """A few rows without text are skipped. Many suggest that their text is in another column."""
+    empty = int(np.sum(texts == ""))
+    if not few(empty, len(texts)):
+        found = f"{table.file}: {empty:,} of {len(texts):,} rows have nothing in {column!r}"
+        reading.doubt("textless", found)
+    elif empty:
+        reading.note(f"{table.file}: skipped {counted(empty, 'row')} without text.")
+
+
 def _stretches(path: Path, reading: Reading) -> Iterator[str]:
-    """Without the white space at both ends of the file."""
+    """Yield a text file in parts, without the white space at both ends of the file."""
     size, unreadable, held = 0, 0, ""
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
-            encoding = reading.encoding or _encoding(raw, path, reading)
+        encoding = reading.encoding or _encoding(path, reading)
+        with open_unpacked(path) as raw:
             file = io.TextIOWrapper(raw, encoding, errors="replace")
             while text := file.read(PIECE) + file.readline(PIECE):
                 if "\0" in text:
                     raise InputError(
-                        f"{path} is not text: it has zero bytes. Remove it, save it as plain text, "
-                        "or set data.encoding."
+                        f"{path} is not text: it has zero bytes. Remove it or add it to data.skip, "
+                        "unpack it, save it as plain text, or set data.encoding."
                     )
                 text = held + text if size else text.lstrip("\ufeff").lstrip()
                 body = text.rstrip()
                 held, size = text[len(body) :][:PIECE], size + len(body)
                 unreadable += body.count("\ufffd")
                 yield _composed(body, reading)
-    except (OSError, EOFError, LookupError, UnicodeError, zlib.error) as error:
+    except (OSError, EOFError, LookupError, UnicodeError) as error:
         raise InputError(
             f"{path} cannot be read ({first_line(error)}). Check that it is whole and may be read, "
             "and check data.encoding."
@@ -118,14 +121,14 @@ def _stretches(path: Path, reading: Reading) -> Iterator[str]:
         raise InputError(f"{found} Save all of it as UTF-8, or set data.encoding.")
     if unreadable:
         reading.warn(found)
-    yield "\n" * bool(size)
+    yield "\n" if size else ""
 
 
-def _encoding(raw: IO[bytes] | gzip.GzipFile, path: Path, reading: Reading) -> str:
-    """Judging by the first part that is not ASCII. A few broken characters leave it UTF-8."""
-    while (part := raw.read(2**20)) and part.isascii():
-        pass
-    raw.seek(0)
+def _encoding(path: Path, reading: Reading) -> str:
+    """Judge by the file's first part that is not ASCII. A few broken characters leave it UTF-8."""
+    with open_unpacked(path) as raw:
+        while (part := raw.read(2**20)) and part.isascii():
+            pass
     text = part.decode(errors="replace")
     broken, foreign = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
     if part.startswith((b"\xff\xfe", b"\xfe\xff")):

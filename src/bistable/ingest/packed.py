@@ -1,0 +1,20 @@
+"""Files that may be compressed, as their ending says."""
+
+import io
+from pathlib import Path
+
+import pyarrow as pa
+
+CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+
+
+def unpacked_name(path: Path) -> Path:
+    """Return the file's name without the ending of its compression."""
+    return Path(path.stem if path.suffix.lower() in CODECS else path.name)
+
+
+def open_unpacked(path: Path) -> io.BufferedReader:
+    """Open the file's content for reading from the start. A damaged one raises `OSError`."""
+    if codec := CODECS.get(path.suffix.lower()):
+        return io.BufferedReader(pa.input_stream(path.open("rb"), compression=codec))
+    return path.open("rb")

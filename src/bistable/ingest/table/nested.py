@@ -1,0 +1,37 @@
+"""Fields of nested records as columns, under names such as `meta.source`."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+
+def field_of(record: Any, name: str) -> Any:
+    """Return the value that a dotted name leads to in nested dictionaries, or None."""
+    for part in name.split("."):
+        record = record.get(part) if isinstance(record, dict) else None
+    return record
+
+
+def with_fields(
+    frame: pd.DataFrame, names: Collection[str], parquet: Path | None = None
+) -> pd.DataFrame:
+    """Return `frame` with a column for each of the dotted `names` that some row has.
+
+    Args:
+        parquet: The file from which to read the records, if `frame` was read without them.
+    """
+    for name in names:
+        column, _, inner = name.partition(".")
+        if name in frame.columns or column not in frame.columns:
+            continue
+        if parquet:
+            records = pq.read_table(parquet, columns=[column])[column].to_pylist()
+        else:
+            records = frame[column].tolist()
+        values = [field_of(record, inner) for record in records]
+        if any(value is not None for value in values):
+            frame = frame.assign(**{name: pd.Series(values, frame.index, object)})
+    return frame
