@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 from support import (
+    QUIET,
+    ROOT,
     assert_matches_finite_differences,
     blobs,
     estimate_with,
@@ -13,6 +15,7 @@ from support import (
     regression_replicas,
     replicas,
     solver_for,
+    summary_of,
     train,
 )
 from torch import nn
@@ -36,6 +39,7 @@ from bistable import (
     WeightDecay,
     WeightNet,
     descend,
+    load_variables,
 )
 from bistable.core.counts import spent
 from bistable.core.memory import PeakMemory
@@ -241,3 +245,29 @@ def test_it_keeps_no_graph_of_the_model():
     with PeakMemory() as unrolled:
         Unrolled()(solver.problem, solver.x, y, steps, solver.outer_batch(0))
     assert forward.peak < 1.3 * plain.peak < unrolled.peak
+
+
+def test_the_other_steps_may_be_compiled(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+    options = {"T": 3, "inner": RULES["adam"], "hypergradient": Forward()}
+    plain, compiled = (solver_for(text(), SourceWeights(transformer), **options) for _ in range(2))
+    compiled.compile()
+    train(plain, 2), train(compiled, 2)
+    torch.testing.assert_close(compiled.x, plain.x, rtol=1e-7, atol=1e-12)
+
+
+TEXT = ROOT / "examples/text"
+CORPUS = f"problem=source_weights data=corpus data.train={TEXT}/sources data.val={TEXT}/target.txt"
+CORPUS += " data.n_val=20 data.n_train=80 data.root=cache model.width=16 folds=0"
+DIGITS = "data.n_train=60 data.n_val=41 data.n_test=31 model.hidden=[8] inner.momentum=0.5"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", [CORPUS, DIGITS], ids=["sources", "reweighting"])
+def test_two_processes_have_the_values_of_reverse_mode_on_one(bistable, task):
+    job = [*task.split(), *QUIET, "dtype=float64", "repeats=2", "K=3", "T=2", "model.dropout=0.2"]
+    job += ["inner.batch_size=7", "outer.batch_size=5"]
+    bistable(*job, "hypergradient=forward", "trainer.devices=2", "hydra.run.dir=two")
+    bistable(*job, "hypergradient=truncated", "hypergradient.steps=1", "hydra.run.dir=one")
+    assert (summary_of("two")["processes"], summary_of("two")["hypergradient"]) == (2, "forward")
+    torch.testing.assert_close(load_variables("two"), load_variables("one"), rtol=0, atol=1e-9)
