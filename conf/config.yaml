@@ -39,6 +39,7 @@ figure: figure1  # what the report draws: curves, an experiment's figure, or min
 pool: null  # seed reports jobs that differ only in their seed as more repeats of one job
 objective: null  # what a job returns to a sweeper such as Optuna; null is heldout_loss, if it has it
 tune: []  # swept keys to choose by heldout_loss; the winners then run on fresh seeds
+check_model: true  # check your own model's derivatives and hidden state before it trains
 accept_edits: false  # continue or keep a run although your code has changed since
 debug: false  # errors keep their traceback
 callbacks: {}  # Lightning callbacks, as +callbacks.NAME._target_=mine.Class

@@ -161,7 +161,7 @@ def test_solvers_go_by_their_own_names(bistable, module):
     solvers = "solver._target_=mine.Heavy,mine.B,bistable.UD"
     bistable("-m", *TINY, solvers, "T=1", "K=1", "report=true", "hydra.sweep.dir=out")
     table = pd.read_csv("out/results.csv")
-    assert table["solver"].tolist() == ["Heavy", "myB", "UD"] and "solver._target_" in table
+    assert table["solver"].tolist() == ["Heavy", "myB", "ud"] and "solver._target_" in table
     assert '"myB"' in Path("out/report.html").read_text()
 
 

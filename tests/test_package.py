@@ -71,8 +71,9 @@ def test_the_overfitting_page_leads_to_the_better_model(bistable):
     page = (ROOT / "docs/overfitting.md").read_text()
     commands, said, code = re.findall(r"```\w+\n(.*?)```", page, re.S)[:3]
     runpy.run_path(ROOT / "examples/digits.py")
-    assert "and then hurt." in said
-    assert "and then hurt." in bistable(*shlex.split(commands.splitlines()[-1])[1:]).out
+    printed = bistable(*shlex.split(commands.splitlines()[-1])[1:]).out
+    for verdict in "overfitted? Yes", "the held-out loss rises.", "without it? Yes":
+        assert verdict in said and verdict in printed
     exec(code, names := {})
     truth = pd.read_csv("new.csv")["target"]
     errors = [(names[at]["prediction"].astype(int) != truth).mean() for at in ("best", "last")]

@@ -1,6 +1,7 @@
 """The public API. `__init__.py` imports each of these names when it is first used."""
 
 from .cleaning.one_call import clean as clean
+from .cli.in_python import resume as resume
 from .cli.in_python import sweep as sweep
 from .core.errors import Caution as Caution
 from .core.errors import InputError as InputError
@@ -36,6 +37,7 @@ from .measurements.bounds import Statement as Statement
 from .measurements.theory.constants import Constants as Constants
 from .models.mlp import MLP as MLP
 from .models.network import Network as Network
+from .models.unchecked import unchecked as unchecked
 from .problems.base import Problem as Problem
 from .problems.classification import Classification as Classification
 from .problems.classification import ClassifierProblem as ClassifierProblem

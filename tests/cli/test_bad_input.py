@@ -39,7 +39,7 @@ CASES = {
     "trainer.precision=64-true": "Set dtype=float64",
     "+trainer.strategy=fsdp": "trainer.devices and trainer.num_nodes split",
     "+trainer.max_steps=3": "K sets the length",
-    "+trainer.gradient_clip_val=1": "Lightning refuses",
+    "+trainer.gradient_clip_val=1": "clip all replicas by one norm",
     "+trainer.max_tim=3": "Did you mean 'max_time'",
     "objective=val_los": "Did you mean 'val_loss'",
     "figure=curve": "Did you mean 'curves'",

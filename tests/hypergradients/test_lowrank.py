@@ -62,7 +62,7 @@ def test_equals_unrolled(
     source = blobs(shape=(features,), classes=classes, density=density)
     solver = solver_for(
         replicas(source, n_train=n_train, repeats=2, swap=neighbours > 0, neighbours=neighbours),
-        Reweighting(mlp(*hidden, activation=activation)),
+        Reweighting(mlp(*hidden, activation=activation if hidden else "elu")),
         T=T,
         inner=Level(lr=0.25, batch_size=B, weight_decay=decay, schedule=schedule),
         outer=Level(lr=1, batch_size=val_batch),

@@ -12,7 +12,8 @@ from bistable.models.looped import Looped
 def test_sparse_evaluation_equals_the_module(dtype, atol, activation, hidden):
     source = blobs(shape=(7, 11), classes=35, density=0.2)
     data = replicas(source, n_test=21, repeats=2, swap=True, dtype=dtype)
-    solver = solver_for(data, Reweighting(mlp(*hidden, activation=activation, init_scale=2)))
+    model = mlp(*hidden, activation=activation if hidden else "elu", init_scale=2)
+    solver = solver_for(data, Reweighting(model))
     network, batch = solver.problem.classifier.network, data.look_up("test")
     twins = solver.output_of("twin")["y"]
     expected = Looped.__call__(network.engine, twins, batch)

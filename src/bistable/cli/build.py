@@ -22,6 +22,7 @@ from bistable.core.sharing import Share, sharing
 from bistable.data.checking import as_source
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
+from bistable.models.unchecked import unchecked
 from bistable.problems.base import Problem
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
@@ -166,8 +167,12 @@ class Builder:
 
     def _problem(self) -> Any:
         config = self.config
-        model = {"model": factory(config.model, "model")} if config.model else {}
-        return make(config.problem, "problem", **model)
+        if not config.model:
+            return make(config.problem, "problem")
+        model = factory(config.model, "model")
+        return make(
+            config.problem, "problem", model=model if config.check_model else unchecked(model)
+        )
 
     def _solver(self, data: Replicas) -> Any:
         config, problem = self.config, self._problem()

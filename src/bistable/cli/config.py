@@ -90,6 +90,7 @@ class Config(Section):
     tune: str | list[str] | None
     tuning: Trials
     debug: bool
+    check_model: bool
     accept_edits: bool
     compile: bool
     inner: Level

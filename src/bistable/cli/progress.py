@@ -85,7 +85,9 @@ class Display:
 
     def _follow(self, name: str, summary: Summary) -> None:
         self._say(*summary.notes, summary.wandb.where if summary.wandb else None)
-        self._say(*(f"Warning: {warning}" for warning in summary.warnings), style="yellow")
+        # The known faults are told with the results.
+        warnings = [text for text in summary.warnings if text not in summary.known_faults]
+        self._say(*(f"Warning: {text}" for text in warnings), style="yellow")
         if summary.status == "running":
             title = summary.stage or (f"  {name[:44]}" if name else "training")
             self._bar(name, title, f"k = {summary.k}/{summary.K}", summary.k, summary.K)

@@ -1,6 +1,7 @@
 """A model that is asked for, with a problem that takes none."""
 
-from bistable.cli.config import Config, overridden_keys
+from bistable.cli.config import Config
+from bistable.cli.overrides import key_of
 from bistable.cli.targets import factory
 from bistable.core.arguments import accepted
 from bistable.core.errors import InputError
@@ -12,7 +13,7 @@ def refuse_unused_model(config: Config, described: Description) -> None:
     problem = factory(config.problem, "problem").func
     if not config.model or "model" in accepted(problem):
         return
-    for key in overridden_keys(described.overrides):
+    for key in map(key_of, described.overrides):
         if key.partition(".")[0] == "model":
             raise InputError(
                 f"{key} would have no effect, since the problem {problem.__name__} takes no "

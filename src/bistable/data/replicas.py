@@ -14,10 +14,11 @@ from pydantic import NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from bistable.core.constructors import RecordsArguments
 from bistable.core.counts import spend
 from bistable.core.errors import InputError
 from bistable.core.randomness import Positions, generator
-from bistable.core.settings import AS_IS, STRICT, Sampling, Split
+from bistable.core.settings import AS_IS, STRICT, Sampling, Seed, Split
 from bistable.data.batch import Drawn
 from bistable.data.checking import as_source
 from bistable.data.copies import Copies
@@ -30,7 +31,7 @@ from bistable.data.strata import Strata
 Array = np.ndarray
 
 
-class Replicas:
+class Replicas(RecordsArguments):
     """Draws the sets and the batches of every replica.
 
     Replicas are ordered by repeat, then by order, then by copy. A *repeat* has its own split and
@@ -52,7 +53,7 @@ class Replicas:
         split: Split,
         *,
         repeats: PositiveInt = 1,
-        seed: NonNegativeInt = 0,
+        seed: Seed = 0,
         swap: bool = False,
         neighbours: NonNegativeInt = 0,
         folds: NonNegativeInt = 0,

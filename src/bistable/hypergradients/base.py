@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bistable.core.constructors import RecordsArguments
 from bistable.core.counts import prepaid
 from bistable.core.params import Params, added, detached, gradient, leaves, stepped, trainable
 from bistable.data.batch import Batch
@@ -125,7 +126,7 @@ def _descend_compiled(
     return both
 
 
-class Hypergradient(ABC):
+class Hypergradient(RecordsArguments, ABC):
     """Takes the inner steps of one outer step, and estimates the gradient of f for x.
 
     In the costs that the estimators state, *a step* is the time of one plain inner step and

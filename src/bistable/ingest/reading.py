@@ -34,6 +34,7 @@ CURES = {
     "short_rows": "Give every row all its separators.",
     "spellings": "To keep them apart, set data.verbatim=true.",
     "strays": "Correct them, or in a table, name the column in data.categorical or data.drop.",
+    "textless": "Keep the text of every row in the one column that data.text names.",
     "units": "Give all values one unit (percent or fractions, 0-255 or 0-1) and decimal mark.",
     "unlabelled": "If a word among those names a class, set data.verbatim=true.",
     "unspaced": "",  # Chinese and Japanese are counted like any other text
@@ -65,6 +66,9 @@ class Reading:
     text: Name | None = None
     embed: Name | None = None
     tokenizer: Name | None = None
+    special_tokens: bool = True
+    json_lines: bool = True
+    skip: Names = field(default_factory=list)
     window: Annotated[int, Field(ge=1, le=2**16)] = 32
     max_windows: dict[Literal["train", "val", "test"], PositiveInt] = field(default_factory=dict)
     root: Name | None = None

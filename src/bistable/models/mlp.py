@@ -8,13 +8,14 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor, nn
 
+from bistable.core.constructors import RecordsArguments
 from bistable.core.errors import InputError
 from bistable.core.settings import STRICT
 
 ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
 
 
-class MLP(nn.Sequential):
+class MLP(RecordsArguments, nn.Sequential):
     """Linear layers of the widths `hidden`, with PyTorch's initialisation times `init_scale`."""
 
     tested = True

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from bistable.core.params import Params
 from bistable.data.batch import Batch, Drawn
@@ -53,7 +54,7 @@ class StackedMLP(Looped):
     ) -> Tensor:
         layers = [(params[w].mT, params[b][:, None]) for w, b in self.layers]
         (W, b), *rest = layers
-        tracked = torch.is_grad_enabled() and any(v.requires_grad for pair in layers for v in pair)
+        tracked = any(_is_tracked(value) for pair in layers for value in pair)
         if (
             not tracked
             and self.widths[1] >= SPARSE_FROM_WIDTH
@@ -64,7 +65,7 @@ class StackedMLP(Looped):
             # The kernel's second layer is fast only where it is narrow, as the last one is.
             depth = 2 if len(layers) == 2 else 1
             values, rest = self._skipping_zeros(params, batch, depth), layers[depth:]
-        elif W.requires_grad and torch.is_grad_enabled():
+        elif _is_tracked(W):
             values = torch.baddbmm(b, batch.inputs.flatten(2), W)
         else:
             values = batch.matrices.times(W.detach()) + b
@@ -110,6 +111,13 @@ class StackedMLP(Looped):
 
         for_replicas("outputs.outputs", count, arguments, _room, (*self.widths[:2], dtype))
         return result
+
+
+def _is_tracked(value: Tensor) -> bool:
+    """Whether a derivative passes through it, in reverse mode or in forward mode."""
+    if torch.is_grad_enabled() and value.requires_grad:
+        return True
+    return forward_ad.unpack_dual(value).tangent is not None
 
 
 def _room(features: int, width: int, dtype: torch.dtype) -> tuple[Gathered, np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from bistable.core.constructors import RecordsArguments
 from bistable.core.params import Params
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
@@ -16,7 +17,7 @@ from bistable.measurements.theory.constants import Constants
 from bistable.models.network import networks_of
 
 
-class Problem(ABC):
+class Problem(RecordsArguments, ABC):
     """A bilevel problem: x minimises the mean of f, while y minimises the mean of g.
 
     x and y are dictionaries of tensors. In the losses every tensor, the batch's too, has a
@@ -37,10 +38,10 @@ class Problem(ABC):
         """What `Replicas` draws from, if the problem's samples are made from those of the data."""
         return source
 
-    def prepare(self, data: Replicas) -> None:  # noqa: B027
+    def prepare(self, data: Replicas) -> None:
         """Called once, before all below."""
 
-    def join(self, solver: Any) -> None:  # noqa: B027
+    def join(self, solver: Any) -> None:
         """Sees the solver's `T`, `inner`, `outer` and any `hypergradient`, and may refuse them."""
 
     @abstractmethod

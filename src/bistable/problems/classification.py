@@ -6,6 +6,7 @@ from collections.abc import MutableMapping
 
 from torch import Tensor
 
+from bistable.core.constructors import RecordsArguments
 from bistable.core.errors import InputError
 from bistable.core.params import Params
 from bistable.data.batch import Batch
@@ -26,7 +27,7 @@ def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs - targets.reshape(outputs.shape)).square().mean(dim=-1)
 
 
-class Classification:
+class Classification(RecordsArguments):
     """Minimise the cross-entropy over the parameters w of a model.
 
     On data without classes the loss is the squared error, and `num_classes` counts the targets.

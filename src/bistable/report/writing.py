@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from bistable.report import figures, latex, names, page, sources, tables
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
-from bistable.runs.files import replacing, write_table, write_text
+from bistable.runs.files import REPORT_LOCK, replacing, write_table, write_text
+from bistable.runs.leftovers import remove_partial
 from bistable.runs.summary import Manifest
 
 # Seconds to wait for another process that writes a report into the same folder.
@@ -53,6 +54,7 @@ def write_files(
         "report.html": page.render(sweep, verdicts, title, commands, pictures, request.x),
     }
     with _alone(out):
+        remove_partial(out, [*drawn, *tabulated, *texts])
         for name, content in drawn.items():
             with replacing(out / name) as file:
                 file.write(content)
@@ -74,7 +76,7 @@ def _title(sweep: Sweep, folders: Sequence[Path]) -> str:
 
 def _commands(sweep: Sweep, folders: Sequence[Path]) -> list[str]:
     manifests = [Manifest.read(folder) for folder in folders]
-    commands: list[str | None] = [manifest.command for manifest in manifests if manifest]
+    commands: list[str | None] = [each for found in manifests if found for each in found.commands]
     if not all(manifests):
         commands += [job.summary.command for run in sweep.runs for job in run.jobs]
     if any(len(run.jobs) > 1 and not run.summary.config["pool"] for run in sweep.runs):
@@ -88,5 +90,5 @@ def _alone(folder: Path) -> Iterator[None]:
     with ExitStack() as held:
         with suppress(OSError, NotImplementedError):
             folder.mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(folder / ".report.lock", timeout=PATIENCE))
+            held.enter_context(FileLock(folder / REPORT_LOCK, timeout=PATIENCE))
         yield

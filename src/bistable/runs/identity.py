@@ -20,7 +20,7 @@ SHOWN = ("report", "figure", "pool")
 # Half precision is the exception.
 INCIDENTAL = (
     *("threads", "device", "checkpoint_every", "trainer", "debug", "data.root", "data.source.root"),
-    *("logger", "objective", "accept_edits", "tune", "tuning", *SHOWN),
+    *("logger", "objective", "accept_edits", "tune", "tuning", "check_model", *SHOWN),
 )
 _INCIDENTAL_PREFIXES = tuple(f"{key}." for key in INCIDENTAL)
 

@@ -17,7 +17,7 @@ READERS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
             *("train", "val", "test", "root", "text", "group", "document", "window", "tokenizer"),
             *("max_windows", "encoding", "separator", "header", "quotes", "sheet", *_ADDED),
         ),
-        {},
+        {"special_tokens": False, "json_lines": False, "skip": []},
     ),
     "bistable.ingest.folder.read_folder": ((*_FIRST, "size", "channels"), _ADDED | {"embed": None}),
     "bistable.ingest.table.reader.read_table": (

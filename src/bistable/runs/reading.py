@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from bistable.runs.files import (
     in_use,
 )
 from bistable.runs.identity import INCIDENTAL, identity
-from bistable.runs.repair import read_row_scores, restore_metrics
+from bistable.runs.repair import metrics_if_cut, read_row_scores
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary
 from bistable.runs.tuning import Tuning
@@ -126,8 +127,12 @@ class Run:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        restore_metrics(self.path, self.summary, warnings.warn)
-        metrics = self.table(METRICS, dtype=float)
+        if (whole := metrics_if_cut(self.path, self.summary)) is None:
+            metrics = self.table(METRICS, dtype=float)
+        else:
+            cure = "They are read from the checkpoint, and a launch restores the file."
+            warnings.warn(f"{self.path / METRICS} lacks rows. {cure}", stacklevel=2)
+            metrics = pd.read_csv(StringIO(whole), dtype=float)
         if metrics.empty:
             return pd.DataFrame(columns=KEYS)
         for key in KEYS:

@@ -3,7 +3,8 @@
 from functools import reduce
 from typing import Any
 
-from bistable.runs import reader_keys
+from bistable.runs import reader_keys, text_upgrade
+from bistable.runs.idle_keys import reset_idle_keys
 
 Json = dict[str, Any]
 
@@ -23,6 +24,7 @@ ADDED: Json = {
     "folds": 0,
     "control": False,
     "debug": False,
+    "check_model": True,
     "accept_edits": False,
     "pool": None,
     "tune": [],
@@ -87,6 +89,8 @@ def _config_of(job: Json, version: int) -> Json:
                 result[part] = added | result[part]
     if version < 4:
         _from_format_3(result, job["overrides"])
+        reset_idle_keys(result)
+        text_upgrade.from_format_3(result)
     return result
 
 
@@ -122,7 +126,7 @@ def summary(stored: Json) -> Json:
         began_earlier = stored.get("defaults") is None
         added["began_in_format"] = min(stored["format"], 2 if began_earlier else 3)
         if not stored.get("command"):
-            added |= {"attributes": _attributes(stored["config"]), "lacks_arguments": True}
+            added |= {"attributes": _attributes(today), "lacks_arguments": True}
     return added | stored | {"config": today, "data": data}
 
 
@@ -131,7 +135,7 @@ def _attributes(config: Json) -> Json:
     found = dict(config["solver"])
     for section in ("inner", "outer", "problem", "hypergradient"):
         found |= {f"{section}.{key}": value for key, value in config.get(section, {}).items()}
-    return {path: value for path, value in found.items() if value is not None}
+    return {path: value for path, value in found.items() if isinstance(value, int | float | str)}
 
 
 def _had_roles(stored: Json) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.attributes import Attributes, refuse_lost
+from bistable.core.constructors import RecordsArguments
 from bistable.core.errors import Doubt, InputError
 from bistable.core.memory import available_bytes
 from bistable.core.params import Params, detached, dot, replicate
@@ -38,7 +39,7 @@ Optimizer = Callable[..., torch.optim.Optimizer]
 Start = TypeVar("Start")
 
 
-class Solver(Stepping, ABC):
+class Solver(RecordsArguments, Stepping, ABC):
     """Trains every replica of `data` in lockstep. One of Lightning's steps is one step k.
 
     A subclass writes `training_step(k)`, which ends with `step_along` or `finish_step`. Any other

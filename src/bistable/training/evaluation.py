@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from pydantic import PositiveInt, validate_call
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, ThroughputMonitor
 
 from bistable.core import clock
 from bistable.core.attributes import Attributes, refuse_lost
@@ -173,7 +173,7 @@ class Evaluation(Callback):
     def _announce(trainer: Trainer, solver: Solver, epoch_ends: bool) -> None:
         """Callbacks that monitor a metric act when a validation ends, or else an epoch."""
         for callback in callbacks_of(trainer):
-            if not isinstance(callback, ProgressBar):
+            if not isinstance(callback, ProgressBar | ThroughputMonitor):  # these expect its start
                 callback.on_validation_epoch_end(trainer, solver)
                 callback.on_validation_end(trainer, solver)
             if isinstance(callback, EarlyStopping | Checkpoint) and not epoch_ends:
@@ -195,6 +195,8 @@ class Evaluation(Callback):
         if self.history and "heldout_loss" not in self.history.last:  # begun in format 1 or 2
             new = [n for n in columns if n.startswith("heldout_") and n not in self.history.last]
             columns = {name: values for name, values in columns.items() if name not in new}
+        if self.history and "control_val_loss" not in self.history.last:  # begun in format 3
+            columns.pop("control_val_loss", None)
         rows = pd.DataFrame({"k": solver.k, "repeat": range(solver.data.repeats)} | columns)
         ends = pd.concat([self.history.first, self.history.last])
         rows["diverged"] = diverged(solver, rows, ends).astype(int)

@@ -33,8 +33,10 @@ def probe(solver: Solver) -> dict[str, list[float]]:
         if isinstance(solver, BilevelSolver):
             found["inner loss"] = double.problem.inner_loss(point["x"], point["y"], batch)
             found["outer loss"] = double.problem.outer_loss(point["x"], point["y"], batch)
+    # Before format 4, a start that reads samples was another, so those probes are not compared.
+    where = data.pool.device.type + (", from its own start" if solver._start_reads_data else "")
     return {
-        f"{name} on {data.pool.device.type}": values[0].flatten()[:SAMPLES].nan_to_num().tolist()
+        f"{name} on {where}": values[0].flatten()[:SAMPLES].nan_to_num().tolist()
         for name, values in found.items()
     }
 

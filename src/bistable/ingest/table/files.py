@@ -5,7 +5,7 @@ import json
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -20,24 +20,33 @@ from pandas.api.types import is_list_like, is_numeric_dtype
 
 from bistable.core.errors import InputError
 from bistable.ingest.limits import check_bytes, check_file, check_shape
+from bistable.ingest.packed import unpacked_name
 from bistable.ingest.phrases import listing, quoted
 from bistable.ingest.reading import Reading
 from bistable.ingest.table import layout
+from bistable.ingest.table.nested import with_fields
 from bistable.ingest.table.separated import read_separated, read_text
 
 _FORMULA = "\0"  # which no cell can hold
 _DAMAGED = (OSError, EOFError, ValueError, LookupError, SyntaxError, zlib.error, zipfile.BadZipFile)
 
 
-def load_table(path: Path, reading: Reading, key: str = "") -> layout.Table:
-    """The table in a file, which is that of `data.<key>` if it is one of the sets."""
-    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".gzip")).suffix
+def load_table(
+    path: Path, reading: Reading, key: str = "", suffix: str = "", fields: Collection[str] = ()
+) -> layout.Table:
+    """Return the table in a file, which is that of `data.<key>` if it is one of the sets.
+
+    Args:
+        suffix: The ending by which to read the file, in place of its own.
+        fields: Dotted names of fields in nested records, which become columns.
+    """
+    suffix = suffix or Path(unpacked_name(path).name.lower().removesuffix(".gzip")).suffix
     try:
         check_file(path)
         if suffix in (".parquet", ".pq"):
-            return from_frame(_parquet(path), str(path), reading)
+            return from_frame(with_fields(_parquet(path), fields, path), str(path), reading)
         if suffix in (".jsonl", ".ndjson", ".json"):
-            return from_frame(_records(path, reading), str(path), reading)
+            return from_frame(with_fields(_records(path, reading), fields), str(path), reading)
         if suffix not in (".xlsx", ".xlsm"):
             return read_separated(path, reading)
         grid = _sheet(path, reading, key)

@@ -1,7 +1,6 @@
 """Reads text whose cells are separated by a character, such as CSV."""
 
 import csv
-import gzip
 import io
 import re
 from collections import Counter
@@ -17,6 +16,7 @@ import pandas as pd
 
 from bistable.core.errors import InputError
 from bistable.ingest.limits import check_bytes, check_shape
+from bistable.ingest.packed import open_unpacked
 from bistable.ingest.phrases import listing
 from bistable.ingest.reading import Reading
 from bistable.ingest.table.layout import HEAD, TEXT, Table, cut_table, name_columns, named_header
@@ -26,13 +26,13 @@ _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space":
 
 def read_text(path: Path, reading: Reading) -> bytes:
     """The file's text, in UTF-8. Its lines are counted before it is held in memory."""
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        lines = 0
+    with open_unpacked(path) as file:
+        lines = size = 0
         while piece := file.read(2**22):
             lines += max(piece.count(b"\n"), piece.count(b"\r"))
             check_shape(path, lines - 1)
-            check_bytes(path, file.tell())
-        file.seek(0)
+            check_bytes(path, size := size + len(piece))
+    with open_unpacked(path) as file:
         raw = file.read()
     given = reading.encoding
     text, encoding = (raw.decode(given), given) if given else ftfy.guess_bytes(raw)

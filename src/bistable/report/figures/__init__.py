@@ -1,6 +1,7 @@
 """The figures. The config key `figure` names one."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bistable.core.errors import InputError, did_you_mean
-from bistable.core.user_code import is_own_file, locate
+from bistable.core.user_code import locate
 from bistable.report import stops
 from bistable.report.figures import cleaning, gaps, learned, methods, saving, stopping, theory
 from bistable.report.figures.sources import sources
@@ -19,6 +20,7 @@ from bistable.report.sweep import Sweep
 from bistable.runs.failure import explain_failure
 from bistable.runs.overfitting import has_folds
 from bistable.runs.reading import Run
+from bistable.runs.trust import users_own
 
 Drawing = Callable[[Sweep], Figure]
 
@@ -163,8 +165,10 @@ def _check_costs(sweep: Sweep, x: str) -> None:
 
 def _users(name: str, sweep: Sweep, out: Path, foreign: Sequence[Path]) -> Figure:
     for folder in foreign:
-        if not is_own_file(name, outside=folder):
-            raise InputError(f"figure={name} is not in a file of yours outside {folder}.")
+        with suppress(Exception):  # importing runs the user's code
+            if users_own(name, folder):
+                continue
+        raise InputError(f"figure={name} is not in a file of yours outside {folder}.")
     function = figure_named(name)
     try:
         figure = function(sweep)
