@@ -1,4 +1,7 @@
-"""The checkpoint: tensors and plain containers only, so it loads with `weights_only=True`."""
+"""Saving and loading a run's checkpoint.
+
+It holds only tensors and plain containers, so it loads with `weights_only=True`.
+"""
 
 import io
 from pathlib import Path
@@ -9,11 +12,12 @@ import torch
 
 from bistable.runs.files import FORMAT, check_format, damaged, replacing
 
-# Beside a checkpoint: its entry `frozen`, which is written once.
+# The file beside a checkpoint that holds its frozen weights, which are written only once.
 FROZEN = "frozen.ckpt"
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
+    """Write a checkpoint atomically, with any frozen weights in a file of their own."""
     if frozen := content.get("frozen"):
         if not (path.exists() and path.with_name(FROZEN).exists()):
             save(path.with_name(FROZEN), {"weights": frozen})
@@ -26,6 +30,7 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 
 def load(path: Path) -> dict[str, Any]:
+    """Return a checkpoint's content. Raise InputError if it is damaged or of a newer format."""
     try:
         content = read_verified(path)
         version = int(content["format"])
@@ -38,7 +43,7 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def read_verified(path: Path) -> dict[str, Any]:
-    """`torch.save` writes a zip file with checksums, which `torch.load` does not look at."""
+    """Load a file of `torch.save` after verifying its zip checksums, which `torch.load` ignores."""
     with path.open("rb") as file:
         with ZipFile(file) as archive:
             if entry := archive.testzip():

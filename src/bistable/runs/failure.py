@@ -1,4 +1,4 @@
-"""What is said and kept of an error."""
+"""Turning a job's exception into a message for the user."""
 
 import traceback
 from contextlib import suppress
@@ -9,11 +9,15 @@ from bistable.runs.files import write_text
 
 
 class Passing(str):
-    """The message of a failure after which the same command goes on, once its cause is gone."""
+    """The message of a temporary failure: once its cause is gone, the same command resumes."""
 
 
 def explain_failure(error: BaseException, folder: Path) -> str:
-    """Bad input explains itself. Anything else leaves its traceback in a file."""
+    """Return the message to show for `error`.
+
+    An InputError explains itself. For an unexpected error, the traceback is written to `error.log`
+    in `folder`.
+    """
     if isinstance(error, InputError):
         return Passing(error) if isinstance(error, Unwritable | Lost) else str(error)
     if type(error).__name__ == "UncompletedJobError":  # which submitit raises within the job

@@ -1,4 +1,7 @@
-"""Writing files so that a crash leaves the old one or the new one, never a part."""
+"""The names of a run folder's files, and how they are written and locked.
+
+Files are replaced atomically, so a crash leaves the old file or the new one, never a part.
+"""
 
 import csv
 import errno
@@ -36,19 +39,20 @@ RESULTS = (
 )
 # In a tuned sweep's folder: the sweep of its candidates, and their table.
 CANDIDATES, TUNING = "tuning", "tuning.csv"
-# In a sweep's folder, once a job has waited for W&B in vain.
+# This file marks a sweep's folder once one of its jobs has failed to reach W&B.
 UNREACHABLE = ".wandb-unreachable"
-# Held while the files of a report are written.
+# The lock that is held while the files of a report are written.
 REPORT_LOCK = ".report.lock"
-# How a file system says that it has no locks.
+# The error numbers by which a file system says that it does not support locks.
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @contextmanager
 def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
-    """Write a sibling file, and move it over `path` once it is whole.
+    """Yield a temporary file to write, and move it over `path` once it is complete.
 
-    The sibling is new and this call's own, so it is neither another writer's nor a planted link.
+    The temporary file is newly created under a random name, so it is neither another writer's nor a
+    planted link. With `durable`, it is flushed to the disk before the move.
     """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -67,7 +71,10 @@ def replacing(path: Path, durable: bool = False) -> Iterator[IO[bytes]]:
 
 
 def _replace(new: Path, path: Path) -> None:
-    """Windows refuses while a reader has `path` open, so this tries for five seconds."""
+    """Move `new` over `path`, retrying for five seconds.
+
+    Windows refuses the move while a reader has `path` open.
+    """
     for attempt in range(9):
         with suppress(PermissionError):
             new.replace(path)
@@ -77,7 +84,10 @@ def _replace(new: Path, path: Path) -> None:
 
 
 def unwritable(path: object, error: OSError) -> Unwritable:
-    """Each command adds to this message how it is given another folder."""
+    """Return the error for a path that cannot be written.
+
+    Each command adds to the message its own way of choosing another folder.
+    """
     return Unwritable(
         f"Cannot write {path}: {error.strerror or error}. Make room or allow writing there, or "
         "choose another folder."
@@ -94,11 +104,12 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> No
 
 
 def finite(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null."""
+    """Return a JSON value with each NaN and infinity replaced by None, since JSON has neither."""
     return json.loads(json.dumps(value), parse_constant=lambda _: None)
 
 
 def check_format(version: int, path: Path) -> None:
+    """Raise InputError if the file at `path` has a newer format than this release reads."""
     if version > FORMAT:
         raise InputError(
             f"{path} has format {version}, and this bistable reads formats up to {FORMAT}. "
@@ -107,6 +118,7 @@ def check_format(version: int, path: Path) -> None:
 
 
 def damaged(path: Path, error: Exception) -> InputError:
+    """Return the error that tells the user that the file at `path` is damaged."""
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:120]
     return InputError(
         f"{path} is damaged ({reason}). Restore it, or delete its run's folder to start afresh."
@@ -114,20 +126,24 @@ def damaged(path: Path, error: Exception) -> InputError:
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
-    """A CSV file in which all text is quoted, none is a formula, and accents survive."""
+    """Write a CSV file that is safe to open in a spreadsheet.
+
+    All text is quoted, no cell is taken for a formula, and a byte order mark preserves accents.
+    """
     guarded = table.map(_as_text).rename(columns=_as_text)
     text = guarded.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     write_text(path, text if text.isascii() else "\ufeff" + text)
 
 
 def _as_text(cell: Any) -> Any:
+    """Put an apostrophe before a cell that a spreadsheet would take for a formula."""
     is_formula = isinstance(cell, str) and re.match(r"(?![+-]?\d+(\.\d+)?$)\s*[=+\-@]", cell)
     return f"'{cell}" if is_formula else cell
 
 
 @contextmanager
 def exclusive(folder: Path, warn: Callable[[str], None] = warnings.warn) -> Iterator[None]:
-    """Hold a folder for this process. The system lets go of it when the process dies."""
+    """Lock a folder for this process. The system releases the lock if the process dies."""
     path = folder / ".lock"
     lock = FileLock(path)
     try:
@@ -154,7 +170,7 @@ def exclusive(folder: Path, warn: Callable[[str], None] = warnings.warn) -> Iter
 
 
 def in_use(folder: Path) -> bool:
-    """Return whether a live process holds the folder. Without locks, the answer is no."""
+    """Return whether a live process holds the folder's lock. Without lock support, it is False."""
     path = folder / ".lock"
     if path.is_symlink() or not path.is_file():
         return False
@@ -167,6 +183,6 @@ def in_use(folder: Path) -> bool:
         # FileLock would open the file for writing, which a reader of the folder must not need.
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:  # it is held, or not ours to ask
+    except OSError as error:  # the lock is held, or we may not open its file
         return error.errno not in (*NO_LOCKS, errno.ENOENT)
     return False

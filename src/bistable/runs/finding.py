@@ -1,4 +1,4 @@
-"""The runs that lie in or below a folder."""
+"""Finding the runs that lie in or below a folder."""
 
 import json
 import os
@@ -19,27 +19,34 @@ from bistable.runs.identity import resume_command
 from bistable.runs.reading import Run
 from bistable.runs.summary import Manifest, Summary
 
-# What a run or a sweep keeps beside its own files. No runs lie there.
+# The subfolders of a run or a sweep that never hold runs, and so are not searched.
 PRIVATE = ("checkpoints", "lightning", "wandb")
 
 
 def find_runs(*folders: Path) -> list[Run]:
-    """The run in each folder, or all runs below it. A sweep's jobs come in their planned order.
+    """Return the run in each folder, or all runs below it, a sweep's jobs in their planned order.
 
-    A run that several folders or links lead to counts once. Of a tuned sweep, the winners count.
+    A run that several folders or links lead to counts once. Of a tuned sweep, only the winners
+    count.
     """
-    whole = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100, to keep links
+    absolute = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100, to keep links
     runs: dict[Path, Run] = {}
     tuned = cache(_tuned_sweep)
-    for folder, path in zip(folders, whole, strict=True):
-        prefix = path.relative_to(os.path.commonpath(whole)) if len(set(whole)) > 1 else Path()
+    for folder, path in zip(folders, absolute, strict=True):
+        prefix = (
+            path.relative_to(os.path.commonpath(absolute)) if len(set(absolute)) > 1 else Path()
+        )
         for name, summary in _summaries(folder).items():
-            above = (folder / parent for parent in Path(name).parents)
-            owner, sweep = next(((p, m) for p in above if (m := tuned(p))), (folder, None))
+            owner, sweep = folder, None  # the nearest tuned sweep above the run, if any
+            for parent in Path(name).parents:
+                if manifest := tuned(folder / parent):
+                    owner, sweep = folder / parent, manifest
+                    break
             if sweep and (folder / name).relative_to(owner).as_posix() not in sweep.jobs:
                 continue
-            full, in_sweep = prefix / name, name and (folder / name).parent.joinpath(MANIFEST)
-            origin = full.parent if in_sweep and in_sweep.exists() else full
+            full = prefix / name
+            is_in_sweep = bool(name) and (folder / name).parent.joinpath(MANIFEST).exists()
+            origin = full.parent if is_in_sweep else full
             title = full.as_posix() if full.parts else folder.resolve().name
             run = Run(
                 folder / name, title, summary, origin.as_posix(), sweep.tuning if sweep else None
@@ -53,6 +60,7 @@ def find_runs(*folders: Path) -> list[Run]:
 
 
 def _tuned_sweep(folder: Path) -> Manifest | None:
+    """Return the manifest of the tuned sweep in `folder`, or None if it holds none."""
     with suppress(InputError):  # another program's sweep.json
         if (manifest := Manifest.read(folder)) and manifest.tuning:
             return manifest
@@ -60,7 +68,7 @@ def _tuned_sweep(folder: Path) -> Manifest | None:
 
 
 def _summaries(folder: Path) -> dict[str, Summary]:
-    """By their paths from `folder`."""
+    """Return the summaries of the runs and planned jobs in `folder`, by their relative paths."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder of a run or a sweep.")
     if summary := _own_summary(folder):
@@ -73,7 +81,8 @@ def _summaries(folder: Path) -> dict[str, Summary]:
     }
     for path in sorted(_holding_a_summary(folder)):
         name = path.relative_to(folder).as_posix()
-        if (summary := Summary.read(path) if name in planned else _own_summary(path)) is None:
+        summary = Summary.read(path) if name in planned else _own_summary(path)
+        if summary is None:
             continue
         if name in planned and planned[name].error and summary.status != "finished":
             summary.status, summary.error = "failed", planned[name].error
@@ -84,7 +93,11 @@ def _summaries(folder: Path) -> dict[str, Summary]:
 
 
 def _holding_a_summary(top: Path) -> Iterator[Path]:
-    """Links are followed last, so that a folder goes by its own name, and never upwards."""
+    """Yield each folder in or below `top` that has a `summary.json`.
+
+    Links are followed last, so that a folder is found under its own name. A link to a folder above
+    `top` is never followed.
+    """
     seen, waiting = set(top.resolve().parents), deque([top])
     while waiting:
         folder = waiting.popleft()
@@ -94,15 +107,21 @@ def _holding_a_summary(top: Path) -> Iterator[Path]:
         _, names, files = next(os.walk(folder), ("", [], []))
         if SUMMARY in files:
             yield folder
+        is_run_or_sweep = SUMMARY in files or MANIFEST in files
         for name in sorted(names):
-            if name not in PRIVATE or not {SUMMARY, MANIFEST} & set(files):
-                (waiting.append if (folder / name).is_symlink() else waiting.appendleft)(
-                    folder / name
-                )
+            if is_run_or_sweep and name in PRIVATE:
+                continue
+            if (folder / name).is_symlink():
+                waiting.append(folder / name)
+            else:
+                waiting.appendleft(folder / name)
 
 
 def _own_summary(folder: Path) -> Summary | None:
-    """None also for another program's `summary.json`. A damaged one of ours is an error."""
+    """Return the folder's summary, or None if it has none or another program's `summary.json`.
+
+    Raise InputError if the summary is bistable's and cannot be read.
+    """
     try:
         return Summary.read(folder)
     except InputError:

@@ -1,4 +1,4 @@
-"""The rows of `metrics.csv` in memory, where adding some costs the same however many there are."""
+"""The rows of `metrics.csv`, kept in memory during training."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,6 +9,8 @@ from bistable.core.metrics import KEYS, latest
 
 
 class History:
+    """A table of evaluations to which appending takes constant time, however long it is."""
+
     def __init__(self, table: pd.DataFrame | None = None) -> None:
         self._pieces = [table if table is not None else pd.DataFrame()]
         self._rows = len(self._pieces[0])
@@ -20,7 +22,7 @@ class History:
 
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> Self:
-        """From the entry `metrics` of a checkpoint."""
+        """Return the history that a checkpoint stores in its entry `metrics`."""
         table = pd.DataFrame(state["values"].cpu().numpy(), columns=state["columns"])
         return cls(table.astype({key: int for key in KEYS if key in table}))
 
@@ -28,7 +30,7 @@ class History:
         return self._rows
 
     def append(self, rows: pd.DataFrame) -> None:
-        """One evaluation. It keeps the columns of the earlier ones, and `diverged` stays last."""
+        """Add the rows of one evaluation. Earlier columns are kept, and `diverged` stays last."""
         if not self._rows:
             self._pieces, self.first = [], rows
         elif not rows.columns.equals(self.last.columns):
@@ -39,7 +41,7 @@ class History:
 
     @property
     def table(self) -> pd.DataFrame:
-        """Its time grows with the history, so it is not for every evaluation."""
+        """All rows as one table. This takes linear time, so avoid it at every evaluation."""
         if len(self._pieces) > 1:
             self._pieces = [pd.concat(self._pieces, ignore_index=True)[self.last.columns]]
         return self._pieces[0]

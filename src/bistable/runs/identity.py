@@ -1,4 +1,4 @@
-"""When two jobs are the same run, and when one may continue the other."""
+"""Deciding whether two configs describe the same run, so that one may resume the other."""
 
 import json
 import shlex
@@ -14,10 +14,10 @@ from bistable.runs import upgrade
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
 from bistable.runs.summary import Description, Summary
 
-# These say what the report shows. The latest launch decides them, for finished jobs too.
+# The keys that say what the report shows. The latest launch sets them, for finished jobs too.
 SHOWN = ("report", "figure", "pool")
-# These change where and how fast a run happens and what is shown of it, not what it computes.
-# Half precision is the exception.
+# The keys that change where and how fast a run happens and what is shown of it, but not what it
+# computes. The one exception is `trainer.precision` when it asks for half precision.
 INCIDENTAL = (
     *("threads", "device", "checkpoint_every", "trainer", "debug", "data.root", "data.source.root"),
     *("logger", "objective", "accept_edits", "tune", "tuning", *SHOWN),
@@ -28,6 +28,7 @@ Differences = dict[str, tuple[Any, Any]]
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return a nested config as a flat dictionary with dotted keys, such as `inner.lr`."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, Mapping):
@@ -51,12 +52,15 @@ def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
 
 
 def signature(config: Mapping[str, Any], without: str = "") -> str:
-    """Return the `identity` as a text, by which equal configs can be looked up."""
+    """Return the config's `identity` as a string, by which equal configs can be looked up."""
     return json.dumps(identity(config, without), sort_keys=True, default=str)
 
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Differences:
-    """Return both values of each key that makes these configs two runs. An absent key is None."""
+    """Return both values of each key that can change the results and differs.
+
+    A key that one config lacks has the value None there.
+    """
     one, other = identity(one), identity(other)
     return _unequal(one, other, one | other)
 
@@ -79,36 +83,49 @@ def earlier_summary(folder: Path, job: Description) -> Summary | None:
         return None
     if summary is None:
         raise InputError(f"{folder} holds results without a {SUMMARY}. Choose another folder.")
-    if found := _differences_from(summary, job):
-        named = [f"{key} is {there} there and {here} here" for key, (there, here) in found.items()]
-        cure = "Launch the same config to continue it"
-        if summary.command:
-            is_in_sweep = (folder.parent / MANIFEST).exists()
-            cure = f"Continue it with `{resume_command(folder.parent if is_in_sweep else folder)}`"
-        raise InputError(
-            f"{folder} holds a run with another config: {'; '.join(named[:6])}. "
-            f"{cure}, or choose another folder."
-            + (_more_repeats(folder, summary.config) if "repeats" in found else "")
-        )
+    if differing := _differences_from(summary, job):
+        raise InputError(_other_config_message(folder, summary, differing))
     return summary
 
 
+def _other_config_message(folder: Path, stored: Summary, differing: Differences) -> str:
+    """Return the message that refuses a folder whose run has another config."""
+    named = [f"{key} is {there} there and {here} here" for key, (there, here) in differing.items()]
+    cure = "Launch the same config to continue it"
+    if stored.command:
+        is_in_sweep = (folder.parent / MANIFEST).exists()
+        cure = f"Continue it with `{resume_command(folder.parent if is_in_sweep else folder)}`"
+    message = (
+        f"{folder} holds a run with another config: {'; '.join(named[:6])}. "
+        f"{cure}, or choose another folder."
+    )
+    if "repeats" in differing:
+        message += _advice_on_repeats(folder, stored.config)
+    return message
+
+
 def _differences_from(stored: Summary, job: Description) -> Differences:
+    """Return how `job` differs from the stored run, in its config or else in its attributes."""
     found = differences(stored.config, job.config)
     attributes = job.attributes if isinstance(job, Summary) else {}
     if stored.lacks_arguments:
         then, now = identity(stored.config), identity(job.config)
-        found = {key: pair for key, pair in found.items() if _counts(key, then, now, attributes)}
+        found = {
+            key: pair
+            for key, pair in found.items()
+            if _is_real_difference(key, then, now, attributes)
+        }
     shared = [path for path in attributes if path in stored.attributes]
     return found or _unequal(stored.attributes, attributes, shared)
 
 
-def _counts(
+def _is_real_difference(
     key: str, then: dict[str, Any], now: dict[str, Any], attributes: dict[str, Any]
 ) -> bool:
-    """Return whether a difference is real, where the stored config was made of attributes.
+    """Return whether a differing key is a real change, for a Python run from before format 4.
 
-    Such a config has only numbers and texts, and an attribute need not equal its argument.
+    Those formats guessed the config from the solver's attributes. Such a config has only numbers
+    and strings, and an attribute need not equal the constructor's argument.
     """
     section = key.partition(".")[0]
     if key.endswith("._target_") or section in ("settings", "trainer", "optimizer"):
@@ -123,10 +140,12 @@ def _counts(
 
 
 def resume_command(folder: Path) -> str:
+    """Return the shell command that resumes the run or sweep in `folder`."""
     return shlex.join(["bistable", "--resume", str(folder)])
 
 
-def _more_repeats(folder: Path, stored: Mapping[str, Any]) -> str:
+def _advice_on_repeats(folder: Path, stored: Mapping[str, Any]) -> str:
+    """Return a sentence on how to get more repeats, since a stored run cannot add any."""
     cure = (
         "resume the sweep with 'seed=range(4)' pool=seed"
         if (folder.parent / MANIFEST).exists()
@@ -136,5 +155,5 @@ def _more_repeats(folder: Path, stored: Mapping[str, Any]) -> str:
 
 
 def code_of(config: Mapping[str, Any]) -> dict[str, str]:
-    """A hash of the code of each `_target_` outside the package that affects the results."""
+    """Return a hash of the code of each `_target_` outside bistable that affects the results."""
     return target_hashes(targets_in({k: v for k, v in config.items() if k not in INCIDENTAL}))

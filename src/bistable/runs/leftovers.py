@@ -18,7 +18,10 @@ PATTERNS = (
 
 
 def remove_partial(folder: Path, names: Iterable[str]) -> None:
-    """Remove what is left of earlier attempts at these files, which nobody else is writing."""
+    """Remove the partial files of earlier attempts to write the files `names`.
+
+    The caller must know that no other process is writing these files.
+    """
     starts = tuple(f".{name}." for name in names)
     for path in folder.glob(PARTIAL):
         if path.name.startswith(starts):
@@ -27,7 +30,10 @@ def remove_partial(folder: Path, names: Iterable[str]) -> None:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Remove them from a folder that the caller holds, unless a report is being written there."""
+    """Remove the partial files from a folder whose lock the caller holds.
+
+    Nothing is removed while a report is being written there.
+    """
     leftovers = [path for pattern in PATTERNS for path in folder.glob(pattern)]
     with suppress(OSError, NotImplementedError), ExitStack() as held:
         if leftovers and (folder / REPORT_LOCK).is_file():

@@ -1,4 +1,4 @@
-"""Trained models and variables from run folders, for use in Python."""
+"""Loading trained models and variables from run folders, and predicting with them."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -44,14 +44,16 @@ def load_model(
     """Return a run's trained model, on the CPU and in evaluation mode.
 
     Args:
-        repeat: Whose model to take. None takes a cleaning run's final model, and for other runs
-            the first repeat's.
-        into: A module to fill. Without it, the run's config builds one.
-        ckpt_path: A file that a `ModelCheckpoint` of the run wrote, in place of the last one.
-        trust_code: Build whatever model the folder names. Otherwise it must be one of bistable's
-            or torchvision's, or a class in your own files outside the folder.
-        at: `best` is the repeat's `best_k`, and `last` the last checkpoint. None takes the best
-            if the run has folds.
+        folder: The folder of one run.
+        repeat: The repeat whose model to load. None takes a cleaning run's final model, and for
+            other runs the first repeat's.
+        into: A module to load the weights into. Without it, one is built from the run's config.
+        ckpt_path: A file that a `ModelCheckpoint` of the run wrote, to load in place of the run's
+            last checkpoint.
+        trust_code: Build whatever model the folder names. Otherwise it must be one of bistable's or
+            torchvision's, or a class in your own files outside the folder.
+        at: Which step to load. "best" is the repeat's `best_k`, and "last" the last checkpoint.
+            None takes the best if the run has folds, and otherwise the last.
         accept_edits: Use your model's class although its code has been edited since training.
     """
     folder = Path(folder)
@@ -75,9 +77,15 @@ def load_model(
 
 
 def load_variables(folder: str | Path, repeat: int = 0, at: At = None) -> dict[str, Params]:
-    """`{"x": {name: tensor}, "y": …}` of one repeat; on one level, `w`.
+    """Return one repeat's trained variables, as `{"x": {name: tensor}, "y": {name: tensor}}`.
 
-    They are those of its original, and have no axis of replicas. `at` is as in `load_model`.
+    A single-level run has "w" in place of "x" and "y". The tensors are those of the repeat's
+    original replica, and have no replica axis.
+
+    Args:
+        folder: The folder of one run.
+        repeat: The repeat whose variables to load.
+        at: Which step to load, as in `load_model`.
     """
     summary = _summary(Path(folder))
     number = _repeat_number(repeat, summary)
@@ -95,13 +103,22 @@ def predict(
     at: At = None,
     accept_edits: bool = False,
 ) -> pd.DataFrame:
-    """The `prediction` and its `probability` for each `id` in new data, by a run's `load_model`.
+    """Return a table with a trained model's `prediction` and its `probability` for each `id`.
 
-    `data` is of the kind that the run was trained on: a table's path or DataFrame, an NPZ file or
-    array, a folder of images, or a dictionary of named arrays. It is prepared as the training data
-    was. A regression has no `probability`, and with several targets, it has `prediction_0`,
-    `prediction_1` and so on. `allow` overrules doubts about `data`, as `data.allow` does.
-    The other arguments are those of `load_model`.
+    A regression has no `probability`. With several targets, it has the columns `prediction_0`,
+    `prediction_1` and so on.
+
+    Args:
+        folder: The folder of one run.
+        data: New data of the kind that the run was trained on: a table's path or DataFrame, an NPZ
+            file or array, a folder of images, or a dictionary of named arrays. It is prepared as
+            the training data was.
+        into: A module to load the weights into, as in `load_model`.
+        trust_code: Build whatever model the folder names, as in `load_model`.
+        allow: The checks of `data` to overrule, as with the config key `data.allow`.
+        repeat: The repeat whose model to use, as in `load_model`.
+        at: Which step's model to use, as in `load_model`.
+        accept_edits: Use your model's class although its code has been edited since training.
     """
     summary = _summary(Path(folder))
     model = load_model(folder, repeat, into, None, trust_code, at, accept_edits)
@@ -124,7 +141,8 @@ def predict(
         inputs, ids = encode(summary.data.encoding, data, Path(folder), allow)
         samples = Samples(inputs, np.zeros(len(inputs)))
     logits = _outputs(model, samples, summary)
-    if not (finite := logits.isfinite().all(dim=1)).all():
+    finite = logits.isfinite().all(dim=1)
+    if not finite.all():
         raise InputError(
             f"The model's output for the id {ids[int(finite.int().argmin())]!r} is not finite. "
             "Fill in any missing inputs, and check that the run has not diverged."
@@ -132,7 +150,10 @@ def predict(
     if not summary.data.classes:  # a file's targets were standardised
         unit = summary.data.encoding.get("target", {"mean": 0, "scale": 1})
         values = logits.double().numpy().T * unit["scale"] + unit["mean"]
-        columns = {"prediction" + f"_{i}" * (len(values) > 1): v for i, v in enumerate(values)}
+        if len(values) == 1:
+            columns = {"prediction": values[0]}
+        else:
+            columns = {f"prediction_{i}": column for i, column in enumerate(values)}
         return pd.DataFrame({"id": ids} | columns)
     best = logits.softmax(1).max(1)
     labels = [summary.data.classes[index] for index in best.indices]
@@ -141,14 +162,16 @@ def predict(
 
 @torch.no_grad()
 def _outputs(model: nn.Module, samples: Samples, summary: Summary) -> torch.Tensor:
-    dtype, max_norm = next(model.parameters()).dtype, summary.config["data"]["max_norm"]
-    count = summary.data.for_model.get("num_classes", len(summary.data.classes))
+    """Return the model's logits for all samples, computed on the CPU in batches."""
+    dtype = next(model.parameters()).dtype
+    max_norm = summary.config["data"]["max_norm"]
+    num_classes = summary.data.for_model.get("num_classes", len(summary.data.classes))
     inputs = samples.inputs
     try:
         pool = Pool(samples, dtype, torch.device("cpu"), max_norm)
         pieces = np.array_split(np.arange(len(inputs)), len(inputs) // 1024 + 1)
         outputs = (call(model, pool.read(rows), pool.aliases) for rows in pieces)
-        return torch.cat([main_logits(output, count) for output in outputs])
+        return torch.cat([main_logits(output, num_classes) for output in outputs])
     except (RuntimeError, IndexError, TypeError) as error:
         raise InputError(
             f"The model cannot take inputs of type {inputs.dtype} and shape {inputs.shape} "
@@ -157,6 +180,7 @@ def _outputs(model: nn.Module, samples: Samples, summary: Summary) -> torch.Tens
 
 
 def _summary(folder: Path) -> Summary:
+    """Return the summary of the trained run in `folder`, or raise InputError if it has none."""
     summary = Summary.read(folder)
     if not summary or not (folder / CHECKPOINT).exists():
         raise InputError(f"{folder} holds no trained run. Give the folder of one job.")
@@ -172,12 +196,13 @@ def _repeat_number(repeat: Any, summary: Summary) -> int:
 
 
 def _warn_of_faults(summary: Summary) -> None:
+    """Warn of the run's known faults, and of steps that were computed by other code."""
     for text in [*summary.known_faults, *of_other_code(summary)]:
         warnings.warn(text, stacklevel=3)
 
 
 def _state(folder: Path, at: At, repeat: int) -> dict[str, Any]:
-    """The checkpoint's content, in which this repeat's variables are those `at` that step."""
+    """Return the checkpoint's content, with this repeat's variables from the step `at`."""
     if at not in (None, "best", "last"):
         raise InputError(f'at={at!r} is no step that a run keeps. Give "best" or "last".')
     content = checkpoint.load(folder / CHECKPOINT)
@@ -189,6 +214,7 @@ def _state(folder: Path, at: At, repeat: int) -> dict[str, Any]:
 
 
 def _lightning_state(path: Path) -> dict[str, Any]:
+    """Return the solver's state from a checkpoint that Lightning's `ModelCheckpoint` wrote."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give one that a ModelCheckpoint wrote.")
     try:
@@ -198,19 +224,22 @@ def _lightning_state(path: Path) -> dict[str, Any]:
 
 
 def _variables(state: dict[str, Any], summary: Summary, repeat: int) -> dict[str, Params]:
+    """Return the variables of one repeat's original replica, frozen ones included, by part."""
     repeats = summary.config["repeats"]
     frozen = state.get("frozen", {})
-    return {
-        part: {
-            name: value[repeat * len(value) // repeats].clone()
-            for name, value in (params | frozen.get(part, {})).items()
-        }
-        for part, params in state.items()
-        if isinstance(params, dict) and part not in BOOKKEEPING
-    }
+    variables: dict[str, Params] = {}
+    for part, params in state.items():
+        if isinstance(params, dict) and part not in BOOKKEEPING:
+            tensors = params | frozen.get(part, {})
+            variables[part] = {
+                name: value[repeat * len(value) // repeats].clone()
+                for name, value in tensors.items()
+            }
+    return variables
 
 
 def _parameters(state: dict[str, Any], summary: Summary, repeat: int) -> Params:
+    """Return the variables of one repeat as a single dictionary, to load into a model."""
     parts = {part: state.get(part, {}) for part in ("x", "y", "w", "mean", "frozen")}
     found = _variables(parts, summary, repeat).values()
     return {name: value for params in found for name, value in params.items()}

@@ -1,4 +1,7 @@
-"""A run that has ended writes nothing more, so its results are checked when they are used."""
+"""Detecting and restoring result files that were deleted or truncated after a run ended.
+
+A run that has ended writes nothing more, so its results are checked when they are used.
+"""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -16,7 +19,11 @@ from bistable.runs.summary import Summary
 
 
 def lines(path: Path) -> int:
-    """Those of a table. An archive counts as one, if its checksums hold; an adapter in bytes."""
+    """Return a measure of a result file's length, or 0 if it is missing or unreadable.
+
+    That is the number of lines for a table, the number of bytes for an adapter's file, and 1 for an
+    archive whose checksums hold.
+    """
     try:
         if path.suffix == ".csv":
             return path.read_bytes().count(b"\n")
@@ -29,13 +36,16 @@ def lines(path: Path) -> int:
 
 
 def lacking(folder: Path, summary: Summary) -> list[str]:
-    """The results that have been deleted or cut."""
+    """Return the names of the result files that have been deleted or truncated."""
     return [name for name in RESULTS if lines(folder / name) < summary.lines.get(name, 0)]
 
 
 @contextmanager
 def keeping_edits(folder: Path, warn: Callable[[str], None]) -> Iterator[None]:
-    """While results are written again. A table that held anything else stays as NAME.bak."""
+    """Protect the user's edits to result tables while the results are written again.
+
+    If a table held anything that its new version does not start with, it is kept as NAME.bak.
+    """
     tables = [path for name in RESULTS if (path := folder / name).match("*.csv") and path.is_file()]
     copies = {path: _copied(path) for path in tables}
     try:
@@ -49,6 +59,7 @@ def keeping_edits(folder: Path, warn: Callable[[str], None]) -> Iterator[None]:
 
 
 def _copied(path: Path) -> Path:
+    """Copy a file to an unused name that ends in `.bak`, and return the copy's path."""
     copy = path.with_name(f"{path.name}.bak")
     while copy.exists() or copy.is_symlink():
         copy = copy.with_name(f"{copy.name}.bak")
@@ -73,7 +84,7 @@ def read_row_scores(folder: Path, summary: Summary, warn: Callable[[str], None])
 
 
 def restore_metrics(folder: Path, summary: Summary, warn: Callable[[str], None]) -> None:
-    """Write `metrics.csv` again from the checkpoint, if it lacks rows. This takes no solver."""
+    """Write `metrics.csv` again from the checkpoint if it lacks rows. No solver is needed."""
     if (table := metrics_if_cut(folder, summary)) is not None:
         write_text(folder / METRICS, table)
         warn(f"{folder / METRICS} lacked rows, and has been restored from the checkpoint.")
@@ -81,9 +92,14 @@ def restore_metrics(folder: Path, summary: Summary, warn: Callable[[str], None])
 
 def metrics_if_cut(folder: Path, summary: Summary) -> str | None:
     """Return the text that `metrics.csv` should have if the file lacks rows, and else None."""
-    path, config, repeats = folder / METRICS, summary.config, summary.config["repeats"]
-    expected = (1 + sum(is_due(k, config["eval_every"]) for k in range(summary.k))) * repeats
-    if not summary.ended or (found := max(lines(path) - 1, 0)) >= expected:
+    path, config = folder / METRICS, summary.config
+    repeats = config["repeats"]
+    evaluations = 1 + sum(is_due(k, config["eval_every"]) for k in range(summary.k))
+    expected = evaluations * repeats
+    if not summary.ended:
+        return None
+    found = max(lines(path) - 1, 0)  # without the header
+    if found >= expected:
         return None
     from bistable.runs import checkpoint  # PyTorch takes seconds to import
     from bistable.runs.history import History, as_csv

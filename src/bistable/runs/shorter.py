@@ -1,4 +1,4 @@
-"""The finished jobs of a sweep, listed so that a longer job finds its start without a search."""
+"""An index of a sweep's finished jobs, so that a job can continue one with a smaller K."""
 
 import hashlib
 from collections.abc import Iterator
@@ -11,37 +11,43 @@ from bistable.runs.identity import identity, signature
 from bistable.runs.summary import Summary
 
 
-def _family(folder: Path, summary: Summary) -> Path:
-    """It has a file for each finished job, named by its K, that holds its folder's name."""
+def _index_folder(folder: Path, summary: Summary) -> Path:
+    """Return the index folder of the jobs that differ from this one in K alone.
+
+    It has a file for each finished job, which is named by the job's K and holds its folder's name.
+    """
     digest = hashlib.sha256(signature(summary.config, without="K").encode())
     return folder.parent / ".finished" / digest.hexdigest()[:16]
 
 
-def _is_whole(summary: Summary) -> bool:
+def _ran_to_the_end(summary: Summary) -> bool:
     return summary.status == "finished" and not summary.stopped_early
 
 
 def list_finished(folder: Path, summary: Summary | None = None) -> None:
-    """Enter the job in `folder` if it has finished. Its summary is read, unless it is given."""
+    """Add the job in `folder` to the index if it has finished.
+
+    Its summary is read from the folder, unless it is given.
+    """
     with suppress(InputError):  # longer jobs then start afresh
         summary = summary or Summary.read(folder)
-        if summary and _is_whole(summary):
-            write_text(_family(folder, summary) / str(summary.k), folder.name)
+        if summary and _ran_to_the_end(summary):
+            write_text(_index_folder(folder, summary) / str(summary.k), folder.name)
 
 
 def shorter_jobs(folder: Path, summary: Summary) -> Iterator[tuple[Path, Summary]]:
-    """The finished jobs beside `folder` that differ by a smaller K alone, the longest first."""
-    family, own = _family(folder, summary), identity(summary.config, without="K")
-    lengths = [int(path.name) for path in family.glob("*") if path.name.isdecimal()]
+    """Yield the finished jobs beside `folder` that differ by a smaller K alone, longest first."""
+    index, own = _index_folder(folder, summary), identity(summary.config, without="K")
+    lengths = [int(path.name) for path in index.glob("*") if path.name.isdecimal()]
     for k in sorted((k for k in lengths if k < (summary.K or 0)), reverse=True):
         try:
-            path = folder.with_name((family / str(k)).read_text(encoding="utf-8"))
+            path = folder.with_name((index / str(k)).read_text(encoding="utf-8"))
             other = Summary.read(path)
         except (InputError, OSError, ValueError):
-            continue  # that job reports it
+            continue  # the damaged job reports its own error
         if (
             other is not None
-            and _is_whole(other)
+            and _ran_to_the_end(other)
             and other.k == k
             and (other.fingerprint, other.versions) == (summary.fingerprint, summary.versions)
             and (other.began_in_format, other.continued_with) == (summary.began_in_format, [])

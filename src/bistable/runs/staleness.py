@@ -1,4 +1,4 @@
-"""Whether a stored run is still that of today's data and code."""
+"""Checking that the data and the user's code have not changed since a stored run was trained."""
 
 import math
 import sys
@@ -10,14 +10,15 @@ from bistable.core.errors import Caution, InputError
 from bistable.core.user_code import source_hash
 from bistable.runs.summary import Summary
 
-# Rounding, threads and libraries move a number by less than this share.
+# Rounding, thread counts and library versions change a number by less than this relative amount.
 TOLERANCE = 1e-4
-# What an encoding says of the columns themselves, and not of how a file was saved.
+# The keys of an encoding that describe the columns themselves, and not how a file was saved.
 MEANING = ("name", "unit", "levels", "mean", "scale")
 CURE = "To compute all of it with today's code, choose another folder."
 
 
 def require_same_data(earlier: Summary, now: Summary, folder: Path) -> None:
+    """Raise InputError if the stored run `earlier` was trained on other data than `now` has."""
     then, data = earlier.data, now.data
     changed = {
         "values": earlier.fingerprint != now.fingerprint,
@@ -29,15 +30,19 @@ def require_same_data(earlier: Summary, now: Summary, folder: Path) -> None:
     }
     for name in then.options.keys() & data.options.keys():
         changed[f"values of `{name}`"] = then.options[name] != data.options[name]
-    if any(changed.values()):
+    changes = [what for what, has_changed in changed.items() if has_changed]
+    if changes:
         raise InputError(
-            f"{folder} holds a run on other data: their {max(changed, key=changed.__getitem__)} "
+            f"{folder} holds a run on other data: their {changes[0]} "
             "have changed. Restore the data to continue it, or choose another folder."
         )
 
 
 def _agree(then: Any, now: Any, matters: bool = False) -> Iterator[bool]:
-    """A key that only one release writes is passed over."""
+    """Yield, for each value within two encodings, whether it agrees or does not matter.
+
+    Only values under the keys in `MEANING` matter. A key that only one release writes is skipped.
+    """
     if isinstance(then, dict) and isinstance(now, dict):
         for key in then.keys() & now.keys():
             yield from _agree(then[key], now[key], key in MEANING)
@@ -59,17 +64,19 @@ def edits(earlier: Summary, now: Summary) -> list[str]:
 def edited_code(then: dict[str, str], now: dict[str, str]) -> list[str]:
     """Return a phrase for each name whose hash of code has changed."""
     names = sorted(then.keys() & now.keys())
-    return [f"{name} has been edited" for name in names if _differ(name, then[name], now[name])]
+    edited = [name for name in names if _hashes_differ(name, then[name], now[name])]
+    return [f"{name} has been edited" for name in edited]
 
 
 def _changed_losses(earlier: Summary, now: Summary) -> list[str]:
     """Return a phrase for each loss that has other values in today's probe."""
-    return [
-        f"your code gives another {name.split(' on ')[0]} than it did"
-        for name, old in earlier.probe.items()
-        if len(new := now.probe.get(name, old)) != len(old)
-        or math.dist(old, new) > TOLERANCE * math.hypot(*old)
-    ]
+    phrases = []
+    for name, old in earlier.probe.items():
+        new = now.probe.get(name, old)
+        if len(new) != len(old) or math.dist(old, new) > TOLERANCE * math.hypot(*old):
+            loss = name.split(" on ")[0]  # as in "inner loss on cpu"
+            phrases.append(f"your code gives another {loss} than it did")
+    return phrases
 
 
 def _mends_a_crash(earlier: Summary, now: Summary) -> bool:
@@ -78,20 +85,27 @@ def _mends_a_crash(earlier: Summary, now: Summary) -> bool:
     return earlier.status == "failed" and is_probed and not _changed_losses(earlier, now)
 
 
-def _differ(name: str, old: str, new: str) -> bool:
-    """Bytecode compares only within the version of Python that precedes the colon."""
+def _hashes_differ(name: str, old: str, new: str) -> bool:
+    """Return whether two hashes of the code of `name` show an edit.
+
+    A hash of bytecode starts with Python's version and a colon, and is compared only with hashes of
+    the same version.
+    """
     if name.startswith("__main__.") and ":" not in old:  # format 2 hashed the script's file
         new = source_hash(sys.modules["__main__"])
     return old not in (new, "mixed") and old.rpartition(":")[0] == new.rpartition(":")[0]
 
 
 def require_same_code(earlier: Summary, now: Summary, folder: Path) -> None:
-    """Refuse a run whose code has been edited, unless the edit is accepted or mends a crash.
+    """Raise InputError if the user's code was edited since the stored run `earlier`.
 
-    Either leaves `earlier` with a warning.
+    An edit is let through if the user sets `accept_edits`, or if it mends a crash and leaves the
+    probe's losses unchanged. `earlier` then gets a warning. Unless an error is raised, `earlier`
+    takes over the hashes and the probe of `now`.
     """
     steps = f"steps up to k = {earlier.k}"
-    if found := "; ".join(dict.fromkeys(edits(earlier, now) + _changed_losses(earlier, now)[:1])):
+    changes = edits(earlier, now) + _changed_losses(earlier, now)[:1]
+    if found := "; ".join(dict.fromkeys(changes)):
         if not (now.config.get("accept_edits") or _mends_a_crash(earlier, now)):
             raise InputError(
                 f"{folder} holds a run of other code: {found}. {CURE} To keep its {steps} all "
@@ -105,5 +119,8 @@ def require_same_code(earlier: Summary, now: Summary, folder: Path) -> None:
 
 
 def of_other_code(summary: Summary) -> list[Caution]:
-    """The warnings that some of its steps are. They stay with the run."""
+    """Return the run's warnings that some of its steps were computed by other code.
+
+    These warnings stay with the run when it is resumed.
+    """
     return [Caution(text) for text in summary.warnings if text.endswith(CURE)]

@@ -1,4 +1,4 @@
-"""What a run folder's checkpoint holds of a solver and of the trainer's callbacks."""
+"""Saving and restoring the state of a solver and of the trainer's callbacks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,22 +11,25 @@ from bistable.solvers.base import Solver
 
 
 def capture(solver: Solver, callbacks: Sequence[Callback]) -> dict[str, Any]:
-    """The state of training. Its entry `lost` names what could not be saved."""
+    """Return the training state for a checkpoint. Its entry `lost` names what cannot be saved."""
     content, codec = solver.get_extra_state(), Codec(solver.data.pool.device)
     content["optimizer"] = solver.optimizer and solver.optimizer.state_dict()
     added: dict[str, Any] = {}
     solver.on_save_checkpoint(added)
     states = {callback.state_key: callback.state_dict() for callback in callbacks}
-    content["hooks"], content["lost"] = {}, list(content.get("lost", []))
+    content["hooks"] = {}
+    content["lost"] = list(content.get("lost", []))
     for owner, state in (states | {"on_save_checkpoint": added}).items():
         try:
-            content["hooks"] |= {owner: codec.encode(state)} if state else {}
+            if state:
+                content["hooks"][owner] = codec.encode(state)
         except Unsavable as kind:
             content["lost"].append(f"the state of {owner} (with a {kind})")
     return content
 
 
 def reinstate(content: dict[str, Any], solver: Solver, callbacks: Sequence[Callback]) -> None:
+    """Restore the state that `capture` returned. Raise InputError if some of it was lost."""
     refuse_lost(content.get("lost", []))
     codec = Codec(solver.data.pool.device)
     hooks = {owner: codec.decode(state) for owner, state in content.get("hooks", {}).items()}

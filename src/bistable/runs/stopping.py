@@ -1,4 +1,4 @@
-"""Stopping between two steps, where the state is whole."""
+"""Stopping a run between two steps, where its state is consistent and can be saved."""
 
 import os
 import signal
@@ -19,6 +19,7 @@ class Interrupted(Exception):
 
 
 def is_interruption(error: BaseException) -> bool:
+    """Return whether `error` means that the run was stopped or lost a process, and did not fail."""
     return isinstance(error, Interrupted | KeyboardInterrupt | SystemExit) or is_lost(error)
 
 
@@ -36,11 +37,12 @@ class Stop:
         self._since, self._leads = 0.0, False
 
     def lead(self, sweep: Path) -> None:
-        """As the sweep's own process, whose signals are meant for all jobs."""
+        """Listen as the sweep's main process, which passes its signals on to all jobs."""
         self._leads = True
         self.listen(sweep)
 
     def listen(self, sweep: Path | None = None) -> None:
+        """Install the signal handlers, and also watch for the stop file of `sweep` if given."""
         self.file = sweep and sweep / STOP_FILE
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, self._handle)
@@ -62,11 +64,12 @@ class Stop:
         return self.signal is not None or (self.file is not None and self.file.exists())
 
     def check(self) -> None:
+        """Raise Interrupted if a stop has been requested."""
         if self.requested:
             raise Interrupted
 
 
-# Signals belong to the process, so there is one.
+# Signal handlers belong to the whole process, so there is a single instance.
 STOP = Stop()
 
 

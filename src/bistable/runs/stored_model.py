@@ -1,4 +1,4 @@
-"""Building the module that a run's config names, so that its trained weights can be put in."""
+"""Building the module that a run's config names, so that its trained weights can be loaded."""
 
 import inspect
 from pathlib import Path
@@ -14,9 +14,9 @@ from bistable.runs.staleness import edited_code
 from bistable.runs.summary import Summary
 from bistable.runs.trust import is_known_model, pretrained_within, users_own
 
-INTO = "build the module yourself, and pass it as `into`."
-# Hydra's keys that say how to build a node, and are no arguments of it.
-NO_ARGUMENTS = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
+USE_INTO = "build the module yourself, and pass it as `into`."
+# Hydra's keys that say how to build a node, and are not arguments of its constructor.
+HYDRA_KEYS = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
 
 
 def build_model(summary: Summary, folder: Path, trust_code: bool, accept_edits: bool) -> nn.Module:
@@ -26,11 +26,12 @@ def build_model(summary: Summary, folder: Path, trust_code: bool, accept_edits: 
     target = _target(name, folder, trust_code)
     if not trust_code:
         require_no_pretrained_within(section, folder)
-    arguments = {key: value for key, value in section.items() if key not in NO_ARGUMENTS}
+    arguments = {key: value for key, value in section.items() if key not in HYDRA_KEYS}
     positional = section.get("_args_", [])
     if any(mark in str([positional, arguments]) for mark in ("'_target_'", "'_repr_'")):
         raise InputError(
-            f"The run's model {name} was made of objects that its folder does not hold. So {INTO}"
+            f"The run's model {name} was made of objects that its folder does not hold. "
+            f"So {USE_INTO}"
         )
     if not accept_edits and edited_code(summary.code, target_hashes([name])):
         raise InputError(
@@ -38,16 +39,16 @@ def build_model(summary: Summary, folder: Path, trust_code: bool, accept_edits: 
             "outputs may be others. Restore that code. If the model still computes the same, pass "
             "accept_edits=True."
         )
-    told = summary.data.for_model
-    shape = tuple(told.get("input_shape", summary.data.input_shape))
-    classes = told.get("num_classes", len(summary.data.classes))
+    offered = summary.data.for_model
+    shape = tuple(offered.get("input_shape", summary.data.input_shape))
+    classes = offered.get("num_classes", len(summary.data.classes))
     try:
         build = bind_accepted(target, input_shape=shape, num_classes=classes)
         module: nn.Module = build(*positional, **arguments)
     except TypeError as error:
         raise InputError(
             f"The run's model {name} does not take its stored arguments ({first_line(error)}). "
-            f"So {INTO}"
+            f"So {USE_INTO}"
         ) from error
     return module
 
@@ -63,19 +64,21 @@ def _target(name: str, folder: Path, trust_code: bool) -> Any:
     except (ImportError, AttributeError, ValueError):
         raise InputError(
             f"The run's model {name} cannot be imported from here. Start Python where it can be, "
-            f"or {INTO}"
+            f"or {USE_INTO}"
         ) from None
     if inspect.isclass(own) and issubclass(own, nn.Module):
         return own
     raise InputError(
         f"The run's model {name} is neither one of bistable's or torchvision's, nor an nn.Module "
         f"class in your own files outside {folder}. Building it could run code that has come with "
-        f"that folder. If you trust the folder, pass trust_code=True. Or {INTO}"
+        f"that folder. If you trust the folder, pass trust_code=True. Or {USE_INTO}"
     )
 
 
 def require_no_pretrained_within(settings: dict[str, Any], folder: Path) -> None:
-    for path in pretrained_within(settings, folder):
+    """Raise InputError if `settings` name a pretrained model that came with the run's folder."""
+    path = next(pretrained_within(settings, folder), None)
+    if path is not None:
         raise InputError(
             f"The run loads the pretrained model {path}, which has come with {folder} and could "
             "make a library run code. If you trust the folder, pass trust_code=True."

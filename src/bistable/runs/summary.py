@@ -1,4 +1,4 @@
-"""`summary.json` and `sweep.json`. docs/methods.md describes each field."""
+"""The contents of `summary.json` and `sweep.json`. docs/methods.md describes each field."""
 
 import json
 import math
@@ -27,7 +27,7 @@ Status = Literal["pending", "running", "finished", "interrupted", "diverged", "f
 
 
 def _encoded(value: Any) -> Any:
-    """JSON has no infinity and no NaN, so they are stored as in {"_float_": "inf"}."""
+    """Replace each infinity and NaN, which JSON lacks, by a form like {"_float_": "inf"}."""
     if isinstance(value, dict):
         return {key: _encoded(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
@@ -37,6 +37,7 @@ def _encoded(value: Any) -> Any:
 
 
 def _decoded(value: Any) -> Any:
+    """Undo `_encoded`."""
     if isinstance(value, dict) and value.keys() == {"_float_"}:
         return float(value["_float_"])
     if isinstance(value, dict):
@@ -54,7 +55,7 @@ class Description(BaseModel):
     config: Settings
     choices: dict[str, str] = {}
     overrides: list[str] = []
-    #: Tells the package's defaults, with which it began, from others. Formats 1 and 2 lack it.
+    #: Identifies the package's defaults with which the job began. Formats 1 and 2 lack it.
     defaults: str | None = None
     #: The keys whose values may come from the user's files or environment.
     own_keys: set[str] = Field(default=set(), exclude=True)
@@ -66,36 +67,43 @@ class Cost(BaseModel):
 
 
 class Data(BaseModel):
+    """What a summary records of the run's data."""
+
     sizes: dict[str, int] = {}
     input_shape: tuple[int, ...] = ()
     classes: list[str] = []
     groups: list[str] = []
-    #: Their hash. Formats 1 and 2 lack it.
+    #: A hash of the samples' ids. Formats 1 and 2 lack it.
     ids: str | None = None
     encoding: dict[str, Any] = {}
     #: The `input_shape` and `num_classes` that the model was offered.
     for_model: dict[str, Any] = {}
     #: Whether the samples are drawn from a population, so that each seed has its own.
     generated: bool = False
-    #: Whether the repeats draw from the same rows of the user's, whose own error then counts.
+    #: Whether all repeats draw from the same rows of the user's data, so that the sampling error
+    #: of those rows counts towards the intervals.
     shares_rows: bool = False
     #: The attributes of the `Samples` that change results, but that the fingerprint leaves out.
     options: dict[str, Any] = {}
 
 
 class Cleaning(BaseModel):
+    """What a summary records of a label-cleaning run."""
+
     flagged: int
     samples: int
     top: list[dict[str, Any]]
     #: Whose labels the comparison was tested on.
     basis: Literal["test", "trusted", "given"] = "test"
     by_class: list[dict[str, Any]] = []
-    #: Their histograms.
+    #: The histograms of the samples' scores.
     scores: dict[str, list[int | float]] | None = None
     warnings: list[str] = []
 
 
 class WandbProgress(BaseModel):
+    """How much of a run has been sent to Weights & Biases."""
+
     id: str
     #: The last step sent.
     k: int = -1
@@ -105,7 +113,7 @@ class WandbProgress(BaseModel):
 
 
 class Summary(Description):
-    """A job that has not started has only its description."""
+    """The content of a run's `summary.json`. A job that has not started has only a description."""
 
     format: int = FORMAT
     #: The format of the release that took its first steps.
@@ -127,10 +135,10 @@ class Summary(Description):
     ignored: list[str] = []
     hypergradient: str | None = None
     replicas: int = 0
-    #: Of the latest launch: the processes, and the threads of each.
+    #: The number of processes in the latest launch, and the number of threads in each.
     processes: int = 1
     threads: int = 0
-    #: Those of the packages with which it began, and each other set with which it went on.
+    #: The package versions with which the run began, and each other set with which it resumed.
     versions: dict[str, str] = {}
     continued_with: list[dict[str, str]] = []
     code: dict[str, str] = {}
@@ -154,7 +162,7 @@ class Summary(Description):
     weights: dict[str, list[int | float]] | None = None
     refused_bounds: dict[str, str] = {}
     cleaning: Cleaning | None = None
-    #: Those of each result when the run ended.
+    #: The length of each result file when the run ended, as `repair.lines` measures it.
     lines: dict[str, int] = {}
 
     @property
@@ -163,19 +171,22 @@ class Summary(Description):
         return self.status in ("finished", "diverged")
 
     def say(self, notes: Iterable[str]) -> None:
+        """Add each text to `warnings` if it is a warning and otherwise to `notes`, once only."""
         for note in notes:
             # Users' sources may mark a warning in its text, as `Samples` describes.
             is_warning = isinstance(note, Caution) or note.startswith("Warning: ")
-            said, text = self.warnings if is_warning else self.notes, note.removeprefix("Warning: ")
+            said = self.warnings if is_warning else self.notes
+            text = note.removeprefix("Warning: ")
             if text not in said:
                 said.append(str(text))
 
     def note_known_faults(self) -> None:
+        """Add to `known_faults` the faults of the release that began this run."""
         found = known_faults(self.config, self.overrides, self.began_in_format)
         self.known_faults = list(dict.fromkeys([*self.known_faults, *found]))
 
     def inherit_origin(self, earlier: "Summary") -> None:
-        """Record that this run goes on from `earlier`, and so has its releases and their faults."""
+        """Record that this run resumes `earlier`, and so shares its releases and their faults."""
         releases = [earlier.versions, *earlier.continued_with]
         if self.versions != releases[-1]:
             releases.append(self.versions)
@@ -185,6 +196,7 @@ class Summary(Description):
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
+        """Return the folder's summary in today's format, or None if it has none."""
         summary: Self | None = _read(cls, folder / SUMMARY, upgrade.summary)
         if summary is not None:
             summary.note_known_faults()
@@ -196,6 +208,8 @@ class Summary(Description):
 
 
 class PlannedJob(Description):
+    """A job as its sweep's manifest lists it."""
+
     #: Why it failed in the last launch. Any other status stands in its own summary.
     error: str | None = None
     #: Its `hydra.job.num`.
@@ -210,19 +224,22 @@ class Launch(BaseModel):
     group: str
     command: str
     workers: int = 1
-    #: The process with which local workers end.
+    #: The id of the process whose death ends the local workers.
     owner: int | None = None
     #: The bytes that were free for local workers to share.
     memory: int | None = None
 
 
 class Manifest(Launch):
-    """A sweep. Under another sweeper than ours, the jobs are not known beforehand."""
+    """The content of a sweep's `sweep.json`.
+
+    Under another Hydra sweeper than bistable's, the jobs are not known beforehand.
+    """
 
     jobs: dict[str, PlannedJob] = {}
     #: The commands that have made its jobs, in order. `command` is the latest without --resume.
     commands: list[str] = []
-    #: With it, `jobs` are the latest launch's winners, and no other run in the folder counts.
+    #: If this is set, `jobs` are the latest launch's winners, and no other run here counts.
     tuning: Tuning | None = None
 
     @classmethod
@@ -235,6 +252,10 @@ class Manifest(Launch):
 
 
 def _read(kind: Any, path: Path, upgraded: Any) -> Any:
+    """Read a JSON file into the pydantic model `kind`. Return None if the file is missing.
+
+    `upgraded` converts the content of an older format to today's.
+    """
     try:
         content = _content(path)
         check_format(content["format"], path)
@@ -248,7 +269,10 @@ def _read(kind: Any, path: Path, upgraded: Any) -> Any:
 
 
 def _content(path: Path) -> Any:
-    """A power loss can empty a summary. The checkpoint is on the disk for sure, and has a copy."""
+    """Return a file's parsed JSON, or for a lost summary, the checkpoint's copy of it.
+
+    A power loss can empty a summary, whereas the checkpoint is always flushed to the disk.
+    """
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):

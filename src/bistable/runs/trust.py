@@ -1,4 +1,4 @@
-"""What a folder's config may name, given that the folder may come from a stranger.
+"""Deciding what may be built from a folder's config, since the folder may come from a stranger.
 
 Searching a config for dangerous names could never find them all. So only two things are built
 without the user's consent: what is on a short list, and what the user's own files define.
@@ -42,7 +42,10 @@ def is_known_model(name: str) -> bool:
 
 
 def extent_of(folder: Path) -> Path:
-    """Return the folder that has come with a run: the outermost sweep that holds it, or itself."""
+    """Return the outermost sweep folder that holds the run in `folder`, or else `folder` itself.
+
+    Everything in the returned folder counts as having come with the run.
+    """
     folder = folder.resolve()
     sweeps = [above for above in folder.parents if (above / MANIFEST).exists()]
     return sweeps[-1] if sweeps else folder
@@ -103,11 +106,18 @@ def _is_own_module(parts: list[str], folder: Path) -> bool:
 
 
 def _is_own_place(place: Path, below: list[str], folder: Path) -> bool:
-    """`place` is the file or the directory of a top-level module, and `below` leads on from it."""
+    """Return whether a module is the user's own, and neither a library's nor part of a run folder.
+
+    `place` is the file or the directory of the top-level module, and `below` has the remaining
+    parts of the dotted name.
+    """
     if not place.is_absolute() or not place.exists() or is_library(place):
         return False
     if came_with(place, folder) or folder.resolve().is_relative_to(place.resolve()):
         return False
     # Any directory can be imported as a package, and so can another run that came along.
     directories = [place.joinpath(*below[:depth]) for depth in range(len(below) + 1)]
-    return not any((each / mark).exists() for each in directories for mark in (SUMMARY, MANIFEST))
+    for directory in directories:
+        if (directory / SUMMARY).exists() or (directory / MANIFEST).exists():
+            return False
+    return True

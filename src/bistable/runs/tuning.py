@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 
 class Candidate(BaseModel):
-    """It is `diverged` if any of its repeats is, and has a loss only if it is `finished`."""
+    """One combination of settings that a tuned sweep has tried.
+
+    It is `diverged` if any of its repeats is, and has a loss only if it is `finished`.
+    """
 
     job: str
     #: Its values of the other swept keys. Each such setting has a winner of its own.
@@ -29,11 +32,13 @@ class Candidate(BaseModel):
 
 
 class Tuning(BaseModel):
+    """The tuned keys of a sweep, and the candidates that it has tried."""
+
     keys: list[str]
     candidates: list[Candidate] = []
 
     def table(self) -> "pd.DataFrame":
-        """`tuning.csv`."""
+        """Return the table for `tuning.csv`, which has a row for each candidate."""
         import pandas as pd  # the commands start without it
 
         parts = [

@@ -12,7 +12,7 @@ from bistable.core.settings import STRICT
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class WandbSettings:
-    """`conf/logger/wandb.yaml` describes each field."""
+    """The settings of the W&B logger. `conf/logger/wandb.yaml` describes each field."""
 
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
     project: str | None = None
@@ -21,14 +21,14 @@ class WandbSettings:
 
     @classmethod
     def of(cls, logger: Mapping[str, Any]) -> Self:
-        """From the config's `logger`. One with a `_target_` takes the place of W&B."""
+        """Return the settings in a config's `logger`. A logger with a `_target_` disables W&B."""
         if logger.get("_target_"):
             return cls(mode="disabled")
         with explained("logger"):
             return cls(**{key: value for key, value in logger.items() if key != "_target_"})
 
     def wanted_mode(self) -> str:
-        """`online`, `offline` or `disabled`, whether or not the user is logged in."""
+        """Return "online", "offline" or "disabled", whether or not the user is logged in."""
         mode = session().mode if self.mode == "auto" else self.mode
         return {"dryrun": "offline", "run": "online", "shared": "online"}.get(mode, mode)
 
@@ -37,7 +37,7 @@ class WandbSettings:
 
 
 def session() -> Any:
-    """W&B's settings in this process, from its own files and variables."""
+    """Return W&B's settings in this process, from its own files and environment variables."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
     from wandb.sdk import wandb_setup
@@ -46,7 +46,7 @@ def session() -> Any:
 
 
 def logged_in() -> bool:
-    """Whether W&B finds credentials. `wandb.login` would also call the service."""
+    """Return whether W&B finds credentials, without calling its service as `wandb.login` does."""
     host = session().base_url
     from wandb.sdk.lib.wbauth import authenticate_session
 
@@ -65,5 +65,5 @@ def release(id: str) -> None:
     library = wandb.setup()
     helper = library.ensure_service()
     helper.inform_finish(id)
-    # Any question will do. After its answer none is under way, so the program may exit at once.
+    # Any request will do. Once it is answered none is pending, so the program may exit at once.
     library.asyncer.run(lambda: helper.sync_status(id)).wait_or(timeout=10)
