@@ -1,4 +1,4 @@
-"""The callback that ends a run with `bounds.csv`."""
+"""The callback that writes `bounds.csv` at the end of a run."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from bistable.training.recorder import Recorder
 
 
 class CheckBounds(Callback):
+    """Compares a finished run's measurements with the theoretical bounds, unless it diverged."""
+
     def __init__(self, recorder: Recorder, gamma: float | None) -> None:
         self.recorder, self.gamma = recorder, gamma
 

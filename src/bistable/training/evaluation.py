@@ -32,14 +32,22 @@ from bistable.training.best import Best
 _UNKNOWN = [math.nan] * len(COSTS)
 
 
-def _meters() -> np.ndarray:
+def _read_meters() -> np.ndarray:
+    """Return the current time and this thread's running counts, in the order of `COSTS`."""
     return np.array([clock.now(), *vars(spent()).values()])
 
 
-def _last_step(solver: Solver, sound: np.ndarray) -> dict[str, float]:
-    """Means over the originals of the `sound` repeats."""
-    data, found = solver.data, {}
-    for name, value in solver.last_step().items() if solver.k and sound.any() else ():
+def _last_step_statistics(solver: Solver, sound: np.ndarray) -> dict[str, float]:
+    """Return the solver's statistics of its last step, such as its step sizes.
+
+    A tensor is averaged over the original replicas of the `sound` repeats, which are those that
+    have not diverged.
+    """
+    if not (solver.k and sound.any()):
+        return {}
+    data = solver.data
+    found = {}
+    for name, value in solver.last_step().items():
         if isinstance(value, torch.Tensor):
             by_repeat = data.kinds.of("original", value.detach()).reshape(data.repeats, -1).cpu()
             value = by_repeat[torch.from_numpy(sound)].double().mean()
@@ -48,19 +56,20 @@ def _last_step(solver: Solver, sound: np.ndarray) -> dict[str, float]:
 
 
 class Evaluation(Callback):
-    """Measures at k = 0, after `every` steps each, and at the end.
-
-    None takes 100, or with folds, ever longer gaps that start at one step. Folds also bring
-    `best_k`, a step for each repeat, and `best.variables`, which are those of that step unless it
-    is the last.
+    """A callback that measures the solver at k = 0, at regular steps, and at the end of training.
 
     `metrics` has the rows of a run's `metrics.csv`, and `timing` those of its `timing.csv`. The
     means go to the trainer's loggers and `callback_metrics`. To other callbacks, each evaluation
     after k = 0 is the end of a validation. Training stops once every repeat has diverged.
 
+    With folds, `best_k` has the best step of each repeat, and `best.variables` has the variables of
+    that step, unless it is the last.
+
     Args:
-        measurements: Further functions of the solver. Each returns a dictionary of columns with
-            one value for each repeat, or for each order.
+        every: The number of steps between two evaluations. None takes 100, or with folds, ever
+            longer gaps that start at one step.
+        measurements: Further functions of the solver. Each returns a dictionary of columns with one
+            value for each repeat, or for each order.
     """
 
     @validate_call
@@ -69,20 +78,23 @@ class Evaluation(Callback):
     ) -> None:
         self.every, self.measurements = every, list(measurements)
         self.history, self.best = History(), Best()
-        #: On a user's data, what the rows add to the noise of each mean.
+        #: On a user's data, what the sampling of its rows adds to the error of each mean.
         self.rows = RowScores()
         self._shared: SharedRows | None = None
         self._declared: list[Measurement] = []
         self._costs_at: dict[int, list[float]] = {}
         self._steps_at: dict[int, dict[str, float]] = {}
-        self._costs, self._began = np.zeros((2, len(COSTS)))
-        # A measurement may be an object that remembers something.
-        self._own = SimpleNamespace(**{str(i): m for i, m in enumerate(self.measurements)})
+        self._costs, self._meters_at_step_start = np.zeros((2, len(COSTS)))
+        # A measurement may be an object with state, which a checkpoint must then hold.
+        self._measurement_objects = SimpleNamespace(
+            **{str(i): m for i, m in enumerate(self.measurements)}
+        )
         self._codec = Codec(torch.device("cpu"))
-        self._attributes = Attributes("measurements", self._own, self._codec)
+        self._attributes = Attributes("measurements", self._measurement_objects, self._codec)
 
     @property
     def metrics(self) -> pd.DataFrame:
+        """All evaluations so far, with a row for each step and repeat."""
         return self.history.table
 
     @metrics.setter
@@ -96,10 +108,12 @@ class Evaluation(Callback):
 
     @property
     def best_k(self) -> list[int] | None:
+        """Each repeat's step with the least `heldout_loss`, or None without folds."""
         return self.best.steps(self.history.last) if self.best.variables else None
 
     @property
     def all_diverged(self) -> bool:
+        """Whether every repeat had diverged at the latest evaluation."""
         return bool(self.history and self.history.last["diverged"].all())
 
     @property
@@ -116,7 +130,7 @@ class Evaluation(Callback):
         return pd.DataFrame([{"k": k} | self._steps_at[k] for k in known])
 
     def progress(self, k: int) -> dict[str, float]:
-        """The row of `timing` and that of `steps`."""
+        """Return the values that `timing` and `steps` have for step `k`, as one dictionary."""
         costs = zip(COSTS, self._costs_at.get(k, _UNKNOWN), strict=True)
         return dict(costs) | self._steps_at.get(k, {})
 
@@ -136,24 +150,25 @@ class Evaluation(Callback):
             self._publish(trainer)
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
-        self._began = _meters()
+        self._meters_at_step_start = _read_meters()
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
         if solver.data.pool.device.type == "cuda":
             torch.cuda.synchronize(solver.data.pool.device)
-        self._costs += _meters() - self._began
+        self._costs += _read_meters() - self._meters_at_step_start
         if is_due(solver.k, self.every) and self._evaluate(trainer, solver):
-            self._announce(trainer, solver, epoch_ends=solver.k == trainer.max_steps)
+            self._notify_callbacks(trainer, solver, epoch_ends=solver.k == trainer.max_steps)
 
     def on_train_epoch_end(self, trainer: Trainer, solver: Any) -> None:
         ending = trainer.should_stop or solver.k == trainer.max_steps
         if ending and self._evaluate(trainer, solver):
-            self._announce(trainer, solver, epoch_ends=True)
+            self._notify_callbacks(trainer, solver, epoch_ends=True)
 
     def on_train_end(self, trainer: Trainer, solver: Any) -> None:
         self._evaluate(trainer, solver)
 
     def _evaluate(self, trainer: Trainer, solver: Solver) -> bool:
+        """Measure the solver and log the results. Return False if this step has been measured."""
         with sharing(Share(trainer.global_rank, trainer.world_size)):  # in full precision
             if not self.measure(solver):
                 return False
@@ -163,15 +178,22 @@ class Evaluation(Callback):
         return True
 
     def _publish(self, trainer: Trainer) -> None:
-        """As `self.log` would, at a fraction of its time. With no sound repeat a mean is NaN."""
+        """Put the latest means into `trainer.callback_metrics`, much faster than `self.log` would.
+
+        A mean is NaN if every repeat has diverged.
+        """
         means = summarise(self.history.last)
         for name in self.history.last.columns.difference(KEYS):
             mean = means[name].mean if name in means else math.nan
             trainer.callback_metrics[name] = torch.tensor(mean, dtype=torch.float64)
 
     @staticmethod
-    def _announce(trainer: Trainer, solver: Solver, epoch_ends: bool) -> None:
-        """Callbacks that monitor a metric act when a validation ends, or else an epoch."""
+    def _notify_callbacks(trainer: Trainer, solver: Solver, epoch_ends: bool) -> None:
+        """Call the hooks in which other callbacks act on a monitored metric.
+
+        They do so at the end of a validation, or else at the end of an epoch. If `epoch_ends`,
+        Lightning calls the latter hook itself.
+        """
         for callback in callbacks_of(trainer):
             if not isinstance(callback, ProgressBar):
                 callback.on_validation_epoch_end(trainer, solver)
@@ -181,13 +203,16 @@ class Evaluation(Callback):
 
     @staticmethod
     def log_rows(trainer: Trainer, metrics: pd.DataFrame) -> None:
-        for k, rows in metrics.groupby("k") if trainer.loggers else ():
+        """Send the means of each evaluation in `metrics` to the trainer's loggers."""
+        if not trainer.loggers:
+            return
+        for k, rows in metrics.groupby("k"):
             means = {name: value.mean for name, value in summarise(rows).items()}
             for logger in trainer.loggers:
                 logger.log_metrics(means, step=int(k))
 
     def measure(self, solver: Solver) -> bool:
-        """Add the rows for the solver's step, unless they are there. Returns whether it did."""
+        """Add the rows for the solver's step unless they exist, and return whether it did so."""
         if solver.k == self.k:
             return False
         self._declared = self._declared or solver.measurements()
@@ -196,8 +221,8 @@ class Evaluation(Callback):
             new = [n for n in columns if n.startswith("heldout_") and n not in self.history.last]
             columns = {name: values for name, values in columns.items() if name not in new}
         rows = pd.DataFrame({"k": solver.k, "repeat": range(solver.data.repeats)} | columns)
-        ends = pd.concat([self.history.first, self.history.last])
-        rows["diverged"] = diverged(solver, rows, ends).astype(int)
+        first_and_last = pd.concat([self.history.first, self.history.last])
+        rows["diverged"] = diverged(solver, rows, first_and_last).astype(int)
         self.history.append(rows)
         if solver.data.shares_rows and means:
             self._shared = self._shared or SharedRows(solver.data)
@@ -206,11 +231,11 @@ class Evaluation(Callback):
         if solver.data.folds and "heldout_loss" in rows and is_due(solver.k, self.every):
             self.best.offer(solver, rows)
         self._costs_at[solver.k] = self._costs.tolist()
-        self._steps_at[solver.k] = _last_step(solver, rows["diverged"].to_numpy() == 0)
+        self._steps_at[solver.k] = _last_step_statistics(solver, rows["diverged"].to_numpy() == 0)
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        state, lost = self._attributes.save(self._own, self._codec)
+        state, lost = self._attributes.save(self._measurement_objects, self._codec)
         return {
             "columns": list(self.metrics.columns),
             "values": torch.tensor(self.metrics.to_numpy(dtype=float)),
@@ -225,13 +250,18 @@ class Evaluation(Callback):
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Format 1 has no costs, and format 2 the seconds alone. Neither has tensors' devices."""
+        """Restore the evaluations from a checkpoint of any format.
+
+        Format 1 has no costs, and format 2 only the seconds. Neither records the devices of
+        tensors.
+        """
         refuse_lost(state_dict.get("lost", []))
         self.history, self.best = History.restored(state_dict), Best(state_dict.get("best"))
         self.rows = RowScores(state_dict.get("rows"), shared=self.rows.shared)
-        timed = {k: [s, *_UNKNOWN[1:]] for k, s in state_dict.get("seconds_at", {}).items()}
+        old_costs_at = {k: [s, *_UNKNOWN[1:]] for k, s in state_dict.get("seconds_at", {}).items()}
         costs = state_dict.get("costs", [state_dict.get("seconds", math.nan), *_UNKNOWN[1:]])
-        self._costs, self._costs_at = np.array(costs), dict(state_dict.get("costs_at", timed))
+        self._costs = np.array(costs)
+        self._costs_at = dict(state_dict.get("costs_at", old_costs_at))
         self._steps_at = dict(state_dict.get("steps_at", {}))
         codec = self._codec if state_dict.get("by_device") else Codec(torch.device("cpu"))
-        self._attributes.restore(self._own, state_dict.get("state", {}), codec)
+        self._attributes.restore(self._measurement_objects, state_dict.get("state", {}), codec)

@@ -1,4 +1,4 @@
-"""The summary with which a run starts, and what it takes over from the folder's."""
+"""Filling in the summary with which a run starts, and checking it against the stored one."""
 
 import hashlib
 import platform
@@ -23,7 +23,7 @@ PACKAGES = ("bistable", "torch", "pytorch-lightning", "numpy", "hydra-core", "wa
 
 
 def describe_data(summary: Summary, data: Replicas) -> None:
-    """Write into the summary what tells these data from others."""
+    """Record in the summary the data's sizes, names and hashes, which tell them from others."""
     samples = data.made_of or data.samples
     ids = [] if samples.ids is None else list(map(str, samples.ids))
     lengths = None if samples.lengths is None else np.asarray(samples.lengths, np.int64).tobytes()
@@ -53,24 +53,29 @@ def _hash(content: bytes) -> str:
 
 
 def describe_solver(summary: Summary, solver: Solver) -> None:
+    """Record in the summary the solver, its data, the package versions and the probe's losses."""
     data, problem = solver.data, getattr(solver, "problem", None)
     describe_data(summary, data)
-    for network in networks_of(problem)[:1]:
-        summary.data.for_model = network.build.arguments
-    summary.solver, summary.single_level = solver.name, solver.single_level
+    if networks := networks_of(problem):
+        summary.data.for_model = networks[0].build.arguments
+    summary.solver = solver.name
+    summary.single_level = solver.single_level
     summary.ignored = sorted({*summary.ignored, *solver.ignored()})
     summary.hypergradient = getattr(getattr(solver, "hypergradient", None), "name", None)
-    summary.replicas, summary.threads = len(data), torch.get_num_threads()
+    summary.replicas = len(data)
+    summary.threads = torch.get_num_threads()
     summary.versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
-    # A module that is given as it is has its own start, which need not be seeded.
+    # A module that is given as an instance has its own initial weights, which need not be seeded.
     if (summary.code or summary.parts) and "_repr_" not in (summary.config["model"] or {}):
         summary.probe = probe(solver)
     summary.say([*data.samples.notes, *_use_of_samples(data), *solver.notes()])
 
 
 def require_same_run(earlier: Summary, summary: Summary, data: Replicas, folder: Path) -> None:
+    """Raise InputError if the data or the user's code differ from the stored run `earlier`'s."""
     require_same_data(earlier, summary, folder)
-    ids, suspects = data.samples.ids, earlier.cleaning.top if earlier.cleaning else []
+    ids = data.samples.ids
+    suspects = earlier.cleaning.top if earlier.cleaning else []
     if earlier.data.ids is None and ids is not None and suspects and not data.split.noise:
         # Formats 1 and 2 hold no ids but those of the top suspects.
         labels = [data.samples.classes[target] for target in data.samples.targets]
@@ -83,21 +88,23 @@ def require_same_run(earlier: Summary, summary: Summary, data: Replicas, folder:
 
 
 def _use_of_samples(data: Replicas) -> list[str]:
+    """Return notes on how a user's samples are divided among training, validation and test."""
     if data.samples.roles is None:
         return []
     train, val, ghost, test = map(data.size, ("train", "val", "ghost", "test"))
     if Role.TRUSTED not in data.samples.roles:
         return [f"No sample is trusted, so no weights are learned. All {train} labels are scored."]
-    twin = f" in {data.folds} folds" if data.folds else ""
-    twin += f" ({ghost} more go to the twin)" if ghost else ""
+    details = f" in {data.folds} folds" if data.folds else ""
+    if ghost:
+        details += f" ({ghost} more go to the twin)"
     if not test:
         return [
-            f"Each repeat trains on {train} samples, and validates on {val} trusted ones{twin}."
+            f"Each repeat trains on {train} samples, and validates on {val} trusted ones{details}."
         ]
     held_out = Role.TEST not in data.samples.roles
     origin = "samples that are held out for it" if held_out else "test samples"
     notes = [
-        f"Each repeat trains on {train} samples, validates on {val}{twin}, "
+        f"Each repeat trains on {train} samples, validates on {val}{details}, "
         f"and is tested on {test} {origin}."
     ]
     if test < 100:

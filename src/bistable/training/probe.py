@@ -1,4 +1,4 @@
-"""A few losses of a solver that has not trained, which show an edit that no hash does."""
+"""Probing an untrained solver's losses, to detect code edits that the code's hashes miss."""
 
 from contextlib import suppress
 from copy import copy, deepcopy
@@ -15,35 +15,41 @@ SAMPLES = 8
 
 
 def probe(solver: Solver) -> dict[str, list[float]]:
-    """The first replica's losses near the start, by their name and the kind of device.
+    """Return the first replica's losses near the initial point, keyed as in "loss on cpu".
 
-    It takes no step, which could magnify rounding, and uses a copy of the problem, whose losses
-    may keep state. Whatever cannot be probed is left to the hashes, and a real fault
-    comes again in training.
+    The probe takes no training step, which could magnify rounding errors. It uses a copy of the
+    problem, whose losses may keep state. Errors are ignored: whatever cannot be probed is left to
+    the hashes, and a real fault will show again in training.
     """
-    data, rng, found = solver.data, np.random.default_rng(0), {}
+    data = solver.data
+    rng = np.random.default_rng(0)
+    losses = {}
     with suppress(Exception), globally_seeded(data.seed, data.pool.device), data.unrecorded():
-        double: Any = copy(solver)
-        problem = deepcopy(getattr(solver, "problem", None), {id(data): data, id(solver): double})
-        vars(double)["problem"] = problem
-        point = {part: _near(params, rng) for part, params in solver.output().items()}
+        clone: Any = copy(solver)
+        problem = deepcopy(getattr(solver, "problem", None), {id(data): data, id(solver): clone})
+        vars(clone)["problem"] = problem
+        point = {part: _perturbed(params, rng) for part, params in solver.output().items()}
         first = np.arange(SAMPLES) % data.size("train")
         batch = data.look_up("train", np.tile(first, (len(data.groups), 1)), data.copies)
-        found["loss"] = double.score(point, batch)["loss"]
+        losses["loss"] = clone.score(point, batch)["loss"]
         if isinstance(solver, BilevelSolver):
-            found["inner loss"] = double.problem.inner_loss(point["x"], point["y"], batch)
-            found["outer loss"] = double.problem.outer_loss(point["x"], point["y"], batch)
+            losses["inner loss"] = clone.problem.inner_loss(point["x"], point["y"], batch)
+            losses["outer loss"] = clone.problem.outer_loss(point["x"], point["y"], batch)
     return {
         f"{name} on {data.pool.device.type}": values[0].flatten()[:SAMPLES].nan_to_num().tolist()
-        for name, values in found.items()
+        for name, values in losses.items()
     }
 
 
-def _near(params: Params, rng: np.random.Generator) -> Params:
-    """A start is often zero in places, where different functions agree."""
-    near = dict(params)
+def _perturbed(params: Params, rng: np.random.Generator) -> Params:
+    """Return the parameters with noise added to the trainable ones.
+
+    Initial values are often zero in places, where different loss functions would agree.
+    """
+    perturbed = dict(params)
     for name, value in sorted(trainable(params).items()):
         if value.is_floating_point():
             scale = 0.3 / np.sqrt(np.prod(value.shape[2:]))
-            near[name] = value.detach() + value.new_tensor(rng.normal(0, scale, value.shape[1:]))
-    return near
+            noise = rng.normal(0, scale, value.shape[1:])
+            perturbed[name] = value.detach() + value.new_tensor(noise)
+    return perturbed

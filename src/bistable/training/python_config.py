@@ -1,4 +1,4 @@
-"""The config of a run from Python, made of the arguments that its parts were built with."""
+"""Building the config of a run from Python out of its parts' constructor arguments."""
 
 import hashlib
 import inspect
@@ -25,16 +25,17 @@ from bistable.solvers.base import Solver
 
 # A solver's arguments that have sections of their own in a config.
 SECTIONS = ("problem", "data", "optimizer", "hypergradient")
-# Objects that lie deeper than this within an argument go by their class alone.
+# An object that is nested deeper than this within an argument is described by its class alone.
 DEEPEST = 4
-# An array or a list with more entries than this goes by a hash.
+# An array or a list with more entries than this is described by a hash.
 LONGEST = 64
 
 
 def parts_of(solver: Solver) -> dict[str, Any]:
     """Return the parts of a run that may hold the user's code, by what messages call them."""
     problem = getattr(solver, "problem", None)
-    model = next((each.model for each in networks_of(problem)), getattr(problem, "model", None))
+    model = getattr(problem, "model", None)
+    model = next((network.model for network in networks_of(problem)), model)
     return {
         "the solver": solver,
         "the problem": problem,
@@ -47,7 +48,7 @@ def parts_of(solver: Solver) -> dict[str, Any]:
 def config_of(
     solver: Solver, measurements: Sequence[Any], callbacks: Sequence[Callback]
 ) -> dict[str, Any]:
-    """Return all that tells this run from another, under the command line's keys."""
+    """Return every setting that identifies this run, under the command line's config keys."""
     parts = parts_of(solver)
     model, estimator = parts["the model"], parts["the estimator"]
     config = _config_of_data(solver.data) | {
@@ -75,6 +76,7 @@ def config_of(
 
 
 def _config_of_data(data: Replicas) -> dict[str, Any]:
+    """Return the config keys that describe the data's split and replicas."""
     config = {
         "seed": data.seed,
         "repeats": data.repeats,
@@ -101,6 +103,7 @@ def _section(thing: Any, without: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def _dotted_name(thing: Any) -> str:
+    """Return the import path of a class or function, or of an object's class."""
     if isinstance(thing, partial):
         return _dotted_name(thing.func)
     named = thing if inspect.isclass(thing) or inspect.isroutine(thing) else type(thing)
@@ -108,6 +111,7 @@ def _dotted_name(thing: Any) -> str:
 
 
 def _arguments(thing: Any) -> dict[str, Any]:
+    """Return the arguments that an object was built with, or that a `partial` has bound."""
     if isinstance(thing, partial):
         return thing.keywords | ({"_args_": thing.args} if thing.args else {})
     if inspect.isclass(thing) or inspect.isroutine(thing):
@@ -149,6 +153,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 
 def _array_text(value: Any) -> str:
+    """Describe an array by its entries, or if it has many, by its shape and a hash."""
     if isinstance(value, Tensor):
         value = value.detach().cpu().to_dense()
         value = value.float() if value.dtype == torch.bfloat16 else value

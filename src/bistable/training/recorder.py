@@ -42,20 +42,22 @@ from bistable.training.together import any_interrupted, resume
 
 # Seconds between two updates of the step in the summary, which the progress bar reads.
 HEARTBEAT = 1.0
-# A save writes all rows. So that the sum of the saves is linear in them, an evaluation brings one
-# about only once the rows have grown by this factor.
+# Each save writes all rows. To keep the total cost of saving linear in the number of rows, an
+# evaluation triggers a save only once the rows have grown by this factor since the last one.
 GROWTH = 1.25
 
 
 class Recorder(Checkpoint):
-    """Resumes from the folder, and saves as evaluations add up, and every `checkpoint_every` s.
+    """A callback that resumes from a run folder, and saves the run to it during training.
 
-    The checkpoint holds the metrics and the summary too, and is written first. All other files
-    follow from it, so a crash at any point loses no row and doubles none. Lightning calls a
-    `Checkpoint` after the other callbacks, whose state is then that of the finished step.
+    It saves as evaluations add up, and at least every `checkpoint_every` seconds. The checkpoint
+    holds the metrics and the summary too, and is written first. All other files follow from it, so
+    a crash at any point neither loses a row nor duplicates one. Lightning calls a `Checkpoint`
+    after the other callbacks, whose state is then that of the finished step.
 
     Args:
-        from_shorter: Whether it may start where a shorter job beside its folder has ended.
+        from_shorter: Whether the run may start from the final checkpoint of a job beside its folder
+            that differs only by a smaller K.
     """
 
     def __init__(
@@ -68,14 +70,14 @@ class Recorder(Checkpoint):
         self.folder, self.summary, self.evaluation = folder, summary, evaluation
         self.checkpoint_every = summary.config.get("checkpoint_every", 60)
         self.from_shorter = from_shorter
-        self._rows = 0
-        self._saved = self._beaten = time.monotonic()
+        self._saved_rows = 0
+        self._saved_at = self._summary_written_at = time.monotonic()
         self._started = False
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self.trainer, self.solver = trainer, solver
         stored = self.folder / CHECKPOINT
-        content = checkpoint.load(stored) if stored.exists() else self._of_shorter()
+        content = checkpoint.load(stored) if stored.exists() else self._checkpoint_of_shorter_job()
         try:
             resume(trainer, solver, self.evaluation, content)
         except (KeyError, RuntimeError) as error:
@@ -86,8 +88,11 @@ class Recorder(Checkpoint):
                 "Restore the code that wrote it, or choose another folder."
             ) from error
 
-    def _of_shorter(self) -> dict[str, Any] | None:
-        for folder, other in shorter_jobs(self.folder, self.summary) if self.from_shorter else ():
+    def _checkpoint_of_shorter_job(self) -> dict[str, Any] | None:
+        """Return the checkpoint of the longest finished job that this one can continue, if any."""
+        if not self.from_shorter:
+            return None
+        for folder, other in shorter_jobs(self.folder, self.summary):
             if (
                 of_other_code(other)
                 or other.code != self.summary.code
@@ -107,7 +112,7 @@ class Recorder(Checkpoint):
         return None
 
     def on_fit_start(self, trainer: Trainer, solver: Any) -> None:
-        """Loggers start afresh with each launch, so they get the earlier evaluations again."""
+        """Send the earlier evaluations to the loggers, which start afresh with each launch."""
         if len(metrics := self.evaluation.metrics):
             on_schedule = metrics["k"].map(lambda k: is_due(k, self.evaluation.every))
             self.evaluation.log_rows(
@@ -124,11 +129,12 @@ class Recorder(Checkpoint):
         if solver.k == self.summary.K:
             return  # callbacks have yet to see the end of the epoch
         now = time.monotonic()
-        grown = len(self.evaluation.history) >= GROWTH * max(self._rows, 1)
-        due = grown or now > self._saved + self.checkpoint_every
-        if (stopping := any_interrupted(trainer)) or due:
+        grown = len(self.evaluation.history) >= GROWTH * max(self._saved_rows, 1)
+        due = grown or now > self._saved_at + self.checkpoint_every
+        stopping = any_interrupted(trainer)
+        if stopping or due:
             self.save()
-        elif now > self._beaten + HEARTBEAT:
+        elif now > self._summary_written_at + HEARTBEAT:
             self.write_summary()
         if stopping:
             raise Interrupted
@@ -142,7 +148,8 @@ class Recorder(Checkpoint):
         self.summary.stopped_early = (
             self.summary.status == "finished" and solver.k != self.summary.K
         )
-        self.summary.lines = {name: n for name in RESULTS if (n := lines(self.folder / name))}
+        lengths = {name: lines(self.folder / name) for name in RESULTS}
+        self.summary.lines = {name: length for name, length in lengths.items() if length}
         self.write_summary()
         if self.from_shorter:
             list_finished(self.folder, self.summary)
@@ -153,18 +160,24 @@ class Recorder(Checkpoint):
         if is_interruption(error):
             self.summary.status = "interrupted"
         else:
-            self.summary.status, self.summary.error = "failed", explain_failure(error, self.folder)
+            message = explain_failure(error, self.folder)
+            self.summary.status = "failed"
+            self.summary.error = message
         with suppress(InputError):
             self.write_summary()
 
     def bring_up_to_date(self) -> None:
-        """For a run that was interrupted after its last step, and so takes none now."""
+        """Measure and save a run that takes no step in this launch, as it has taken its last.
+
+        That happens if an earlier launch was interrupted after the last step.
+        """
         if not self._started:
             self._started = True
             self.evaluation.measure(self.solver)
             self.save()
 
     def save(self) -> None:
+        """Write the checkpoint, and then the tables and the summary that follow from it."""
         others = [c for c in callbacks_of(self.trainer) if c is not self.evaluation]
         content = capture(self.solver, others)
         content["metrics"] = self.evaluation.state_dict()
@@ -176,12 +189,12 @@ class Recorder(Checkpoint):
         self._summarise()
         content["summary"] = self.summary.model_dump_json()
         checkpoint.save(self.folder / CHECKPOINT, content)
-        self._saved = time.monotonic()
+        self._saved_at = time.monotonic()
         self._write_tables()
         self.write_summary()
 
     def _write_tables(self) -> None:
-        self._rows = len(self.evaluation.history)
+        self._saved_rows = len(self.evaluation.history)
         if self.evaluation.rows:
             self.evaluation.rows.write(self.folder / ROWS)
         write_text(self.folder / METRICS, as_csv(self.evaluation.metrics))
@@ -194,6 +207,7 @@ class Recorder(Checkpoint):
             write_table(self.folder / LEARNED, learned)
 
     def _summarise(self) -> None:
+        """Copy the results of the latest evaluation, and the cost of a step, into the summary."""
         summary, last = self.summary, self.evaluation.history.last
         summary.k, summary.best_k = self.solver.k, self.evaluation.best_k
         summary.results = {
@@ -212,5 +226,6 @@ class Recorder(Checkpoint):
             summary.cost.ms_per_step = float(1e3 * seconds / k)
 
     def write_summary(self) -> None:
-        self.summary.k, self._beaten = self.solver.k, time.monotonic()
+        self.summary.k = self.solver.k
+        self._summary_written_at = time.monotonic()
         self.summary.write(self.folder)

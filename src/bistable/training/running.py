@@ -1,4 +1,4 @@
-"""A run folder without Hydra."""
+"""`bistable.run`, which trains a solver into a run folder without Hydra."""
 
 import inspect
 import warnings
@@ -32,9 +32,9 @@ from bistable.training.seats import seat_for
 from bistable.training.team import Team, from_leader
 from bistable.training.train import Record, train
 
-# A number or a text, also of NumPy's, or a sequence of them.
+# A number or a string, NumPy's included, or a sequence of them.
 Setting = Annotated[JsonValue, BeforeValidator(lambda value: np.asarray(value).tolist())]
-# The columns of results that are neither settings nor metrics.
+# The columns of result tables that are neither settings nor metrics. No setting may be so named.
 TAKEN = (*KEYS, "job", "folder", "status", "experiment", "hypergradient", "optimizer")
 
 
@@ -53,21 +53,34 @@ def run(
 ) -> pd.DataFrame:
     """Train a new solver for K steps into a run folder, and return the rows of its `metrics.csv`.
 
-    If the folder holds this run already, the solver continues from there. Further keyword
-    arguments go to the `Trainer`. Under torchrun or srun, the processes share each batch.
+    If the folder holds this run already, the solver resumes from there. A folder that holds another
+    run is refused. Under torchrun or srun, the processes share each batch.
 
     Args:
-        settings: What else tells this run from others, as in {"width": 64}. Each is a column of
-            the results where it varies, like a key on the command line.
+        solver: A solver that has not taken any steps.
+        folder: The run folder, which is created if it is missing.
+        K: The number of outer steps to train for.
+        eval_every: The number of steps between two evaluations. None takes 100, or with folds, ever
+            longer gaps that start at one step.
+        measurements: Further functions of the solver to evaluate, as in `Evaluation`.
+        callbacks: Further Lightning callbacks.
+        settings: What else tells this run from others, as in {"width": 64}. Each is a column of the
+            results where it varies, like a key on the command line.
         accept_edits: Continue or keep the folder's run although your code has changed since.
+        **trainer: Further arguments for Lightning's `Trainer`.
     """
     if solver.k:
         raise InputError(f"This {solver.name} has taken {solver.k} steps. Build a new one to run.")
-    folder, eval_every = Path(folder), eval_every or (None if solver.data.folds else EVERY)
-    with _joining(solver, folder, trainer) as share:
-        earlier = None if share.rank else Summary.read(folder)
-        earlier = from_leader(earlier) if share.size > 1 else earlier
-        restored = _as_it_began(solver, earlier) if earlier and not earlier.defaults else {}
+    folder = Path(folder)
+    if eval_every is None and not solver.data.folds:
+        eval_every = EVERY
+    with _join_job(solver, folder, trainer) as share:
+        earlier = Summary.read(folder) if share.rank == 0 else None
+        if share.size > 1:
+            earlier = from_leader(earlier)
+        restored = {}
+        if earlier and not earlier.defaults:  # the run began in format 1 or 2
+            restored = _restore_old_defaults(solver, earlier)
         config = config_of(solver, measurements, callbacks) | {"K": K, "eval_every": eval_every}
         for (part, key), value in restored.items():
             config[part][key] = value
@@ -79,6 +92,7 @@ def run(
             config["trainer"] = {"precision": HALF}
         parts = parts_of(solver) | {"a measurement": [*measurements], "a callback": [*callbacks]}
         hashes = {name: object_hash(part) for name, part in parts.items()}
+        attributes = Attributes("solver", solver, Codec(solver.data.pool.device))
         summary = Summary(
             config=config,
             choices={
@@ -89,14 +103,12 @@ def run(
             defaults=earlier.defaults if earlier else f"format {FORMAT}",
             code=code_of(config),
             parts={name: each for name, each in hashes.items() if each},
-            attributes=Attributes("solver", solver, Codec(solver.data.pool.device)).settings(
-                solver
-            ),
+            attributes=attributes.settings(solver),
         )
         if earlier and earlier.lacks_arguments:
             for part, key in restored:  # which the earlier release knew nothing of
                 summary.attributes.pop(f"{part}.{key}".removeprefix("solver."), None)
-            summary.say(_unrecorded(summary, earlier, solver))
+            summary.say(_unrecorded_settings_warning(summary, earlier, solver))
         record = Record(folder, summary, measurements)
         metrics = train(solver, K, record, callbacks, share, **trainer)
     for text in [*summary.known_faults, *summary.warnings]:
@@ -105,10 +117,14 @@ def run(
 
 
 @contextmanager
-def _joining(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator[Share]:
-    """Under torchrun or srun every process runs the script, and the first holds the folder."""
+def _join_job(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator[Share]:
+    """Join the job's process group if there is one, lock the folder, and yield this rank's share.
+
+    Under torchrun or srun every process runs the script, and only rank 0 locks the folder.
+    """
     kind = solver.data.pool.device.type
-    if (seat := seat_for(trainer, kind)).starts and seat.nearby > 1:
+    seat = seat_for(trainer, kind)
+    if seat.starts and seat.nearby > 1:
         raise InputError(
             f"run() starts no processes. Start the script by torchrun --nproc-per-node "
             f'{seat.nearby}, or use sweep(["trainer.devices={seat.nearby}", ...], folder).'
@@ -116,18 +132,20 @@ def _joining(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator[
     with ExitStack() as stack:
         if seat.size > 1:
             stack.enter_context(_team(seat).job(solver.data.pool.device, str(folder)))
-        if not seat.rank:
+        if seat.rank == 0:
             stack.enter_context(exclusive(folder))
         yield Share(seat.rank, seat.size)
 
 
+# The processes connect once, however many runs the script makes.
 _team = cache(Team)
 
 
-def _as_it_began(solver: Solver, earlier: Summary) -> dict[tuple[str, str], Any]:
-    """Give the arguments that were added after format 2 the values that do what it did.
+def _restore_old_defaults(solver: Solver, earlier: Summary) -> dict[tuple[str, str], Any]:
+    """Set the arguments that were added after format 2 to values that behave as it did.
 
-    Returns those values, by the section and the key that they have in the config.
+    Only arguments that are at today's defaults are changed. Return the values that were set, by the
+    section and the key that they have in the config.
     """
     problem: Any = getattr(solver, "problem", None)
     restored = {}
@@ -145,7 +163,9 @@ def _as_it_began(solver: Solver, earlier: Summary) -> dict[tuple[str, str], Any]
     return restored
 
 
-def _unrecorded(summary: Summary, earlier: Summary, solver: Solver) -> list[Caution]:
+def _unrecorded_settings_warning(
+    summary: Summary, earlier: Summary, solver: Solver
+) -> list[Caution]:
     """Return a warning about the tuples among the settings, which earlier formats left out."""
     unused = {*solver.ignored(), "outer.betas", "level.betas"}
     paths = [
@@ -165,5 +185,6 @@ def _unrecorded(summary: Summary, earlier: Summary, solver: Solver) -> list[Caut
 
 
 def _is_argument(path: str, config: dict[str, Any]) -> bool:
+    """Return whether the attribute at the dotted `path` is a constructor's argument too."""
     section, _, key = path.rpartition(".")
     return key in (config.get(section or "solver") or {})

@@ -1,4 +1,7 @@
-"""Where this process stands among those of one job. It imports nothing heavy."""
+"""This process's rank and world size, from the trainer's settings or from torchrun or srun.
+
+The command line imports this module at start-up, so it imports nothing heavy.
+"""
 
 import os
 from collections.abc import Mapping
@@ -7,16 +10,21 @@ from typing import Any
 
 from bistable.core.errors import InputError
 
-# A job may start one process for each core, or so many on a machine with fewer cores.
+# A job may start one process for each core, and this many even on a machine with fewer cores.
 ALWAYS_ALLOWED = 8
 
 
 @dataclass(frozen=True)
 class Seat:
-    """Number `rank` of `size` processes, and `local` of the `nearby` ones on this machine.
+    """The position of this process among the processes of one job.
 
     Attributes:
-        starts: Whether it starts the other nearby ones itself, and shares the cores with them.
+        rank: The global rank.
+        size: The world size.
+        local: The local rank, on this machine.
+        nearby: The local world size, which is the number of processes on this machine.
+        starts: Whether this process starts the other local ones itself, and shares the cores with
+            them.
     """
 
     rank: int = 0
@@ -27,7 +35,10 @@ class Seat:
 
 
 def asked_for(trainer: Mapping[str, Any], device: str) -> tuple[int | None, int | None]:
-    """The processes on each machine, and the machines. None leaves either to the launcher."""
+    """Return the processes for each machine and the machines that the trainer's settings ask for.
+
+    None leaves that number to the launcher.
+    """
     devices, nodes = trainer.get("devices"), trainer.get("num_nodes")
     if devices in ("auto", -1):
         import torch
@@ -43,28 +54,34 @@ def asked_for(trainer: Mapping[str, Any], device: str) -> tuple[int | None, int 
 
 
 def launched_seat(trainer: Mapping[str, Any] = {}, device: str = "cpu") -> Seat | None:
-    """The one that torchrun or srun has given it, or NODE_RANK on several machines."""
-    env, (devices, nodes) = os.environ, asked_for(trainer, device)
+    """Return the ranks that a launcher has given this process, or None if it has given none.
+
+    The launcher is torchrun or srun, or the user, who sets NODE_RANK on each of several machines.
+    """
+    env = os.environ
+    devices, nodes = asked_for(trainer, device)
     if "TORCHELASTIC_RUN_ID" in env:
         names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
-        rank, size, local, nearby = (int(env[name]) for name in names)
+        rank, size, local_rank, local_size = (int(env[name]) for name in names)
     elif "SLURM_STEP_NUM_TASKS" in env and "SLURM_PTY_PORT" not in env:  # no interactive shell
         names = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_NUM_NODES"
-        rank, size, local, machines = (int(env[name]) for name in names)
-        nearby = -(-size // machines)
+        rank, size, local_rank, machines = (int(env[name]) for name in names)
+        local_size = -(-size // machines)  # rounded up
     else:
-        rank, size, local, nearby = 0, 1, 0, 1
+        rank, size, local_rank, local_size = 0, 1, 0, 1
     if size == 1:
         _require_cores(devices or 1)
     if size > 1 and (devices, nodes or 1) != (1, 1):
-        return Seat(rank, size, local, nearby)
+        return Seat(rank, size, local_rank, local_size)
     if nodes and nodes > 1 and {"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"} <= env.keys():
-        nearby = devices or 1
-        return Seat(int(env["NODE_RANK"]) * nearby, nodes * nearby, 0, nearby, starts=True)
+        local_size = devices or 1
+        rank = int(env["NODE_RANK"]) * local_size
+        return Seat(rank, nodes * local_size, 0, local_size, starts=True)
     return None
 
 
 def _require_cores(processes: int) -> None:
+    """Raise InputError if this machine has too few cores to start so many processes."""
     cores = os.cpu_count() or 1
     if processes > max(cores, ALWAYS_ALLOWED):
         raise InputError(
@@ -74,6 +91,10 @@ def _require_cores(processes: int) -> None:
 
 
 def seat_for(trainer: Mapping[str, Any], device: str) -> Seat:
+    """Return this process's ranks, and raise InputError if the trainer's settings contradict them.
+
+    Without a launcher, this process has rank 0 and starts the others itself.
+    """
     devices, nodes = asked_for(trainer, device)
     if (seat := launched_seat(trainer, device)) is None:
         if nodes and nodes > 1:

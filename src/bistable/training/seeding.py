@@ -1,4 +1,4 @@
-"""The callback that makes even the global generators a function of the seed and the step."""
+"""The callback that seeds the global random generators from the run's seed and the step."""
 
 import random
 from collections.abc import Callable
@@ -18,29 +18,36 @@ UNSHARED = (
 
 
 class SeedEachStep(Callback):
-    """The package never uses the global generators, but a user's solver or problem may.
+    """Reseeds the global generators of PyTorch, NumPy and Python before each step.
 
-    Seeded anew for each step, they have no state that a checkpoint would have to hold.
+    bistable never uses the global generators, but a user's solver or problem may. Seeded anew for
+    each step, they have no state that a checkpoint would have to hold.
+
+    If the run has twins or neighbours, its first steps are watched, and a draw from PyTorch's
+    global generators gives a warning through `say`.
     """
 
     def __init__(self, say: Callable[[list[str]], None]) -> None:
         self.say = say
 
     def on_train_start(self, trainer: Trainer, solver: Any) -> None:
-        self._first = int(generator(solver.data.seed, 0, "global").integers(2**31))
+        self._base_seed = int(generator(solver.data.seed, 0, "global").integers(2**31))
         self._watching = solver.data.copies > 1
-        self._start = solver.k
-        self._sources = {torch.default_generator, default_generator(solver.data.pool.device)}
+        self._first_step = solver.k
+        self._generators = {torch.default_generator, default_generator(solver.data.pool.device)}
 
     def on_train_batch_start(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        seed = self._first + solver.k
-        for source in self._sources:
+        seed = self._base_seed + solver.k
+        for source in self._generators:
             source.manual_seed(seed)
         np.random.seed(seed)
         random.seed(seed)
-        self._before = {source: source.get_state() for source in self._sources if self._watching}
+        self._states_before: dict[torch.Generator, torch.Tensor] = {}
+        if self._watching:
+            self._states_before = {source: source.get_state() for source in self._generators}
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        if not all(source.get_state().equal(state) for source, state in self._before.items()):
+        states = self._states_before
+        if not all(source.get_state().equal(state) for source, state in states.items()):
             self.say([Caution(UNSHARED.format(f"{solver.name} or its problem"))])
-        self._watching &= solver.k < self._start + 10
+        self._watching &= solver.k < self._first_step + 10

@@ -1,4 +1,4 @@
-"""The processes that train one job together, and how they learn that one of them is gone."""
+"""Coordinating the processes that train one job together, and detecting that one has died."""
 
 import atexit
 import os
@@ -22,39 +22,58 @@ from bistable.core.sharing import Share
 from bistable.runs.stopping import STOP, Interrupted, is_interruption
 from bistable.training.seats import Seat
 
-# In seconds: how long processes wait for each other at the launch, how long one may be silent,
-# and how long the others then have to end by themselves. On a GPU they would wait for ever.
-MEETING, SILENCE, GRACE = 600, 30, 20
+# The seconds for which the processes wait for each other at the launch.
+MEETING = 600
+# The seconds without a heartbeat after which a process counts as dead.
+SILENCE = 30
+# The seconds that the others then have to exit by themselves. On a GPU they would wait for ever.
+GRACE = 20
 BACKENDS = {"cpu": "gloo", "cuda": "cpu:gloo,cuda:nccl"}
 END = "end"
 
 
 class Team:
-    """The first process leads, and alone writes. Each job gets a process group of its own.
+    """The processes of one launch, which train its jobs together, each job in a new process group.
 
-    The processes meet in the file `meeting`, or else at MASTER_ADDR. Each must be given the same
-    `purpose`. `children` are those that this one has started, in the order of their ranks.
+    Rank 0 is the leader, and is the only one to write files.
+
+    Args:
+        seat: The ranks of this process.
+        purpose: What the launch is for, such as its command. All processes must be given the same.
+        meeting: The file for the processes' rendezvous. Without it, they connect to MASTER_ADDR.
+        children: The processes that this one has started, in the order of their ranks.
     """
 
     def __init__(
         self, seat: Seat, purpose: str = "", meeting: str = "", children: Sequence[Popen[Any]] = ()
     ) -> None:
-        self.seat, self.children, self.leads = seat, children, seat.rank == 0
-        self.share, self._in_file, self._parent = Share(seat.rank, seat.size), meeting, os.getppid()
-        if seat.size == seat.nearby:  # nothing need be reached from outside
+        self.seat = seat
+        self.children = children
+        self.leads = seat.rank == 0
+        self.share = Share(seat.rank, seat.size)
+        self._rendezvous_file = meeting
+        self._parent = os.getppid()
+        if seat.size == seat.nearby:  # on one machine, the loopback interface is enough
             for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(name, socket.if_nameindex()[0][1])
         self.store = distributed.FileStore(meeting) if meeting else _store_at_address(seat)
-        self._others = range(1, seat.size) if self.leads else range(1)
-        self._jobs, self._busy, self._closed = 0, False, threading.Event()
-        self._silent: Counter[int] = Counter()
+        # The leader watches all workers, and each worker watches the leader.
+        self._watched_ranks = range(1, seat.size) if self.leads else range(1)
+        self._jobs = 0
+        self._busy = False
+        self._closed = threading.Event()
+        # For each watched rank, the seconds since its last heartbeat.
+        self._silent_seconds: Counter[int] = Counter()
         self._purpose = purpose
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
         atexit.register(self.close)
 
     def gpu(self, first: int) -> torch.device:
-        """This process's, counted from the `first`. Slurm may show it no other."""
+        """Return this process's GPU, which is number `first` plus its local rank.
+
+        Slurm may make only one GPU visible to each process, which is then the one returned.
+        """
         seen = torch.cuda.device_count()
         if seen == 1 and not self.seat.starts and "SLURM_PROCID" in os.environ:
             return torch.device("cuda", 0)
@@ -66,7 +85,7 @@ class Team:
         return torch.device("cuda", first + self.seat.local)
 
     def next_job(self) -> torch.device | None:
-        """The kind of device of the leader's next job, or None if this process is to end."""
+        """Wait for the leader's next job, and return its device type, or None if there is none."""
         key = f"{self._jobs + 1}/device"
         self._wait(lambda: self.store.check([key]) or STOP.signal is not None)
         kind = self._read(key)
@@ -74,9 +93,15 @@ class Team:
 
     @contextmanager
     def job(self, device: torch.device, purpose: str = "") -> Iterator[None]:
-        """An error in any process ends it in all, and the leader raises that error."""
-        self._jobs, seat, kind = self._jobs + 1, self.seat, device.type
-        store, reason = distributed.PrefixStore(str(self._jobs), self.store), ""
+        """Run one job within a new process group.
+
+        An error in any process ends the job in all of them, and the leader reports that error.
+        """
+        self._jobs += 1
+        seat = self.seat
+        kind = device.type
+        store = distributed.PrefixStore(str(self._jobs), self.store)
+        reason = ""  # why this process leaves the job, if it fails
         try:
             if self.leads:
                 store.set("device", kind)
@@ -90,19 +115,22 @@ class Team:
             self._busy = True
             if kind == "cuda" and device.index is not None:
                 torch.cuda.set_device(device)
-            hook, patience = sys.excepthook, timedelta(days=1)  # `_watch` decides who is lost
+            hook = sys.excepthook  # which init_process_group replaces
+            timeout = timedelta(days=1)  # since `_watch` decides which process is lost
             distributed.init_process_group(
-                BACKENDS[kind], None, patience, seat.size, seat.rank, store
+                BACKENDS[kind], None, timeout, seat.size, seat.rank, store
             )
             sys.excepthook = hook
             yield
         except BaseException as error:
             if is_lost(error):
-                time.sleep(0.5)  # for the cause to show
-                raise Lost(self._trouble(self._jobs) or _gone("A process")) from None
+                time.sleep(0.5)  # so that the failed process can publish its reason
+                raise Lost(self._why_stuck(self._jobs) or _gone("A process")) from None
             if not is_interruption(error):
-                own = isinstance(error, InputError)
-                reason = str(error) if own else f"{type(error).__name__}: {first_line(error)}"
+                if isinstance(error, InputError):
+                    reason = str(error)
+                else:
+                    reason = f"{type(error).__name__}: {first_line(error)}"
             raise
         finally:
             with suppress(RuntimeError):
@@ -112,7 +140,11 @@ class Team:
             self._busy = False
 
     def close(self) -> None:
-        """The leader may hold the store, so it goes last."""
+        """Tell the other processes that this one is leaving.
+
+        The leader may host the store, so it waits up to five seconds for the workers to leave
+        first.
+        """
         if self._closed.is_set():
             return
         self._closed.set()
@@ -122,7 +154,9 @@ class Team:
             if self.leads:
                 self.store.set(f"{self._jobs + 1}/device", END)
             self.store.set(f"gone/{self.seat.rank}", "")
-            keys = [f"gone/{rank}" for rank in self._others if self.leads and not self._in_file]
+            keys = []
+            if self.leads and not self._rendezvous_file:
+                keys = [f"gone/{rank}" for rank in self._watched_ranks]
             deadline = time.monotonic() + 5
             while keys and not self.store.check(keys) and time.monotonic() < deadline:
                 time.sleep(0.05)
@@ -131,24 +165,35 @@ class Team:
         return self.store.get(key).decode() if self.store.check([key]) else None
 
     def _wait(self, done: Callable[[], bool]) -> None:
+        """Wait until `done()` is true. Raise Lost or Interrupted if a process ends before that."""
         try:
             while not done():
-                if (trouble := self._trouble(None)) and not done():
+                if (trouble := self._why_stuck(None)) and not done():
                     raise Interrupted if STOP.requested else Lost(trouble)
                 time.sleep(0.02)
         except distributed.DistError:
             raise Lost(_gone("Process 0")) from None
 
-    def _trouble(self, job: int | None) -> str | None:
-        """Why this job, or without one the team, cannot go on."""
-        codes = {self.seat.rank + 1 + i: child.poll() for i, child in enumerate(self.children)}
+    def _why_stuck(self, job: int | None) -> str | None:
+        """Return why the `job` cannot go on, or None if it can.
+
+        If `job` is None, only a process that has died or exited counts.
+        """
+        exit_codes = {self.seat.rank + 1 + i: child.poll() for i, child in enumerate(self.children)}
         try:
-            left = {rank: self._read(f"{job}/left/{rank}") for rank in self._others}
-            for rank in filter(left.get, left):
-                return f"Process {rank} of this job has failed: {left[rank]}"
-            for rank in (rank for rank in left if left[rank] is None):
-                orphaned = self._in_file and not self.leads and os.getppid() != self._parent
-                dead = orphaned or codes.get(rank) is not None or self._silent[rank] > SILENCE
+            left = {rank: self._read(f"{job}/left/{rank}") for rank in self._watched_ranks}
+            for rank, reason in left.items():
+                if reason:
+                    return f"Process {rank} of this job has failed: {reason}"
+            for rank, reason in left.items():
+                if reason is not None:  # it has left the job without an error
+                    continue
+                orphaned = self._rendezvous_file and not self.leads and os.getppid() != self._parent
+                dead = (
+                    orphaned
+                    or exit_codes.get(rank) is not None
+                    or self._silent_seconds[rank] > SILENCE
+                )
                 if dead or self.store.check([f"gone/{rank}"]):
                     return _gone(f"Process {rank}")
         except distributed.DistError:
@@ -156,31 +201,41 @@ class Team:
         return None
 
     def _watch(self) -> None:
-        """It counts its own rounds, and not the time, which also passes for a suspended job."""
-        beats, stuck = dict[int, int](), 0
+        """Send a heartbeat each second, and end this process if a lost one leaves it stuck.
+
+        This counts its own rounds, and not the time, which also passes while a job is suspended.
+        """
+        beats: dict[int, int] = {}
+        stuck = 0
         while not self._closed.wait(1):
             with suppress(RuntimeError):
                 self.store.add(f"beat/{self.seat.rank}", 1)
-                for rank in self._others:
-                    before, beats[rank] = beats.get(rank), self.store.add(f"beat/{rank}", 0)
-                    self._silent[rank] = (self._silent[rank] + 1) * (0 < beats[rank] == before)
-            trouble = self._trouble(self._jobs) if self._busy else None
+                for rank in self._watched_ranks:
+                    before = beats.get(rank)
+                    beats[rank] = self.store.add(f"beat/{rank}", 0)
+                    if beats[rank] > 0 and beats[rank] == before:
+                        self._silent_seconds[rank] += 1
+                    else:
+                        self._silent_seconds[rank] = 0
+            trouble = self._why_stuck(self._jobs) if self._busy else None
             stuck = stuck + 1 if trouble else 0
-            for child in self.children if stuck == GRACE // 2 else ():
-                child.kill()
+            if stuck == GRACE // 2:
+                for child in self.children:
+                    child.kill()
             if stuck > GRACE:
                 print(f"Error: {trouble}", file=sys.stderr, flush=True)
                 os._exit(1)
 
 
 def from_leader(value: Any) -> Any:
-    """Within a job, all processes get the leader's value."""
+    """Broadcast rank 0's `value` to all processes of the job, and return it."""
     held = [value]
     distributed.broadcast_object_list(held, device=torch.device("cpu"))
     return held[0]
 
 
 def _gone(who: str) -> str:
+    """Return the message that says that the process `who` has died."""
     return (
         f"{who} of this job was killed, perhaps for lack of memory, or no longer answers. The run "
         "continues from its last checkpoint, on any number of processes."
@@ -188,13 +243,16 @@ def _gone(who: str) -> str:
 
 
 def _store_at_address(seat: Seat) -> distributed.Store:
+    """Connect to the store at MASTER_ADDR and MASTER_PORT, or at Slurm's first machine."""
     env = os.environ
     first = SLURMEnvironment.resolve_root_node_address(env.get("SLURM_STEP_NODELIST", ""))
     step = 101 * int(env.get("SLURM_JOB_ID", 0)) + int(env.get("SLURM_STEP_ID", 0))
-    address, port = env.get("MASTER_ADDR", first), env.get("MASTER_PORT", 15000 + step % 10000)
+    address = env.get("MASTER_ADDR", first)
+    port = env.get("MASTER_PORT", 15000 + step % 10000)
     try:
-        url, patience = f"tcp://{address}:{port}", timedelta(seconds=MEETING)
-        store, *_ = next(distributed.rendezvous(url, seat.rank, seat.size, timeout=patience))
+        url = f"tcp://{address}:{port}"
+        timeout = timedelta(seconds=MEETING)
+        store, *_ = next(distributed.rendezvous(url, seat.rank, seat.size, timeout=timeout))
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"The {seat.size} processes did not meet at {address}:{port} ({first_line(error)}). "

@@ -1,4 +1,4 @@
-"""What the processes of a job do alike: they resume from one state, and stop at one step."""
+"""Keeping a job's processes in step, so that they resume from one state and stop at one step."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ from bistable.training.team import from_leader
 def resume(
     trainer: Trainer, solver: Solver, evaluation: Evaluation, content: dict[str, Any] | None
 ) -> None:
-    """From the `content` of the leader's checkpoint, if it has one."""
+    """Restore every process's state from the `content` of rank 0's checkpoint, if there is one.
+
+    Raise InputError in a process whose data differ from rank 0's.
+    """
     if trainer.world_size > 1:
         own = solver.data.fingerprint()
         fingerprint, content = from_leader((own, content))
@@ -31,7 +34,10 @@ def resume(
 
 
 def any_interrupted(trainer: Trainer) -> bool:
-    """Whether any process was asked to stop. What a callback has decided in one holds for all."""
+    """Return whether any process was asked to stop.
+
+    If a callback has set `trainer.should_stop` in one process, this also sets it in all others.
+    """
     if trainer.world_size == 1:
         return STOP.requested
     votes = torch.tensor([STOP.requested, trainer.should_stop], dtype=torch.int64)
@@ -41,7 +47,7 @@ def any_interrupted(trainer: Trainer) -> bool:
 
 
 class Follow(Checkpoint):
-    """Stands in the `Recorder`'s place in the processes that write nothing."""
+    """Takes the `Recorder`'s place in the workers, which resume and stop but write nothing."""
 
     def __init__(self, evaluation: Evaluation) -> None:
         self.evaluation = evaluation
@@ -55,7 +61,10 @@ class Follow(Checkpoint):
 
 
 class Disband(Callback):
-    """The leader ends a run alone, and may fit further models for that."""
+    """Destroys the process group after training.
+
+    Rank 0 finishes a run alone, and may fit further models for that.
+    """
 
     def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
         torch.distributed.destroy_process_group()

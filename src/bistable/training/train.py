@@ -32,23 +32,26 @@ from bistable.training.recorder import Recorder
 from bistable.training.seeding import SeedEachStep
 from bistable.training.together import Disband, Follow
 
-# Without K, epochs or a budget, a run takes so many epochs, within these numbers of steps.
+# Without K, epochs or a budget, a run takes DEFAULT_EPOCHS epochs, but at least FEWEST_STEPS steps
+# and at most MOST_STEPS.
 DEFAULT_EPOCHS, FEWEST_STEPS, MOST_STEPS = 60, 200, 4000
 
 
 def steps_for(epochs: float, size: int, per_step: int) -> int:
-    """Return the outer steps that take so many epochs, but neither very few nor very many."""
+    """Return the outer steps for so many epochs, clamped to FEWEST_STEPS and MOST_STEPS."""
     return min(max(math.ceil(epochs * size / per_step), FEWEST_STEPS), MOST_STEPS)
 
 
 @dataclass(frozen=True)
 class Record:
-    """What a run writes down, in a folder that the caller holds as `exclusive`.
+    """What a run measures and where it writes, in a folder that the caller has locked.
 
     Attributes:
-        summary: It comes with the `config` and the hashes of the `code`, and training fills it.
-        writers: Each builds a callback that adds files to the recorder's folder.
-        from_shorter: Whether it may start where a shorter job beside its folder has ended.
+        summary: The run's summary, with its `config` and the hashes of its `code`. Training fills
+            in the rest.
+        writers: Functions that each build a callback, which adds files to the recorder's folder.
+        from_shorter: Whether the run may start from the final checkpoint of a job beside its folder
+            that differs only by a smaller K.
     """
 
     folder: Path
@@ -85,7 +88,9 @@ def train(
         fit(solver, K, [*own, *callbacks, Follow(evaluation)], share, **trainer)
         return evaluation.metrics
 
-    summary.status, summary.K, summary.processes = "running", K, share.size
+    summary.status = "running"
+    summary.K = K
+    summary.processes = share.size
     describe_solver(summary, solver)
     if earlier := earlier_summary(folder, summary):
         require_same_run(earlier, summary, solver.data, folder)
@@ -101,14 +106,15 @@ def train(
     recorder = Recorder(folder, summary, evaluation, record.from_shorter)
     writers: list[Callback] = [Disband()] if share.size > 1 else []
     writers += [writer(recorder) for writer in record.writers]
-    writers += [WriteBestModel(folder, evaluation)] if solver.data.folds else []
-    writers += [WriteAdapter(folder, evaluation)]
+    if solver.data.folds:
+        writers.append(WriteBestModel(folder, evaluation))
+    writers.append(WriteAdapter(folder, evaluation))
     fit(solver, K, [*own, *callbacks, *writers, recorder], share, **trainer)
     return evaluation.metrics
 
 
 class _CheckColumns(Callback):
-    """The first evaluation must have each `objective`, and no column with a setting's name."""
+    """Checks that the first evaluation has each `objective`, and no metric named as a setting."""
 
     def __init__(self, config: dict[str, Any], evaluation: Evaluation) -> None:
         self.config, self.evaluation = config, evaluation
@@ -119,5 +125,8 @@ class _CheckColumns(Callback):
             if name not in measured:
                 hint = did_you_mean(name, measured) or f" Choose from: {', '.join(measured)}."
                 raise InputError(f"objective={name} is not a metric of this run.{hint}")
-        for name in measured.intersection(list(self.config.get("settings", ()))):
-            raise InputError(f"settings has {name!r}, which is a metric. Rename that setting.")
+        clashes = measured.intersection(list(self.config.get("settings", ())))
+        if len(clashes):
+            raise InputError(
+                f"settings has {clashes[0]!r}, which is a metric. Rename that setting."
+            )
