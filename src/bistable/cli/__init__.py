@@ -1,6 +1,8 @@
-"""The two commands, and `bistable.sweep`. Nothing outside this package imports Hydra.
+"""The commands `bistable` and `bistable-report`, and `bistable.sweep` and `bistable.resume`.
 
-Ctrl-C may come while a command is still being imported, before any of its code could catch it.
+Nothing outside this package imports Hydra. Ctrl-C may come while a command is still being imported,
+before any of its code could catch it, so this module installs a hook that exits without a
+traceback.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""From a checked config to a solver."""
+"""Building the data and the solver that a validated config describes."""
 
 import contextlib
 import math
@@ -29,17 +29,19 @@ from bistable.training.fit import fit
 from bistable.training.team import Team
 from bistable.training.train import DEFAULT_EPOCHS, steps_for
 
-# The arguments of `Replicas` for a single one.
+# The arguments that make `Replicas` hold a single replica.
 ALONE = {"repeats": 1, "swap": False, "neighbours": 0, "folds": 0, "control": False, "orders": 1}
 
 
 def device_of(config: Config, team: Team | None = None) -> torch.device:
+    """Return this process's device, or raise `InputError` if it cannot be used here."""
     try:
         device = torch.device(config.device)
         if device.type not in ("cpu", "cuda"):
             raise ValueError
         if team and device.type == "cuda" and torch.cuda.is_available():
-            torch.cuda.set_device(device := team.gpu(device.index or 0))
+            device = team.gpu(device.index or 0)
+            torch.cuda.set_device(device)
         torch.zeros(1, device=device, dtype=getattr(torch, config.dtype))
     except InputError:
         raise
@@ -54,8 +56,12 @@ def device_of(config: Config, team: Team | None = None) -> torch.device:
 class Builder:
     """Reads the data once, and builds solvers on it.
 
-    `stored_K` is that of a run that has begun, which keeps the steps that its budget or its
-    epochs gave it then.
+    Args:
+        config: The job's validated config.
+        home: The directory in which relative paths to data start.
+        stored_K: The K of a run that has begun. It keeps the number of steps that its budget or its
+            epochs gave it then.
+        team: The process group, or None for a single process.
     """
 
     def __init__(
@@ -66,13 +72,14 @@ class Builder:
         if config.clean and config.folds:
             raise InputError("Cleaning holds labels out in its own way. Set folds=0.")
         node = config.data.get("source", {})
-        #: Cleaning by scores gives up no samples, to stand in for trusted ones or to be tested on.
+        #: False when cleaning by scores, which sets no samples aside as trusted ones or for tests.
         self.hold_out = not (config.clean and config.clean.method == "scores")
         if "holdout" in node and not self.hold_out:
             node = node | {"holdout": 0}
         with contextlib.chdir(home if home.is_dir() else "."):
-            ours = str(node.get("_target_")).startswith("bistable.")  # its keys are data.* too
-            source = as_source(make(node, "data" if ours else "data.source"))
+            # Users set a packaged source's keys as data.KEY, so messages name them that way.
+            is_packaged = str(node.get("_target_")).startswith("bistable.")
+            source = as_source(make(node, "data" if is_packaged else "data.source"))
         problem = self._problem()
         self.source: Source = problem.source(source) if isinstance(problem, Problem) else source
         self.kind = factory(config.solver, "solver").func
@@ -85,11 +92,12 @@ class Builder:
             )
 
     def depends_on_K(self, solver: Solver) -> bool:
+        """Return whether the solver's steps depend on K, as they do under a decay schedule."""
         declared = solver.depends_on_horizon
         return "K" in accepted(self.kind) if declared is None else declared
 
     def note_ignored(self, summary: Summary) -> None:
-        """What the solver is not given, with a warning for each such key on the command line."""
+        """Record the settings that the solver does not take, and warn of any that were typed."""
         offered = {"T", "inner", "outer", "optimizer", "hypergradient"}
         summary.ignored = sorted(offered - accepted(self.kind))
         name = getattr(self.kind, "name", "This solver")
@@ -100,6 +108,7 @@ class Builder:
         )
 
     def data(self, **changes: Any) -> Replicas:
+        """Return the job's replicas, with `changes` in place of the config's own arguments."""
         config = self.config
         options: dict[str, Any] = {
             "repeats": config.repeats,
@@ -125,7 +134,8 @@ class Builder:
         """Return K, the number of outer steps."""
         if nothing_trusted(data):  # so no weights can be learned
             return 0
-        config, size = self.config, data.size("train")
+        config = self.config
+        size = data.size("train")
         if known := config.K or self.stored_K:
             return known
         if config.budget:
@@ -138,7 +148,7 @@ class Builder:
 
     @cached_property
     def _samples_per_step(self) -> float:
-        """Counted in a first step, so that it holds for any solver."""
+        """Return how many samples a step uses, counted in a trial step to suit any solver."""
         one = copy(self)
         one.config = self.config.model_copy(update={"K": 1})
         solver = one.solver(one.data(**ALONE))
@@ -147,7 +157,7 @@ class Builder:
         return max(spent().samples - before, 1)
 
     def try_step(self, solver: Solver) -> None:
-        """One step of this process's share, with no other process."""
+        """Take one step on this process's share of the work, without any other process."""
         half = self.config.trainer.get("precision") == HALF
         share = Share(0, self.team.seat.size if self.team else 1, half, rehearsed=True)
         solver.accept(share)
@@ -155,6 +165,7 @@ class Builder:
             fit(solver, 1)
 
     def solver(self, data: Replicas) -> Solver:
+        """Return a new solver on `data`, built with the global generators seeded."""
         with globally_seeded(data.seed, self.device):
             solver = self._solver(data)
         if not isinstance(solver, Solver):
@@ -170,7 +181,8 @@ class Builder:
         return make(config.problem, "problem", **model)
 
     def _solver(self, data: Replicas) -> Any:
-        config, problem = self.config, self._problem()
+        config = self.config
+        problem = self._problem()
         optimizer = factory(config.optimizer, "optimizer")
         try:
             optimizer([torch.zeros(1)], lr=1.0)

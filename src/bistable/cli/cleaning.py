@@ -1,4 +1,4 @@
-"""From the config's section `clean` to its callback."""
+"""Building the label-cleaning callback from the config's section `clean`."""
 
 from bistable.cleaning.callback import Clean
 from bistable.cleaning.recipe import cleaner
@@ -8,5 +8,6 @@ from bistable.training.recorder import Recorder
 
 
 def cleaning(settings: Cleaning, builder: Builder, recorder: Recorder) -> Clean:
-    ours = cleaner(dict(settings), builder.solver, lambda: recorder.solver)
-    return Clean(recorder, ours, set_threads=builder.config.threads is not None)
+    """Return the callback that looks for wrong labels, as `settings` ask."""
+    label_cleaner = cleaner(dict(settings), builder.solver, lambda: recorder.solver)
+    return Clean(recorder, label_cleaner, set_threads=builder.config.threads is not None)

@@ -1,4 +1,4 @@
-"""The command line: as Hydra wants it, and ready to be pasted into a shell again."""
+"""Parsing the command line, and writing commands and values that can be parsed again."""
 
 import shlex
 import sys
@@ -22,27 +22,42 @@ def parser() -> ArgumentParser:
     return own
 
 
+def folder_key(is_sweep: bool) -> str:
+    """Return the start of the override that names the output folder of a sweep or a single run."""
+    run_key, sweep_key = PLACES
+    return sweep_key if is_sweep else run_key
+
+
 def quoted(text: str) -> str:
-    """As a value in Hydra's grammar."""
+    """Return `text` as a value for a Hydra override, in quotes unless it is a plain path."""
     plain = text.isascii() and all(c.isalnum() or c in "/._-" for c in text) and "/" in text
     return text if plain else QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
 
 
 def sweeping_into(root: Any, folder: Path) -> Any:
-    """Workers may have working folders of their own, so jobs get the sweep's folder in full."""
+    """Make the config `root` pass the sweep's absolute folder on to its jobs, and return it.
+
+    The path must be absolute because a launcher's workers may have other working directories.
+    """
     root.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(str(folder.absolute()))}")
     return root
 
 
 def hydra_overrides(hydra: Any) -> list[str]:
-    """As they were typed. One may refer to what only a job knows, such as its number."""
+    """Return the overrides for Hydra itself, as they were typed.
+
+    They are not resolved, since one may refer to what only a job knows, such as its number.
+    """
     typed: Any = OmegaConf.to_container(hydra.overrides.hydra)
     return list(typed)
 
 
 def misplaced(hydra: Any, sweep: bool) -> str | None:
-    """What to say if the output folder was given by the key of the other mode alone."""
-    wanted, other = PLACES[sweep], PLACES[not sweep]
+    """Return an error message if only the other mode's key names the output folder, or None.
+
+    That is `hydra.run.dir` for a sweep, or `hydra.sweep.dir` for a single run.
+    """
+    wanted, other = folder_key(sweep), folder_key(not sweep)
     given = {place for place in PLACES for o in hydra_overrides(hydra) if o.startswith(place)}
     if given != {other}:
         return None
@@ -51,5 +66,5 @@ def misplaced(hydra: Any, sweep: bool) -> str | None:
 
 
 def reproducing_command() -> str:
-    """Without the output folder, so that it starts afresh."""
+    """Return this process's command without its output folder, so that it would start afresh."""
     return shlex.join(["bistable", *(arg for arg in sys.argv[1:] if not arg.startswith(PLACES))])

@@ -18,6 +18,7 @@ from bistable.runs.summary import Summary
 
 
 def fail(message: str, code: int = 1) -> NoReturn:
+    """Print an error message, and exit with this code."""
     console(stderr=True).print(f"Error: {message}", style="red")
     sys.exit(code)
 
@@ -29,7 +30,16 @@ def conclude(
     diverging_fails: bool = True,
     total: int = 0,
 ) -> None:
-    """A run on its own is the one job "". The `total` counts a tuned sweep's candidates too."""
+    """Report the jobs that have ended, and raise if any was interrupted or has failed.
+
+    Args:
+        folder: The folder of the run or the sweep.
+        jobs: The names of the jobs. A single run has one job, named "".
+        failures: The error message of each failed job, by name.
+        diverging_fails: Count a job in which every repeat diverged as failed.
+        total: The number of jobs to state, if not `len(jobs)`. A tuned sweep counts its candidates
+            too.
+    """
     sweep = jobs != [""]
     summaries = {name: Summary.read(folder / name) for name in jobs if name not in failures}
     ended = {name: summary for name, summary in summaries.items() if summary and summary.ended}
@@ -53,21 +63,22 @@ def conclude(
         if diverging_fails and summary.status == "diverged":
             errors[name] = "every repeat diverged. Lower inner.lr or outer.lr."
     if errors:
-        raise InputError(_listed(errors, total or len(jobs)) if sweep else errors[""])
+        raise InputError(_list_failures(errors, total or len(jobs)) if sweep else errors[""])
 
 
 def failure_report(failures: dict[str, str], total: int) -> str:
     """Return the one message that all failed jobs have, or else a line for each."""
     first, *others = set(failures.values())
-    return _listed(failures, total) if others else first
+    return _list_failures(failures, total) if others else first
 
 
-def _listed(failures: dict[str, str], total: int) -> str:
+def _list_failures(failures: dict[str, str], total: int) -> str:
     lines = "".join(f"\n  {name}: {message}" for name, message in failures.items())
     return f"{len(failures)} of {total} jobs failed.{lines}"
 
 
 def _how_to_continue(folder: Path) -> str:
+    """Return a sentence with the command that continues the work in `folder`."""
     try:
         needs_trust = any(StoredLaunch(folder).untrusted())
     except InputError:
@@ -76,13 +87,16 @@ def _how_to_continue(folder: Path) -> str:
     if needs_trust:
         words.append("--trust-code")
     launched = parser().parse_known_intermixed_args(sys.argv[1:])[0]
-    if launched.resume:  # a launcher that was chosen for this launch is not stored, for one
+    if launched.resume:  # repeat its overrides, since some are not stored, such as a launcher
         words += [each for each in launched.overrides if not each.startswith(PLACES)]
     return f"To continue, run:\n  {shlex.join(words)}"
 
 
 def remove_if_unused(folder: Path) -> None:
-    """Hydra makes a run's folder before the input can be refused."""
+    """Remove `folder` if it holds nothing but a lock that no process has.
+
+    Hydra makes a run's folder before the input can be refused, which would leave it empty.
+    """
     with suppress(OSError):
         if {path.name for path in folder.iterdir()} <= {".lock"} and not in_use(folder):
             (folder / ".lock").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""A composed Hydra config, checked. `conf/config.yaml` describes each key."""
+"""Turning a composed Hydra config into a validated one. `conf/config.yaml` describes each key."""
 
 import hashlib
 import re
@@ -35,7 +35,10 @@ Node = dict[str, Any]
 
 
 def _by_task(with_classes: float, in_regression: float, *, _root_: DictConfig) -> float:
-    """`${by_task:2.0,0.1}`. A squared error has no bounded slope, and so bears smaller steps."""
+    """Choose a value by `data.task`. This is the resolver of `${by_task:2.0,0.1}`.
+
+    Regression needs smaller step sizes, since the gradient of a squared error is not bounded.
+    """
     return in_regression if OmegaConf.select(_root_, "data.task") == "regression" else with_classes
 
 
@@ -43,6 +46,8 @@ OmegaConf.register_new_resolver("by_task", _by_task, replace=True)
 
 
 class Section(BaseModel):
+    """A section of the config, which refuses unknown keys."""
+
     model_config = STRICT
 
 
@@ -57,6 +62,8 @@ class Bounds(Section):
 
 
 class Trials(Section):
+    """The section `tuning`: the seed and the repeats of a tuned sweep's candidates."""
+
     seed: Seed
     repeats: PositiveInt | None
 
@@ -68,6 +75,8 @@ class Cleaning(Section):
 
 
 class Config(Section):
+    """A job's validated config. A `Node` is a section that is checked when it is built."""
+
     K: PositiveInt | None
     T: PositiveInt
     epochs: PositiveFloat | None
@@ -110,13 +119,16 @@ class Config(Section):
 
     @property
     def copies(self) -> int:
+        """Return how many replicas each repeat trains for one batch order."""
         return 1 + self.swap + self.stability.neighbours + self.folds + self.control
 
     @property
     def split(self) -> Split:
+        """Return how the data is split, or raise `InputError` for an unknown key of `data`."""
         names = {field.name for field in fields(Split)}
         known = {*names, "root", "source", *self.data.get("source", {})}
-        for key in self.data.keys() - known:
+        if unknown := self.data.keys() - known:
+            key = next(iter(unknown))
             raise InputError(
                 f"data.{key} is not a key of this data source.{did_you_mean(key, known)}"
             )
@@ -137,16 +149,38 @@ def compose_job(
 
 
 def describe(composed: DictConfig, hydra: Any) -> Description:
+    """Return a job's resolved config, with the group choices and overrides that made it.
+
+    `hydra` is the `hydra` section of the job's config.
+    """
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key} has no value: {first_line(error)}") from None
     overrides: Any = OmegaConf.to_container(hydra.overrides.task)
-    chosen = hydra.runtime.choices.items()  # a pair follows from the other choices
-    choices = {g: str(c) for g, c in chosen if c and not re.match("pair(@|$)|hydra/", g)}
-    own = {*_keys_in_own_files(hydra), *(key_of(o) for o in overrides if "${" in o)}
+    choices = {
+        group: str(choice)
+        for group, choice in hydra.runtime.choices.items()
+        if choice and not re.match("pair(@|$)|hydra/", group)  # `pair` follows from the others
+    }
+    own_keys = set(_keys_in_own_files(hydra))
+    own_keys.update(key_of(each) for each in overrides if "${" in each)
     config = upgrade.config({"model": None} | config)
-    given = list(map(key_of, overrides))
+    _apply_custom_targets(config, choices, list(map(key_of, overrides)))
+    for group in ("callbacks", "measurements", "trainer"):  # null switches an entry off
+        entries = config[group] or {}
+        if isinstance(entries, dict):
+            config[group] = {key: value for key, value in entries.items() if value is not None}
+    asked = {"choices": choices, "overrides": overrides, "own_keys": own_keys}
+    _fill_dependent_defaults(config)
+    return Description(config=config, defaults=packaged_defaults(), **asked)
+
+
+def _apply_custom_targets(config: Node, choices: dict[str, str], given: list[str]) -> None:
+    """Update `config` and `choices` in place where a `_target_` is not the chosen option's.
+
+    `given` holds the keys of the job's overrides.
+    """
     for group in ("model", "logger"):
         # Another _target_ replaces the chosen option, and so the arguments that came with it.
         node, packaged = config.get(group), option(group, choices.get(group))
@@ -165,22 +199,17 @@ def describe(composed: DictConfig, hydra: Any) -> Description:
         ours = re.fullmatch(r"bistable\.solvers\.(\w+)\.\w+", str(config["solver"].get("_target_")))
         if ours and option("solver", choices.get("solver")):
             choices["solver"] = ours[1]
-    for group in ("callbacks", "measurements", "trainer"):  # null switches an entry off
-        if isinstance(entries := config[group] or {}, dict):
-            config[group] = {key: value for key, value in entries.items() if value is not None}
-    asked = {"choices": choices, "overrides": overrides, "own_keys": own}
-    _follow_folds(config)
-    return Description(config=config, defaults=packaged_defaults(), **asked)
 
 
 @cache
 def packaged_defaults() -> str:
+    """Return a hash of the package's config files, which changes whenever a default does."""
     files = [path.read_bytes() for path in sorted(CONF.rglob("*.yaml"))]
     return hashlib.sha256(b"".join(files)).hexdigest()[:16]
 
 
 def _keys_in_own_files(hydra: Any) -> Iterator[str]:
-    """The keys and groups that the user's config files may have set."""
+    """Yield the keys and groups that the user's own config files may have set."""
     folders = {Path(s.path) for s in hydra.runtime.config_sources if s.schema == "file"} - {CONF}
     chosen = [("", hydra.job.config_name), *hydra.runtime.choices.items()] if folders else []
     for group, name in chosen:
@@ -191,8 +220,8 @@ def _keys_in_own_files(hydra: Any) -> Iterator[str]:
                 yield from (key.split()[-1].strip("/") for key in entry if isinstance(entry, dict))
 
 
-def _follow_folds(config: Node) -> None:
-    """Fill in the keys that are null, and whose default depends on the copies."""
+def _fill_dependent_defaults(config: Node) -> None:
+    """Fill in the null keys whose defaults depend on `folds` and `swap`."""
     if config.get("swap") is None:
         config["swap"] = not config["folds"]
     if config.get("control") is None:
@@ -209,6 +238,7 @@ def _follow_folds(config: Node) -> None:
 
 
 def checked(config: Node) -> Config:
+    """Return the validated config, or raise `InputError` naming the key that is wrong."""
     with explained():
         result = Config(**config)
     _ = result.split

@@ -15,7 +15,11 @@ from bistable.measurements.columns import Measurement
 
 
 def measurements(config: Config) -> list[Measurement]:
-    """A function gets the solver as its first argument. A class is built first, and then called."""
+    """Return the measurements that the config names.
+
+    A function gets the solver as its first argument. A class is instantiated first, and the
+    instance is then called in that way.
+    """
     found: list[Measurement] = []
     for name, node in config.measurements.items():
         function = factory(node, f"measurements.{name}")
@@ -25,21 +29,26 @@ def measurements(config: Config) -> list[Measurement]:
 
 
 def callbacks(config: Config, folder: Path) -> list[Callback]:
-    """One that takes a `dirpath` writes below the run's own checkpoints, unless it is given one."""
+    """Return the Lightning callbacks that the config names.
+
+    A callback that takes a `dirpath` writes below the run's `checkpoints/`, unless it is given one.
+    """
     return [
-        _checked(node, f"callbacks.{name}", Callback, dirpath=folder / "checkpoints" / name)
+        _make_instance(node, f"callbacks.{name}", Callback, dirpath=folder / "checkpoints" / name)
         for name, node in config.callbacks.items()
     ]
 
 
 def logger(config: Config, folder: Path) -> Logger | bool:
+    """Return the Lightning logger that the config names, or False if it names none."""
     if not config.logger.get("_target_"):
         return False
-    made: Logger = _checked(config.logger, "logger", Logger, save_dir=folder)
+    made: Logger = _make_instance(config.logger, "logger", Logger, save_dir=folder)
     return made
 
 
-def _checked(node: Node, section: str, kind: type, **offered: Any) -> Any:
+def _make_instance(node: Node, section: str, kind: type, **offered: Any) -> Any:
+    """Build the object that `node` names, and raise `InputError` unless it is a `kind`."""
     try:
         made = make(node, section, **offered)
     except ImportError as error:

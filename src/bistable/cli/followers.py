@@ -1,4 +1,8 @@
-"""The processes that help the one that runs the command. It sends them each job."""
+"""The worker processes of a job that runs on several devices or machines.
+
+Rank 0 runs the command and sends each job to the workers. This module starts the local workers, and
+is also their entry point.
+"""
 
 import json
 import os
@@ -26,10 +30,13 @@ _launched: list["Team"] = []
 
 
 def launched_team(seat: Seat) -> "Team":
-    """That of a launch by torchrun or srun, or on several machines. It lasts for all its jobs."""
+    """Return the process group of a torchrun, srun or multi-node launch, creating it once.
+
+    The group lasts for all the jobs of the launch.
+    """
     if not _launched:
         command = json.dumps(sorted(a for a in sys.argv[1:] if not a.startswith("hydra.")))
-        children = _start(seat, command, "") if seat.starts else []
+        children = _start_workers(seat, command, "") if seat.starts else []
         from bistable.training.team import Team
 
         _launched.append(Team(seat, command, children=children))
@@ -38,7 +45,10 @@ def launched_team(seat: Seat) -> "Team":
 
 @contextmanager
 def team_at(seat: Seat) -> Iterator["Team | None"]:
-    """For one job. Processes that are started here meet in a file, and end with the job."""
+    """Yield the process group for one job, or None if the job has a single process.
+
+    Workers that are started here for one machine rendezvous through a file, and end with the job.
+    """
     if seat.size > seat.nearby or not seat.starts:
         yield launched_team(seat)
         return
@@ -46,26 +56,29 @@ def team_at(seat: Seat) -> Iterator["Team | None"]:
         yield None
         return
     with ExitStack() as undo:
-        meeting = str(Path(undo.enter_context(TemporaryDirectory()), "meeting"))
-        children = _start(seat, "", meeting)
+        rendezvous = str(Path(undo.enter_context(TemporaryDirectory()), "meeting"))
+        children = _start_workers(seat, "", rendezvous)
         for child in children:
             undo.enter_context(child)
             undo.callback(child.kill)  # it has nothing to write, and may still be importing
         from bistable.training.team import Team
 
-        team = Team(seat, "", meeting, children)
+        team = Team(seat, "", rendezvous, children)
         undo.callback(team.close)
         yield team
 
 
-def _start(seat: Seat, purpose: str, meeting: str) -> list[Popen[bytes]]:
-    """They inherit a mask that holds signals back until they can stop between two steps."""
+def _start_workers(seat: Seat, purpose: str, rendezvous: str) -> list[Popen[bytes]]:
+    """Start a worker process for each other local rank, and return the processes.
+
+    They inherit a mask that blocks SIGINT and SIGTERM until they can stop between two steps.
+    """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
     try:
         children = []
         for local in range(1, seat.nearby):
             own = replace(seat, rank=seat.rank + local, local=local)
-            given = json.dumps([asdict(own), purpose, meeting])
+            given = json.dumps([asdict(own), purpose, rendezvous])
             env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RANK": str(own.rank)}
             command = [sys.executable, "-P", "-m", __name__, given]
             children.append(Popen(command, env=env, stdin=DEVNULL))
@@ -75,8 +88,8 @@ def _start(seat: Seat, purpose: str, meeting: str) -> list[Popen[bytes]]:
 
 
 def follow(team: "Team") -> None:
-    """Take part in every job of the leader, which also reports what goes wrong in one."""
-    from bistable.cli import job  # noqa: F401 (slow, and so done while the leader does it too)
+    """Work on each job that rank 0 sends, until there are no more. Rank 0 reports any error."""
+    from bistable.cli import job  # noqa: F401 (slow, so import it while rank 0 does the same)
     from bistable.training.team import from_leader
 
     STOP.listen()
@@ -88,11 +101,12 @@ def follow(team: "Team") -> None:
 
 
 def _main(given: str) -> None:
+    """Run a worker. `given` is the JSON that `_start_workers` has put on its command line."""
     from bistable.training.team import Team
 
-    seat, purpose, meeting = json.loads(given)
+    seat, purpose, rendezvous = json.loads(given)
     try:
-        follow(Team(Seat(**seat), purpose, meeting))
+        follow(Team(Seat(**seat), purpose, rendezvous))
     except InputError as error:
         sys.exit(f"Error: {error}")
 

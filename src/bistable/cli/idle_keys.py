@@ -1,6 +1,7 @@
-"""Keys that do nothing unless another key has a certain value.
+"""Refusing config keys that would have no effect.
 
-One that is typed on the command line is refused if it would do nothing in any of the jobs.
+Some keys do nothing unless another key has a certain value. Such a key is refused if it is typed on
+the command line and none of the jobs would use it.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,7 +14,12 @@ from bistable.runs.summary import Description
 
 
 class Condition(NamedTuple):
-    """`holds` takes a config with dotted keys. `cure` follows the words "KEY has no effect"."""
+    """The condition under which a key has an effect.
+
+    Attributes:
+        holds: Takes a flat config with dotted keys, and returns whether the key has an effect.
+        cure: The rest of the error message, after the words "KEY has no effect".
+    """
 
     holds: Callable[[dict[str, Any]], Any]
     cure: str
@@ -58,7 +64,7 @@ CONDITIONS = {
         lambda c: "clean.method" in c, " without experiment=clean, whose suspects it shares."
     ),
 }
-# Switching a key off asks for no effect.
+# A key that is set to one of these values is not meant to have an effect, so it is never refused.
 OFF = ("null", "false")
 
 

@@ -1,4 +1,4 @@
-"""`bistable.sweep` and `bistable.resume`: the command, in a process that goes on afterwards."""
+"""`bistable.sweep` and `bistable.resume`, which run the command within the caller's process."""
 
 import gc
 import os
@@ -28,10 +28,14 @@ from bistable.runs.stopping import STOP, Interrupted
 
 
 def sweep(overrides: Sequence[str], folder: str | Path) -> Sweep:
-    """Do what `bistable -m` does with these arguments, in `folder`, and open the results.
+    """Run a sweep as `bistable -m` does, and return its results.
 
-    A `_target_` may be a class or function of the calling notebook or script, as `__main__.Net`.
     Where the command would end in an error, this raises `InputError`.
+
+    Args:
+        overrides: The command's arguments, as in ["solver=tsgd,ud", "K=100"]. A `_target_` may be a
+            class or function of the calling notebook or script, as in `__main__.Net`.
+        folder: The sweep's output folder. The same call continues a sweep that it holds already.
     """
     with _as_the_command(["-m"], overrides) as args:
         args.overrides.append(f"hydra.sweep.dir={quoted(str(folder))}")
@@ -45,6 +49,7 @@ def resume(folder: str | Path, overrides: Sequence[str] = (), trust_code: bool =
     This is `bistable --resume`. Where the command would end in an error, it raises `InputError`.
 
     Args:
+        folder: The output folder of the run or the sweep.
         overrides: Values to add to a sweep, as in ["K=5000,10000"]. With `hydra.sweep.dir=NEW`,
             or `hydra.run.dir=NEW` for a run, it is repeated there.
         trust_code: Run whatever code the folder's configs name. Otherwise that must be the
@@ -62,7 +67,7 @@ def _as_the_command(flags: list[str], overrides: Sequence[str]) -> Iterator[Name
     """Yield the parsed arguments, and turn the ways in which the command exits into exceptions."""
     if isinstance(overrides, str) or not all(isinstance(each, str) for each in overrides):
         raise InputError('Give the overrides as a list of strings, such as ["T=1,4", "K=100"].')
-    with _borrowing_the_process(), plain_errors():
+    with _restoring_global_state(), plain_errors():
         sys.argv = ["bistable", *flags, *overrides]  # for the record in the folder
         try:
             args = parser().parse_intermixed_args()
@@ -84,7 +89,11 @@ def _as_the_command(flags: list[str], overrides: Sequence[str]) -> Iterator[Name
 
 
 @contextmanager
-def _borrowing_the_process() -> Iterator[None]:
+def _restoring_global_state() -> Iterator[None]:
+    """Restore on exit the global state that a launch changes.
+
+    That includes Hydra's singletons, the environment, the random generators and signal handlers.
+    """
     with ExitStack() as undo:
         for state in (STOP, HydraConfig(), VersionBase()):
             undo.enter_context(patch.dict(vars(state)))

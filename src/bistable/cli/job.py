@@ -1,4 +1,4 @@
-"""One job, from its folder's state on disk to the finished run."""
+"""Running one job: training it, continuing it, or checking and keeping its finished run."""
 
 import gc
 import inspect
@@ -36,7 +36,7 @@ from bistable.training.train import Record, train
 from bistable.training.wandb import MirrorToWandb
 
 DEFAULT_THREADS = torch.get_num_threads()
-# What has been imported stays, and each job's collection would take longer to pass over it.
+# Imported objects are never freed. Freezing them speeds up the garbage collection before each job.
 gc.freeze()
 
 
@@ -48,28 +48,35 @@ def run_job(
     team: Team | None,
     only_check: bool = False,
 ) -> None:
-    """Train a job, or keep it if it has ended.
+    """Train a job, or keep its stored run if that has ended.
 
     Args:
+        config: The validated config.
+        described: The config, choices and overrides that the summary records.
         earlier: The summary that the folder holds already, if any.
+        place: The job's folder, name and sweep.
+        team: The process group, or None for a single process.
         only_check: Refuse a stored run of other data or code as usual, but write nothing.
     """
-    gc.collect()  # a worker's previous job, whose trainer and solver refer to each other
-    sharers = team.seat.nearby if team and team.seat.starts else 1
-    torch.set_num_threads(config.threads or max(DEFAULT_THREADS // sharers, 1))
+    gc.collect()  # frees the previous job, whose trainer and solver refer to each other
+    local_processes = team.seat.nearby if team and team.seat.starts else 1
+    torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
     figure_named(config.figure)
     builder = Builder(config, place.home, earlier.K if earlier else None, team)
     summary = Summary(**dict(described), code=code_of(described.config))
     if earlier and (earlier.ended or only_check):
         accepted = _checked_copy(earlier, builder, summary.model_copy(deep=True), place.folder)
         if not only_check:
-            _keep(earlier, accepted, builder, summary, place)
+            _keep_ended_run(earlier, accepted, builder, summary, place)
     elif not only_check:
         _train(builder, summary, place)
 
 
 def _checked_copy(earlier: Summary, builder: Builder, summary: Summary, folder: Path) -> Summary:
-    """Refuse a stored run of other data or code. Return its summary as this launch leaves it."""
+    """Raise `InputError` if the stored run had other data or code than this launch.
+
+    Otherwise return a copy of its summary, updated with what this launch may change.
+    """
     data, accepted = builder.data(), earlier.model_copy(deep=True)
     if summary.code:  # only then is there anything to probe, which takes a solver
         describe_solver(summary, builder.solver(data))
@@ -80,7 +87,7 @@ def _checked_copy(earlier: Summary, builder: Builder, summary: Summary, folder: 
     return accepted
 
 
-def _keep(
+def _keep_ended_run(
     earlier: Summary, accepted: Summary, builder: Builder, summary: Summary, place: Place
 ) -> None:
     """Keep a run that has ended, and rebuild any of its results that have been deleted or cut."""
@@ -99,27 +106,36 @@ def _keep(
 
 
 def _train(builder: Builder, summary: Summary, place: Place) -> None:
-    """Lightning cannot fit alone within a team's job, so the rehearsal comes before that."""
+    """Make a dry run, send the job to the workers if there are any, and train.
+
+    The dry run comes first because Lightning cannot fit in one process alone once the process group
+    has begun a job.
+    """
     summary.cost.mb_per_replica = rehearse(builder, place.sweep) / 1e6
     STOP.check()
     if builder.team is None:
         return _fit(builder, summary, place)
-    K, threads = builder.steps(builder.data()), torch.get_num_threads()
-    task = carrying(partial(_follow, builder.config, summary, place, K, threads), builder.config)
+    K = builder.steps(builder.data())
+    threads = torch.get_num_threads()
+    task = carrying(
+        partial(_fit_as_worker, builder.config, summary, place, K, threads), builder.config
+    )
     with builder.team.job(builder.device):
         from_leader(cloudpickle.dumps(task))
         return _fit(builder, summary, place)
 
 
-def _follow(
+def _fit_as_worker(
     config: Config, summary: Summary, place: Place, K: int, threads: int, team: Team
 ) -> None:
+    """Train a worker's part of the job that rank 0 has sent."""
     gc.collect()
     torch.set_num_threads(threads)
     _fit(Builder(config, place.home, K, team), summary, place)
 
 
 def _fit(builder: Builder, summary: Summary, place: Place) -> None:
+    """Build the solver, the measurements, the callbacks and the logger, and train."""
     config, folder, sweep = builder.config, place.folder, place.sweep
     summary.command = place.command
     builder.note_ignored(summary)
@@ -127,11 +143,14 @@ def _fit(builder: Builder, summary: Summary, place: Place) -> None:
     if config.compile:
         solver.compile()
     measurements = extensions.measurements(config)
-    # Whatever has seen a shorter job end is not in the state that a longer job would have it in.
-    saw_the_end = config.callbacks or not all(
+    # Callbacks and measurement objects may change their state when training ends. A job that has
+    # any therefore cannot continue from the last checkpoint of a shorter job.
+    has_stateful_extensions = config.callbacks or not all(
         inspect.isroutine(getattr(each, "func", None)) for each in measurements
     )
-    from_shorter = sweep is not None and not saw_the_end and not builder.depends_on_K(solver)
+    from_shorter = (
+        sweep is not None and not has_stateful_extensions and not builder.depends_on_K(solver)
+    )
     record = Record(folder, summary, measurements, list(_writers(builder, place)), from_shorter)
     trainer = {"logger": extensions.logger(config, folder)} | config.trainer
     share = builder.team.share if builder.team else WHOLE
@@ -140,7 +159,9 @@ def _fit(builder: Builder, summary: Summary, place: Place) -> None:
 
 
 def _writers(builder: Builder, place: Place) -> Iterator[Callable[[Recorder], Callback]]:
-    config, depth = builder.config, len(Path(place.name).parts)
+    """Yield factories for the callbacks that add to a run's record: bounds, cleaning and W&B."""
+    config = builder.config
+    depth = len(Path(place.name).parts)
     if config.bounds.check:
         yield partial(CheckBounds, gamma=config.bounds.gamma)
     if config.clean:

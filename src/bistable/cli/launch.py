@@ -1,4 +1,7 @@
-"""What Hydra calls for each job. It imports nothing heavy before the config has been checked."""
+"""The function that Hydra calls for each job.
+
+This module imports nothing heavy, so that an invalid config is refused quickly.
+"""
 
 import os
 import sys
@@ -35,18 +38,22 @@ def launch(
     command: str | None = None,
     name: str | None = None,
 ) -> str | None:
-    """Run one job. Why it failed is returned, not raised, since that must not end a sweep.
+    """Run one job, and return its error message, or None if it did not fail.
+
+    The error is returned and not raised, since one failed job must not end a sweep.
 
     Args:
+        composed: The config that Hydra has composed for the job.
         manifest: What the job needs to know of its sweep, so that it need not read `sweep.json`.
-        planned: The jobs whose configs are stored ones, by name. A single run is the job "".
+        planned: Stored configs that replace `composed`, by job name. A single run is the job "".
         command: The command that began a single run, if that is not the present one.
         name: The job's folder within its sweep, if that is not the one that Hydra has chosen.
     """
-    # The rehearsal's profiler remarks on every older tensor that is freed.
+    # The dry run's profiler would log a warning for each freed tensor that predates it.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     hydra = HydraConfig.get()
-    folder, sweep = Path(hydra.runtime.output_dir), None
+    folder = Path(hydra.runtime.output_dir)
+    sweep = None
     if hydra.mode == RunMode.MULTIRUN:
         sweep = sweep_folder(hydra)
         name = name or str(hydra.sweep.subdir)
@@ -108,13 +115,17 @@ def _single_run(composed: DictConfig, folder: Path) -> Description:
 
 
 def _run(described: Description, place: Place, only_check: bool) -> None:
+    """Check the config, lock the job's folder, set up its process group if any, and run it."""
     config = checked(described.config)
-    if (seat := seat_for(config.trainer, config.device)).rank:  # a further task of Slurm's
+    seat = seat_for(config.trainer, config.device)
+    if seat.rank:  # a Slurm task other than rank 0 only works on the jobs that rank 0 sends
         follow(launched_team(seat))
         return
     if not seat.starts:
-        launched_team(seat)  # the others wait for it, even if there is nothing to train
-    with exclusive(place.folder, (lambda _: None) if place.sweep else warn):  # a sweep has said it
+        launched_team(seat)  # the other ranks wait for rank 0, even with nothing to train
+    # A sweep has already given any warning about locks, when it locked its own folder.
+    on_warning = (lambda _: None) if place.sweep else warn
+    with exclusive(place.folder, on_warning):
         earlier = earlier_summary(place.folder, described)
         trains = not only_check and not (earlier and earlier.ended)
         with team_at(seat) if trains else nullcontext() as team:
@@ -124,6 +135,6 @@ def _run(described: Description, place: Place, only_check: bool) -> None:
 
 
 def importable(folder: str) -> None:
-    """For a `_target_` or a figure in the user's own file."""
+    """Add `folder` to `sys.path`, so that a `_target_` or a figure can name a file there."""
     if folder not in sys.path:
         sys.path.append(folder)

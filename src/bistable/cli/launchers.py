@@ -27,19 +27,27 @@ CURES = {
 
 
 def carrying(task: Callable[..., Any], configs: object) -> Callable[..., Any]:
-    """A worker cannot import a notebook. So what `configs` name in it travels with the task."""
+    """Wrap `task` so that it is pickled with the objects of `__main__` that `configs` name.
+
+    A launcher's worker cannot import a notebook, so such classes and functions must be sent to it.
+    """
     main = vars(sys.modules["__main__"])
     names = main.keys() & re.findall(r"__main__\.(\w+)", str(configs))
     return partial(_unpacking, {name: main[name] for name in names}, task)
 
 
 def _unpacking(named: dict[str, Any], task: Callable[..., Any], given: Any) -> Any:
+    """Define the `named` objects in this process's `__main__`, and then call `task`."""
     vars(sys.modules["__main__"]).update(named)
     return task(given)
 
 
 def share_cores(settings: DictConfig, widest: int) -> int:
-    """joblib's workers. It shares out the cores among them, so there should be no idle ones."""
+    """Return the number of joblib workers, or 1 for another launcher.
+
+    A negative `n_jobs` is limited to `widest`, the most jobs that can run at once. joblib divides
+    the cores among its workers, so an idle worker would waste some.
+    """
     if "n_jobs" not in settings:
         return 1
     if settings.n_jobs < 0:
@@ -51,11 +59,14 @@ def share_cores(settings: DictConfig, widest: int) -> int:
 
 @contextmanager
 def own_workers(settings: DictConfig) -> Iterator[None]:
-    """joblib's workers end with the sweep, or the next one would meet their old code.
+    """Prepare the launcher's workers for one sweep, and shut them down afterwards.
 
-    One that is still starting would answer Ctrl-C with a traceback. So they inherit a mask that
-    blocks it, and learn of it from the sweep's folder. This process gets it in the bars' thread.
-    Slurm's tasks are followed in its queue.
+    joblib's workers must end with the sweep, or the next sweep would run their outdated code. A
+    worker that is still starting would answer Ctrl-C with a traceback, so the workers inherit a
+    mask that blocks it, and learn of it from the sweep's folder. This process still receives the
+    signal, in the thread of the progress bars.
+
+    For Slurm, the state of the tasks is read with `squeue`.
     """
     with ExitStack() as undo:
         if str(settings.get("_target_")).endswith(".SlurmLauncher"):
@@ -77,7 +88,7 @@ def own_workers(settings: DictConfig) -> Iterator[None]:
 
 
 def ask_for_gpus(settings: DictConfig, devices: list[Any]) -> None:
-    """Ray hides the GPUs from a job that has asked for none."""
+    """Make Ray reserve a GPU for each job if any needs one, since it otherwise hides them."""
     on_gpu = any(str(device).startswith("cuda") for device in devices)
     if on_gpu and "ray" in settings and settings.ray.remote.get("num_gpus") is None:
         settings.ray.remote.num_gpus = 1
@@ -87,13 +98,15 @@ def ask_for_gpus(settings: DictConfig, devices: list[Any]) -> None:
 def run_with_submitit(
     launcher: Launcher, settings: DictConfig, jobs: list[list[str]]
 ) -> list[str | None]:
-    """The launcher gives up at the first lost task, while the others may still be queued.
+    """Launch the jobs through submitit, and return each one's error message or None.
 
-    So they are found by what submitit has written about them, and awaited.
+    Hydra's launcher gives up at the first lost task, while others may still be queued. Those are
+    then found from the files that submitit has written about them, and awaited.
     """
     from submitit import LocalJob, SlurmJob
 
-    logs, local = settings.submitit_folder, settings._target_.endswith(".LocalLauncher")
+    logs = settings.submitit_folder
+    local = settings._target_.endswith(".LocalLauncher")
 
     def submitted() -> set[str]:
         paths = glob(f"{escape(logs).replace('%j', '*')}/*_submitted.pkl")  # noqa: PTH207
@@ -120,6 +133,7 @@ def run_with_submitit(
 
 
 def _outcome(task: Any) -> str | None:
+    """Return the error message of a submitit task that has ended, or None if it did not fail."""
     # A result may take a while to show on a shared file system, and `result` waits for it.
     if task.paths.result_pickle.exists() or task.state == "COMPLETED":
         with suppress(Exception):
@@ -135,6 +149,9 @@ def _outcome(task: Any) -> str | None:
 
 
 def cancel_queued(settings: DictConfig) -> None:
-    """After Ray's launcher has given up, its other tasks would still start. joblib ends its own."""
+    """Cancel the tasks that Ray would still start after its launcher has given up.
+
+    joblib cancels its own.
+    """
     if "ray" in settings and (ray := sys.modules.get("ray")):
         ray.shutdown()

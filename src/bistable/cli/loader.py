@@ -1,4 +1,4 @@
-"""Hydra's config loader, for many jobs."""
+"""A Hydra config loader that is fast enough to compose the configs of many jobs."""
 
 from argparse import Namespace
 from contextlib import suppress
@@ -23,14 +23,16 @@ from bistable.core.errors import InputError
 
 @lru_cache(maxsize=1024)
 def parsed(line: str) -> Override:
+    """Return Hydra's parse of one override. It is cached, since parsing is slow."""
     return OverridesParser.create().parse_overrides([line])[0]
 
 
 class Loader(ConfigLoaderImpl):
-    """Merges the files of each set of choices once, and sets a job's values in a copy.
+    """Merges the config files once for each set of group choices, and applies values to a copy.
 
-    A sweep's own config has the default option of each group that is swept. So it may lack a key
-    that all jobs have, and a value that does not fit it is left for the jobs to judge.
+    A sweep's own config has the default option of each group that is swept, so it may lack a key
+    that all the jobs have. An override that does not fit it is therefore skipped there, and checked
+    when each job is composed.
     """
 
     def __init__(self, args: Namespace) -> None:
@@ -52,9 +54,11 @@ class Loader(ConfigLoaderImpl):
         excused = [ConfigCompositionException] if run_mode == RunMode.MULTIRUN else []
         for line, override in zip(overrides, given, strict=True):
             if line not in choices and not override.is_sweep_override():
-                with suppress(*() if override.is_hydra_override() else excused):
+                ignored = [] if override.is_hydra_override() else excused
+                with suppress(*ignored):
                     self._apply_overrides_to_config([override], config)
-        hydra, task = config.hydra, [o for o in given if not o.is_hydra_override()]
+        hydra = config.hydra
+        task = [o for o in given if not o.is_hydra_override()]
         hydra.overrides.hydra = [o.input_line for o in given if o.is_hydra_override()]
         hydra.overrides.task = [o.input_line for o in task]
         hydra.job.override_dirname = get_overrides_dirname(
@@ -63,6 +67,7 @@ class Loader(ConfigLoaderImpl):
         return config
 
     def _chooses(self, override: Override) -> bool:
+        """Return whether an override affects which files are merged, as a group's choice does."""
         key = override.get_key_element().lstrip("+~")
         is_group = key in self.groups or "/" in key or "@" in key
         return is_group or key in ("hydra.searchpath", "hydra.job.env_copy")

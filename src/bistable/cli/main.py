@@ -27,6 +27,7 @@ from bistable.runs.stopping import STOP, Interrupted
 
 
 def main() -> None:
+    """Run the command, and turn input errors and interruptions into messages and exit codes."""
     if {"-h", "--help"} & set(sys.argv):  # Hydra's own takes seconds, and drops the comments
         console().print(usage())
         return
@@ -38,7 +39,7 @@ def main() -> None:
             if args.resume is not None:
                 Resume(args)()
             elif any(vars(args)[flag] for flag in QUESTIONS):
-                _answer(args.overrides, args.multirun)
+                _print_with_hydra(args.overrides, args.multirun)
             else:
                 start = Start(args)
                 debug = start.root.get("debug") is True
@@ -55,6 +56,7 @@ def main() -> None:
 
 
 def _check_flags(args: Namespace) -> None:
+    """Raise `InputError` for flags that do not go together."""
     if args.resume is None and args.trust_code:
         raise InputError("--trust-code has no effect without --resume DIR. Leave it out.")
     if args.resume is not None and any(vars(args)[flag] for flag in QUESTIONS):
@@ -64,8 +66,12 @@ def _check_flags(args: Namespace) -> None:
         )
 
 
-def _answer(overrides: list[str], multirun: bool) -> None:
-    """Hydra's own entry point wants its flags after the overrides, and takes one job only."""
+def _print_with_hydra(overrides: list[str], multirun: bool) -> None:
+    """Let Hydra's own entry point handle a flag that only prints something, such as `--cfg`.
+
+    That entry point needs its flags after the overrides and takes one job only, so a sweep is
+    reduced to its first job.
+    """
     flags = [arg for arg in sys.argv[1:] if arg not in (*overrides, "-m", "--multirun")]
     for place, each in enumerate(map(parsed, overrides)):
         if multirun and each.is_discrete_sweep():
@@ -79,7 +85,7 @@ def _answer(overrides: list[str], multirun: bool) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Hydra's and the system's complaints become one message with a cure."""
+    """Turn errors of Hydra, OmegaConf, YAML and the file system into an `InputError`."""
     try:
         yield
     except (HydraException, MissingConfigException, OmegaConfBaseException, YAMLError) as error:
@@ -89,6 +95,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def _reworded(error: Exception) -> str:
+    """Return a message for a config error that names its cause and its cure."""
     text = str(error).strip()
     if key := re.match(r"Could not override '(.+?)'", text):
         name = key[1]

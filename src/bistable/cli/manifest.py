@@ -26,14 +26,15 @@ class Source:
 
 
 class Refused(InputError):
-    """A launch into an existing sweep that has added nothing to it."""
+    """Raised when a launch into an existing sweep fails without having added anything to it."""
 
 
 def new_manifest(folder: Path, experiment: str | None, source: Source | None = None) -> Manifest:
     """Return a launch's manifest. It keeps the sweep's id, and the jobs that have results."""
-    for mark in (STOP_FILE, UNREACHABLE):  # what the processes of the last launch told each other
-        (folder / mark).unlink(missing_ok=True)
-    command, token = source.command if source else reproducing_command(), secrets.token_hex(6)
+    for marker in (STOP_FILE, UNREACHABLE):  # signals between the processes of the last launch
+        (folder / marker).unlink(missing_ok=True)
+    command = source.command if source else reproducing_command()
+    token = secrets.token_hex(6)
     manifest = Manifest(id=token, group=f"{experiment or 'sweep'}-{token[:6]}", command=command)
     if earlier := Manifest.read(folder):
         manifest.id, manifest.group, manifest.tuning = earlier.id, earlier.group, earlier.tuning
@@ -72,7 +73,7 @@ def refuse_forgotten_keys(folder: Path, arguments: list[str]) -> None:
 
 @contextmanager
 def undone_if_refused(folder: Path) -> Iterator[None]:
-    """Put the sweep's own files back if the launch turns out to be `Refused`."""
+    """Restore the sweep's top-level files, such as `sweep.json`, if the body raises `Refused`."""
     paths = [folder / name for name in (MANIFEST, TUNING, "multirun.yaml")]  # the last is Hydra's
     before = {path: path.read_bytes() for path in paths if path.is_file()}
     try:

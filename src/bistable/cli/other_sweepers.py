@@ -1,4 +1,4 @@
-"""Sweeps under a sweeper that is not ours, such as Optuna's."""
+"""Searches: sweeps whose trials are proposed by a third-party Hydra sweeper, such as Optuna's."""
 
 import math
 import re
@@ -41,12 +41,13 @@ class Trials:
 
     Attributes:
         stored: The trials that the folder holds already, by name.
-        model: A stored trial whose settings new ones take over, and its config as composed today.
-        check: Refuses a trial whose config may not be run.
+        template: A stored trial whose settings new trials inherit, and its config as composed
+            today. It is None unless the stored trials have older defaults.
+        check: Raises `InputError` for a trial whose config may not be run.
     """
 
     stored: dict[str, Description]
-    model: tuple[Description, Description] | None
+    template: tuple[Description, Description] | None
     check: Callable[[Description], None] | None
 
     def place(self, job: Description, proposed: str) -> tuple[str, Description]:
@@ -59,8 +60,8 @@ class Trials:
             # A sweeper numbers its trials from 0 in each launch.
             others = (f"{proposed}-{n}" if n > 1 else proposed for n in count(1))
             name = next(each for each in others if each not in self.stored)
-            if self.model:
-                job = stored_settings.changed_alike(*self.model, job)
+            if self.template:
+                job = stored_settings.changed_alike(*self.template, job)
         if self.check:
             self.check(job)
         return name, job
@@ -78,11 +79,10 @@ def search(
 
     Diverged jobs are answers here and not failures: a search is expected to meet some.
     """
-    goals = _directed(root) if "optuna" in root.hydra.sweeper._target_ else None
+    goals = _set_directions(root) if "optuna" in root.hydra.sweeper._target_ else None
     stored: dict[str, Description] = dict(trials_in(folder))
-    older = list(
-        filter(stored_settings.has_older_defaults, (source.jobs if source else stored).values())
-    )
+    known_jobs = source.jobs if source else stored
+    older = [job for job in known_jobs.values() if stored_settings.has_older_defaults(job)]
     if earlier := Manifest.read(folder):
         if earlier.jobs:
             raise InputError(
@@ -92,10 +92,10 @@ def search(
         began = essentials(stored_arguments(earlier.command).overrides)
         if older and not source and began != essentials(arguments):
             raise stored_settings.older_defaults_refusal(folder)
-    model = None
+    template = None
     if older:
-        model = older[0], compose_job(context.config_loader, root, older[0].overrides)
-    task = carrying(partial(trial, goals, Trials(stored, model, check)), [root, arguments])
+        template = older[0], compose_job(context.config_loader, root, older[0].overrides)
+    task = carrying(partial(trial, goals, Trials(stored, template, check)), [root, arguments])
     sweeper = Plugins.instance().instantiate_sweeper(
         hydra_context=context, task_function=task, config=root
     )
@@ -117,6 +117,7 @@ def search(
 
 
 def _conclude(folder: Path, is_interrupted: bool) -> None:
+    """Remove leftover files, and report the trials that have ended or the interruption."""
     remove_leftovers(folder)
     jobs = [name for name, summary in trials_in(folder).items() if summary.ended]
     if is_interrupted:
@@ -124,10 +125,15 @@ def _conclude(folder: Path, is_interrupted: bool) -> None:
     conclude(folder, jobs, {}, diverging_fails=False)
 
 
-def _directed(root: DictConfig) -> dict[str, str]:
-    """Each objective with its direction, which Optuna is told unless the user has done so."""
-    names, sweeper = _listed(root.objective or "heldout_loss"), root.hydra.sweeper
-    ways = _listed(sweeper.direction)
+def _set_directions(root: DictConfig) -> dict[str, str]:
+    """Return "minimize" or "maximize" for each objective, and pass these on to Optuna.
+
+    The user's `hydra.sweeper.direction` wins. Without it, the direction follows from the name of
+    the metric.
+    """
+    names = _as_list(root.objective or "heldout_loss")
+    sweeper = root.hydra.sweeper
+    ways = _as_list(sweeper.direction)
     if isinstance(sweeper.direction, Enum):  # the plugin's default; users give text
         ways = [way for name in names for way in BETTER if re.fullmatch(BETTER[way], str(name))]
     if len(ways) != len(names) or not set(ways) <= set(BETTER):
@@ -145,6 +151,7 @@ def _directed(root: DictConfig) -> dict[str, str]:
 
 
 def _stored_directions(storage: Any) -> dict[str, list[str]]:
+    """Return the directions of each study in Optuna's `storage`, by the study's name."""
     import optuna
 
     try:
@@ -157,22 +164,23 @@ def _stored_directions(storage: Any) -> dict[str, list[str]]:
     return {each.study_name: [way.name.lower() for way in each.directions] for each in studies}
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | ListConfig) else [value]
 
 
 def trial(
     goals: dict[str, str] | None, trials: Trials, composed: DictConfig
 ) -> float | list[float]:
-    """Run one job, and return the mean of its `objective`.
+    """Run one trial, and return the mean over its repeats of each `objective`.
 
-    The mean over the sound repeats would flatter a job in which some diverged, so such a job
-    returns the worst value that there is.
+    If any repeat has diverged, return the worst possible value, since the mean over the other
+    repeats would look too good. `goals` holds each objective's direction, if that is known.
     """
     hydra = HydraConfig.get()
     job_name, job = trials.place(describe(composed, hydra), str(hydra.sweep.subdir))
-    names, folder = _listed(job.config["objective"]), sweep_folder(hydra) / job_name
-    if goals and _listed(composed.objective or "heldout_loss") != list(goals):
+    names = _as_list(job.config["objective"])
+    folder = sweep_folder(hydra) / job_name
+    if goals and _as_list(composed.objective or "heldout_loss") != list(goals):
         raise InputError("All trials need the same objective. Give it once, and do not sweep it.")
     failure = launch(composed, planned={job_name: job}, name=job_name)
     remove_if_unused(Path(hydra.runtime.output_dir))

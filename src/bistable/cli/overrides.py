@@ -19,6 +19,7 @@ def is_hydras(override: str) -> bool:
 
 
 def changes_results(override: str) -> bool:
+    """Return whether an override can change a job's results, unlike `threads` or `hydra.*`."""
     return not is_hydras(override) and not is_incidental(key_of(override))
 
 
@@ -28,10 +29,12 @@ def essentials(overrides: Iterable[str]) -> frozenset[str]:
 
 
 def as_dict(overrides: Iterable[str]) -> Overrides:
+    """Turn a list of `key=value` overrides into a dict. Keys keep their `+` or `~`."""
     return {key: value for key, _, value in (each.partition("=") for each in overrides)}
 
 
 def as_list(job: Overrides) -> list[str]:
+    """Turn a dict of overrides back into the list that Hydra takes."""
     return [key if key.startswith("~") else f"{key}={value}" for key, value in job.items()]
 
 

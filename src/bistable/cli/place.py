@@ -1,4 +1,4 @@
-"""Where a job runs, and for whom."""
+"""A job's folder, its name and the sweep that it belongs to."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -22,6 +22,8 @@ Grid = dict[str, list[str]]
 
 @dataclass
 class Job:
+    """A job of a sweep: the name of its folder, and its config."""
+
     name: str
     described: Description
     #: Its `hydra.job.num`.
@@ -33,12 +35,12 @@ class Job:
 
     @cached_property
     def family(self) -> str:
-        """What jobs have in common if they differ in K alone."""
+        """Return a key that is equal for jobs that differ only in K."""
         return signature(self.described.config, without="K")
 
     @property
     def cost(self) -> int:
-        """The rough cost of a step, for ordering jobs and for the time left."""
+        """Return the rough cost of a step, for ordering jobs and estimating the time left."""
         return (self.config.T + 2) * self.config.repeats * self.config.copies
 
     @property
@@ -47,6 +49,7 @@ class Job:
 
 
 def parse(parser: OverridesParser, overrides: list[str]) -> Grid:
+    """Return the values that each override gives its key, such as 1 and 4 for `T=1,4`."""
     grid = {}
     for override in parser.parse_overrides(overrides):
         key = override.get_key_element()
@@ -64,14 +67,16 @@ def parse(parser: OverridesParser, overrides: list[str]) -> Grid:
 def expand(
     params: Grid, cases: list[Grid], given: Grid, groups: set[str], warn: Callable[[str], None]
 ) -> list[dict[str, str]]:
-    """Every combination of `params`, for each case, under the command line `given`.
+    """Return the overrides of each job: every combination of `params`, once for each case.
 
-    The command line replaces an axis. It leaves a case's single values alone, which make it that
-    case, and it chooses among the options of a config group that a case lists.
+    A key on the command line, `given`, replaces the values of that axis. There are two exceptions.
+    A key to which a case gives a single value keeps it, since that value defines the case. And for
+    one of the config `groups` that a case lists, the command line selects among the listed options.
     """
     jobs, remarks = [], []
     for case in cases or [{}]:
-        grid, kept = params | case, []
+        grid = params | case
+        kept = []
         for key, values in given.items():
             if key in case and key in groups:
                 grid[key] = [value for value in values if value in case[key]]
@@ -99,7 +104,7 @@ def distinct(jobs: list[Overrides]) -> list[Overrides]:
 
 
 def varying(jobs: list[dict[str, str]]) -> list[str]:
-    """The keys that tell jobs apart, by their values or by their absence."""
+    """Return the keys that tell the jobs apart, by their values or by their absence."""
     keys = dict.fromkeys(key for job in jobs for key in job)
     return [key for key in keys if len({job.get(key) for job in jobs}) > 1]
 
@@ -110,9 +115,11 @@ def names(jobs: list[Overrides], keys: Sequence[str] = (), taken: Iterable[str] 
     By default, the keys are those that have several values. A name gets a hash if it had to be
     cut or changed, or if it is `taken` already.
     """
-    values = Counter(key for key, _ in {pair for job in jobs for pair in job.items()})
-    keys = keys or [key for key, number in values.items() if number > 1]
-    found, used = [], {name.lower() for name in taken}
+    pairs = {pair for job in jobs for pair in job.items()}
+    value_counts = Counter(key for key, _ in pairs)
+    keys = keys or [key for key, number in value_counts.items() if number > 1]
+    found = []
+    used = {name.lower() for name in taken}
     for job in jobs:
         full = ",".join(f"{key.lstrip('+')}={job[key]}" for key in job if key in keys) or "job"
         name = re.sub(r"[^\w.=,+-]", "_", full, flags=re.ASCII)[:120]
@@ -124,12 +131,13 @@ def names(jobs: list[Overrides], keys: Sequence[str] = (), taken: Iterable[str] 
 
 
 def waves(jobs: list[Job]) -> list[list[Job]]:
-    """Wave n has the n-th shortest job of each family, which continues the one before it.
+    """Split the jobs into waves, which are run one after another.
 
-    Within a wave the most expensive jobs come first, so that workers finish together.
+    Wave n has the n-th shortest job of each family, which continues the job in the wave before.
+    Within a wave the most expensive jobs come first, so that the workers finish together.
     """
     families = defaultdict(list)
     for job in sorted(jobs, key=lambda job: job.steps):
         families[job.family].append(job)
-    ranks = (filter(None, rank) for rank in zip_longest(*families.values()))
-    return [sorted(wave, key=lambda job: -job.cost * job.steps) for wave in ranks]
+    unsorted = (filter(None, wave) for wave in zip_longest(*families.values()))
+    return [sorted(wave, key=lambda job: -job.cost * job.steps) for wave in unsorted]

@@ -21,12 +21,17 @@ MOST_BARS = 8
 
 
 class _Escaping(Console):
+    """A console that prints control characters as escapes, so that they have no effect."""
+
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str("\n".join(map(spelled_out, text.split("\n"))), **options)
 
 
 def console(stderr: bool = False) -> Console:
-    """Users' text cannot steer the terminal, and long paths and commands stay on one line."""
+    """Return a console for stdout or stderr that prints text literally.
+
+    It interprets no markup or control characters, and does not wrap long paths and commands.
+    """
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
         stream.reconfigure(errors="replace")  # a terminal without ± or accents
@@ -38,10 +43,12 @@ def warn(text: str) -> None:
 
 
 class Display:
-    """Follows the planned `jobs`, or without them whichever runs appear in the folder."""
+    """Shows the progress of the planned `jobs`, or else of whichever runs appear in `folder`."""
 
     def __init__(self, folder: Path, jobs: Sequence[Job]) -> None:
-        self.folder, self.jobs, terminal = folder.absolute(), jobs, console(stderr=True)
+        self.folder = folder.absolute()
+        self.jobs = jobs
+        terminal = console(stderr=True)
         self.progress = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -58,49 +65,60 @@ class Display:
         self.bars: dict[str, TaskID] = {}
         self.stamps: dict[Path, int] = {}
         self.said: set[str] = set()
-        self.latest = dict(self._news())  # what an earlier launch has left is not told again
-        self._bar("", "starting", "", 0, None)
+        self.latest = dict(self._changed_summaries())  # do not repeat an earlier launch's messages
+        self._update_bar("", "starting", "", 0, None)
 
-    def _news(self) -> Iterator[tuple[str, Summary]]:
+    def _changed_summaries(self) -> Iterator[tuple[str, Summary]]:
+        """Yield the job name and the summary for each summary file that has changed."""
         paths = [self.folder / job.name / SUMMARY for job in self.jobs]
         for path in paths or [self.folder / SUMMARY, *self.folder.glob(f"*/{SUMMARY}")]:
             with suppress(OSError, InputError):
-                seen, self.stamps[path] = self.stamps.get(path), path.stat().st_mtime_ns
+                seen = self.stamps.get(path)
+                self.stamps[path] = path.stat().st_mtime_ns
                 if seen != self.stamps[path] and (summary := Summary.read(path.parent)):
                     yield "/".join(path.parent.relative_to(self.folder).parts), summary
 
     def poll(self) -> None:
-        for name, summary in self._news():
+        """Read the summaries that have changed, and update the bars."""
+        for name, summary in self._changed_summaries():
             self.latest[name] = summary
-            self._follow(name, summary)
-        if begun := [(job, self.latest[job.name]) for job in self.jobs if job.name in self.latest]:
+            self._show_job(name, summary)
+        begun = [(job, self.latest[job.name]) for job in self.jobs if job.name in self.latest]
+        if begun:
             # Jobs of one family continue each other, so their steps count once.
-            planned = [(job, job.steps) for job in self.jobs] + [(j, s.K or 1) for j, s in begun]
-            done, total = _work([(job, summary.k) for job, summary in begun]), _work(planned)
+            planned = [(job, job.steps) for job in self.jobs]
+            planned += [(job, summary.K or 1) for job, summary in begun]
+            done = _work([(job, summary.k) for job, summary in begun])
+            total = _work(planned)
             count = f"{sum(summary.ended for _, summary in begun)}/{len(self.jobs)} jobs"
-            self._bar("", "sweep", count, done, total)
+            self._update_bar("", "sweep", count, done, total)
         elif self.latest and "" not in self.latest:  # under another sweeper
-            self._bar("", "sweep", f"{sum(s.ended for s in self.latest.values())} jobs", 0, None)
+            self._update_bar(
+                "", "sweep", f"{sum(s.ended for s in self.latest.values())} jobs", 0, None
+            )
         self.progress.refresh()
 
-    def _follow(self, name: str, summary: Summary) -> None:
-        self._say(*summary.notes, summary.wandb.where if summary.wandb else None)
-        self._say(*(f"Warning: {warning}" for warning in summary.warnings), style="yellow")
+    def _show_job(self, name: str, summary: Summary) -> None:
+        """Print a job's new notes and warnings, and update or remove its bar."""
+        self._print_once(*summary.notes, summary.wandb.where if summary.wandb else None)
+        self._print_once(*(f"Warning: {warning}" for warning in summary.warnings), style="yellow")
         if summary.status == "running":
             title = summary.stage or (f"  {name[:44]}" if name else "training")
-            self._bar(name, title, f"k = {summary.k}/{summary.K}", summary.k, summary.K)
+            self._update_bar(name, title, f"k = {summary.k}/{summary.K}", summary.k, summary.K)
         elif name in self.bars:
             self.progress.remove_task(self.bars.pop(name))
         if name and summary.status != "running" and self.progress.disable:
-            self._say(f"{name}: {summary.status}")
+            self._print_once(f"{name}: {summary.status}")
 
-    def _bar(self, name: str, title: str, count: str, done: int, total: int | None) -> None:
+    def _update_bar(self, name: str, title: str, count: str, done: int, total: int | None) -> None:
+        """Update the bar called `name`, adding it first if it is new and there is space."""
         if name not in self.bars and len(self.bars) <= MOST_BARS:
             self.bars[name] = self.progress.add_task(title, total=None, count=count)
         if (bar := self.bars.get(name)) is not None:
             self.progress.update(bar, description=title, count=count, completed=done, total=total)
 
-    def _say(self, *texts: str | None, style: str | None = None) -> None:
+    def _print_once(self, *texts: str | None, style: str | None = None) -> None:
+        """Print each text that has not been printed before."""
         for text in texts:
             if text and text not in self.said:
                 self.said.add(text)
@@ -108,13 +126,16 @@ class Display:
 
 
 def _work(steps: list[tuple[Job, int]]) -> int:
+    """Return the cost of these steps of these jobs, counting only each family's longest job."""
     rising = sorted(steps, key=lambda pair: pair[1])
     return sum({job.family: k * job.cost for job, k in rising}.values())
 
 
 @contextmanager
 def watching(folder: Path, jobs: Sequence[Job] = ()) -> Iterator[None]:
-    display, over = Display(folder, jobs), threading.Event()
+    """Show progress bars for the jobs in `folder` while the body runs."""
+    display = Display(folder, jobs)
+    over = threading.Event()
 
     def keep_polling() -> None:
         while not over.wait(max(0.5, len(jobs) / 200)):  # a poll looks at every job

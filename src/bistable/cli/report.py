@@ -11,8 +11,10 @@ from bistable.runs.files import COSTS
 
 
 def main() -> None:
+    """Run the command, and turn input errors into a message and an exit code."""
     arguments = _parser().parse_args()
-    # In a stranger's folder, any file could pass for a module that a library looks for.
+    # Inside a folder that is being reported, keep the working directory off sys.path: the folder
+    # may come from someone else, and a library could import one of its files by accident.
     inside = any(Path.cwd().is_relative_to(folder.resolve()) for folder in arguments.folders)
     if arguments.figure or not inside:
         importable(str(Path.cwd()))
@@ -47,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _report(arguments: argparse.Namespace) -> None:
+    """Write and show the report that the parsed arguments ask for."""
     from bistable.cli.results import show
     from bistable.report.dashboard import send
     from bistable.report.figures import Request
@@ -55,7 +58,8 @@ def _report(arguments: argparse.Namespace) -> None:
     from bistable.report.writing import write_files
     from bistable.runs.finding import find_runs
 
-    folders, out = arguments.folders, arguments.out or arguments.folders[0]
+    folders = arguments.folders
+    out = arguments.out or folders[0]
     if len(folders) > 1 and not arguments.out:
         raise InputError("A report of several folders needs a place of its own. Add --out DIR.")
     if len(folders) > 1 and arguments.wandb:
@@ -68,7 +72,8 @@ def _report(arguments: argparse.Namespace) -> None:
     request = Request(arguments.figure, list(dict.fromkeys(map(str.strip, panels))), arguments.x)
     files = write_files(sweep, folders, out, request)
     show(sweep, files)
-    for folder in folders if arguments.send else ():
-        print(*send(folder, out, files, pool), sep="\n")
+    if arguments.send:
+        for folder in folders:
+            print(*send(folder, out, files, pool), sep="\n")
     if arguments.wandb:
         print(f"  {save_workspace(sweep, folders[0])}")

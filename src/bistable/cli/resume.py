@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import HydraContext
 
 from bistable.cli import plan, stored_settings, tuning
-from bistable.cli.command import PLACES, quoted
+from bistable.cli.command import PLACES, folder_key, quoted
 from bistable.cli.config import compose_job
 from bistable.cli.launch import importable
 from bistable.cli.manifest import Source
@@ -36,16 +36,19 @@ from bistable.runs.summary import Description
 
 
 class Resume:
-    """Takes what the command's parser has made of `--resume DIR [KEY=VALUE ...]`.
+    """Continues the run or the sweep that `bistable --resume DIR [KEY=VALUE ...]` names.
+
+    The constructor takes the parsed arguments and checks the folder. Calling the object runs it.
 
     Attributes:
-        added: The overrides for the jobs, which change all of them or add further ones.
-        folder: Where it continues, which is another folder if the overrides name one.
+        added: The job overrides given with `--resume`. They change all jobs, or add further ones.
+        folder: The output folder. It is DIR, unless the overrides name another one.
     """
 
     def __init__(self, args: Namespace) -> None:
         importable(str(Path.cwd()))
-        self.stored, self.is_trusted = StoredLaunch(Path(args.resume).expanduser()), args.trust_code
+        self.stored = StoredLaunch(Path(args.resume).expanduser())
+        self.is_trusted = args.trust_code
         if not self.is_trusted:
             require_trust(self.stored.untrusted(), self.stored.folder)
         self.is_sweep = self.stored.manifest is not None
@@ -60,7 +63,11 @@ class Resume:
         self.folder = Path(hydra.sweep.dir if self.is_sweep else hydra.run.dir)
 
     def _arguments_for_hydra(self, given: Namespace) -> Namespace:
-        """Return those that choose the launcher and the folder. The jobs need none."""
+        """Return the arguments from which Hydra sets up the launcher and the output folder.
+
+        The jobs' own overrides are left out, since their configs are stored. Only a search needs
+        them, to propose new trials.
+        """
         stored, args = self.stored, copy(given)
         for flag in ("config_dir", "config_path", "config_name"):
             setattr(args, flag, getattr(given, flag) or getattr(stored.arguments, flag))
@@ -79,17 +86,18 @@ class Resume:
             if self.is_sweep and (has_own_configs or option("experiment", each.partition("=")[2]))
         ]
         new = as_dict(filter(is_hydras, given.overrides))
-        # A launcher's or sweeper's keys are not those of another.
+        # If another launcher or sweeper is chosen, the stored keys of the old one no longer apply.
         dropped = tuple(f"{key.replace('/', '.')}." for key in new if key.startswith("hydra/"))
         kept = [each for each in stored.hydra_overrides if not key_of(each).startswith(dropped)]
         if not any(each.startswith(PLACES) for each in given.overrides):
-            kept.append(PLACES[self.is_sweep] + quoted(str(stored.folder)))
-        of_jobs = self._search_overrides() if stored.is_search else experiments
-        args.overrides = [*of_jobs, *as_list(replaced(as_dict(kept), new))]
+            kept.append(folder_key(self.is_sweep) + quoted(str(stored.folder)))
+        job_overrides = self._search_overrides() if stored.is_search else experiments
+        args.overrides = [*job_overrides, *as_list(replaced(as_dict(kept), new))]
         args.multirun = self.is_sweep
         return args
 
     def _search_overrides(self) -> list[str]:
+        """Return the job overrides of a search's stored command, updated with the added ones."""
         own = [each for each in self.stored.arguments.overrides if not is_hydras(each)]
         own = [each for each in own if key_of(each) != "accept_edits"]
         return as_list(replaced(as_dict(own), as_dict(self.added)))
@@ -105,6 +113,10 @@ class Resume:
             return self._continue_sweep(context)
 
     def _with_added(self, stored: Description, only_incidental: bool = False) -> Description:
+        """Return a stored job with the added overrides applied.
+
+        With `only_incidental`, apply only those that cannot change results, such as `threads`.
+        """
         added = [each for each in self.added if not (only_incidental and changes_results(each))]
         [job] = self._extended([as_dict(stored.overrides)], added, keep_stored=False)
         compose = partial(compose_job, self.start.app.config_loader, self.start.root)
@@ -117,6 +129,7 @@ class Resume:
             self.start.run(job, f"{self.stored.command} {further}".strip())
 
     def _continue_sweep(self, context: HydraContext) -> None:
+        """Continue a search, a plain grid or a tuned sweep, whichever the folder holds."""
         stored, root = self.stored, self.start.root
         assert stored.manifest is not None
         commands = list(stored.manifest.commands)
@@ -155,8 +168,8 @@ class Resume:
             if len(values) > 1 and not (keep_stored and changes_results(key)):
                 why = "changes no result" if self.is_sweep else "is for a single run"
                 raise InputError(f"{key} {why}, and so cannot have several values. Give it one.")
-        for_all = {key: values[0] for key, values in axes.items() if not changes_results(key)}
-        kept = [replaced(job, for_all) for job in jobs] if keep_stored else []
+        incidental = {key: values[0] for key, values in axes.items() if not changes_results(key)}
+        kept = [replaced(job, incidental) for job in jobs] if keep_stored else []
         combinations = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
         copies = [replaced(job, values) for job in jobs for values in combinations]
         return plan.distinct([*kept, *copies])

@@ -1,4 +1,4 @@
-"""The state of Slurm's tasks, by `squeue`. submitit asks `sacct`, which needs a database."""
+"""Reading the state of Slurm tasks with `squeue`, since submitit's `sacct` needs a database."""
 
 import os
 import subprocess
@@ -18,7 +18,10 @@ ENDS = {
 
 
 class Queue(SlurmInfoWatcher):
-    """Asks every ten seconds at most. A sweep that is to stop also withdraws its waiting tasks."""
+    """Watches Slurm tasks for submitit, asking `squeue` at most every ten seconds.
+
+    If the sweep has been asked to stop, it also cancels the tasks that are still waiting.
+    """
 
     def __init__(self) -> None:
         super().__init__(delay_s=10)
@@ -34,7 +37,7 @@ class Queue(SlurmInfoWatcher):
         if STOP.requested:
             arrays = {task.partition("_")[0] for task in watched}
             subprocess.run(["scancel", "--state=PENDING", *arrays], capture_output=True)
-        # Asking for tasks by name would fail for one that is forgotten.
+        # List all the user's tasks, since asking by id fails for a task that Slurm has forgotten.
         command = ["squeue", f"--user={os.getuid()}", "--all", "--array", "--states=all"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
         asked = subprocess.run(

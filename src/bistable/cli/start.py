@@ -1,4 +1,4 @@
-"""From a list of arguments to a run or a sweep."""
+"""Starting a run or a sweep from the parsed command line."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
@@ -36,12 +36,18 @@ QUESTIONS = ("help", "hydra_help", "cfg", "info", "shell_completion")
 
 
 class Start:
-    """Takes what the command's parser has made of the arguments."""
+    """Composes the config from the parsed arguments. Calling the object runs the job or sweep.
+
+    Attributes:
+        app: The Hydra application.
+        root: The composed config, with its `hydra` section. A sweep's jobs each compose their own.
+    """
 
     def __init__(self, args: Namespace) -> None:
         importable(str(Path.cwd()))
         version.setbase("1.3")
-        self.args, args.config_name = args, args.config_name or "config"
+        args.config_name = args.config_name or "config"
+        self.args = args
         self.app = Hydra("bistable", Loader(args))
         self.root = self.app.compose_config(
             args.config_name, args.overrides, RunMode.MULTIRUN, with_log_configuration=True
@@ -64,9 +70,9 @@ class Start:
             return self._sweep(folder, context)
 
     def follows_a_leader(self, config: Mapping[str, Any], is_sweep: bool) -> bool:
-        """Under torchrun or srun, let every process but the first take part in the first's jobs.
+        """Under torchrun or srun, make every rank but 0 work on the jobs that rank 0 sends.
 
-        Returns whether this process is such a one, and has done so.
+        Return True if this process was such a worker, in which case its work is now done.
         """
         seat = launched_seat(config.get("trainer") or {}, str(config.get("device")))
         if seat is None:
@@ -82,7 +88,10 @@ class Start:
         return seat.rank > 0
 
     def run(self, job: Description | None = None, command: str | None = None) -> None:
-        """Run one job: that of the arguments, or a stored one with the command that began it."""
+        """Run a single job: the one that the arguments ask for, or the stored `job`.
+
+        `command` is the command that began the stored job.
+        """
         if (launcher := self.root.hydra.runtime.choices["hydra/launcher"]) != "basic":
             warn(f"hydra/launcher={launcher} has no effect without -m: this job runs here. Add -m.")
         task = partial(_single_job, {"": job} if job else {}, command)
@@ -94,7 +103,7 @@ class Start:
 
     @contextmanager
     def sweeping(self, folder: Path) -> Iterator[HydraContext]:
-        """Hold a sweep's folder, and tell Hydra's callbacks when the sweep begins and ends."""
+        """Lock a sweep's folder, and tell Hydra's callbacks when the sweep begins and ends."""
         root, name = self.root, self.args.config_name
         try:
             with exclusive(folder, warn):
@@ -114,7 +123,9 @@ class Start:
             remove_if_unused(folder)
 
     def _sweep(self, folder: Path, context: HydraContext) -> None:
-        root, earlier = self.root, Manifest.read(folder)
+        """Check that the launch fits the folder, and run a search, a grid or a tuned sweep."""
+        root = self.root
+        earlier = Manifest.read(folder)
         arguments = [each for each in self.args.overrides if not is_hydras(each)]
         refuse_forgotten_keys(folder, arguments)
         was_tuned = bool(earlier and earlier.tuning)
@@ -129,7 +140,8 @@ class Start:
         grid = sweeper.grid(arguments)
         if not root.get("tune"):
             return sweeper.sweep(grid, arguments)
-        keys, rule = tuning.tuned_keys(root, grid), tuning.CandidateRule.of(root)
+        keys = tuning.tuned_keys(root, grid)
+        rule = tuning.CandidateRule.of(root)
         sweeper.refuse_idle_keys(arguments, grid)
         trials = GridSweeper(root, context, folder / CANDIDATES)
         return tuning.tune(sweeper, trials, grid, keys, rule)
@@ -138,6 +150,7 @@ class Start:
 def _single_job(
     planned: dict[str, Description], command: str | None, composed: DictConfig
 ) -> tuple[Path, str | None]:
+    """Run a single job with a progress bar, and return its folder and any error message."""
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir if hydra.job.chdir else hydra.run.dir)
     with watching(folder):

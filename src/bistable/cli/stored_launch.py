@@ -1,4 +1,4 @@
-"""What a folder remembers of the launch that made it, and whether that is safe to run again."""
+"""Reading the command and the jobs that a folder stores, and checking that they are safe to run."""
 
 import re
 import shlex
@@ -23,7 +23,7 @@ HARMLESS_FOR_HYDRA = (
     r"(hydra/(launcher|sweeper|job_logging|hydra_logging)|hydra\.mode|hydra\.job\.chdir"
     r"|hydra\.(launcher|sweeper|sweeper\.sampler)\.[a-z]\w*)=[\w.-]+"
 )
-# Consent to one launch is none to the next.
+# These keys apply only to the launch that was given them, so resuming switches them off.
 FOR_ONE_LAUNCH = ("accept_edits", "debug")
 
 
@@ -33,9 +33,12 @@ def stored_arguments(command: str) -> Namespace:
 
 
 def trials_in(folder: Path) -> dict[str, Summary]:
-    """Return the runs below a folder by their paths. Other sweepers do not list their jobs."""
-    homes = [path.parent for path in sorted(folder.rglob(SUMMARY))]
-    found = {home.relative_to(folder).as_posix(): Summary.read(home) for home in homes}
+    """Return the summaries of all runs below `folder`, by their relative paths.
+
+    This is how the trials of a search are found, since its `sweep.json` does not list them.
+    """
+    run_folders = [path.parent for path in sorted(folder.rglob(SUMMARY))]
+    found = {home.relative_to(folder).as_posix(): Summary.read(home) for home in run_folders}
     return {name: summary for name, summary in found.items() if summary}
 
 
@@ -43,9 +46,9 @@ class StoredLaunch:
     """The command and the jobs of the run or the sweep in `folder`.
 
     Attributes:
-        jobs: By the names of their folders. A run on its own is the one job "".
-        candidates: Those of a tuned sweep, whose `jobs` are the winners.
-        arguments: The flags and overrides of the command that began it.
+        jobs: The jobs, by the names of their folders. A single run has one job, named "".
+        candidates: The candidates of a tuned sweep, whose `jobs` are the winners.
+        arguments: The parsed flags and overrides of the stored command.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -64,6 +67,7 @@ class StoredLaunch:
             job.overrides = [each for each in job.overrides if key_of(each) not in FOR_ONE_LAUNCH]
 
     def _read_run(self) -> str:
+        """Fill in `jobs` from a single run's summary, and return its command."""
         summary = Summary.read(self.folder)
         if summary is None:
             raise InputError(
@@ -79,6 +83,7 @@ class StoredLaunch:
         return summary.command
 
     def _read_sweep(self, manifest: Manifest) -> str:
+        """Fill in `jobs` and `candidates` from a sweep's folder, and return its command."""
         if manifest.tuning:
             candidates = Manifest.read(self.folder / CANDIDATES)
             if candidates is None or not candidates.jobs:
@@ -89,12 +94,12 @@ class StoredLaunch:
 
     @property
     def is_search(self) -> bool:
-        """Whether another sweeper than ours chooses its jobs, as Optuna does."""
+        """Return whether a third-party sweeper, such as Optuna, chooses this sweep's jobs."""
         return self.manifest is not None and not (self.manifest.jobs or self.manifest.tuning)
 
     @property
     def hydra_overrides(self) -> list[str]:
-        """Those of its command that still matter, such as the choice of a launcher."""
+        """Return the stored overrides for Hydra that still apply, such as the launcher."""
         own = [each for each in self.arguments.overrides if is_hydras(each)]
         if self.manifest is None:
             return [each for each in own if each.lstrip("+").startswith("hydra.job.")]
@@ -113,9 +118,9 @@ class StoredLaunch:
         for override in self.hydra_overrides:
             if not re.fullmatch(HARMLESS_FOR_HYDRA, override):
                 yield override
-        of_jobs = [each for job in jobs for each in job.overrides]
-        yield from filter(is_hydras, of_jobs)
-        for override in [*arguments.overrides, *of_jobs]:
+        job_overrides = [each for job in jobs for each in job.overrides]
+        yield from filter(is_hydras, job_overrides)
+        for override in [*arguments.overrides, *job_overrides]:
             if key_of(override) == "experiment" and re.search(r"[/\\$]", override):
                 yield override  # Hydra would take any file for an experiment's
         for job in jobs:
@@ -130,7 +135,10 @@ class StoredLaunch:
 def untrusted_in(job: Description, folder: Path) -> Iterator[str]:
     """Yield the code that a job's config names, if it is neither known nor the user's own."""
     figure = str(job.config.get("figure"))
-    for name in [*targets_in(job.config), *([figure] if "." in figure else [])]:
+    names = list(targets_in(job.config))
+    if "." in figure:  # a function's dotted path, and not the name of a packaged figure
+        names.append(figure)
+    for name in names:
         is_known = name in _packaged_targets() or re.fullmatch(HARMLESS_CLASSES, name)
         if not (is_known or is_known_model(name) or _is_users(name, folder)):
             yield name
@@ -138,6 +146,7 @@ def untrusted_in(job: Description, folder: Path) -> Iterator[str]:
 
 
 def _is_users(name: str, folder: Path) -> bool:
+    """Return whether the dotted `name` is defined in the user's own files outside `folder`."""
     try:
         return users_own(name, folder) is not None
     except Exception:  # the job then fails to import it too, and says why
@@ -145,7 +154,9 @@ def _is_users(name: str, folder: Path) -> bool:
 
 
 def require_trust(untrusted: Iterator[str], folder: Path) -> None:
-    for what in untrusted:
+    """Raise `InputError` naming the first of the `untrusted` things, if there is any."""
+    what = next(untrusted, None)
+    if what is not None:
         raise InputError(
             f"Resuming {folder} would use {what}, which is neither known to bistable nor in your "
             "own files outside that folder. If you trust the folder, add --trust-code; in Python, "

@@ -22,6 +22,7 @@ _ABSENT = object()
 
 
 def has_older_defaults(stored: Description) -> bool:
+    """Return whether a job was composed from other packaged config files than today's."""
     return stored.defaults != packaged_defaults()
 
 
@@ -38,7 +39,7 @@ def with_stored_config(job: Description, stored: Description) -> Description:
     for key in INCIDENTAL:
         # A stored run may not measure today's default objective.
         if key != "objective" or key in map(key_of, job.overrides):
-            _take(kept, job, key)
+            _copy_key(kept, job, key)
     return kept
 
 
@@ -55,6 +56,7 @@ def warn_of_kept_settings(pairs: Iterable[tuple[Description, Description]]) -> N
 
 
 def older_defaults_refusal(folder: Path) -> InputError:
+    """Return the error for a launch that would add jobs to a folder with older defaults."""
     return InputError(
         f"{folder} was begun under other defaults than today's, and this command asks for jobs "
         f"that it does not hold. Continue it with `{resume_command(folder)}`, followed by any "
@@ -69,17 +71,20 @@ def nearest(stored: Sequence[Description], overrides: list[str]) -> Description:
 
 
 def resumed(stored: Description, overrides: list[str], compose: Compose) -> Description:
-    """Return the job that has the stored job's settings, but these overrides in place of its."""
+    """Return a job with the settings of `stored`, changed as the new `overrides` ask.
+
+    `overrides` is the job's complete list, and replaces the stored job's list.
+    """
     if set(overrides) == set(stored.overrides):
         return _copy_of(stored, overrides)
     return changed_alike(stored, compose(stored.overrides), compose(overrides))
 
 
 def changed_alike(stored: Description, before: Description, after: Description) -> Description:
-    """Return `stored` with the changes that lead from `before` to `after`.
+    """Return a copy of `stored` with the changes that lead from `before` to `after`.
 
-    Those two are composed today, from the stored overrides and from the new ones. So a key that
-    follows another, as `data.source.seed` follows `seed`, changes with it.
+    Both are composed under today's defaults: `before` from the stored overrides, and `after` from
+    the new ones. So a key that follows another, as `data.source.seed` follows `seed`, changes too.
     """
     job = _copy_of(stored, after.overrides)
     job.config = _patched(job.config, before.config, after.config)
@@ -88,9 +93,9 @@ def changed_alike(stored: Description, before: Description, after: Description) 
     for key in map(key_of, set(before.overrides) ^ set(after.overrides)):
         is_same_option = key in after.choices and stored.choices.get(key) == after.choices[key]
         if not is_same_option:
-            _take(job, after, key)
-        if key.startswith("data."):  # the readers get their keys handed on
-            _take(job, after, key.replace("data.", "data.source.", 1))
+            _copy_key(job, after, key)
+        if key.startswith("data."):  # data.KEY is passed on to the reader as data.source.KEY
+            _copy_key(job, after, key.replace("data.", "data.source.", 1))
     return job
 
 
@@ -102,12 +107,13 @@ def _copy_of(stored: Description, overrides: list[str]) -> Description:
 
 
 def _patched(stored: Any, before: Any, after: Any) -> Any:
+    """Apply the differences between `before` and `after` to the nested dict `stored`."""
     if before == after:
         return stored
     sections = stored, before, after
     if not all(isinstance(each, dict) for each in sections):
         return after
-    if len({each.get("_target_") for each in sections}) > 1:  # the keys are another class's
+    if len({each.get("_target_") for each in sections}) > 1:  # keys of different classes
         return after
     patched = {
         key: _patched(*(each.get(key, _ABSENT) for each in sections)) for key in stored | after
@@ -115,7 +121,7 @@ def _patched(stored: Any, before: Any, after: Any) -> Any:
     return {key: value for key, value in patched.items() if value is not _ABSENT}
 
 
-def _take(job: Description, source: Description, key: str) -> None:
+def _copy_key(job: Description, source: Description, key: str) -> None:
     """Give `job` the value that `source` has for a dotted key, or its choice for a group."""
     if key in source.choices:
         job.choices[key] = source.choices[key]

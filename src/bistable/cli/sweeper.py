@@ -1,4 +1,8 @@
-"""The grid sweeper. It can be launched again, orders jobs along K, and outlives failed ones."""
+"""The grid sweeper, which replaces Hydra's basic sweeper.
+
+It can be launched into the same folder again, runs shorter jobs first so that longer ones can
+continue them, and goes on when a job fails.
+"""
 
 import os
 import time
@@ -37,26 +41,35 @@ from bistable.runs.summary import Description, Launch, Manifest, PlannedJob
 
 
 class GridSweeper:
-    """Sweeps the grid `params` like Hydra's basic sweeper, once for each of the `cases`.
+    """Sweeps the grid `hydra.sweeper.params`, once for each of `hydra.sweeper.cases`.
 
     Args:
+        root: The sweep's own composed config, with its `hydra` section.
+        context: Hydra's config loader and callbacks.
+        folder: The sweep's output folder.
         source: The sweep that `--resume` continues. All jobs then have its stored settings.
 
     Attributes:
-        group: If set, it replaces the name that the runs would get in W&B.
+        group: If set, it replaces the name of the runs' group in W&B.
+        settings: The launcher's config.
+        earlier: The manifest that the folder held before this launch, if any.
+        failures: The error message of each failed job, by the job's name.
     """
 
     def __init__(
         self, root: DictConfig, context: HydraContext, folder: Path, source: Source | None = None
     ) -> None:
         self.root = sweeping_into(deepcopy(root), folder)
-        self.context, self.folder, self.source, self.group = context, folder, source, ""
+        self.context = context
+        self.folder = folder
+        self.source = source
+        self.group = ""
         self.settings = self.root.hydra.launcher
         self.earlier = Manifest.read(folder)
         self.failures: dict[str, str] = {}
 
     def sweep(self, grid: list[Overrides], arguments: Sequence[str] = ()) -> None:
-        """Run the jobs of `grid`, and report them. `arguments` are those that the user typed."""
+        """Run the jobs of `grid` and report them. `arguments` are the overrides as typed."""
         jobs = self.plan(grid)
         if not any(has_older_defaults(job.described) for job in jobs):
             refuse_idle_keys(arguments, (job.described for job in jobs))
@@ -81,7 +94,8 @@ class GridSweeper:
         return grid
 
     def refuse_idle_keys(self, arguments: list[str], grid: list[Overrides]) -> None:
-        if self.earlier is None:  # or the keys may be those of a stored sweep, which goes on
+        """Raise `InputError` if one of the `arguments` has no effect on any job of a new sweep."""
+        if self.earlier is None:  # an existing sweep may go on with the keys it began with
             refuse_idle_keys(arguments, (self._compose(as_list(job)) for job in grid))
 
     def _compose(self, overrides: list[str], number: int = 0) -> Description:
@@ -90,11 +104,12 @@ class GridSweeper:
     def plan(
         self, grid: list[Overrides], names: Sequence[str] = (), like: Sequence[Description] = ()
     ) -> list[Job]:
-        """Give each job its config, its number and the name of its folder.
+        """Return the jobs of `grid`, each with its config, its number and its folder's name.
 
         Args:
-            names: Those of the jobs, if they are not to be made from what varies in `grid`.
-            like: Jobs whose settings new ones take over, as a winner does its candidate's.
+            grid: The overrides of each job.
+            names: The jobs' names. By default they are made from the keys that vary in `grid`.
+            like: Jobs whose settings new jobs inherit, as a winner inherits its candidate's.
         """
         stored: dict[str, Description] = dict(self.earlier.jobs if self.earlier else {})
         stored |= self.source.jobs if self.source else {}
@@ -112,7 +127,7 @@ class GridSweeper:
                 described = self._resumed(origin, overrides, number)
             else:
                 described = today = self._compose(overrides, number)
-                name = _users_name() or name
+                name = _custom_subdir() or name
                 if same:
                     described = stored_settings.with_stored_config(today, same)
                     composed.append((described, today))
@@ -120,22 +135,24 @@ class GridSweeper:
                     raise stored_settings.older_defaults_refusal(self.folder)
             jobs.append(Job(stored_name or name, described, number))
         stored_settings.warn_of_kept_settings(composed)
-        return self._in_their_folders(jobs, stored)
+        return self._reuse_stored_folders(jobs, stored)
 
     def names(self, grid: list[Overrides]) -> list[str]:
-        """Return a name for each job. One that `--resume` adds never gets a stored job's."""
+        """Return a name for each job. Under `--resume`, none is the name of a stored job."""
         if self.source is None:
             return plan.names(grid)
         return plan.names(grid, plan.varying(grid), taken=self.source.jobs)
 
     def _resumed(self, origin: Description, overrides: list[str], number: int) -> Description:
+        """Return a job with the stored settings of `origin`, changed as `overrides` ask."""
+
         def compose(given: list[str]) -> Description:
             return self._compose(given, number if given == overrides else _number(origin))
 
         return stored_settings.resumed(origin, overrides, compose)
 
-    def _in_their_folders(self, jobs: list[Job], stored: dict[str, Description]) -> list[Job]:
-        """Move each job to the folder that has its config already, even under other overrides."""
+    def _reuse_stored_folders(self, jobs: list[Job], stored: dict[str, Description]) -> list[Job]:
+        """Rename each job whose config is already `stored`, even under other overrides."""
         known = {signature(job.config): name for name, job in stored.items()}
         for job in jobs:
             if job.name not in stored:
@@ -160,24 +177,28 @@ class GridSweeper:
         """
         jobs = list({job.name: job for job in jobs}.values())
         invalid = {job.name: error for job in jobs if (error := _error_in(job))}
-        if not (valid := [job for job in jobs if job.name not in invalid]):
+        valid = [job for job in jobs if job.name not in invalid]
+        if not valid:
             raise Refused(invalid[jobs[0].name])
-        waves, to_check = plan.waves(valid), self._to_check(jobs)
+        waves = plan.waves(valid)
+        to_check = self._jobs_to_check(jobs)
         launchers.ask_for_gpus(self.settings, [job.config.device for job in valid])
         self._make_manifest(jobs, launchers.share_cores(self.settings, len(waves[0])))
         self._make_launcher(jobs)
         STOP.lead(self.folder)
         with watching(self.folder, valid), launchers.own_workers(self.settings):
-            for refusal in filter(None, self._run(to_check, only_check=True)):
-                raise Refused(refusal)
+            refusals = [error for error in self._run(to_check, only_check=True) if error]
+            if refusals:
+                raise Refused(refusals[0])
             on_start()
             self._write_manifest()
-            self._fail(invalid)
+            self._record_failures(invalid)
             for wave in waves:
-                self._fail({j.name: f for j, f in zip(wave, self._run(wave), strict=True) if f})
+                outcomes = zip(wave, self._run(wave), strict=True)
+                self._record_failures({job.name: error for job, error in outcomes if error})
         self._refuse_if_fruitless(jobs)
 
-    def _to_check(self, jobs: list[Job]) -> list[Job]:
+    def _jobs_to_check(self, jobs: list[Job]) -> list[Job]:
         """Return one stored job for each set of the user's data and code that the folder has."""
         distinct = {}
         for job in jobs:
@@ -190,11 +211,12 @@ class GridSweeper:
         return list(distinct.values())
 
     def _make_manifest(self, jobs: list[Job], workers: int) -> None:
+        """Build `self.manifest` for this launch, without writing it yet."""
         experiment = jobs[0].described.choices.get("experiment")
         manifest = self.manifest = new_manifest(self.folder, experiment, self.source)
         manifest.group = self.group or manifest.group
         if not self.source and manifest.jobs.keys() <= {job.name for job in jobs}:
-            manifest.commands = [manifest.command]  # it makes all jobs by itself
+            manifest.commands = [manifest.command]  # this command alone reproduces every job
         if workers > 1:
             manifest.workers, manifest.owner = workers, os.getpid()
             manifest.memory = available_bytes()
@@ -202,6 +224,7 @@ class GridSweeper:
             manifest.jobs[job.name] = PlannedJob(**dict(job.described), number=job.number)
 
     def _write_manifest(self) -> None:
+        """Tidy up after earlier launches, and write `sweep.json`."""
         remove_leftovers(self.folder)
         for name in self.manifest.jobs:  # the list of finished jobs may have been deleted
             list_finished(self.folder / name)
@@ -222,11 +245,12 @@ class GridSweeper:
         )
 
     def _run(self, jobs: list[Job], only_check: bool = False) -> list[str | None]:
-        """Return why each job has failed, or None."""
+        """Launch the jobs, and return each one's error message, or None if it did not fail."""
         if STOP.requested or not jobs:
             return [None] * len(jobs)
         if self.settings._target_.endswith(".BasicLauncher") and len(jobs) > 1:
-            # It would hold on to every job's configs, and each job would be slower than the last.
+            # Given all jobs at once, Hydra's basic launcher would keep every job's configs, and
+            # each job would be slower than the last.
             return [outcome for job in jobs for outcome in self._run([job], only_check)]
         overrides = [self._overrides_for_launcher(job, only_check) for job in jobs]
         if "submitit_folder" in self.settings:
@@ -238,7 +262,7 @@ class GridSweeper:
         launchers.cancel_queued(self.settings)
         if len(jobs) == 1:
             return [None if STOP.requested else f"The launcher lost this job ({reason})."]
-        # A worker died, and the launcher gave up. One by one, only the guilty job fails.
+        # A worker died, and the launcher gave up. Retry singly, so that only one job fails.
         outcomes = []
         for job in jobs:
             while in_use(self.folder / job.name):
@@ -256,7 +280,8 @@ class GridSweeper:
             f"+hydra.sweep.only_check={only_check}",
         ]
 
-    def _fail(self, failures: dict[str, str]) -> None:
+    def _record_failures(self, failures: dict[str, str]) -> None:
+        """Record these jobs' error messages, in `failures` and in `sweep.json`."""
         self.failures |= failures
         for name, failure in failures.items():
             self.manifest.jobs[name].error = failure
@@ -265,7 +290,7 @@ class GridSweeper:
                 self.manifest.write(self.folder)
 
     def _refuse_if_fruitless(self, jobs: list[Job]) -> None:
-        """Raise `Refused` if a second launch has failed in all that it was to do.
+        """Raise `Refused` if a launch into an existing sweep has achieved nothing.
 
         That is so if each job that it added has failed before its first step, or if it added none
         and every job has failed.
@@ -273,7 +298,8 @@ class GridSweeper:
         if self.earlier is None:
             return
         added = [job.name for job in jobs if job.name not in self.earlier.jobs]
-        has_failed = all(name in self.failures for name in added or (job.name for job in jobs))
+        attempted = added or [job.name for job in jobs]
+        has_failed = all(name in self.failures for name in attempted)
         if has_failed and not any((self.folder / name / CHECKPOINT).exists() for name in added):
             for name in added:
                 remove_if_unused(self.folder / name)
@@ -281,10 +307,11 @@ class GridSweeper:
 
 
 def _number(job: Description) -> int:
+    """Return a stored job's `hydra.job.num`, or 0 if it has none."""
     return job.number if isinstance(job, PlannedJob) else 0
 
 
-def _users_name() -> str | None:
+def _custom_subdir() -> str | None:
     """Return the folder that the user's own hydra.sweep.subdir gives the job last composed."""
     sweep = HydraConfig.get().sweep
     as_written = dict(sweep.items_ex(resolve=False))["subdir"]  # type: ignore[attr-defined]
@@ -292,6 +319,7 @@ def _users_name() -> str | None:
 
 
 def _error_in(job: Job) -> str | None:
+    """Return the error message of a job whose config is invalid, or else None."""
     try:
         _ = job.config
     except InputError as error:

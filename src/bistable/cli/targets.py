@@ -1,4 +1,4 @@
-"""From a config's `_target_` nodes to the classes, functions and objects that they name."""
+"""Building the classes, functions and objects that a config's `_target_` nodes name."""
 
 import inspect
 from functools import partial
@@ -9,22 +9,29 @@ from bistable.core.arguments import bind_accepted, explained, takes_any_keyword
 from bistable.core.errors import InputError, did_you_mean
 from bistable.core.user_code import locate
 
-# Hydra's own keys. Its `instantiate` would resolve an escaped \${...} a second time.
+# The keys that Hydra's `instantiate` reserves. This module replaces that function, which would
+# resolve an escaped \${...} a second time.
 RESERVED = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
 
 
 def factory(node: Node, section: str) -> "partial[Any]":
-    """The node's `_target_`, with the node's other keys as its arguments."""
+    """Return the node's `_target_` as a partial, with the node's other keys as its arguments.
+
+    Raise `InputError` for a key that the target does not take. `section` is the node's dotted path
+    in the config, for messages.
+    """
     function = _bound(node, section)
     if not takes_any_keyword(function.func):
         parameters = inspect.signature(function.func).parameters
-        for key in function.keywords.keys() - parameters.keys():
+        if unknown := function.keywords.keys() - parameters.keys():
+            key = next(iter(unknown))
             hint = did_you_mean(key, parameters) or " Remove it."
             raise InputError(f"{section}.{key} is not an argument of {node['_target_']}.{hint}")
     return function
 
 
 def _bound(node: Node, section: str) -> "partial[Any]":
+    """Import the node's `_target_` and bind its arguments, without checking their names."""
     name = node.get("_target_")
     if not name:
         raise InputError(f"{section} has no _target_. Choose an option, or set {section}._target_=")
@@ -46,6 +53,7 @@ def _bound(node: Node, section: str) -> "partial[Any]":
 
 
 def _built(value: Any, section: str) -> Any:
+    """Return `value` with each nested `_target_` node replaced by the object that it describes."""
     if isinstance(value, list):
         return [_built(entry, section) for entry in value]
     if not isinstance(value, dict):

@@ -29,11 +29,12 @@ MEASURING = ("seed", "repeats", "swap", "folds", "stability.neighbours", "stabil
 
 @dataclass(frozen=True)
 class CandidateRule:
-    """How a job of the grid becomes a candidate, which measures the held-out loss and no more.
+    """The rule that turns a job of the grid into a candidate, which only measures held-out loss.
 
     Attributes:
-        seed: That of a job which names none.
-        has_twin: Whether a job that does not say so has a twin, or folds in its place.
+        trials: The config's section `tuning`.
+        seed: The seed of a job whose overrides set none.
+        has_twin: The default of `swap`: whether a job has a twin, or folds in its place.
     """
 
     trials: Trials
@@ -42,13 +43,14 @@ class CandidateRule:
 
     @classmethod
     def of(cls, root: DictConfig) -> Self:
+        """Return the rule that a sweep's config asks for."""
         with explained("tuning"):
             trials = Trials.model_validate(OmegaConf.to_container(root.tuning, resolve=True))
         return cls(trials, str(root.seed), root.swap is not False)
 
     @property
     def fixed(self) -> Overrides:
-        """The values that all candidates have."""
+        """Return the overrides that all candidates have."""
         fixed = {"seed": str(self.trials.seed), "stability.neighbours": "0"}
         fixed["bounds.check"] = "false"
         if self.trials.repeats:
@@ -56,7 +58,9 @@ class CandidateRule:
         return fixed
 
     def candidate(self, job: Overrides) -> Overrides:
-        values, own = {key_of(key): value for key, value in job.items()}, self.fixed
+        """Return the overrides of the candidate that stands for `job`."""
+        values = {key_of(key): value for key, value in job.items()}
+        own = self.fixed
         if values.get("seed", self.seed) == own["seed"]:
             raise InputError(
                 f"seed={own['seed']} is that of the candidates, and the winners need fresh ones. "
@@ -78,7 +82,8 @@ def tune(
 
     `trials` runs the candidates, and `final` the winners.
     """
-    folder, tried = final.folder, [rule.candidate(job) for job in grid]
+    folder = final.folder
+    tried = [rule.candidate(job) for job in grid]
     distinct = plan.distinct(tried)
     jobs = trials.plan(distinct)
     manifest = new_manifest(folder, jobs[0].described.choices.get("experiment"), final.source)
@@ -104,9 +109,13 @@ def tune(
     failures |= choose(candidates)
 
     won = [each for job, each in zip(jobs, distinct, strict=True) if outcomes[job.name].winner]
-    places = [place for place, job in enumerate(tried) if job in won]
-    all_names, like = final.names(grid), [job.described for job in jobs]
-    winners = final.plan([grid[i] for i in places], [all_names[i] for i in places], like)
+    indices = [index for index, job in enumerate(tried) if job in won]
+    all_names = final.names(grid)
+    winners = final.plan(
+        [grid[i] for i in indices],
+        names=[all_names[i] for i in indices],
+        like=[job.described for job in jobs],
+    )
     names = list(dict.fromkeys(job.name for job in winners))
     manifest.jobs = {name: job for name, job in manifest.jobs.items() if name in names}
     manifest.tuning = Tuning(keys=keys, candidates=candidates)
@@ -164,8 +173,12 @@ def tuned_keys(root: DictConfig, grid: list[Overrides]) -> list[str]:
 def _outcome(
     trials: GridSweeper, name: str, job: Overrides, keys: list[str], varied: list[str]
 ) -> Candidate:
-    """Return how a candidate has done. One that has ended counts, even if this launch lost it."""
-    values = {key_of(key): _typed(text) for key, text in job.items()}
+    """Return a candidate's status and held-out loss, as its folder records them.
+
+    A candidate that has ended counts, even if it failed in this launch. `keys` are the tuned keys,
+    and `varied` the other keys that vary in the grid.
+    """
+    values = {key_of(key): _parsed_value(text) for key, text in job.items()}
     found = Candidate(
         job=name,
         setting={key: values[key] for key in map(key_of, varied) if key in values},
@@ -186,19 +199,23 @@ def _outcome(
     return found
 
 
-def _typed(text: str) -> Any:
+def _parsed_value(text: str) -> Any:
+    """Return the number or string that an override's value stands for, or else its text."""
     value = parsed(f"key={text}").value()
     return value if isinstance(value, int | float | str) else text
 
 
 def choose(candidates: Sequence[Candidate]) -> dict[str, str]:
-    """Mark the winner of each setting and its edges. Returns the settings that all diverged in."""
+    """Mark each setting's winner, and the keys for which it lies on an edge of the grid.
+
+    Return an error message for each setting that has no winner because its candidates diverged.
+    """
     settings, lost = defaultdict(list), {}
     for each in candidates:
         settings[each.setting_name].append(each)
     for name, rivals in settings.items():
-        if sound := [each for each in rivals if each.status == "finished"]:
-            best = min(sound, key=lambda each: each.heldout_loss or 0)
+        if finished_rivals := [each for each in rivals if each.status == "finished"]:
+            best = min(finished_rivals, key=lambda each: each.heldout_loss or 0)
             best.winner = True
             best.edges = {key: side for key in best.values if (side := _edge(best, key, rivals))}
         elif any(each.status == "diverged" for each in rivals):
@@ -207,14 +224,22 @@ def choose(candidates: Sequence[Candidate]) -> dict[str, str]:
 
 
 def _edge(best: Candidate, key: str, rivals: Sequence[Candidate]) -> str:
-    """A key that has one value, or that changes nothing, has none. Nor can 0 or T = 1 be lower."""
+    """Return "lowest" or "highest" if the winner's value of `key` is at that end of the grid.
+
+    Return "" otherwise, and also if the key has only one value or does not change the loss. T = 1,
+    and 0 for any other key, cannot be lowered, and so do not count as "lowest".
+    """
     value = best.values[key]
+    # Compare with the candidates that differ from the winner in this key alone, if there are any.
     line = [each for each in rivals if each.values | {key: value} == best.values]
-    line = line if line[1:] else list(rivals)
-    tried = [v for each in line if isinstance(v := each.values.get(key), int | float)]
+    if len(line) < 2:
+        line = list(rivals)
+    values = [each.values.get(key) for each in line]
+    tried = [each for each in values if isinstance(each, int | float)]
     flat = all(each.heldout_loss == best.heldout_loss for each in line)
     if flat or isinstance(value, bool | str) or len(set(tried)) < 2:
         return ""
     if value == min(tried):
-        return "" if value == (key == "T") else "lowest"
+        lowest_possible = 1 if key == "T" else 0
+        return "" if value == lowest_possible else "lowest"
     return "highest" if value == max(tried) else ""

@@ -1,4 +1,4 @@
-"""What the packaged config offers, read straight from its files."""
+"""The help text, and the groups and keys of the packaged configs, read from their files."""
 
 from functools import cache
 from pathlib import Path
@@ -27,11 +27,13 @@ Stochastic bilevel optimization, its stability and its generalization.
 
 
 def _groups() -> dict[str, list[Path]]:
+    """Return the option files of each packaged config group."""
     groups = {path.name: sorted(path.glob("*.yaml")) for path in sorted(CONF.iterdir())}
     return {name: options for name, options in groups.items() if options}
 
 
 def usage() -> str:
+    """Return the text that `bistable --help` prints."""
     groups = [
         f"  {name}: {', '.join(o.stem for o in options)}" for name, options in _groups().items()
     ]
@@ -44,21 +46,24 @@ def usage() -> str:
 
 @cache
 def option(group: str, name: str | None) -> dict[str, Any]:
-    """The content of a packaged option's file; empty if there is no such file."""
+    """Return the content of a packaged option's file, or {} if there is no such file."""
     path = CONF / group / f"{name}.yaml"
     return dict(yaml.safe_load(path.read_text(encoding="utf-8"))) if path.is_file() else {}
 
 
 def _keys_of(path: Path) -> set[str]:
-    group, is_global = path.parent.name, b"@package _global_" in path.read_bytes()
+    """Return the dotted keys that a packaged option's file sets."""
+    group = path.parent.name
+    is_global = b"@package _global_" in path.read_bytes()
     return {*flatten(option(group, path.stem), "" if is_global else f"{group}.")}
 
 
 def known_keys() -> set[str]:
+    """Return every group and every dotted key that any packaged config has."""
     return {*_groups(), *flatten(option("", "config"))}.union(*map(_keys_of, CONF.glob("*/*.yaml")))
 
 
 def options_with(key: str) -> list[str]:
-    """The choices that bring this key, such as `data=table` for `data.label`."""
+    """Return the group choices that define this key, such as `data=table` for `data.label`."""
     paths = _groups().get(key.split(".")[0]) or _groups()["experiment"]
     return [f"{path.parent.name}={path.stem}" for path in paths if key in _keys_of(path)]
