@@ -79,6 +79,9 @@ def test_another_folder_repeats_a_sweep_or_a_run(bistable):
     bistable("--resume", "out", "hydra.sweep.dir=again")
     assert metrics_by_job("again") == metrics_by_job("out") and len(metrics_by_job("out")) == 2
     assert Path("out/sweep.json").read_text() == before
+    bistable("-m", *TOY, "K=3", "hydra.sweep.dir=other")
+    assert "another sweep" in bistable("--resume", "out", "hydra.sweep.dir=other", fails=True).err
+    assert "no effect" in bistable("--resume", "out", "bounds.gamma=2", fails=True).err
     bistable("--resume", "out/K=1", "K=2", "hydra.run.dir=alone/job")
     assert metrics_by_job("alone")["job"] == metrics_by_job("out")["K=2"]
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.callbacks import Callback, EarlyStopping
 from support import blobs, mlp, replicas, solver_for
 from torch import nn
 
@@ -62,6 +62,8 @@ VALUES = {
     "samples": (8, 9),
     "steps": (1, 2),
     "segment": (None, 1),
+    "guarded": (True, False),
+    "check_causal": (True, False),
     "block_rows": (None, 8),
     "lr": (0.1, 0.2),
     "batch_size": (4, None),
@@ -239,6 +241,25 @@ def test_any_kind_of_value_tells_a_users_own_problems_apart(tmp_path, one, other
         with pytest.raises(InputError, match=r"another config: problem\."):
             run(solver_for(problem=problem), tmp_path, K=1)
     assert run(solver_for(problem=Forgetful(one, named=one)), tmp_path, K=1).equals(first)
+
+
+class Renaming(Callback):
+    def __init__(self, threshold):
+        self.t = threshold
+
+    def measure(self, solver):
+        return {}
+
+
+def test_so_do_bound_methods_and_each_of_several_callbacks_of_one_class(tmp_path):
+    def launch(first=1, second=2, measured=3):
+        extras = {"callbacks": [Renaming(first), Renaming(second)]}
+        return run(solver_for(), tmp_path, K=1, measurements=[Renaming(measured).measure], **extras)
+
+    launch()
+    for name in ("first", "second", "measured"):
+        with pytest.raises(InputError, match=r"\.t is \d there and 9 here"):
+            launch(**{name: 9})
 
 
 def test_callbacks_measurements_and_later_assignments_count_too(tmp_path):

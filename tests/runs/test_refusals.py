@@ -72,6 +72,8 @@ def test_no_kind_of_refusal_changes_a_file(bistable, module, kind):
     if kind != "run":
         assert_refused(["-m", "K=3", "threads=1", "hydra.sweep.dir=out"], "leaves out")
         assert_refused([*resume, "data.n_train=999"], "the split needs")
+    if kind == "search":
+        assert_refused(LAUNCHES["sweep"], "hydra/sweeper=basic")
     if kind == "tuned":
         assert_refused([each for each in launch if "tune" not in each], "holds a tuned sweep")
     assert load_run("out")["k"].max() == 2

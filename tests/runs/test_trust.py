@@ -96,9 +96,35 @@ def test_a_known_model_loads_no_pretrained_one_from_the_folder():
     assert_refused()
 
 
+def test_nor_does_it_by_an_argument_without_a_name():
+    name_model("bistable.models.causal_lm.CausalLM", _args_=["received/tuned"])
+    assert_refused()
+
+
+def test_a_job_that_is_composed_from_stored_overrides_is_checked_too(bistable):
+    shutil.copytree(ROOT / "tests/fixtures/format3/sweep", "received/sweep")
+    Path("received/theirs.py").write_text(NET)
+    path = Path("received/sweep/sweep.json")
+    manifest = json.loads(path.read_text())
+    planted = ["+measurements.m._target_=received.theirs.Net", "+measurements.m.s=${seed}"]
+    manifest["jobs"]["T=1,K=2"]["overrides"] += planted
+    path.write_text(json.dumps(manifest))
+    assert "--trust-code" in bistable("--resume", "received/sweep", "seed=1", fails=True).err
+    assert not Path("marker").exists()
+
+
+def test_the_same_command_takes_no_code_from_a_stored_config(bistable):
+    Path("received/theirs.py").write_text(NET)
+    name_model("received.theirs.Net")
+    overrides = [each for each in summary_of(JOB)["overrides"] if not each.startswith("tune=")]
+    assert "--trust-code" in bistable(*overrides, f"hydra.run.dir='{JOB}'", fails=True).err
+    assert not Path("marker").exists()
+
+
 def test_the_users_own_class_and_the_known_models_need_no_trust(module):
     assert load_model(JOB)(torch.zeros(1, 10)).shape == (1, 2)
     module("mine", NET)
+    Path("sweep.json").write_text('{"method": "bayes"}')  # another program's
     name_model("mine.Net")
     assert load_model(JOB).head.weight.shape == (2, 10)
     for name in "resnet18", "resnet.resnet18", "mobilenet_v3_small":

@@ -37,6 +37,10 @@ _ADAM_INSIDE = Condition(
     lambda c: c["inner.optimizer"] != "sgd",
     " without inner.optimizer=adam. On one level, use optimizer=adam and its own keys.",
 )
+_OWN_STEP_SIZES = Condition(
+    lambda c: not c.get("solver.rate"),
+    " with solver.rate, which takes its theorem's step sizes. Leave out one of the two.",
+)
 CONDITIONS = {
     "epochs": Condition(
         lambda c: c["K"] is None and not c["budget"],
@@ -51,6 +55,8 @@ CONDITIONS = {
     ),
     "inner.betas": _ADAM_INSIDE,
     "inner.eps": _ADAM_INSIDE,
+    "inner.lr": _OWN_STEP_SIZES,
+    "inner.schedule": _OWN_STEP_SIZES,
     "outer.betas": _STEPPED_BY_OPTIMIZER,
     "outer.eps": _STEPPED_BY_OPTIMIZER,
     "optimizer.lr": Condition(_never, ". Set outer.lr, or on one level inner.lr."),

@@ -18,6 +18,7 @@ from bistable.cli.launchers import carrying
 from bistable.cli.place import Place
 from bistable.cli.progress import warn
 from bistable.cli.rehearsal import rehearse
+from bistable.cli.stored_settings import has_older_defaults
 from bistable.cli.unused_model import refuse_unused_model
 from bistable.core.sharing import WHOLE
 from bistable.report.figures import figure_named
@@ -63,7 +64,7 @@ def run_job(
     local_processes = team.seat.nearby if team and team.seat.starts else 1
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
     figure_named(config.figure)
-    if earlier is None:
+    if earlier is None and not has_older_defaults(described):
         refuse_unused_model(config, described)
     builder = Builder(config, place.home, earlier.K if earlier else None, team)
     summary = Summary(**dict(described), code=code_of(described.config))

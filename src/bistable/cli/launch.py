@@ -21,7 +21,11 @@ from bistable.cli.followers import follow, launched_team, team_at
 from bistable.cli.idle_keys import refuse_idle_keys
 from bistable.cli.place import Place
 from bistable.cli.progress import warn
-from bistable.cli.stored_settings import warn_of_kept_settings, with_stored_config
+from bistable.cli.stored_settings import (
+    require_no_stored_code,
+    warn_of_kept_settings,
+    with_stored_config,
+)
 from bistable.core.errors import Unwritable
 from bistable.runs.failure import Passing, explain_failure
 from bistable.runs.files import exclusive
@@ -110,6 +114,7 @@ def _single_run(composed: DictConfig, folder: Path) -> Description:
         refuse_idle_keys(today.overrides, [today])
         return today
     job = with_stored_config(today, stored)
+    require_no_stored_code(job, today, folder)
     warn_of_kept_settings([(job, today)])
     return job
 

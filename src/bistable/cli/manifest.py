@@ -1,7 +1,8 @@
 """How a launch changes a sweep's `sweep.json`, and how a refused launch leaves it as it was."""
 
 import secrets
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +19,15 @@ from bistable.runs.summary import Description, Manifest
 
 @dataclass(frozen=True)
 class Source:
-    """The sweep that `--resume` continues or repeats: its jobs by name, and its commands."""
+    """The sweep that `--resume` continues or repeats: its jobs by name, and its commands.
+
+    `check` raises `InputError` for a job whose config names code that may not be run.
+    """
 
     jobs: dict[str, Description]
     command: str
     commands: list[str]
+    check: Callable[[Description], None]
 
 
 class Refused(InputError):
@@ -47,14 +52,14 @@ def new_manifest(folder: Path, experiment: str | None, source: Source | None = N
     return manifest
 
 
-def refuse_forgotten_keys(folder: Path, arguments: list[str]) -> None:
+def refuse_forgotten_keys(folder: Path, args: Namespace) -> None:
     """Refuse a launch into a sweep that leaves out keys which the sweep's own command had.
 
     Its jobs would get the defaults for those keys, which is seldom what the user has in mind.
     """
     if (manifest := Manifest.read(folder)) is None or not any(folder.rglob(CHECKPOINT)):
         return
-    stored = list(filter(changes_results, stored_arguments(manifest.command).overrides))
+    stored, arguments = _choosing_jobs(stored_arguments(manifest.command)), _choosing_jobs(args)
     given = {key_of(each) for each in arguments}
     # The keys of a group's option, such as solver.penalty, go when another option is chosen.
     chosen_anew = {key_of(each) for each in arguments if each not in stored}
@@ -71,16 +76,27 @@ def refuse_forgotten_keys(folder: Path, arguments: list[str]) -> None:
         )
 
 
+def _choosing_jobs(args: Namespace) -> list[str]:
+    """Return the overrides and flags of a command that decide which jobs it has."""
+    of_sweeper = ("hydra/sweeper", "hydra.sweeper.params", "hydra.sweeper.cases")
+    words = [o for o in args.overrides if changes_results(o) or key_of(o).startswith(of_sweeper)]
+    if args.config_path:
+        words.append(f"--config-path={args.config_path}")
+    if args.config_name not in (None, "config"):
+        words.append(f"--config-name={args.config_name}")
+    return words
+
+
 @contextmanager
 def undone_if_refused(folder: Path) -> Iterator[None]:
     """Restore the sweep's top-level files, such as `sweep.json`, if the body raises `Refused`."""
-    paths = [folder / name for name in (MANIFEST, TUNING, "multirun.yaml")]  # the last is Hydra's
+    paths = [folder / name for name in (MANIFEST, TUNING, UNREACHABLE, "multirun.yaml")]
     before = {path: path.read_bytes() for path in paths if path.is_file()}
     try:
         yield
     except Refused:
         for path, content in before.items():
-            if path.read_bytes() != content:
+            if not path.exists() or path.read_bytes() != content:
                 with replacing(path, durable=True) as file:
                     file.write(content)
         raise

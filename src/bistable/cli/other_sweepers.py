@@ -3,7 +3,6 @@
 import math
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
@@ -43,15 +42,17 @@ class Trials:
         stored: The trials that the folder holds already, by name.
         template: A stored trial whose settings new trials inherit, and its config as composed
             today. It is None unless the stored trials have older defaults.
-        check: Raises `InputError` for a trial whose config may not be run.
+        source: The search that `--resume` continues or repeats, if any.
     """
 
+    folder: Path
     stored: dict[str, Description]
     template: tuple[Description, Description] | None
-    check: Callable[[Description], None] | None
+    source: Source | None
 
     def place(self, job: Description, proposed: str) -> tuple[str, Description]:
         """Return the name and the config of the trial that the sweeper would put in `proposed`."""
+        today = job
         wanted = essentials(job.overrides)
         same = (name for name, each in self.stored.items() if essentials(each.overrides) == wanted)
         if name := next(same, None):
@@ -62,8 +63,10 @@ class Trials:
             name = next(each for each in others if each not in self.stored)
             if self.template:
                 job = stored_settings.changed_alike(*self.template, job)
-        if self.check:
-            self.check(job)
+        if self.source:
+            self.source.check(job)
+        else:
+            stored_settings.require_no_stored_code(job, today, self.folder)
         return name, job
 
 
@@ -73,7 +76,6 @@ def search(
     folder: Path,
     arguments: list[str],
     source: Source | None = None,
-    check: Callable[[Description], None] | None = None,
 ) -> None:
     """Run the trials that the sweeper proposes, except those that the folder holds already.
 
@@ -95,7 +97,9 @@ def search(
     template = None
     if older:
         template = older[0], compose_job(context.config_loader, root, older[0].overrides)
-    task = carrying(partial(trial, goals, Trials(stored, template, check)), [root, arguments])
+    task = carrying(
+        partial(trial, goals, Trials(folder, stored, template, source)), [root, arguments]
+    )
     sweeper = Plugins.instance().instantiate_sweeper(
         hydra_context=context, task_function=task, config=root
     )

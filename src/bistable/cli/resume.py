@@ -2,7 +2,9 @@
 
 import shlex
 from argparse import Namespace
+from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -13,6 +15,7 @@ from hydra.types import HydraContext
 from bistable.cli import plan, stored_settings, tuning
 from bistable.cli.command import PLACES, folder_key, quoted
 from bistable.cli.config import compose_job
+from bistable.cli.idle_keys import refuse_idle_keys
 from bistable.cli.launch import importable
 from bistable.cli.manifest import Source
 from bistable.cli.other_sweepers import search
@@ -32,7 +35,7 @@ from bistable.cli.sweeper import GridSweeper
 from bistable.cli.usage import option
 from bistable.core.errors import InputError
 from bistable.runs.files import CANDIDATES
-from bistable.runs.summary import Description
+from bistable.runs.summary import Description, Manifest
 
 
 class Resume:
@@ -42,17 +45,19 @@ class Resume:
 
     Attributes:
         added: The job overrides given with `--resume`. They change all jobs, or add further ones.
+        check: Raises `InputError` for a job that names code which may not be run.
         folder: The output folder. It is DIR, unless the overrides name another one.
     """
 
     def __init__(self, args: Namespace) -> None:
         importable(str(Path.cwd()))
         self.stored = StoredLaunch(Path(args.resume).expanduser())
-        self.is_trusted = args.trust_code
-        if not self.is_trusted:
+        if not args.trust_code:
             require_trust(self.stored.untrusted(), self.stored.folder)
         self.is_sweep = self.stored.manifest is not None
         self.added = [each for each in args.overrides if not is_hydras(each)]
+        typed = [name for each in self.added for name in each.partition("=")[2].split(",")]
+        self.check = partial(_check_trust, self.stored.folder, typed, args.trust_code)
         if any(key_of(each).split(".")[0] in ("tune", "tuning") for each in self.added):
             raise InputError(
                 "--resume keeps a sweep's tune and tuning.* as they are. To change them, launch "
@@ -72,7 +77,12 @@ class Resume:
         for flag in ("config_dir", "config_path", "config_name"):
             setattr(args, flag, getattr(given, flag) or getattr(stored.arguments, flag))
         experiments = [each for each in stored.arguments.overrides if key_of(each) == "experiment"]
-        if args.config_dir and not Path(args.config_dir).is_dir() and not self.added:
+        if args.config_dir and not Path(args.config_dir).is_dir() and not given.config_dir:
+            if self.added or stored.is_search:
+                raise InputError(
+                    f"{stored.folder} was begun with --config-dir {args.config_dir}, which is gone "
+                    "and is needed to change or add jobs. Give --config-dir with its new place."
+                )
             if self.is_sweep:
                 warn(
                     f"--config-dir {args.config_dir} is gone, and with it any launcher that it "
@@ -103,6 +113,8 @@ class Resume:
         return as_list(replaced(as_dict(own), as_dict(self.added)))
 
     def __call__(self) -> None:
+        if not self.stored.is_search:
+            refuse_idle_keys(self.added, self._added_jobs())
         if not self.is_sweep:
             return self._continue_run()
         stored = [*self.stored.jobs.values(), *self.stored.candidates.values()]
@@ -110,7 +122,20 @@ class Resume:
         if self.start.follows_a_leader(settings, is_sweep=True):
             return None
         with self.start.sweeping(self.folder) as context:
+            there = Manifest.read(self.folder)
+            if there and there.command != self.stored.command:
+                raise InputError(f"{self.folder} holds another sweep. Choose a new folder.")
             return self._continue_sweep(context)
+
+    def _added_jobs(self) -> Iterator[Description]:
+        """Yield each stored job with each combination of the added values."""
+        for stored in [*self.stored.jobs.values(), *self.stored.candidates.values()]:
+            for job in self._extended([as_dict(stored.overrides)], self.added):
+                yield self._resumed(stored, job)
+
+    def _resumed(self, stored: Description, overrides: Overrides) -> Description:
+        compose = partial(compose_job, self.start.app.config_loader, self.start.root)
+        return stored_settings.resumed(stored, as_list(overrides), compose)
 
     def _with_added(self, stored: Description, only_incidental: bool = False) -> Description:
         """Return a stored job with the added overrides applied.
@@ -119,11 +144,11 @@ class Resume:
         """
         added = [each for each in self.added if not (only_incidental and changes_results(each))]
         [job] = self._extended([as_dict(stored.overrides)], added, keep_stored=False)
-        compose = partial(compose_job, self.start.app.config_loader, self.start.root)
-        return stored_settings.resumed(stored, as_list(job), compose)
+        return self._resumed(stored, job)
 
     def _continue_run(self) -> None:
         job = self._with_added(self.stored.jobs[""])
+        self.check(job)
         if not self.start.follows_a_leader(job.config, is_sweep=False):
             further = shlex.join(filter(changes_results, self.added))
             self.start.run(job, f"{self.stored.command} {further}".strip())
@@ -135,14 +160,13 @@ class Resume:
         commands = list(stored.manifest.commands)
         if any(map(changes_results, self.added)):
             commands.append(shlex.join(["bistable", "--resume", "DIR", *self.added]))
-        source = Source(stored.jobs, stored.command, list(dict.fromkeys(commands)))
+        source = Source(stored.jobs, stored.command, list(dict.fromkeys(commands)), self.check)
         if stored.is_search:
-            check = None if self.is_trusted else partial(_require_trusted_job, stored.folder)
-            return search(root, context, self.folder, self._search_overrides(), source, check)
+            return search(root, context, self.folder, self._search_overrides(), source)
         sweeper = GridSweeper(root, context, self.folder, source=source)
         if stored.manifest.tuning is None:
             jobs = [as_dict(job.overrides) for job in stored.jobs.values()]
-            return sweeper.sweep(self._extended(jobs, self.added), self.added)
+            return sweeper.sweep(self._extended(jobs, self.added))
         arguments = [each for each in stored.arguments.overrides if not is_hydras(each)]
         candidates = list(stored.candidates.values())
         grid, rule = tuning.stored_grid(candidates, sweeper.grid(arguments), stored.jobs.values())
@@ -150,7 +174,7 @@ class Resume:
             root,
             context,
             self.folder / CANDIDATES,
-            source=Source(stored.candidates, source.command, source.commands),
+            source=replace(source, jobs=stored.candidates),
         )
         keys = stored.manifest.tuning.keys
         return tuning.tune(sweeper, trials, self._extended(grid, self.added), keys, rule)
@@ -175,5 +199,7 @@ class Resume:
         return plan.distinct([*kept, *copies])
 
 
-def _require_trusted_job(folder: Path, job: Description) -> None:
-    require_trust(untrusted_in(job, folder), folder)
+def _check_trust(folder: Path, typed: list[str], trust_code: bool, job: Description) -> None:
+    """Check a job once it is composed, since the stored overrides can name code too."""
+    if not trust_code:
+        require_trust(untrusted_in(job, folder, typed), folder)

@@ -58,7 +58,7 @@ class Start:
         self.is_sweep = is_sweep
 
     def __call__(self) -> None:
-        if self.follows_a_leader(self.root, self.is_sweep):  # type: ignore[arg-type]
+        if self.follows_a_leader(self.root, self.is_sweep):
             return None
         if self.root.get("tune") and (not self.is_sweep or "_target_" in self.root.hydra.sweeper):
             cure = "Leave out hydra/sweeper" if self.is_sweep else "Add -m, and values for its keys"
@@ -127,7 +127,7 @@ class Start:
         root = self.root
         earlier = Manifest.read(folder)
         arguments = [each for each in self.args.overrides if not is_hydras(each)]
-        refuse_forgotten_keys(folder, arguments)
+        refuse_forgotten_keys(folder, self.args)
         was_tuned = bool(earlier and earlier.tuning)
         if earlier and (was_tuned or earlier.jobs) and was_tuned != bool(root.get("tune")):
             raise InputError(

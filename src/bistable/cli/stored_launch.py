@@ -3,14 +3,14 @@
 import re
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
 from bistable.cli.command import PLACES, parser
 from bistable.cli.overrides import is_hydras, key_of
 from bistable.cli.usage import CONF
-from bistable.core.errors import InputError
+from bistable.core.errors import InputError, first_line
 from bistable.core.user_code import targets_in
 from bistable.runs.files import CANDIDATES, MANIFEST, SUMMARY, damaged
 from bistable.runs.summary import Description, Manifest, Summary
@@ -132,25 +132,33 @@ class StoredLaunch:
         return any(came_with(each, self.folder) for each in (place, *groups))
 
 
-def untrusted_in(job: Description, folder: Path) -> Iterator[str]:
-    """Yield the code that a job's config names, if it is neither known nor the user's own."""
+def untrusted_in(job: Description, folder: Path, typed: Iterable[str] = ()) -> Iterator[str]:
+    """Yield the code that a job's config names, if it is neither known nor the user's own.
+
+    `typed` has the names that the user asks for in this very launch, which need no trust.
+    """
     figure = str(job.config.get("figure"))
     names = list(targets_in(job.config))
     if "." in figure:  # a function's dotted path, and not the name of a packaged figure
         names.append(figure)
+    exempt = {*typed, *_packaged_targets()}
     for name in names:
-        is_known = name in _packaged_targets() or re.fullmatch(HARMLESS_CLASSES, name)
+        is_known = name in exempt or re.fullmatch(HARMLESS_CLASSES, name)
         if not (is_known or is_known_model(name) or _is_users(name, folder)):
             yield name
-    yield from pretrained_within({key: job.config.get(key) for key in ("model", "data")}, folder)
+    sections = {key: job.config.get(key) for key in ("model", "data")}
+    yield from (path for path in pretrained_within(sections, folder) if path not in exempt)
 
 
 def _is_users(name: str, folder: Path) -> bool:
     """Return whether the dotted `name` is defined in the user's own files outside `folder`."""
     try:
         return users_own(name, folder) is not None
-    except Exception:  # the job then fails to import it too, and says why
-        return True
+    except Exception as error:  # importing runs the user's code
+        raise InputError(
+            f"{folder} needs {name}, which cannot be loaded: {first_line(error).rstrip('.')}. "
+            "Give this command in the folder where you gave the first one."
+        ) from error
 
 
 def require_trust(untrusted: Iterator[str], folder: Path) -> None:
@@ -158,9 +166,9 @@ def require_trust(untrusted: Iterator[str], folder: Path) -> None:
     what = next(untrusted, None)
     if what is not None:
         raise InputError(
-            f"Resuming {folder} would use {what}, which is neither known to bistable nor in your "
-            "own files outside that folder. If you trust the folder, add --trust-code; in Python, "
-            "trust_code=True."
+            f"Continuing {folder} would use {what}, which is neither known to bistable nor in "
+            "your own files outside that folder. If you trust the folder, give --resume with "
+            "--trust-code; in Python, trust_code=True."
         )
 
 

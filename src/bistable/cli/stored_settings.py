@@ -12,8 +12,9 @@ from typing import Any
 from bistable.cli.config import packaged_defaults
 from bistable.cli.overrides import essentials, key_of
 from bistable.cli.progress import warn
+from bistable.cli.stored_launch import require_trust, untrusted_in
 from bistable.core.errors import InputError
-from bistable.runs.identity import INCIDENTAL, differences, resume_command
+from bistable.runs.identity import INCIDENTAL, differences, flatten, resume_command
 from bistable.runs.summary import Description
 
 #: Returns what these overrides stand for under today's defaults.
@@ -41,6 +42,13 @@ def with_stored_config(job: Description, stored: Description) -> Description:
         if key != "objective" or key in map(key_of, job.overrides):
             _copy_key(kept, job, key)
     return kept
+
+
+def require_no_stored_code(job: Description, today: Description, folder: Path) -> None:
+    """Refuse a job whose stored config names untrusted code that the command itself does not."""
+    if job is not today:
+        typed = map(str, flatten(today.config).values())
+        require_trust(untrusted_in(job, folder, typed), folder)
 
 
 def warn_of_kept_settings(pairs: Iterable[tuple[Description, Description]]) -> None:

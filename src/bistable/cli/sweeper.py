@@ -71,7 +71,7 @@ class GridSweeper:
     def sweep(self, grid: list[Overrides], arguments: Sequence[str] = ()) -> None:
         """Run the jobs of `grid` and report them. `arguments` are the overrides as typed."""
         jobs = self.plan(grid)
-        if not any(has_older_defaults(job.described) for job in jobs):
+        if not any(has_older_defaults(job.described) for job in jobs):  # those go on as they began
             refuse_idle_keys(arguments, (job.described for job in jobs))
         with undone_if_refused(self.folder):
             self.run(jobs)
@@ -125,11 +125,14 @@ class GridSweeper:
             if self.source or (not same and any(map(has_older_defaults, like))):
                 origin = same or stored_settings.nearest([*stored.values(), *like], overrides)
                 described = self._resumed(origin, overrides, number)
+                if self.source:
+                    self.source.check(described)
             else:
                 described = today = self._compose(overrides, number)
                 name = _custom_subdir() or name
                 if same:
                     described = stored_settings.with_stored_config(today, same)
+                    stored_settings.require_no_stored_code(described, today, self.folder)
                     composed.append((described, today))
                 elif any(map(has_older_defaults, stored.values())):
                     raise stored_settings.older_defaults_refusal(self.folder)

@@ -86,15 +86,15 @@ def tune(
     tried = [rule.candidate(job) for job in grid]
     distinct = plan.distinct(tried)
     jobs = trials.plan(distinct)
-    manifest = new_manifest(folder, jobs[0].described.choices.get("experiment"), final.source)
-    manifest.tuning = manifest.tuning or Tuning(keys=keys)
-    trials.group = f"{manifest.group}-tuning"
 
     def start_candidates() -> None:
         manifest.write(folder)
         console(stderr=True).print(f"Tuning {', '.join(keys)} with {len(jobs)} candidates.")
 
     with undone_if_refused(folder), undone_if_refused(trials.folder):
+        manifest = new_manifest(folder, jobs[0].described.choices.get("experiment"), final.source)
+        manifest.tuning = manifest.tuning or Tuning(keys=keys)
+        trials.group = f"{manifest.group}-tuning"
         trials.run(jobs, start_candidates)
     (trials.folder / STOP_FILE).unlink(missing_ok=True)
     varied = [key for key in plan.varying(distinct) if key_of(key) not in keys]

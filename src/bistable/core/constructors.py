@@ -1,10 +1,12 @@
 """The arguments that an object was built with, which tell one run from another."""
 
 import inspect
+import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from typing import Any
+
+from bistable.core.user_code import is_installed
 
 
 class RecordsArguments:
@@ -66,14 +68,24 @@ def arguments_of(instance: Any) -> dict[str, Any]:
     """Return the arguments that `instance` was built with, by name.
 
     An object without a record, such as a dataclass or one of Lightning's callbacks, gives those
-    of its attributes that are named like its constructor's parameters.
+    of its attributes that are named like its constructor's parameters. If it is of the user's own
+    class and keeps an argument under another name, all its numbers and texts count instead.
     """
     attributes = getattr(instance, "__dict__", {})
-    found = {}
-    with suppress(ValueError, TypeError):  # a class that is written in C may have no signature
-        for name in inspect.signature(type(instance)).parameters:
-            for attribute in (f"_{name}", name):
-                if attribute in attributes:
-                    found[name] = attributes[attribute]
     record = attributes.get("_record")
-    return found | record.arguments if isinstance(record, _Record) else found
+    try:
+        parameters = list(inspect.signature(type(instance)).parameters)
+    except (ValueError, TypeError):  # a class that is written in C may have no signature
+        parameters = []
+    found = {}
+    for name in parameters:
+        for attribute in (f"_{name}", name):
+            if attribute in attributes:
+                found[name] = attributes[attribute]
+    if isinstance(record, _Record):
+        return found | record.arguments
+    is_users = not is_installed(sys.modules.get(type(instance).__module__))
+    if is_users and len(found) < len(parameters):
+        plain = int | float | str | tuple
+        return {name: v for name, v in attributes.items() if isinstance(v, plain)} | found
+    return found

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-CURE = "Run its command again into a new folder."
+CURE = "Run it again into a new folder, with today's defaults."
 
 
 def known_faults(config: dict[str, Any], overrides: list[str], began_in_format: int) -> list[str]:
@@ -34,8 +34,20 @@ def _in_settings(config: dict[str, Any], overrides: list[str]) -> Iterator[str]:
     problem = config["problem"] if _class_of(config, "problem") == "WeightNet" else {}
     if method and problem.get("integral") is False and "problem.integral" not in asked:
         yield (
-            f"These results are wrong: before bistable 0.3, {method} followed a wrong gradient "
-            "on the weight network."
+            f"These results are wrong: {method} followed a wrong gradient on the weight network, "
+            "as it does with problem.integral=false, and did before bistable 0.3."
+        )
+    is_unguarded = (config.get("hypergradient") or {}).get("guarded") is False
+    uses_adam = (config.get("inner") or {}).get("optimizer", "sgd") != "sgd"
+    if is_unguarded and uses_adam and "hypergradient.guarded" not in asked:
+        yield (
+            "These results may be wrong: before bistable 0.4, finite_difference under Adam gave "
+            "rounding noise if a validation sample had a token that no training sample had."
+        )
+    if (config.get("model") or {}).get("lenient"):
+        yield (
+            "These results may be wrong: before bistable 0.4, a pretrained language model ran "
+            "without its start and end tokens, and an adapter in model.name without its weights."
         )
 
 

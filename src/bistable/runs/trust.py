@@ -4,6 +4,7 @@ Searching a config for dangerous names could never find them all. So only two th
 without the user's consent: what is on a short list, and what the user's own files define.
 """
 
+import json
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -47,8 +48,17 @@ def extent_of(folder: Path) -> Path:
     Everything in the returned folder counts as having come with the run.
     """
     folder = folder.resolve()
-    sweeps = [above for above in folder.parents if (above / MANIFEST).exists()]
+    sweeps = [above for above in folder.parents if _is_sweep(above)]
     return sweeps[-1] if sweeps else folder
+
+
+def _is_sweep(folder: Path) -> bool:
+    """Return whether a folder has a manifest. A file of that name may be another program's."""
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return (folder / MANIFEST).exists()  # a damaged one counts
+    return isinstance(content, dict) and "format" in content
 
 
 def came_with(path: Any, folder: Path) -> bool:
@@ -65,6 +75,8 @@ def pretrained_within(arguments: Mapping[str, Any], folder: Path) -> Iterator[st
     for key, value in arguments.items():
         if isinstance(value, Mapping):
             yield from pretrained_within(value, folder)
+        elif key == "_args_":  # they have no names, so any of them may be such a model
+            yield from (str(each) for each in value if each and came_with(each, folder))
         elif key in PRETRAINED and value and came_with(value, folder):
             yield str(value)
 

@@ -60,7 +60,7 @@ def config_of(
         "solver": _section(solver, without=(*SECTIONS, "T", "inner", "outer")),
         "problem": _section(parts["the problem"], without=("model",) if model else ()),
         "measurements": {str(i): _section(each) for i, each in enumerate(measurements)},
-        "callbacks": {each.state_key: _section(each) for each in callbacks},
+        "callbacks": _callbacks(callbacks),
     }
     for name in ("inner", "outer"):
         level = getattr(solver, name, arguments_of(solver).get(name))
@@ -93,6 +93,15 @@ def _config_of_data(data: Replicas) -> dict[str, Any]:
     return config
 
 
+def _callbacks(callbacks: Sequence[Callback]) -> dict[str, Any]:
+    """Describe each callback under its `state_key`. Further ones with that key get a number."""
+    found: dict[str, Any] = {}
+    for place, callback in enumerate(callbacks):
+        key = callback.state_key
+        found[f"{key} {place}" if key in found else key] = _section(callback)
+    return found
+
+
 def _section(thing: Any, without: Sequence[str] = ()) -> dict[str, Any]:
     """Describe a class, a function or an object by its `_target_` and its arguments."""
     arguments = {name: value for name, value in _arguments(thing).items() if name not in without}
@@ -114,6 +123,8 @@ def _arguments(thing: Any) -> dict[str, Any]:
     """Return the arguments that an object was built with, or that a `partial` has bound."""
     if isinstance(thing, partial):
         return thing.keywords | ({"_args_": thing.args} if thing.args else {})
+    if inspect.ismethod(thing):
+        return _arguments(thing.__self__)
     if inspect.isclass(thing) or inspect.isroutine(thing):
         return {}
     if isinstance(thing, Checkpoint | ProgressBar):  # they change no result

@@ -81,7 +81,10 @@ def run(
         restored = {}
         if earlier and not earlier.defaults:  # the run began in format 1 or 2
             restored = _restore_old_defaults(solver, earlier)
-        config = config_of(solver, measurements, callbacks) | {"K": K, "eval_every": eval_every}
+        config: dict[str, Any] = config_of(solver, measurements, callbacks) | {
+            "K": K,
+            "eval_every": eval_every,
+        }
         for (part, key), value in restored.items():
             config[part][key] = value
         for name in settings:
