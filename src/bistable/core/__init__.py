@@ -1,1 +1,1 @@
-"""What every other package builds on: errors, settings, statistics, tensors and their state."""
+"""Utilities that all other packages use: errors, settings, statistics, tensors and saved state."""

@@ -1,4 +1,4 @@
-"""Calling classes and functions that a config names."""
+"""Helpers for calling the classes and functions that a config names."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -14,14 +14,20 @@ Result = TypeVar("Result")
 
 
 def bind_accepted(function: Callable[..., Result], **offered: Any) -> Callable[..., Result]:
-    """Bind those of the `offered` arguments that `function` names and does not have yet."""
-    names, given = accepted(function), getattr(function, "keywords", {})
-    return partial(function, **{k: v for k, v in offered.items() if k in names and k not in given})
+    """Bind each `offered` argument that `function` accepts by name and that is not bound yet."""
+    names = accepted(function)
+    bound = getattr(function, "keywords", {})
+    wanted = {name: value for name, value in offered.items() if name in names and name not in bound}
+    return partial(function, **wanted)
 
 
 def accepted(function: Callable[..., Any]) -> set[str]:
-    """The arguments that it names. A constructor's `**kwargs` lead on to its base classes."""
-    target, names = getattr(function, "func", function), set[str]()
+    """Return the names of the parameters of a function, a class or a partial.
+
+    If a constructor takes `**kwargs`, the parameters of its base classes are included.
+    """
+    target = getattr(function, "func", function)
+    names: set[str] = set()
     for owner in getattr(target, "__mro__", [target]):
         names |= inspect.signature(owner).parameters.keys()
         if not takes_any_keyword(owner):
@@ -30,12 +36,17 @@ def accepted(function: Callable[..., Any]) -> set[str]:
 
 
 def takes_any_keyword(function: Callable[..., Any]) -> bool:
-    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+    """Return whether `function` has a `**kwargs` parameter."""
+    parameters = inspect.signature(function).parameters.values()
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
 @contextmanager
 def explained(section: str = "") -> Iterator[None]:
-    """Turn pydantic's complaint into one sentence about a config key."""
+    """Turn a pydantic ValidationError into an InputError that names the first bad config key.
+
+    `section` is the part of the config that is being validated, and prefixes the key.
+    """
     try:
         yield
     except ValidationError as error:

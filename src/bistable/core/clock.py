@@ -4,19 +4,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_paused = 0.0
+_seconds_paused = 0.0
 
 
 def now() -> float:
-    """In seconds. Only differences mean something."""
-    return time.perf_counter() - _paused
+    """Return the time in seconds, not counting pauses. Only differences are meaningful."""
+    return time.perf_counter() - _seconds_paused
 
 
 @contextmanager
 def paused() -> Iterator[None]:
-    global _paused
+    """Stop the clock for the duration of the block."""
+    global _seconds_paused
     before = now()
     try:
         yield
     finally:
-        _paused = time.perf_counter() - before
+        _seconds_paused = time.perf_counter() - before

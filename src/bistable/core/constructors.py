@@ -1,4 +1,4 @@
-"""The arguments that an object was built with, which tell one run from another."""
+"""Record the arguments that an object was built with, which tell one run from another."""
 
 import inspect
 from collections.abc import Callable
@@ -31,8 +31,8 @@ class _Record:
 def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
     """Wrap a constructor so that it records its arguments, defaults included.
 
-    A base class's constructor ends first. So where it shares a name with a subclass, the record
-    has the value that the subclass was given.
+    A base class's constructor returns first. So if it shares a parameter name with a subclass, the
+    record keeps the value that the subclass was given.
     """
     signature = inspect.signature(constructor)
 
@@ -47,9 +47,11 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
             if kind is inspect.Parameter.VAR_KEYWORD:
                 recorded |= value
             elif kind is inspect.Parameter.VAR_POSITIONAL:
+                # Skip the values that a base class has already recorded under their own names.
                 passed_on = {id(each) for each in recorded.values()}
-                if own := [each for each in value if id(each) not in passed_on]:
-                    recorded[name] = own
+                remaining = [each for each in value if id(each) not in passed_on]
+                if remaining:
+                    recorded[name] = remaining
             else:
                 recorded[name] = value
 
@@ -65,8 +67,8 @@ def as_written(member: Any) -> Any:
 def arguments_of(instance: Any) -> dict[str, Any]:
     """Return the arguments that `instance` was built with, by name.
 
-    An object without a record, such as a dataclass or one of Lightning's callbacks, gives those
-    of its attributes that are named like its constructor's parameters.
+    For an object without a record, such as a dataclass or a Lightning callback, return the
+    attributes that are named like its constructor's parameters.
     """
     attributes = getattr(instance, "__dict__", {})
     found = {}

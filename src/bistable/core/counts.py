@@ -1,4 +1,7 @@
-"""Running counts of what one replica spends. As on a clock, only differences mean something."""
+"""Running counts of the samples and derivatives that one replica uses.
+
+The counts are never reset, so only the difference between two readings is meaningful.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -12,29 +15,34 @@ from torch import Tensor
 
 @dataclass
 class Counts:
+    """The work done so far, for one replica."""
+
     samples: float = 0
-    #: Of f or g on a batch.
+    #: Gradients of the outer loss f or the inner loss g on a batch.
     gradients: float = 0
-    #: Of such a gradient's derivative with a vector. Those for x and for y count as one.
+    #: Second-derivative products with a vector. The products for x and for y count as one.
     products: float = 0
 
 
 @dataclass
-class _OfThread(threading.local):
+class _ThreadState(threading.local):
+    """The counts of one thread, and whether that thread is inside a `prepaid` block."""
+
     counts: Counts = field(default_factory=Counts)
     prepaid: bool = False
 
 
-_own = _OfThread()
+_thread_state = _ThreadState()
 
 
 def spent() -> Counts:
-    """By the thread that asks."""
-    return _own.counts
+    """Return the running counts of the calling thread."""
+    return _thread_state.counts
 
 
 def spend(samples: float = 0, gradients: float = 0, products: float = 0) -> None:
-    counts = _own.counts
+    """Add to the running counts of the calling thread."""
+    counts = _thread_state.counts
     counts.samples += samples
     counts.gradients += gradients
     counts.products += products
@@ -42,17 +50,18 @@ def spend(samples: float = 0, gradients: float = 0, products: float = 0) -> None
 
 @contextmanager
 def prepaid(gradients: float = 0, products: float = 0) -> Iterator[None]:
-    """For code that knows its cost. The losses that it evaluates do not count themselves."""
+    """Count a known cost in advance, and do not count the losses evaluated inside the block."""
     spend(0, gradients, products)
-    before, _own.prepaid = _own.prepaid, True
+    before = _thread_state.prepaid
+    _thread_state.prepaid = True
     try:
         yield
     finally:
-        _own.prepaid = before
+        _thread_state.prepaid = before
 
 
 class Counted:
-    """A loss that counts each pass of autograd through it, and through a gradient of it."""
+    """Wraps a loss, and counts each backward pass through it or through its gradient."""
 
     stateless = True
 
@@ -60,24 +69,29 @@ class Counted:
         self.loss = loss
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
-        if _own.prepaid:
+        if _thread_state.prepaid:
             return self.loss(*args, **kwargs)
         with prepaid():  # one loss may be made of another
             losses = self.loss(*args, **kwargs)
-        watch = getattr(losses, "requires_grad", False)
-        return _Watched.apply(losses, None, spent()) if watch else losses
+        if getattr(losses, "requires_grad", False):
+            return _CountingIdentity.apply(losses, None, spent())
+        return losses
 
 
 def count_losses(problem: Any, *names: str) -> None:
+    """Wrap the named loss methods of `problem` in `Counted`, unless they are wrapped already."""
     for name in names:
-        if not isinstance(loss := getattr(problem, name), Counted):
+        loss = getattr(problem, name)
+        if not isinstance(loss, Counted):
             setattr(problem, name, Counted(loss))
 
 
-class _Watched(torch.autograd.Function):
-    """The identity, on `losses` or on the adjoint that has come back to them.
+class _CountingIdentity(torch.autograd.Function):
+    """An identity function whose backward pass increments the counts.
 
-    The adjoint is tied to the losses, so that a second pass comes by on its way to x and y.
+    Applied to a loss, with `losses=None`, it counts a gradient. Its backward pass applies it again
+    to the incoming adjoint, with the loss as a second input. That input makes a second
+    differentiation pass through this node on its way to x and y, which counts as a product.
     """
 
     generate_vmap_rule = True
@@ -89,19 +103,22 @@ class _Watched(torch.autograd.Function):
     @staticmethod
     def setup_context(context: Any, inputs: Any, output: Tensor) -> None:
         value, losses, context.counts = inputs
-        context.second = losses is not None
+        context.is_second_order = losses is not None
         context.save_for_backward(value)
 
     @staticmethod
     def backward(context: Any, *adjoints: Tensor) -> Any:
         [adjoint] = adjoints
-        context.counts.products += context.second
-        context.counts.gradients += not context.second
-        if torch.is_grad_enabled() and not context.second:
-            adjoint = _Watched.apply(adjoint, *context.saved_tensors, context.counts)
+        if context.is_second_order:
+            context.counts.products += 1
+        else:
+            context.counts.gradients += 1
+        if torch.is_grad_enabled() and not context.is_second_order:
+            adjoint = _CountingIdentity.apply(adjoint, *context.saved_tensors, context.counts)
         return adjoint, None, None
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor) -> Tensor:
-        context.counts.products += context.second
+        if context.is_second_order:
+            context.counts.products += 1
         return tangents[0]

@@ -1,4 +1,4 @@
-"""How much memory tensors take, and how much there is."""
+"""Measure the peak memory of tensors, and find how much main memory is available."""
 
 import os
 from collections import Counter
@@ -9,25 +9,30 @@ from typing import Any, Self
 
 import psutil
 
-MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By controller, for cgroup v2 and v1: the file with the limit, and the entry of `memory.stat` with
-# what is used of it. That leaves out cached files, which give way.
+MEMBERSHIP = Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+# For the controllers of cgroup v2 ("") and v1 ("memory"): the file that holds the limit, and the
+# entry of `memory.stat` that holds the usage. It excludes the file cache, which can be evicted.
 ACCOUNTS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 class PeakMemory:
-    """After the block, `peak` is the most bytes that PyTorch had allocated in it at one time."""
+    """A context manager that measures PyTorch's allocations with its profiler.
+
+    After the block, `peak` is the largest number of bytes that were allocated inside the block and
+    held at one time.
+    """
 
     def __enter__(self) -> Self:
         from torch.autograd.profiler import profile
 
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # silences the profiler's start and stop
         self.peak = 0
         self._profile: Any = profile(profile_memory=True).__enter__()
         return self
 
     def restart(self) -> None:
-        """Forget the peak so far. What is still held goes on counting."""
+        """Forget the peak so far. Memory that is still allocated continues to count."""
         from torch.profiler import record_function
 
         with record_function("[restart]"):
@@ -37,33 +42,43 @@ class PeakMemory:
         self._profile.__exit__(*error)
         events = self._profile.kineto_results.events()
         wanted = (event for event in events if event.name() in ("[memory]", "[restart]"))
-        held, blocks = 0, Counter[int]()
+        held = 0
+        live_by_size: Counter[int] = Counter()
         for event in sorted(wanted, key=lambda event: event.start_ns()):
             if event.name() == "[restart]":
                 self.peak = held
-            elif (size := event.nbytes()) > 0 or blocks[-size]:  # others are from before the block
-                blocks[abs(size)] += 1 if size > 0 else -1
+                continue
+            size = event.nbytes()  # negative when memory is freed
+            # Ignore the freeing of memory that was allocated before the block.
+            if size > 0 or live_by_size[-size]:
+                live_by_size[abs(size)] += 1 if size > 0 else -1
                 held += size
                 self.peak = max(self.peak, held)
         del self._profile
 
 
 def available_bytes() -> int:
-    """Free main memory, within the limits of this process's container or batch job."""
+    """Return the free main memory, within the limits of this process's container or batch job."""
     return min([int(psutil.virtual_memory().available), *_left_in_cgroups()])
 
 
 def _left_in_cgroups() -> Iterator[int]:
-    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
+    """Yield the bytes left under each memory limit of this process's cgroups and their parents."""
+    if not MEMBERSHIP.exists():
+        return
+    for line in MEMBERSHIP.read_text().splitlines():
         _, controllers, group = line.split(":", 2)
+        own_group = Path(group.lstrip("/"))
         for controller in ACCOUNTS.keys() & controllers.split(","):
-            (limit, entry), own = ACCOUNTS[controller], Path(group.lstrip("/"))
-            for folder in (CGROUPS / controller / part for part in (own, *own.parents)):
-                with suppress(OSError, ValueError):  # no such group here, or no limit
-                    yield int((folder / limit).read_text()) - _used(folder, entry)
+            limit_file, usage_entry = ACCOUNTS[controller]
+            for ancestor in (own_group, *own_group.parents):
+                folder = CGROUPS / controller / ancestor
+                with suppress(OSError, ValueError):  # the group is not mounted, or has no limit
+                    yield int((folder / limit_file).read_text()) - _used(folder, usage_entry)
 
 
 def _used(group: Path, entry: str) -> int:
+    """Return the bytes that a cgroup uses, from this entry of its `memory.stat`."""
     stat = group / "memory.stat"
     lines = stat.read_text().splitlines() if stat.exists() else []
     return sum(int(line.split()[1]) for line in lines if line.startswith(f"{entry} "))

@@ -1,4 +1,4 @@
-"""Values as tensors and plain containers, which a checkpoint loads with `weights_only=True`."""
+"""Encode values as tensors and built-in containers, which load with `weights_only=True`."""
 
 import random
 from collections import deque
@@ -14,23 +14,27 @@ SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 
 
 class Unsavable(TypeError):
-    """A value that could not be rebuilt from plain data."""
+    """Raised for a value of a type that the codec cannot encode."""
 
 
 class Codec:
     """Encodes a scalar as itself, and anything else as a tuple that starts with its kind.
 
     Args:
-        device: Tensors that lie on it come back on the device of the codec that decodes them.
-        shared: Tensors that are saved elsewhere. An alias of one comes back as an alias.
+        device: The training device. A tensor that was on the encoding codec's type of device is
+            decoded onto the decoding codec's device. Other tensors are decoded onto the CPU.
+        shared: Tensors that are saved elsewhere. An alias of one is encoded as its index, and is
+            decoded as an alias again.
     """
 
     def __init__(self, device: torch.device, shared: Sequence[Tensor] = ()) -> None:
-        self.device, self.shared = device, shared
+        self.device = device
+        self.shared = shared
         #: How many tensors and arrays have been encoded.
         self.arrays = 0
 
     def encode(self, value: Any) -> Any:
+        """Return `value` in a form that a checkpoint can hold, or raise Unsavable."""
         kind = type(value)
         if kind in SCALARS:
             return value
@@ -55,12 +59,15 @@ class Codec:
 
     def _encode_tensor(self, value: Tensor) -> tuple[Any, ...]:
         self.arrays += 1
-        for index, other in enumerate(self.shared if value.layout == torch.strided else ()):
-            if value.device == other.device and value.is_set_to(other):
-                return "shared", index
-        return "tensor", value.detach(), value.requires_grad, value.device.type == self.device.type
+        if value.layout == torch.strided:
+            for index, other in enumerate(self.shared):
+                if value.device == other.device and value.is_set_to(other):
+                    return "shared", index
+        on_device = value.device.type == self.device.type
+        return "tensor", value.detach(), value.requires_grad, on_device
 
     def decode(self, saved: Any) -> Any:
+        """Rebuild the value that `encode` turned into `saved`."""
         match saved:
             case ("list" | "tuple" | "set" as kind, entries):
                 return SEQUENCES[kind](map(self.decode, entries))
@@ -78,9 +85,9 @@ class Codec:
             case ("torch_rng", state, device):
                 return torch.Generator(device).set_state(self.decode(state).cpu())
             case ("numpy_rng", state):
-                bits = getattr(np.random, self.decode(state)["bit_generator"])()
-                bits.state = self.decode(state)
-                return np.random.Generator(bits)
+                bit_generator = getattr(np.random, self.decode(state)["bit_generator"])()
+                bit_generator.state = self.decode(state)
+                return np.random.Generator(bit_generator)
             case ("python_rng", state):
                 generator = random.Random()
                 generator.setstate(self.decode(state))

@@ -14,16 +14,17 @@ import torch
 
 from bistable.core.settings import Sampling
 
-# Positions drawn from one generator. Changing it changes every result.
+# How many positions are drawn from one generator. Changing it changes every result.
 CHUNK = 2048
 
 
 def generator(seed: int, repeat: int, purpose: str, *counters: int) -> np.random.Generator:
+    """Return the NumPy generator that the seed, repeat, purpose and counters determine."""
     return np.random.default_rng([seed, repeat, zlib.crc32(purpose.encode()), *counters])
 
 
 def default_generator(device: torch.device | None) -> torch.Generator:
-    """The global generator that PyTorch's layers draw from on this device."""
+    """Return the global generator that PyTorch's layers draw from on this device."""
     if device is None or device.type != "cuda":
         return torch.default_generator
     return torch.cuda.default_generators[device.index or 0]
@@ -53,25 +54,37 @@ def globally_seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 class Positions:
-    """For each (repeat, order), an endless sequence of positions in a set of `size` samples."""
+    """An endless random sequence of indices into a set of `size` samples, for each group.
+
+    A group is a pair (repeat, order). The sequences are drawn in chunks, each from its own
+    generator, so that any part can be read without drawing what comes before it. "uniform" sampling
+    draws with replacement, and "epochs" joins random permutations of the set.
+    """
 
     def __init__(
         self, seed: int, groups: Sequence[tuple[int, int]], name: str, size: int, sampling: Sampling
     ) -> None:
-        self.seed, self.groups, self.name = seed, groups, name
-        self.size, self.sampling = size, sampling
+        self.seed = seed
+        self.groups = groups
+        self.name = name
+        self.size = size
+        self.sampling = sampling
+        # The length of a chunk. Sampling by epochs rounds it up to a whole number of epochs.
         self.length = CHUNK if sampling == "uniform" else size * -(-CHUNK // size)
         self._last: tuple[int, np.ndarray] | None = None
 
     def take(self, start: int, stop: int) -> np.ndarray:
-        """Entries start to stop of every sequence, shaped (groups, stop - start)."""
+        """Return entries `start` to `stop` of every sequence, shaped (groups, stop - start)."""
         pieces = []
-        for number in range(start // self.length, -(-stop // self.length)):
+        first_chunk = start // self.length
+        end_chunk = -(-stop // self.length)  # rounded up
+        for number in range(first_chunk, end_chunk):
             offset = number * self.length
             pieces.append(self._chunk(number)[:, max(start - offset, 0) : stop - offset])
         return pieces[0].copy() if len(pieces) == 1 else np.concatenate(pieces, axis=1)
 
     def _chunk(self, number: int) -> np.ndarray:
+        """Return the chunk with this number for all groups. The latest chunk is cached."""
         if self._last is None or self._last[0] != number:
             rngs = (generator(self.seed, r, self.name, order, number) for r, order in self.groups)
             self._last = number, np.stack([self._draw(rng) for rng in rngs])

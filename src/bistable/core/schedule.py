@@ -1,9 +1,16 @@
-"""The steps after which a run is evaluated. They do not depend on its length."""
+"""The steps after which a run is evaluated. They do not depend on the run's length."""
 
 # Steps between two evaluations, unless a run has folds or names another number.
 EVERY = 100
 
 
 def is_due(k: int, every: int | None) -> bool:
-    """None is dense at first: each step up to 16, then eight in each doubling, up to 128 apart."""
-    return k % (every or min(2 ** max(k.bit_length() - 4, 0), 128)) == 0
+    """Return whether a run that evaluates every `every` steps is evaluated after step `k`.
+
+    If `every` is None, evaluations are dense at first: after each step up to 16, then eight times
+    for each doubling of k, and at most 128 steps apart.
+    """
+    if not every:
+        doublings = max(k.bit_length() - 4, 0)
+        every = min(2**doublings, 128)
+    return k % every == 0

@@ -1,4 +1,4 @@
-"""Groups of settings that check themselves, for the command line and for Python alike."""
+"""Groups of settings that validate themselves, on the command line and in Python alike."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -16,10 +16,11 @@ from pydantic.dataclasses import dataclass
 STRICT = ConfigDict(
     extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, arbitrary_types_allowed=True
 )
-# Annotates an argument that is not checked.
+# Annotates an argument that pydantic must not validate.
 AS_IS = GetPydanticSchema(lambda _, handler: handler(Any))
+#: A fraction between 0 and 1.
 Share = Annotated[float, Field(ge=0, le=1)]
-#: The largest that PyTorch takes.
+#: A random seed, up to the largest that PyTorch accepts.
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 #: The one `precision` of a trainer that changes how a model computes.
@@ -29,10 +30,20 @@ Sampling = Literal["uniform", "epochs"]
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class Level:
-    """The steps of one level. A `batch_size` of None takes the whole set at every step.
+    """The settings of the gradient steps on one level, inner or outer.
 
-    `optimizer`, `momentum`, and Adam's `betas` and `eps` are for the inner level of a bilevel
-    solver. Any other level is stepped by the solver's own `optimizer`.
+    `optimizer`, `momentum`, `betas` and `eps` apply to the inner level of a bilevel solver. Any
+    other level is stepped by the solver's own `optimizer`.
+
+    Args:
+        lr: The step size, before the schedule is applied.
+        batch_size: The number of samples in a batch. None takes the whole set at every step.
+        weight_decay: The coefficient of the weight decay.
+        schedule: How the step size falls with the step n: not at all, as 1/n, or as 1/√n.
+        optimizer: The update rule.
+        momentum: The momentum of SGD.
+        betas: The decay rates of Adam's two moving averages.
+        eps: The term that Adam adds to its denominator.
     """
 
     lr: NonNegativeFloat
@@ -46,24 +57,40 @@ class Level:
 
     @property
     def plain(self) -> bool:
-        """Whether its steps keep no state."""
+        """Return whether the steps are SGD without momentum, which keeps no state."""
         return self.optimizer == "sgd" and not self.momentum
 
     @property
     def decoupled(self) -> bool:
-        """Whether its weight decay bypasses the optimizer, and so is no term of the loss."""
+        """Return whether weight decay bypasses the optimizer, and so is no term of the loss."""
         return self.optimizer == "adamw" and self.weight_decay > 0
 
     def step_size(self, n: int) -> float:
-        """The size of step n, counted from 1: c, c/n or c/√n."""
-        return self.lr / {"constant": 1, "inverse": n, "inverse_sqrt": math.sqrt(n)}[self.schedule]
+        """Return lr, lr/n or lr/√n, according to the schedule.
+
+        Args:
+            n: The number of the step, counted from 1.
+        """
+        divisors = {"constant": 1, "inverse": n, "inverse_sqrt": math.sqrt(n)}
+        return self.lr / divisors[self.schedule]
 
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class Split:
-    """How a repeat draws its sets from a source; `conf/config.yaml` describes each field.
+    """How each repeat draws its training, validation and test sets from a data source.
 
     A size of None takes all that the user's files offer.
+
+    Args:
+        n_train: The number of training samples.
+        n_val: The number of validation samples.
+        n_test: The number of test samples.
+        noise: The fraction of training labels that is redrawn.
+        noise_kind: Where a redrawn label comes from: all classes ("uniform"), the other classes
+            ("other"), or the flips in `pairs` ("pairs").
+        pairs: Label flips as (from, to). None sends each class to the next.
+        imbalance: Thins the training set, the last class to 1/imbalance of the first.
+        max_norm: Inputs with a larger norm are shrunk to this norm.
     """
 
     n_train: PositiveInt | None = None

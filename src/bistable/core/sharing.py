@@ -1,7 +1,7 @@
-"""How the processes of one job share a computation, so that derivatives of any order stay exact.
+"""Split a computation among the processes of a job, keeping derivatives of any order exact.
 
-All hold the same variables. `spread` hands them to work of which each process does a part, and
-`summed` adds the parts up. Each is the derivative of the other.
+All processes hold the same variables. `spread` marks where they enter work of which each process
+does a part, and `summed` adds up the parts. Each is the backward pass of the other.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,11 +18,14 @@ from bistable.core.errors import InputError
 
 @dataclass(frozen=True)
 class Share:
-    """This process's part in running a model.
+    """How this process takes part in running a model.
 
     Attributes:
-        half: Whether the model's products are taken in bfloat16.
-        rehearsed: The other processes are absent, so the memory is right and the values are not.
+        rank: The rank of this process.
+        size: The number of processes that split the work.
+        half: Whether the model's matrix products are computed in bfloat16.
+        rehearsed: Whether this is a dry run without the other processes. It uses the right amount
+            of memory, but its values are wrong.
     """
 
     rank: int = 0
@@ -32,6 +35,7 @@ class Share:
 
     @property
     def plain(self) -> bool:
+        """Return whether the model runs in a single process and in full precision."""
         return self.size == 1 and not self.half
 
 
@@ -40,14 +44,17 @@ _current = ContextVar("share", default=WHOLE)
 
 
 def current_share() -> Share:
+    """Return the `Share` of the innermost `sharing` block, or `WHOLE` outside any."""
     return _current.get()
 
 
 @contextmanager
 def sharing(share: Share) -> Iterator[None]:
-    """All processes must enter it together, and call the same models in the same order.
+    """Run the models that are called inside the block according to `share`.
 
-    Autograd keeps to that order only if it runs in one thread.
+    All processes must enter the block together, and call the same models in the same order.
+    Autograd keeps that order only in a single thread, so with several processes its multithreading
+    is turned off.
     """
     token = _current.set(share)
     try:
@@ -58,12 +65,15 @@ def sharing(share: Share) -> Iterator[None]:
 
 
 def in_full_precision() -> AbstractContextManager[None]:
-    """For a difference of nearly equal gradients, which bfloat16 would drown."""
+    """Turn bfloat16 off in a block, whose rounding would drown a difference of close gradients."""
     return sharing(replace(current_share(), half=False))
 
 
-class _Across(torch.autograd.Function):
-    """The sum over the processes if `adds`, and otherwise the identity."""
+class _SumOrIdentity(torch.autograd.Function):
+    """A differentiable all-reduce if `adds` is true, and otherwise the identity.
+
+    The backward pass of each of the two is the other.
+    """
 
     @staticmethod
     def forward(adds: bool, share: Share, *values: Tensor) -> tuple[Tensor, ...]:
@@ -71,12 +81,11 @@ class _Across(torch.autograd.Function):
             return tuple(value.view_as(value) for value in values)
         totals = list(values)
         for dtype in dict.fromkeys(value.dtype for value in values):
-            alike = {i: value for i, value in enumerate(values) if value.dtype == dtype}
-            flat = torch.cat([value.flatten() for value in alike.values()])
+            same_dtype = {i: value for i, value in enumerate(values) if value.dtype == dtype}
+            flat = torch.cat([value.flatten() for value in same_dtype.values()])
             distributed.all_reduce(flat)
-            for i, total in zip(
-                alike, flat.split([v.numel() for v in alike.values()]), strict=True
-            ):
+            pieces = flat.split([value.numel() for value in same_dtype.values()])
+            for i, total in zip(same_dtype, pieces, strict=True):
                 totals[i] = total.view_as(values[i]).clone()
         return tuple(totals)
 
@@ -86,34 +95,42 @@ class _Across(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *adjoints: Tensor) -> Any:
-        return None, None, *_Across.apply(not context.adds, context.share, *adjoints)
+        return None, None, *_SumOrIdentity.apply(not context.adds, context.share, *adjoints)
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor) -> Any:
-        return _Across.apply(context.adds, context.share, *tangents[2:])
+        return _SumOrIdentity.apply(context.adds, context.share, *tangents[2:])
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, *inputs: Any) -> Any:
-        return _Across.apply(*inputs), tuple(in_dims[2:])
+        return _SumOrIdentity.apply(*inputs), tuple(in_dims[2:])
 
 
 def spread(values: Sequence[Tensor], share: Share) -> Sequence[Tensor]:
-    return _Across.apply(False, share, *values) if values else ()
+    """Return `values` unchanged, such that their gradients are summed over the processes."""
+    return _SumOrIdentity.apply(False, share, *values) if values else ()
 
 
 def summed(values: Sequence[Tensor], share: Share) -> Sequence[Tensor]:
-    return _Across.apply(True, share, *values) if values else ()
+    """Return the sums of `values` over the processes. Gradients pass through unchanged."""
+    return _SumOrIdentity.apply(True, share, *values) if values else ()
 
 
 def require_agreement(named: dict[str, Tensor]) -> None:
-    """Processes whose variables differ would add up gradients of different points."""
-    sizes = [torch.linalg.vector_norm(v.detach().double(), 1) for v in named.values()]
-    own = torch.stack(sizes).nan_to_num(0, 0, 0)
-    bounds = torch.stack([own, -own])
+    """Raise InputError if the L1 norm of any of these tensors differs between the processes.
+
+    Processes whose variables differ would add up gradients that were taken at different points.
+    """
+    norms = [torch.linalg.vector_norm(v.detach().double(), 1) for v in named.values()]
+    local = torch.stack(norms).nan_to_num(0, 0, 0)
+    # One all-reduce gives both the largest norm and the negative of the smallest.
+    bounds = torch.stack([local, -local])
     distributed.all_reduce(bounds, distributed.ReduceOp.MAX)
-    if (apart := bounds.sum(dim=0) > 1e-7 * bounds[0]).any():
+    differs = bounds.sum(dim=0) > 1e-7 * bounds[0]
+    if differs.any():
+        name = list(named)[differs.tolist().index(True)]
         raise InputError(
-            f"The processes of this job no longer hold the same {[*named][apart.tolist().index(1)]}"
-            ". Draw all random numbers by solver.random, run on machines of one kind, and let a "
+            f"The processes of this job no longer hold the same {name}. "
+            "Draw all random numbers by solver.random, run on machines of one kind, and let a "
             "Network's `then` use nothing but its arguments. Or set trainer.devices=1."
         )

@@ -1,4 +1,4 @@
-"""Code that configs name: finding it, and noticing when it has been edited."""
+"""Find the code that a config names, and hash its source to notice when it is edited."""
 
 import ast
 import hashlib
@@ -14,18 +14,23 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-# A summary's `versions` speak for these.
+# These packages are not hashed, since a run's summary records their versions.
 VERSIONED = ("bistable", "torch", "torchvision", "pytorch_lightning", "lightning_fabric")
 _LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
 
 
 def locate(name: str) -> Any:
-    """What a dotted name stands for. As in Hydra, a function wins over a module of its name."""
+    """Import and return the object that a dotted name refers to.
+
+    As in Hydra, a function takes precedence over a submodule of the same name.
+    """
     parts = name.split(".")
     found = import_module(parts[0])
     for count, part in enumerate(parts[1:], 2):
-        is_there = hasattr(found, part) or not hasattr(found, "__path__")
-        found = getattr(found, part) if is_there else import_module(".".join(parts[:count]))
+        if hasattr(found, part) or not hasattr(found, "__path__"):
+            found = getattr(found, part)
+        else:  # a submodule that is not imported yet
+            found = import_module(".".join(parts[:count]))
     return found
 
 
@@ -39,34 +44,39 @@ def is_installed(module: ModuleType | None) -> bool:
 
 def is_library(path: Path) -> bool:
     """Return whether a path lies among installed packages, also those of another environment."""
-    is_in_ours = any(path.is_relative_to(folder) for folder in _LIBRARIES)
-    return is_in_ours or bool({"site-packages", "dist-packages"} & set(path.parts))
+    in_this_environment = any(path.is_relative_to(folder) for folder in _LIBRARIES)
+    return in_this_environment or bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
 def targets_in(config: Any) -> Iterator[str]:
+    """Yield every `_target_` in a config of nested dictionaries and lists."""
     if isinstance(config, dict):
         if isinstance(config.get("_target_"), str):
             yield config["_target_"]
         config = list(config.values())
-    for value in config if isinstance(config, list) else ():
-        yield from targets_in(value)
+    if isinstance(config, list):
+        for value in config:
+            yield from targets_in(value)
 
 
 def source_hash(home: ModuleType | None) -> str:
-    """Of a module's file, and of the user's files that it uses."""
+    """Hash the source of the module `home`, and of the user's modules that it uses."""
     files = sorted(hashlib.sha256(_source(module)).hexdigest() for module in _reached_from(home))
     return hashlib.sha256("".join(files).encode()).hexdigest()[:16]
 
 
 def _reached_from(home: ModuleType | None) -> set[ModuleType]:
-    found, waiting = set(), [home] if home else []
+    """Return `home` and all the user's modules that it uses, directly or indirectly."""
+    found: set[ModuleType] = set()
+    waiting = [home] if home else []
     while waiting:
-        found.add(module := waiting.pop())
+        module = waiting.pop()
+        found.add(module)
         if is_installed(module):
             continue
         for value in [*vars(module).values(), *_imported_from(module)]:
-            named = inspect.isclass(value) or inspect.isfunction(value)
-            other = sys.modules.get(value.__module__) if named else value
+            is_definition = inspect.isclass(value) or inspect.isfunction(value)
+            other = sys.modules.get(value.__module__) if is_definition else value
             if not inspect.ismodule(other) or other in found or is_installed(other):
                 continue
             if other.__name__.split(".")[0] not in VERSIONED:
@@ -75,9 +85,14 @@ def _reached_from(home: ModuleType | None) -> set[ModuleType]:
 
 
 def _imported_from(module: ModuleType) -> Iterator[ModuleType | None]:
-    """A constant does not know the module that it came from, but its import statement does."""
-    is_python = str(getattr(module, "__file__", "")).endswith(".py")
-    for node in ast.parse(_source(module)).body if is_python else ():
+    """Yield the modules that the top-level `from ... import` statements of `module` name.
+
+    An imported constant does not record the module that it came from, but its import statement
+    does.
+    """
+    if not str(getattr(module, "__file__", "")).endswith(".py"):
+        return
+    for node in ast.parse(_source(module)).body:
         if isinstance(node, ast.ImportFrom):
             name = "." * node.level + (node.module or "")
             yield sys.modules.get(resolve_name(name, module.__package__))
@@ -85,6 +100,6 @@ def _imported_from(module: ModuleType) -> Iterator[ModuleType | None]:
 
 @cache
 def _source(module: ModuleType) -> bytes:
-    """Once for each import: a process goes on running the code that it imported."""
+    """Return a module's source. It is read once, since a process keeps running what it imported."""
     file = Path(getattr(module, "__file__", None) or "")
     return file.read_bytes() if file.is_file() else b""
