@@ -1,4 +1,5 @@
-"""Compiled loops for the CPU. Numba is first imported by `compiling.compile_kernel`.
+"""Numba kernels that compute derivatives and outputs of small models quickly on the CPU.
 
-Other packages import only `arguments`, `compiling` and `threads`, which do without it.
+Numba is slow to import, so it is first imported by `compiling.compile_kernel`. Other packages
+import only `arguments`, `compiling` and `threads`, which do not import it.
 """

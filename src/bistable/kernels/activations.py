@@ -1,4 +1,8 @@
-"""φ and its two derivatives, in forms that the compiler vectorises. All of them pass NaN on."""
+"""The activation φ and its first two derivatives, in forms that the compiler can vectorise.
+
+Z holds the pre-activations and H = φ(Z), with one row for each sample. `activation` is ELU, RELU or
+TANH. All the functions propagate NaN.
+"""
 
 import math
 from typing import Any
@@ -12,43 +16,53 @@ from bistable.kernels.jit import OPTIONS, jit
 
 
 def expm1(z: Any) -> Any:
-    """eᶻ − 1 for z ≤ 0. Compiled it is a polynomial, since a call would stop vectorisation."""
+    """Return eᶻ − 1 for z ≤ 0.
+
+    Compiled code uses the polynomial in `_expm1`, since a library call would prevent vectorisation.
+    """
     return math.expm1(z)
 
 
 @overload(expm1, jit_options=OPTIONS | {"forceinline": True})
 def _expm1(z: Any) -> Any:
-    """With z = n log 2 + r and |r| ≤ ½ log 2, it is 2ⁿ (eʳ − 1) + 2ⁿ − 1, to a unit of rounding."""
-    real: Any
-    whole: Any
-    real, whole, degree = (
-        (np.float32, np.int32, 7) if z.bitwidth == 32 else (np.float64, np.int64, 13)
-    )
-    digits, bias = np.finfo(real).nmant, np.finfo(real).maxexp - 1
-    taylor = tuple(real(1 / math.factorial(k)) for k in range(degree, 0, -1))
-    # Adding this rounds to a whole number, and leaves that in the last bits.
-    rounder = real(1.5 * 2**digits)
-    # log 2 in two parts, of which the first times n is exact.
-    high, low = real(0.693359375), real(-2.1219444005469058277e-4)
-    lowest, per_log2 = real(-40), real(1 / math.log(2))
+    """Return Numba's implementation of `expm1` for the type `z`, accurate to a unit of rounding.
+
+    With z = n log 2 + r and |r| ≤ ½ log 2, eᶻ − 1 = 2ⁿ (eʳ − 1) + 2ⁿ − 1. A Taylor series gives eʳ
+    − 1, and 2ⁿ is built from the bits of its exponent.
+    """
+    float_type: Any
+    int_type: Any
+    if z.bitwidth == 32:
+        float_type, int_type, degree = np.float32, np.int32, 7
+    else:
+        float_type, int_type, degree = np.float64, np.int64, 13
+    mantissa_bits = np.finfo(float_type).nmant
+    exponent_bias = np.finfo(float_type).maxexp - 1
+    taylor = tuple(float_type(1 / math.factorial(k)) for k in range(degree, 0, -1))
+    # Adding this rounds a number to an integer, which then sits in the low bits of the mantissa.
+    rounder = float_type(1.5 * 2**mantissa_bits)
+    # log 2 in two parts, chosen so that n times the first part is exact.
+    log2_high, log2_low = float_type(0.693359375), float_type(-2.1219444005469058277e-4)
+    lowest = float_type(-40)  # below this, the result rounds to −1
+    per_log2 = float_type(1 / math.log(2))
 
     def polynomial(z: Any) -> Any:
         z = lowest if z < lowest else z
-        rounded = real(z * per_log2 + rounder)
+        rounded = float_type(z * per_log2 + rounder)
         n = rounded - rounder
-        r = z - n * high - n * low
-        series = real(0)
+        r = z - n * log2_high - n * log2_low
+        series = float_type(0)
         for coefficient in taylor:
             series = series * r + coefficient
-        power = whole((rounded.view(whole) + bias) << digits).view(real)
-        return power * (series * r) + (power - real(1))
+        power = int_type((rounded.view(int_type) + exponent_bias) << mantissa_bits).view(float_type)
+        return power * (series * r) + (power - float_type(1))
 
     return polynomial
 
 
 @jit
 def activate(Z: ndarray, activation: int) -> None:
-    """Z ← φ(Z)."""
+    """Apply the activation in place: Z ← φ(Z)."""
     zero, two = Z.dtype.type(0), Z.dtype.type(2)
     for i in range(len(Z)):
         z = Z[i]
@@ -67,7 +81,7 @@ def activate(Z: ndarray, activation: int) -> None:
 
 @jit
 def times_slope(D: ndarray, G: ndarray, H: ndarray, activation: int) -> None:
-    """D = G ⊙ φ′(Z), from H = φ(Z)."""
+    """Multiply by the first derivative: D = G ⊙ φ′(Z), computed from H = φ(Z)."""
     zero, one = H.dtype.type(0), H.dtype.type(1)
     for i in range(len(H)):
         for j in range(H.shape[1]):
@@ -78,7 +92,10 @@ def times_slope(D: ndarray, G: ndarray, H: ndarray, activation: int) -> None:
 
 @jit
 def times_bend(G: ndarray, Z_dot: ndarray, H: ndarray, activation: int) -> None:
-    """G ← G ⊙ Ż ⊙ φ″(Z)/φ′(Z), from H = φ(Z)."""
+    """Multiply in place by a ratio of derivatives: G ← G ⊙ Ż ⊙ φ″(Z)/φ′(Z), from H = φ(Z).
+
+    A later `times_slope` then leaves the factor φ″(Z).
+    """
     zero, one = H.dtype.type(0), H.dtype.type(1)
     for i in range(len(H)):
         for j in range(H.shape[1]):

@@ -1,6 +1,7 @@
-"""What the kernels take. All arrays are contiguous. Unless stacked, they belong to one replica.
+"""The named tuples of arrays that the kernels take, and functions that allocate them.
 
-The kernels check the indices that they are given, but trust types and shapes: callers check those.
+All arrays are contiguous. They belong to one replica, unless they are stacked along a replica axis.
+The kernels check the indices that they are given, but callers must check types and shapes.
 """
 
 from typing import NamedTuple
@@ -8,25 +9,34 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-# The samples of a batch skip their zeros in groups: each half leaves out the features that are
-# zero in all of its samples, and the group passes over the weights once.
+# Products skip zero inputs. A batch is cut into groups of 8 samples, and a group into two halves.
+# Each half skips the features that are zero in all of its samples, and each group passes over the
+# weights once.
 GROUP, HALF = 8, 4
-# The activation. The linear model has none.
+# The codes of the activation functions. A linear model has NONE.
 NONE, ELU, RELU, TANH = range(4)
 CODES = {"elu": ELU, "relu": RELU, "tanh": TANH}
 
 
 class Inputs(NamedTuple):
-    """Samples as rows. One of the two arrays has no rows; pixels stand for their value / 255."""
+    """The input samples, one in each row, either as floats or as bytes.
+
+    The array that is not used has no rows. A byte of `pixels` stands for its value / 255.
+    """
 
     floats: np.ndarray
     pixels: np.ndarray
 
 
 class Draw(NamedTuple):
-    """Batches end to end: rows of the inputs, their labels, and their positions in the set.
+    """One replica's batches, concatenated.
 
-    Draws with the same `key` have the same inputs.
+    Attributes:
+        inputs: The pool of samples that the batches come from.
+        rows: Each sample's row in `inputs`.
+        labels: Each sample's class.
+        positions: Each sample's position in its set. For a training sample, that is its index in x.
+        key: Identifies the batches. Draws with the same key have the same input samples.
     """
 
     inputs: Inputs
@@ -37,14 +47,19 @@ class Draw(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """Weights of (features, width) or, in the second layer, (classes, width). The bias is a row."""
+    """A linear layer, whose bias is a matrix of one row.
+
+    In a `Model`, the first layer's weights are (features, width), and the second's (classes,
+    width). `linear.derivatives` takes layers stacked by replica, with weights of (replicas,
+    classes, features).
+    """
 
     weights: np.ndarray
     bias: np.ndarray
 
 
 class Model(NamedTuple):
-    """The second layer of the linear model has no weights."""
+    """A network with at most one hidden layer. In a linear model, `second` has no weights."""
 
     first: Layer
     second: Layer
@@ -52,14 +67,16 @@ class Model(NamedTuple):
 
 
 class Gathered(NamedTuple):
-    """Room for a batch U, and for the features that each of its groups uses.
+    """The workspace for a batch U, and for the features that are nonzero in each of its groups.
 
     Attributes:
-        used: For each group, the features of its first half alone, of both halves, and of its
-            second half alone.
-        ends: Where those three lists end.
-        marks: For each feature, which halves of the latest group use it. Its length is padded.
-        every: 0, 1, 2, …, as far as the kernel needs to list rows.
+        values: The batch, with one row for each sample.
+        used: For each group, three lists end to end: the features that are nonzero only in its
+            first half, in both halves, and only in its second half.
+        ends: For each group, where those three lists end.
+        marks: For each feature, a bit for each half of the latest group that uses it. Its length is
+            padded to a multiple of 64.
+        every: The indices 0, 1, 2, …, from which a kernel slices lists of consecutive rows.
     """
 
     values: np.ndarray
@@ -70,10 +87,15 @@ class Gathered(NamedTuple):
 
 
 class Adjoint(NamedTuple):
-    """The adjoint A of the first layer: as a layer, or, if D has rows, as the factors of Uᵀ D.
+    """The adjoint A of the first layer, in the dense or the factored form of `adjoint.py`.
 
-    With factors, `layer` is Uᵀ of the training batches above a bias of ones, and `gram` is U Uᵀ,
-    computed a `block` at a time. `holds` is the key of the draw that they stand for.
+    Attributes:
+        layer: In the dense form, A itself. In the factored form, Uᵀ of the training batches, with a
+            bias of ones.
+        D: The factor in A = Uᵀ D. It has no rows in the dense form.
+        gram: The Gram matrix U Uᵀ, in the factored form.
+        block: The workspace for one batch's rows of `gram`.
+        holds: One number: the key of the `Draw` that `layer` and `gram` were computed for, or -1.
     """
 
     layer: Layer
@@ -84,7 +106,7 @@ class Adjoint(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One thread's room for the low-rank hypergradient."""
+    """One thread's workspace for `lowrank.hypergradient`, whose module explains the letters."""
 
     # Kept from the forward sweep: H, P and E of every sample, and V before every step.
     H: np.ndarray
@@ -94,7 +116,7 @@ class Work(NamedTuple):
     # The adjoint of the second layer.
     M: np.ndarray
     m: np.ndarray
-    # For one batch.
+    # Intermediate results for one batch.
     D: np.ndarray
     G: np.ndarray
     Z_dot: np.ndarray
@@ -104,7 +126,10 @@ class Work(NamedTuple):
 
 
 class Weighted(NamedTuple):
-    """A batch of every replica. Consecutive ones may share their `rows`; `weights` may be empty."""
+    """One batch for every replica, with the fields of `Draw` stacked, and sample weights.
+
+    Consecutive replicas may share a row of `rows`. If `weights` is empty, all weights are 1.
+    """
 
     inputs: Inputs
     rows: np.ndarray
@@ -114,14 +139,17 @@ class Weighted(NamedTuple):
 
 
 class Standard(NamedTuple):
-    """A sample u enters as (u − mean) ⊙ scale. Consecutive replicas may share a row."""
+    """The standardisation of the inputs: a sample u enters the model as (u − mean) ⊙ scale.
+
+    Consecutive replicas may share a row of `mean` and `scale`.
+    """
 
     mean: np.ndarray
     scale: np.ndarray
 
 
 class Block(NamedTuple):
-    """One thread's room for some samples of a linear model's batch."""
+    """One thread's workspace for `linear.derivatives`, which takes a batch in blocks of samples."""
 
     U: np.ndarray
     P: np.ndarray
@@ -131,25 +159,30 @@ class Block(NamedTuple):
 
 
 def as_inputs(samples: torch.Tensor, dtype: torch.dtype) -> Inputs:
-    """From rows that are pixels, or of this dtype."""
+    """Wrap a matrix of samples as `Inputs`, without a copy. It must hold bytes or have `dtype`."""
     if samples.dtype == torch.uint8:
         return Inputs(samples[:0].to(dtype).numpy(), samples.numpy())
     return Inputs(samples.numpy(), samples[:0].to(torch.uint8).numpy())
 
 
 def room(dtype: torch.dtype, *shapes: tuple[int, int]) -> list[np.ndarray]:
-    """Uninitialised matrices that each start on a cache line.
+    """Allocate uninitialised workspace matrices of these shapes, each aligned to a cache line.
 
-    PyTorch allocates them, so that they count wherever the memory of tensors is counted.
+    PyTorch allocates them, so that they count wherever the memory of tensors is measured.
     """
     starts = [0]
     for rows, columns in shapes:
-        starts.append(starts[-1] + -(-rows * columns // 16) * 16)
+        padded_size = -(-rows * columns // 16) * 16  # rounded up to a multiple of 16
+        starts.append(starts[-1] + padded_size)
     flat = torch.empty(starts[-1], dtype=dtype, device="cpu").numpy()
     return [flat[at : at + m * n].reshape(m, n) for at, (m, n) in zip(starts, shapes, strict=False)]
 
 
 def room_to_gather(samples: int, features: int, listed: int, dtype: torch.dtype) -> Gathered:
+    """Allocate a `Gathered` for batches of up to `samples` rows.
+
+    `listed` is the length of the longest other list of indices that the kernel slices from `every`.
+    """
     groups = -(-samples // GROUP)
     return Gathered(
         values=torch.empty((samples, features), dtype=dtype, device="cpu").numpy(),

@@ -1,4 +1,4 @@
-"""Compile a kernel at its first use, or load it from the disk."""
+"""Compile a kernel at its first use, or load it from Numba's cache on disk."""
 
 import hashlib
 import sys
@@ -17,9 +17,10 @@ _kernels: dict[tuple[str, str], Kernel] = {}
 
 
 def kernel(name: str, arguments: tuple[Any, ...]) -> Kernel:
-    """The kernel `module.function` for arguments like these, of which the first has the dtype.
+    """Return the compiled kernel `name`, given as "module.function", for arguments like these.
 
-    It does not check that later arguments have the types of the first ones.
+    Kernels are cached by their name and the dtype of the first argument. Nothing checks that later
+    calls pass the same types for the other arguments.
     """
     key = name, arguments[0].dtype.char
     if key not in _kernels:
@@ -29,46 +30,52 @@ def kernel(name: str, arguments: tuple[Any, ...]) -> Kernel:
 
 
 def compile_kernel(name: str, arguments: tuple[Any, ...]) -> Kernel:
-    """All that is slow the first time: import Numba, then load the kernel or compile it."""
+    """Import Numba, and then load the kernel from the disk or compile it. Both are slow."""
     import numba
     from numba.core import event
 
     from bistable.kernels.jit import OPTIONS
 
     class Announcement(event.Listener):
+        """Tells the user when Numba starts to compile this kernel."""
+
         def on_start(self, started: Any) -> None:
             if started.data["dispatcher"] is compiled:
-                print(f"Compiling the fast path ({name}, {dtype}). {outlook}", file=sys.stderr)
+                print(f"Compiling the fast path ({name}, {dtype}). {advice}", file=sys.stderr)
 
         def on_end(self, _: Any) -> None:
             pass
 
-    dtype, signature = arguments[0].dtype, tuple(map(numba.typeof, arguments))
-    function, jit = _versioned(name, dtype.name), numba.njit(nogil=True, **OPTIONS)
+    dtype = arguments[0].dtype
+    signature = tuple(map(numba.typeof, arguments))
+    function = _versioned(name, dtype.name)
+    jit = numba.njit(nogil=True, **OPTIONS)
     with event.install_listener("numba:compile", Announcement()):
-        compiled, outlook = jit(function), "This happens once."
+        compiled = jit(function)
+        advice = "This happens once."
         try:
             compiled.enable_caching()
             # A second process waits here, and then finds the result.
             with FileLock(Path(compiled.stats.cache_path, f"{function.__qualname__}.lock")):
                 compiled.compile(signature)
-        except (OSError, RuntimeError):  # no folder can be written, or locked
+        except (OSError, RuntimeError):  # no cache folder can be written to or locked
             if not compiled.signatures:
                 compiled = jit(function)
-                outlook = "To keep the result, set NUMBA_CACHE_DIR to a folder that can be written."
+                advice = "To keep the result, set NUMBA_CACHE_DIR to a folder that can be written."
                 compiled.compile(signature)
-    # Without the dispatcher, which would take a fifth of a short call to work out the types again.
+    # Bypass Numba's dispatcher, whose inference of the types would take a fifth of a short call.
     return compiled.get_overload(signature)
 
 
 def _versioned(name: str, dtype: str) -> FunctionType:
-    """The function under a name that changes with any file here.
+    """Return a copy of the kernel's function, named with a hash of all the files in this package.
 
-    Numba names its cache after the function, and by itself watches only that function's file.
+    Numba names its cache after the function, and checks only that function's own file for changes.
+    With the hash, an edit to a function that the kernel calls also invalidates the cache.
     """
-    module, _, short = name.partition(".")
-    function = getattr(import_module(f"{__package__}.{module}"), short)
+    module, _, function_name = name.partition(".")
+    function = getattr(import_module(f"{__package__}.{module}"), function_name)
     sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
     copy = FunctionType(function.__code__, function.__globals__)
-    copy.__qualname__ = f"{short}_{dtype}_{hashlib.sha256(sources).hexdigest()[:12]}"
+    copy.__qualname__ = f"{function_name}_{dtype}_{hashlib.sha256(sources).hexdigest()[:12]}"
     return copy

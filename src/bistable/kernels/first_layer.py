@@ -1,4 +1,8 @@
-"""The two large products, U W and Uᵀ D, which skip the features that a group of samples lacks."""
+"""The first layer's two large products, U W and Uᵀ D, computed so that they skip zero inputs.
+
+U is a batch with one row for each sample, W the layer's weights, b its bias, and D the derivative
+of the loss for the pre-activations Z. `arguments.GROUP` explains how zeros are skipped.
+"""
 
 import numpy as np
 from numpy import ndarray
@@ -11,7 +15,11 @@ from bistable.kernels.products import add_column_sums, add_product, fill, scale
 
 @jit
 def gather(U: Gathered, inputs: Inputs, rows: ndarray) -> float:
-    """Put these rows into U. Returns the unit of its values."""
+    """Copy these rows of `inputs` into U, and list the features that each group uses.
+
+    Return the unit of U, the factor that turns its values into the true inputs: 1/255 for pixels,
+    and otherwise 1.
+    """
     floats, pixels, marks = inputs.floats, inputs.pixels, U.marks
     for g in range(-(-len(rows) // GROUP)):
         for f in range(len(marks)):
@@ -28,6 +36,7 @@ def gather(U: Gathered, inputs: Inputs, rows: ndarray) -> float:
                     u[f] = floats[row, f]
             for f in range(len(u)):
                 marks[f] |= half if u[f] != 0 else np.uint8(0)
+        # A mark of 1 means the first half only, 3 both halves, and 2 the second half only.
         found = np.int64(0)
         for part, halves in enumerate((1, 3, 2)):
             found = list_matches(U.used[g], found, marks, halves)
@@ -37,7 +46,7 @@ def gather(U: Gathered, inputs: Inputs, rows: ndarray) -> float:
 
 @jit
 def apply(Z: ndarray, U: Gathered, layer: Layer, factor: float) -> None:
-    """Z = factor · U W + b."""
+    """Compute the pre-activations Z = factor · U W + b."""
     fill(Z, layer.bias)
     samples = U.every[: len(Z)]
     for g in range(-(-len(Z) // GROUP)):
@@ -48,7 +57,7 @@ def apply(Z: ndarray, U: Gathered, layer: Layer, factor: float) -> None:
 
 @jit
 def add(layer: Layer, sign: float, U: Gathered, D: ndarray, factor: float) -> None:
-    """W += sign · factor · Uᵀ D and b += sign · 1ᵀ D."""
+    """Update the layer in place: W += sign · factor · Uᵀ D and b += sign · 1ᵀ D."""
     add_column_sums(layer.bias, sign, D)
     W, Ut, samples = layer.weights, U.values.T, U.every[: len(D)]
     for g in range(-(-len(D) // GROUP)):
@@ -59,15 +68,16 @@ def add(layer: Layer, sign: float, U: Gathered, D: ndarray, factor: float) -> No
 
 
 @jit
-def decay(layer: Layer, owed: float, rho: float) -> float:
-    """Multiply by ρ a layer whose true weights are `owed` times those stored. Returns that anew.
+def decay(layer: Layer, pending_scale: float, rho: float) -> float:
+    """Multiply the layer by the weight decay factor ρ, lazily, and return the new `pending_scale`.
 
-    A pass over all weights would cost more than the step, so it waits until the factor is far
-    from 1.
+    The true weights are `pending_scale` times the stored ones. A pass over all weights would cost
+    more than a step, so they are rescaled only when that factor leaves the range (0.01, 1]. The
+    bias is scaled at once.
     """
-    owed *= rho
+    pending_scale *= rho
     scale(layer.bias, rho)
-    if 0.01 < owed <= 1:
-        return owed
-    scale(layer.weights, owed)
+    if 0.01 < pending_scale <= 1:
+        return pending_scale
+    scale(layer.weights, pending_scale)
     return 1.0

@@ -1,8 +1,16 @@
-"""The hypergradient of reweighting for one replica. docs/methods.md has the equations.
+"""The kernel for one replica's hypergradient of sample reweighting, by unrolling T SGD steps.
 
-Rows are samples. (W, b) is the first layer and (V, c) the second, with V stored as `nn.Linear`
-stores it. Their adjoints are A and (M, m). A dot, as in `Z_dot`, marks the derivative along the
-adjoint. In the linear model Z is the logits, and so D is E.
+docs/methods.md has the equations. Matrices have one row for each sample. The letters are:
+
+- U: a batch's inputs. Y: its one-hot labels. B: its size.
+- (W, b): the first layer. (V, c): the second, with V stored as `nn.Linear` stores it.
+- Z: the pre-activations. H = φ(Z): the hidden units. O: the logits. P: their softmax.
+- a: each sample's factor in a step. ρ: the factor by which weight decay shrinks the model.
+- E, G and D: the derivatives of the weighted loss for O, H and Z.
+- A and (M, m): the adjoints of the first and the second layer.
+
+A dot, as in `Z_dot`, marks the derivative along the adjoint. In a linear model Z holds the logits,
+and so D is E.
 """
 
 import math
@@ -39,27 +47,45 @@ def hypergradient(
     A: Adjoint,
     work: Work,
 ) -> None:
-    """The kernel: takes the inner steps on the model in place, and adds ∂f/∂x to `gradient`."""
+    """Take the inner steps on `model` in place, and add the hypergradient ∂f/∂x to `gradient`.
+
+    Args:
+        gradient: The array to add to, shaped like x.
+        x: The logits of the training samples' weights σ(xᵢ).
+        model: The model before the inner steps.
+        lrs: The step size of each of the T steps.
+        weight_decay: The weight decay of the inner steps.
+        train: The T training batches.
+        val: The validation batch, on which the outer loss f is taken.
+        U: The workspace for a batch.
+        A: The workspace for the first layer's adjoint.
+        work: The workspace for everything else.
+    """
     T, B = len(lrs), len(train.rows) // len(lrs)
     first, (V, c), activation = model
-    hidden, classes, M, m = activation != NONE, U.every[: len(V)], work.M, work.m
+    hidden = activation != NONE
+    classes = U.every[: len(V)]
+    M, m = work.M, work.m
     sigma, a = _sample_weights(x, train.positions, lrs, len(val.rows))
 
-    # Forward. The validation batch is step T, and its gradient starts the adjoints.
-    owed = 1.0
+    # Forward sweep. The validation batch is step T, and its gradient initialises the adjoints.
+    # Weight decay of the first layer is applied lazily: see `first_layer.decay`.
+    pending_scale = 1.0
     for t in range(T + 1):
         draw, start, n = (train, t * B, B) if t < T else (val, 0, len(val.rows))
-        drawn, taped, samples = slice(start, start + n), slice(t * B, t * B + n), U.every[:n]
-        H, P, E = work.H[taped], work.P[taped], work.E[taped]
+        drawn = slice(start, start + n)  # the batch's place in `draw`
+        on_tape = slice(t * B, t * B + n)  # its place in the arrays kept for the backward sweep
+        samples = U.every[:n]
+        H, P, E = work.H[on_tape], work.P[on_tape], work.E[on_tape]
         D, G = work.D[:n] if hidden else E, work.G[:n]
 
         unit = gather(U, draw.inputs, draw.rows[drawn])
-        apply(H if hidden else P, U, first, unit * owed)  # Z = U W + b
+        apply(H if hidden else P, U, first, unit * pending_scale)  # Z = U W + b
         if hidden:
             activate(H, activation)  # H = φ(Z)
             fill(P, c)
             add_dots(P, H, V)  # O = H Vᵀ + c
-        errors(E, P, a[taped], draw.labels[drawn], a[:0])  # P = softmax(O), E = a ⊙ (P − Y)
+        errors(E, P, a[on_tape], draw.labels[drawn], a[:0])  # P = softmax(O), E = a ⊙ (P − Y)
         if hidden:
             clear(G)
             add_product(G, 1.0, E, V, samples, classes)
@@ -67,8 +93,8 @@ def hypergradient(
 
         if t < T:
             rho = 1 - lrs[t] * weight_decay
-            owed = decay(first, owed, rho)
-            add(first, -1.0, U, D, unit / owed)  # W ← ρ W − Uᵀ D
+            pending_scale = decay(first, pending_scale, rho)
+            add(first, -1.0, U, D, unit / pending_scale)  # W ← ρ W − Uᵀ D
             if hidden:
                 copy(work.V[t * len(V) : (t + 1) * len(V)], 1.0, V)
                 scale(V, rho)
@@ -76,7 +102,7 @@ def hypergradient(
                 add_product(V, -1.0, E.T, H, classes, samples)  # V ← ρ V − Eᵀ H
                 add_column_sums(c, -1.0, E)
         else:
-            scale(first.weights, owed)
+            scale(first.weights, pending_scale)
             adjoint.start(A, U, train, val, B)
             adjoint.add(A, T * B, 1.0, U, D, unit)  # A = Uᵀ D
             if hidden:
@@ -85,16 +111,16 @@ def hypergradient(
                 add_product(M, 1.0, E.T, H, classes, samples)  # M = Eᵀ H
                 add_column_sums(m, 1.0, E)
 
-    # Backward.
+    # Backward sweep.
     E_dot, O_dot, H_dot, G, samples = work.E_dot, work.O_dot, work.H_dot, work.G[:B], U.every[:B]
     Z_dot, D_dot = (work.Z_dot, work.D[:B]) if hidden else (O_dot, E_dot)
-    owed = 1.0
+    pending_scale = 1.0
     for t in range(T - 1, -1, -1):
-        taped = slice(t * B, (t + 1) * B)
-        H, P, E = work.H[taped], work.P[taped], work.E[taped]
+        on_tape = slice(t * B, (t + 1) * B)
+        H, P, E = work.H[on_tape], work.P[on_tape], work.E[on_tape]
         V, rho = work.V[t * len(M) : (t + 1) * len(M)], 1 - lrs[t] * weight_decay
 
-        unit = adjoint.apply(Z_dot, U, A, train, t * B, owed)  # Ż = U A
+        unit = adjoint.apply(Z_dot, U, A, train, t * B, pending_scale)  # Ż = U A
         if hidden:
             times_slope(H_dot, Z_dot, H, activation)  # Ḣ = φ′(Z) ⊙ Ż
             fill(O_dot, m)
@@ -105,7 +131,7 @@ def hypergradient(
         if t == 0:
             break
 
-        errors_dot(E_dot, P, a[taped], O_dot)  # Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ))
+        errors_dot(E_dot, P, a[on_tape], O_dot)  # Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ))
         if hidden:
             clear(G)
             add_product(G, 1.0, E, V, samples, classes)
@@ -118,20 +144,22 @@ def hypergradient(
             add_product(M, -1.0, E_dot.T, H, classes, samples)
             add_product(M, -1.0, E.T, H_dot, classes, samples)  # M ← ρ M − Ėᵀ H − Eᵀ Ḣ
             add_column_sums(m, -1.0, E_dot)
-        owed = adjoint.decay(A, (t + 1) * B, owed, rho)
-        adjoint.add(A, t * B, -1.0, U, D_dot, unit / owed)  # A ← ρ A − Uᵀ Ḋ
+        pending_scale = adjoint.decay(A, (t + 1) * B, pending_scale, rho)
+        adjoint.add(A, t * B, -1.0, U, D_dot, unit / pending_scale)  # A ← ρ A − Uᵀ Ḋ
 
 
 @jit
 def _sample_weights(
     x: ndarray, positions: ndarray, lrs: ndarray, B_val: int
 ) -> tuple[ndarray, ndarray]:
-    """σ(xᵢ) of each training sample; a = η σ(xᵢ)/B of those, then 1/B of the validation batch."""
-    sigma, a, B = (
-        np.empty(len(positions)),
-        np.empty(len(positions) + B_val),
-        len(positions) // len(lrs),
-    )
+    """Return σ(xᵢ) for each training sample, and the factor a for every sample.
+
+    For a training sample, a = η σ(xᵢ)/B with its step's size η. The validation samples follow, with
+    a = 1/B_val.
+    """
+    sigma = np.empty(len(positions))
+    a = np.empty(len(positions) + B_val)
+    B = len(positions) // len(lrs)
     for i in range(len(positions)):
         if not 0 <= positions[i] < len(x):
             raise IndexError("a batch names a position that x does not have")

@@ -1,4 +1,4 @@
-"""List where an array of bytes has a given value, 64 bytes at a time."""
+"""Find the indices at which an array of bytes has a given value, 64 bytes at a time."""
 
 from typing import Any
 
@@ -13,19 +13,22 @@ from bistable.kernels.lanes import repeat
 
 
 @jit
-def list_matches(places: ndarray, found: int, marks: ndarray, value: int) -> int:
-    """Append to `places[:found]`, and return its new length. 64 divides the number of marks."""
+def list_matches(indices: ndarray, found: int, marks: ndarray, value: int) -> int:
+    """Append the indices where `marks` equals `value` to `indices[:found]`. Return the new length.
+
+    The length of `marks` must be a multiple of 64.
+    """
     for start in range(0, len(marks), 64):
-        bits = _matches(marks, start, value)
+        bits = _match_mask(marks, start, value)
         while bits:
-            places[np.uint64(found)] = start + _lowest(bits)
-            found, bits = found + 1, bits & (bits - 1)
+            indices[np.uint64(found)] = start + _lowest_set_bit(bits)
+            found, bits = found + 1, bits & (bits - 1)  # clears the lowest set bit
     return found
 
 
 @intrinsic
-def _matches(_: Any, marks: Any, start: Any, value: Any) -> Any:
-    """Bit i says whether marks[start + i] is the value."""
+def _match_mask(_: Any, marks: Any, start: Any, value: Any) -> Any:
+    """Return a 64-bit mask, whose bit i is set if marks[start + i] equals `value`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = builder.gep(
@@ -39,6 +42,6 @@ def _matches(_: Any, marks: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _lowest(_: Any, bits: Any) -> Any:
-    """The number of the lowest bit that is set."""
+def _lowest_set_bit(_: Any, bits: Any) -> Any:
+    """Return the index of the lowest bit that is set. `bits` must not be 0."""
     return bits(bits), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(1))

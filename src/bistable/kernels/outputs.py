@@ -1,4 +1,4 @@
-"""The first one or two layers of a network, on any number of samples."""
+"""The kernel for the forward pass of a network's first one or two layers."""
 
 from numpy import ndarray
 
@@ -11,7 +11,10 @@ from bistable.kernels.products import add_dots, fill
 def outputs(
     result: ndarray, model: Model, inputs: Inputs, rows: ndarray, U: Gathered, hidden: ndarray
 ) -> None:
-    """The kernel. U and `hidden` have room for one group."""
+    """Write the model's outputs for these rows of `inputs` into `result`.
+
+    The samples are taken in groups of `GROUP`, so the workspaces U and `hidden` hold one group.
+    """
     first, (V, c), activation = model
     for start in range(0, len(rows), GROUP):
         logits = result[start : start + GROUP]

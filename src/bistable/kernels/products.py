@@ -1,7 +1,7 @@
-"""Products of small matrices, and sums along their columns. A vector is a matrix of one row.
+"""SIMD products and sums of small matrices. A vector is passed as a matrix of one row.
 
-The products take four rows at a time. Where fewer are left, the last one is taken several times,
-and each time gives the same result.
+The products take four rows at a time. If fewer are left, the last row is repeated, which is
+harmless because each repeat writes the same result.
 """
 
 from numpy import ndarray
@@ -14,7 +14,7 @@ from bistable.kernels.lanes import count, fma, load, store, total, zeros
 def add_product(
     C: ndarray, factor: float, A: ndarray, B: ndarray, rows: ndarray, terms: ndarray
 ) -> None:
-    """C[rows] += factor · A[rows, terms] B[terms]."""
+    """Add a product over lists of indices: C[rows] += factor · A[rows, terms] B[terms]."""
     last = len(rows) - 1
     for n in range(0, last + 1, 4):
         i0, i1 = rows[n], rows[min(n + 1, last)]
@@ -35,7 +35,7 @@ def add_product(
 
 @jit
 def add_dots(C: ndarray, A: ndarray, B: ndarray) -> None:
-    """C += A Bᵀ."""
+    """Add the dot products of the rows of A and B: C += A Bᵀ."""
     last = len(A) - 1
     for i0 in range(0, last + 1, 4):
         i1, i2, i3 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last)
@@ -52,7 +52,7 @@ def add_dots(C: ndarray, A: ndarray, B: ndarray) -> None:
 
 @jit
 def add_column_sums(c: ndarray, factor: float, A: ndarray) -> None:
-    """c += factor · 1ᵀ A."""
+    """Add the column sums of A to the row c: c += factor · 1ᵀ A."""
     for j in range(0, c.shape[1], count(A)):
         s = zeros(A)
         for i in range(len(A)):
@@ -62,7 +62,7 @@ def add_column_sums(c: ndarray, factor: float, A: ndarray) -> None:
 
 @jit
 def fill(C: ndarray, c: ndarray) -> None:
-    """C = 1 c."""
+    """Set every row of C to the row c."""
     for i in range(len(C)):
         for j in range(0, C.shape[1], count(C)):
             store(C, i, j, load(c, 0, j))
@@ -70,6 +70,7 @@ def fill(C: ndarray, c: ndarray) -> None:
 
 @jit
 def clear(C: ndarray) -> None:
+    """Set C to zero."""
     for i in range(len(C)):
         for j in range(0, C.shape[1], count(C)):
             store(C, i, j, zeros(C))
@@ -77,7 +78,7 @@ def clear(C: ndarray) -> None:
 
 @jit
 def copy(C: ndarray, factor: float, A: ndarray) -> None:
-    """C = factor · A, where C may be A. A narrower A is filled up with zeros."""
+    """Set C = factor · A, where C may be A. If A is narrower than C, it is padded with zeros."""
     for i in range(len(C)):
         for j in range(0, C.shape[1], count(C)):
             store(C, i, j, fma(factor, load(A, i, j), zeros(C)))
@@ -85,5 +86,6 @@ def copy(C: ndarray, factor: float, A: ndarray) -> None:
 
 @jit
 def scale(C: ndarray, factor: float) -> None:
+    """Multiply C by `factor` in place."""
     if factor != 1:
         copy(C, factor, C)

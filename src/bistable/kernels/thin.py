@@ -1,6 +1,6 @@
-"""The two products of a linear model, whose few classes are taken five at a time.
+"""The two matrix products of a linear model, tuned for a small number of classes.
 
-Where fewer are left, the last one is taken several times.
+The classes are taken five at a time. If fewer are left, the last class is repeated.
 """
 
 from numpy import ndarray
@@ -11,9 +11,9 @@ from bistable.kernels.lanes import count, fma, load, prefetch, store, zeros
 
 @jit_summing
 def outputs(Z: ndarray, U: ndarray, W: ndarray) -> None:
-    """Z = U Wᵀ."""
+    """Compute the logits without the bias, Z = U Wᵀ, for two samples at a time."""
     for k0 in range(0, len(W), 5):
-        k1, k2, k3, k4 = _following(k0, len(W) - 1)
+        k1, k2, k3, k4 = _next_four(k0, len(W) - 1)
         w0, w1, w2, w3, w4 = W[k0], W[k1], W[k2], W[k3], W[k4]
         for i in range(0, len(U), 2):
             j = min(i + 1, len(U) - 1)
@@ -31,19 +31,29 @@ def outputs(Z: ndarray, U: ndarray, W: ndarray) -> None:
 
 @jit
 def slopes(
-    G: ndarray, factor: float, W: ndarray, E: ndarray, U: ndarray, pixels: ndarray, later: ndarray
+    G: ndarray,
+    factor: float,
+    W: ndarray,
+    E: ndarray,
+    U: ndarray,
+    pixels: ndarray,
+    next_rows: ndarray,
 ) -> None:
-    """G = factor · W + Eᵀ U. Meanwhile the `later` rows of `pixels` come from main memory."""
+    """Compute the gradient of the weights, G = factor · W + Eᵀ U, where G may be W.
+
+    Meanwhile, prefetch the `next_rows` of `pixels` from main memory.
+    """
     zero = zeros(G)
     for f in range(0, G.shape[1], count(G)):
         for k0 in range(0, len(G), 5):
-            k1, k2, k3, k4 = _following(k0, len(G) - 1)
+            k1, k2, k3, k4 = _next_four(k0, len(G) - 1)
             s0 = s1 = s2 = s3 = s4 = zero
             for i in range(len(U)):
-                prefetch(pixels, later[i], f)
+                prefetch(pixels, next_rows[i], f)
                 u = load(U, i, f)
                 s0, s1, s2 = fma(E[i, k0], u, s0), fma(E[i, k1], u, s1), fma(E[i, k2], u, s2)
                 s3, s4 = fma(E[i, k3], u, s3), fma(E[i, k4], u, s4)
+            # Store a repeated class only once, since G may be W.
             last = k0
             for k, sums in (k0, s0), (k1, s1), (k2, s2), (k3, s3), (k4, s4):
                 if k == k0 or k > last:
@@ -52,5 +62,6 @@ def slopes(
 
 
 @jit
-def _following(k: int, last: int) -> tuple[int, int, int, int]:
+def _next_four(k: int, last: int) -> tuple[int, int, int, int]:
+    """Return the four classes after k, none of them beyond `last`."""
     return min(k + 1, last), min(k + 2, last), min(k + 3, last), min(k + 4, last)
