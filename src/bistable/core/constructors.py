@@ -1,4 +1,4 @@
-"""The arguments that an object was built with, which tell one run from another."""
+"""Record the arguments that an object was built with, which tell one run from another."""
 
 import inspect
 import sys
@@ -33,8 +33,8 @@ class _Record:
 def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
     """Wrap a constructor so that it records its arguments, defaults included.
 
-    A base class's constructor ends first. So where it shares a name with a subclass, the record
-    has the value that the subclass was given.
+    A base class's constructor returns first. So if it shares a parameter name with a subclass, the
+    record keeps the value that the subclass was given.
     """
     signature = inspect.signature(constructor)
 
@@ -49,9 +49,11 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
             if kind is inspect.Parameter.VAR_KEYWORD:
                 recorded |= value
             elif kind is inspect.Parameter.VAR_POSITIONAL:
+                # Skip the values that a base class has already recorded under their own names.
                 passed_on = {id(each) for each in recorded.values()}
-                if own := [each for each in value if id(each) not in passed_on]:
-                    recorded[name] = own
+                remaining = [each for each in value if id(each) not in passed_on]
+                if remaining:
+                    recorded[name] = remaining
             else:
                 recorded[name] = value
 
