@@ -7,6 +7,7 @@ inputs: null  # the array of inputs; null finds X, inputs, embeddings or feature
 label: null  # the array of classes; null finds y, labels or targets
 id: null  # the array that names the rows; without one they go by their place
 trusted: null  # an array of `train` that marks trusted rows, in place of `val`
+document: null  # an array that says which rows belong together, such as the patient's
 task: null  # regression predicts numbers; null and classification predict classes
 standardise: true  # false leaves the inputs as they were saved, as token ids need
 verbatim: false  # true takes labels as written, so that a and A differ

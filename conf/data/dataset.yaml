@@ -1,4 +1,5 @@
 # A torch Dataset of pairs (input, target). Its arguments go in as +data.source.NAME=VALUE.
+allow: []  # doubts about the data to overrule, such as [placeholders]; a refusal names its own
 n_train: null  # null is all that the other sets leave
 n_val: null  # null is a tenth of the samples, and a twin takes as many again
 n_test: null  # null is a tenth of the samples

@@ -7,6 +7,7 @@ label: null  # the column of classes
 id: null  # the column that names the rows; without one they go by their place
 trusted: null  # a column of `train` that marks trusted rows, in place of `val`
 group: null  # a column of `train` that names each row's source, for problem=source_weights
+document: null  # a column that says which rows belong together, such as the patient's
 task: null  # regression predicts numbers; null and classification predict classes
 text: null  # a column of free text
 embed: null  # a sentence-transformers model for `text`; null uses TF-IDF

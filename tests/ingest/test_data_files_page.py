@@ -10,6 +10,7 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from bistable.core.settings import Split
+from bistable.data import examining
 from bistable.ingest.reading import CURES, Reading
 from bistable.runs import reader_keys
 
@@ -41,4 +42,6 @@ def test_configs_pass_every_key(name):
 
 def test_the_page_lists_every_doubt():
     page = (ROOT / "docs/data-files.md").read_text(encoding="utf-8").partition("## Doubts")[2]
-    assert set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)) == set(CURES)
+    files, _, python = page.partition("### Data given in Python")
+    for text, cures in (files, CURES), (python, examining.CURES):
+        assert set(re.findall(r"^\| `(\w+)` \|", text, re.MULTILINE)) == set(cures)

@@ -151,3 +151,73 @@ def test_among_few_possible_inputs_only_an_id_makes_a_copy(tmp_path):
 
 def test_inputs_that_many_rows_have_are_a_common_case():
     assert not from_memory(np.r_[X, np.zeros((11, 4))], np.arange(71) % 3).fields
+
+
+def oversampled(rare, times):
+    """300 rows of class 0 and some of class 1 many times over, shuffled and then split."""
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.r_[np.arange(300), np.arange(300, 300 + rare).repeat(times)])
+    inputs, labels = rng.normal(size=(300 + rare, 6))[rows], (rows >= 300).astype(int)
+    return inputs[60:], labels[60:], (inputs[:60], labels[:60])
+
+
+def test_an_oversampled_row_is_in_one_set_and_counts_as_one():
+    samples = from_memory(*oversampled(30, 20))
+    train, val = (set(samples.inputs[samples.roles == role, 0]) for role in (0, 1))
+    assert not train & val and len(train | val) == distinct_rows(samples) == 330
+    assert sizes(from_memory(*oversampled(30, 20), earlier_rules=True))[0] == 840
+
+
+def test_a_class_that_the_training_set_would_lose_stops_the_run():
+    with pytest.raises(InputError, match=r"Every row of class '1'.*oversampled"):
+        from_memory(*oversampled(3, 100))
+    assert sizes(from_memory(*oversampled(3, 100), allow="all"))[0] == 540
+
+
+@pytest.mark.parametrize(
+    ("row", "labels"), [(np.zeros(4), np.zeros(30, int)), (X[0] + 1, np.arange(30) % 3)]
+)
+def test_a_blank_row_or_one_of_many_labels_stays_in_both_sets(row, labels):
+    inputs, labels = np.r_[X, np.tile(row, (30, 1))], np.r_[Y, labels]
+    assert sizes(from_memory(inputs, labels, np.arange(90) % 10 == 0)) == [81, 9, 0]
+
+
+FINE = np.random.default_rng(1).normal(size=(400, 8)) * 10.0 ** (np.arange(8) % 3)
+ROUNDINGS = {
+    "decimals": lambda values: values.round(4),
+    "one decimal": lambda values: values.round(1),
+    "digits": lambda values: np.char.mod("%.3g", values).astype(float),
+    "half precision": lambda values: values.astype(np.float16).astype(float),
+}
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("rounded", ["train", "val"])
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_a_rounded_row_replaces_its_copy(rounding, rounded, form):
+    sets = {"train": FINE[:300], "val": FINE[260:]}
+    sets[rounded] = ROUNDINGS[rounding](sets[rounded])
+    given = form(sets["train"]), np.arange(300) % 2, (form(sets["val"]), np.arange(140) % 2)
+    assert from_memory(*given).ids[:-140] == [str(row) for row in range(260)]
+    assert sizes(from_memory(*given, earlier_rules=True))[0] == 300
+
+
+def test_a_single_rounded_copy_among_exact_rows_is_found():
+    val = np.r_[FINE[7:8].round(2), FINE[301:]]
+    samples = from_memory(FINE[:300], np.arange(300) % 2, (val, np.arange(100) % 2))
+    assert sizes(samples)[0] == 299 and "7" not in samples.ids
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 2, 4])
+@pytest.mark.parametrize("width", [1, 2, 4])
+def test_other_rows_with_fewer_digits_are_no_copies(width, decimals):
+    inputs = np.random.default_rng(width).normal(size=(900, width))
+    trusted = inputs[600:].round(decimals), np.arange(300) % 2
+    assert sizes(from_memory(inputs[:600], np.arange(600) % 2, trusted))[0] == 600
+
+
+def test_a_small_training_set_loses_no_rows_to_chance():
+    for seed in range(30):
+        inputs = np.random.default_rng(seed).integers(20, size=(340, 2))
+        trusted = inputs[40:], np.arange(300) % 2
+        assert sizes(from_memory(inputs[:40], np.arange(40) % 2, trusted))[0] == 40

@@ -33,6 +33,7 @@ def test_npy_files_equal_an_npz_file(tmp_path, X):
 
 def test_no_copy_is_held(tmp_path, monkeypatch):
     monkeypatch.setattr("bistable.data.pool.PIECE", 20_000)
+    monkeypatch.setattr("bistable.ingest.rounded.SAMPLED_VALUES", 20_000)
     monkeypatch.setattr(arrays, "SAMPLED", 50_000)
     X = RNG.normal(3, 2, (4000, 500)).astype(np.float32)
     np.save(tmp_path / "X.npy", X)

@@ -1,6 +1,6 @@
 """From what a user gives as data to a source whose inputs and targets fit each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,15 +12,30 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from bistable.core.errors import Caution, InputError
 from bistable.data.entries import FIXED, RESERVED, by_role
+from bistable.data.examining import examined
 from bistable.data.items import Items
 from bistable.data.samples import Population, Role, Samples, Source
 
 
-def as_source(given: Any) -> Source:
+def as_source(given: Any, allow: str | Sequence[str] = (), earlier_rules: bool = False) -> Source:
+    """Return what a user gives as data as a checked source, or refuse it.
+
+    Args:
+        allow: The doubts to overrule, besides those that the data name in their own `allow`.
+        earlier_rules: For a run of formats 1 to 3, whose release had no doubts about such data,
+            and whose cleaning took no notice of their documents.
+    """
     if isinstance(given, Population):
         return given
+    samples = checked(_as_samples(given))
+    if earlier_rules and not samples.examined:
+        return replace(samples, examined=True, copies_only=True)
+    return examined(samples, allow)
+
+
+def _as_samples(given: Any) -> Samples:
     if isinstance(given, Samples):
-        return checked(given)
+        return given
     if isinstance(given, DataLoader):
         raise InputError("bistable draws its own batches. Give it the loader's .dataset instead.")
     if not _is_dataset(given):
@@ -28,7 +43,8 @@ def as_source(given: Any) -> Source:
             f"The data are a {type(given).__name__}. Give bistable.Samples(inputs, targets, "
             "classes), or a Dataset with __len__ and __getitem__."
         )
-    return checked(_from_dataset(given))
+    allow = getattr(given, "allow", ())
+    return replace(_from_dataset(given), allow=allow if isinstance(allow, str | Sequence) else ())
 
 
 def _is_dataset(given: Any) -> bool:

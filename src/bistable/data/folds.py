@@ -59,11 +59,12 @@ class Folds:
 
 
 def _units(pool: Pool, rows: np.ndarray) -> np.ndarray:
-    """One number for the rows that belong together: equal inputs, and those of one `document`.
+    """Return one number for the rows that belong together: equal ones, and a document's.
 
-    Equal windows of tokens are common, and would tie all documents together.
+    Equal windows of tokens are common, as are equal rows of a table of categories. They would tie
+    all documents together, so there the documents alone decide.
     """
-    if "document" in pool.fields and not pool.features:
+    if "document" in pool.fields and (pool.documents_suffice or not pool.features):
         return np.asarray(pool.fields["document"][rows]).ravel()
     digests = [
         hashlib.blake2b((sample + 0).tobytes(), digest_size=16).hexdigest()  # −0.0 is 0.0
@@ -87,7 +88,7 @@ def _deal(
     if len(sizes) < count:
         raise InputError(
             f"folds={count} needs at least {count} validation rows that differ, and are of "
-            f"different documents. There are {len(sizes)}: lower folds, or add rows."
+            f"different documents. There are {len(sizes)}: lower folds, or add such rows."
         )
     order = np.lexsort((rng.random(len(units))[first], classes[first], -sizes))
     fold_of, folds = np.empty(len(sizes), int), [(0, fold) for fold in range(count)]

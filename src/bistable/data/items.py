@@ -2,19 +2,29 @@
 
 import hashlib
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from bistable.core.errors import InputError
 from bistable.core.randomness import globally_seeded
+from bistable.data.duplicates import row_key
 from bistable.data.entries import FIXED, Entries, entries
+from bistable.data.grouping import named_like_an_id
 
 # Items that are read again to see what is random in them, and that a fingerprint rests on.
 PROBES, HASHED = 8, 1000
+
+
+class Survey(NamedTuple):
+    """For each item: its input's hash, whether that is finite, and its entries named like ids."""
+
+    keys: list[bytes]
+    finite: np.ndarray
+    ids: dict[str, np.ndarray]
 
 
 class Items:
@@ -25,7 +35,9 @@ class Items:
         if not len(dataset):
             raise InputError(f"{self.name} is empty. Check where it reads its samples from.")
         with globally_seeded(0, torch.device("cpu")):
-            self._first, self.aliases = self._item(0, 0)
+            self._first, self.aliases = entries(self._given(0, 0), f"{self.name}[0]")
+        #: What was noted about every item, if all have been read.
+        self.survey: Survey | None = None
         #: The entries that are read by the batch.
         self.lazy = [name for name in self._first if name not in FIXED]
         inputs, rows = self._first["inputs"], self._spread(PROBES)
@@ -62,14 +74,23 @@ class Items:
         return {name: array[place.ravel()] for name, array in found.items()}
 
     def fixed(self) -> Entries:
-        """The targets, groups and documents. It reads every item, and so the `digest` is of all."""
+        """Return the targets, groups and documents.
+
+        It reads every item, so it also takes the `digest` of all, and the `survey`.
+        """
         digest, rows = hashlib.sha256(), range(len(self))
         found: dict[str, list[np.ndarray]] = {name: [] for name in FIXED if name in self._first}
-        for item in self._items(rows, rows):
+        keys, finite, ids = [], [], []
+        for item, given in self._items_as_given(rows, rows):
             digest.update(self._bytes(item))
             for name, values in found.items():
                 values.append(item[name])
+            keys.append(row_key(item["inputs"]))
+            finite.append(np.isfinite(item["inputs"]).all())
+            ids.append(_ids_in(given))
         self.digest = digest.digest()
+        named = {name: np.array([each.get(name, "") for each in ids]) for name in ids[0]}
+        self.survey = Survey(keys, np.array(finite), named)
         return {name: np.stack(values) for name, values in found.items()}
 
     @cached_property
@@ -83,22 +104,29 @@ class Items:
         return b"".join(item[name].tobytes() for name in self.lazy)
 
     def _items(self, rows: Iterable[int], seeds: Iterable[int]) -> Iterator[Entries]:
+        return (item for item, _ in self._items_as_given(rows, seeds))
+
+    def _items_as_given(
+        self, rows: Iterable[int], seeds: Iterable[int]
+    ) -> Iterator[tuple[Entries, Any]]:
+        """Yield each item's named arrays, and the item as the dataset returned it."""
         with globally_seeded(0, torch.device("cpu")):
             for row, seed in zip(rows, seeds, strict=True):
-                item, _ = self._item(int(row), int(seed))
+                given = self._given(int(row), int(seed))
+                item, _ = entries(given, f"{self.name}[{row}]")
                 if self._form(item) != self._form(self._first):
                     raise InputError(
                         f"{self.name}[{row}] has {self._describe(item)}, and the first item "
                         f"{self._describe(self._first)}. Resize or pad all alike."
                     )
-                yield item
+                yield item, given
 
-    def _item(self, row: int, seed: int) -> tuple[Entries, dict[str, str]]:
+    def _given(self, row: int, seed: int) -> Any:
         mixed = (seed * 0x9E3779B1 + 1) % 2**32  # apart from dropout's seeds
         torch.default_generator.manual_seed(mixed)
         np.random.seed(mixed)
         random.seed(mixed)
-        return entries(self.dataset[row], f"{self.name}[{row}]")
+        return self.dataset[row]
 
     def _form(self, item: Entries) -> dict[str, Any]:
         return {name: (v.shape, name in self.lazy and v.dtype.str) for name, v in item.items()}
@@ -110,6 +138,18 @@ class Items:
 
     def _spread(self, count: int) -> np.ndarray:
         return np.unique(np.linspace(0, len(self.dataset) - 1, count).astype(int))
+
+
+def _ids_in(item: Any) -> dict[str, str]:
+    """Return a dictionary's single values whose names are like `patient` or `scan_id`, as text."""
+    if not isinstance(item, Mapping):
+        return {}
+    named = {str(name): value for name, value in item.items() if named_like_an_id(str(name))}
+    return {
+        name: str(value.item() if hasattr(value, "item") else value)
+        for name, value in named.items()
+        if isinstance(value, str | int) or getattr(value, "ndim", None) == 0
+    }
 
 
 def _equal(some: list[Entries], others: list[Entries], names: Iterable[str]) -> bool:

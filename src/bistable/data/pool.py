@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bistable.core.errors import InputError
 from bistable.data.cuda import make_exact
+from bistable.data.duplicates import row_key
 from bistable.data.items import Items
 from bistable.data.samples import Samples
 from bistable.kernels.arguments import Inputs, as_inputs
@@ -41,6 +42,11 @@ def pieces(inputs: Any) -> Iterator[np.ndarray]:
     return (np.asarray(inputs[start : start + size]) for start in range(0, len(inputs), size))
 
 
+def row_keys(inputs: Any) -> list[bytes]:
+    """Return the hash of each row, reading a few rows at a time."""
+    return [row_key(row) for piece in pieces(inputs) for row in piece]
+
+
 def _rows_of(array: Any, rows: np.ndarray) -> np.ndarray:
     """An array on disk is asked for each row once, and in order."""
     distinct, place = np.unique(rows, return_inverse=True)
@@ -67,6 +73,8 @@ class Pool:
         samples = given if isinstance(given, Samples) else Samples(given, np.zeros(0))
         inputs, self.fields, self.aliases = samples.inputs, samples.fields, samples.aliases
         self.dtype, self.device, self.max_norm = dtype, device, max_norm
+        #: Whether a reader has put all rows that belong together into documents, copies too.
+        self.documents_suffice = "document" in samples.encoding
         #: Whether the inputs become floats.
         self.features = samples.has_features
         if max_norm and not self.features:

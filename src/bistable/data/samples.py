@@ -51,6 +51,9 @@ class Samples:
         aliases: What the data call the `inputs` and the `targets`, as {their name: ours}.
         benchmark: Whether results are about this very pool, as for the built-in data. Otherwise
             they are about new rows like these, and intervals count the error of their draw.
+        allow: The doubts about these samples to overrule, as a refusal names them.
+        examined: Whether the samples have passed those doubts already, as a reader's have.
+        copies_only: Whether `document` joins nothing but copies, which cleaning finds by itself.
     """
 
     inputs: Any
@@ -69,6 +72,9 @@ class Samples:
     benchmark: bool = False
     lengths: np.ndarray | None = None
     scored: int | None = None
+    allow: str | Sequence[str] = ()
+    examined: bool = False
+    copies_only: bool = False
 
     @property
     def has_features(self) -> bool:

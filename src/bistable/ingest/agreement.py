@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bistable.core.errors import did_you_mean
+from bistable.data.doubts import few, restating
 from bistable.data.samples import Role
 from bistable.ingest.phrases import listing, quoted
-from bistable.ingest.reading import Reading, few
+from bistable.ingest.reading import Reading
 
 SetNames = dict[Role, str]
 
@@ -44,13 +45,6 @@ def _core(name: str) -> str:
 
 def doubt_restated(file: str, columns: pd.DataFrame, targets: np.ndarray, reading: Reading) -> None:
     """Object to columns that have one value in each class, and together tell the classes apart."""
-    large = pd.Series(targets).groupby(targets).transform("size").to_numpy() >= 5
-    if reading.task == "regression" or large.sum() < 30:
-        return
-    by_class = columns[large].groupby(targets[large])
-    least = by_class.min()
-    settled = least.eq(by_class.max()).all() & (columns.notna().mean() > 0.5)
-    values = least.loc[:, settled & (least.min() < least.max())]
-    if not values.empty and not values.duplicated().any():
-        found = f"{file}: column {listing(map(repr, values.columns))} restates the label"
+    if reading.task != "regression" and (names := restating(columns, targets)):
+        found = f"{file}: column {listing(map(repr, names))} restates the label"
         reading.doubt("restated", f"{found}, and so confirms each wrong one")

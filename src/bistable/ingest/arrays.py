@@ -1,31 +1,37 @@
 """A user's arrays in NPZ or NPY files: features, embeddings or images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bistable.core.errors import InputError
+from bistable.data.doubts import few
+from bistable.data.grouping import Column
 from bistable.data.pool import pieces
 from bistable.data.samples import Role, Samples
+from bistable.data.scaling import TAMED, extreme, fit_inputs, off_scale, standardise, usable
 from bistable.ingest.agreement import doubt_restated
 from bistable.ingest.arrays_file import Archive
 from bistable.ingest.joining import Part, Pool
+from bistable.ingest.keys import refuse_idle, start_reader
 from bistable.ingest.limits import Given, PathLike, check_shape, locate, locate_sets
 from bistable.ingest.phrases import listing
-from bistable.ingest.reading import Reading, few, start
-from bistable.ingest.scaling import TAMED, extreme, fit_inputs, off_scale, standardise, usable
+from bistable.ingest.reading import Reading
 
 SAMPLED = 2**24  # how many values of a large array stand for all of them
 
 
 def read_arrays(train: Given, val: Given = None, test: Given = None, **keys: Any) -> Samples:
     """Read the training, trusted (`val`) and test files, by the keys of a `Reading`."""
-    reading = start(**keys)
-    parts, arrays, stored = [], [], {}
-    for role, path in locate_sets(train, val, test).items():
+    paths = locate_sets(train, val, test)
+    reading = start_reader("arrays", keys, paths)
+    _check_keys(paths, reading)
+    parts, arrays, stored, others = [], [], {}, []
+    for role, path in paths.items():
         archive = Archive(path)
         x, y = archive.name("inputs", reading.inputs), archive.name("label", reading.label)
         reading.note(f"{path}: the inputs are {x!r} and the labels {y!r}.")
@@ -35,7 +41,10 @@ def read_arrays(train: Given, val: Given = None, test: Given = None, **keys: Any
         is_marked = reading.trusted and role == Role.TRAIN
         marks = text(archive.name("trusted", reading.trusted)) if is_marked else None
         labels, stored[path] = text(y, one_hot=reading.task != "regression"), archive.read(y)
-        parts.append(Part(str(path), role, labels, ids, marks))
+        documents = text(archive.name("document", reading.document)) if reading.document else None
+        parts.append(Part(str(path), role, labels, ids, marks, documents=documents))
+        used = {x, y, *(archive.find("trusted", reading.trusted) if is_marked else ())}
+        others.append((archive, archive.unused(used), len(labels)))
     files = [each.filename for each in stored.values() if isinstance(each, np.memmap)]
     if shared := [file for file in files if files.count(file) > 1]:
         raise InputError(
@@ -47,10 +56,41 @@ def read_arrays(train: Given, val: Given = None, test: Given = None, **keys: Any
             f"The one-hot labels have {listing(f'{n} columns in {p}' for n, p in widths.items())}, "
             "so a column may stand for two classes. Give all sets the same columns."
         )
-    return array_samples(arrays, parts, reading)
+    return array_samples(arrays, parts, reading, _possible_ids(others, reading))
 
 
-def array_samples(arrays: Sequence[np.ndarray], parts: Sequence[Part], reading: Reading) -> Samples:
+def _check_keys(paths: dict[Role, Path], reading: Reading) -> None:
+    if reading.verbatim and reading.task == "regression" and not reading.document:
+        refuse_idle(reading, "verbatim", "a regression on arrays has no names to spell")
+    if reading.inputs and all(path.suffix.lower() == ".npy" for path in paths.values()):
+        own = paths[Role.TRAIN]
+        if reading.inputs not in (own.name, own.stem, own.stem.partition("_")[0]):
+            cure = "Name the file of the inputs in data.train."
+            refuse_idle(reading, "inputs", f"{own} is an NPY file, and so the inputs itself", cure)
+
+
+def _possible_ids(sets: list[tuple[Archive, list[str], int]], reading: Reading) -> Iterator[Column]:
+    """Yield each unused array with one value for each row, which may say which belong together.
+
+    `sets` has each set's arrays, the names of those that are unused, and its number of rows.
+    """
+    for name in dict.fromkeys(name for _, unused, _ in sets for name in unused):
+        values = []
+        for archive, _, rows in sets:
+            try:
+                values += archive.text(name, rows) if name in archive.names else [""] * rows
+            except InputError:  # it has another shape, or is pickled
+                values += [""] * rows
+        yield Column(name, np.array(values, object), is_id=name in (reading.id, "groups"))
+
+
+def array_samples(
+    arrays: Sequence[np.ndarray],
+    parts: Sequence[Part],
+    reading: Reading,
+    possible_ids: Iterable[Column] = (),
+) -> Samples:
+    """Return the samples of each part's array of inputs."""
     encoding: dict[str, Any] = {"kind": "arrays", "inputs": reading.inputs, "id": reading.id}
     pool = Pool(parts, encoding, reading)
     encoding |= _fit(arrays[0], pool.train_rows, reading)
@@ -59,7 +99,7 @@ def array_samples(arrays: Sequence[np.ndarray], parts: Sequence[Part], reading: 
         rows = pool.train_rows[:: 4 * arrays[0].size // SAMPLED + 1]
         columns = pd.DataFrame(arrays[0][rows], dtype=np.result_type(arrays[0], np.float32))
         doubt_restated(parts[0].file, columns, pool.targets[rows], reading)
-    return pool.samples(shaped, partial(_prepare, encoding))
+    return pool.samples(shaped, partial(_prepare, encoding), columns=possible_ids)
 
 
 def encode_arrays(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple[np.ndarray, Any]:
@@ -117,7 +157,7 @@ def _fit(array: np.ndarray, rows: np.ndarray, reading: Reading) -> dict[str, Any
     cure = " If they are token ids, set data.standardise=false." * whole
     reading.note(f"The inputs were standardised by the training rows, {how}.{cure}")
     values = _sample(array, rows) if isinstance(array, np.memmap) else array[rows]
-    return fit_inputs(values, not reading.allows("extremes")) | {"shape": shape}
+    return fit_inputs(values, not reading.switches_off("extremes")) | {"shape": shape}
 
 
 def _check(encoding: dict[str, Any], array: np.ndarray, file: str, reading: Reading) -> np.ndarray:

@@ -67,6 +67,11 @@ class Archive:
             f"Name one with data.{key}=NAME."
         )
 
+    def unused(self, used: set[str]) -> list[str]:
+        """Return the names of the other arrays. An NPY file may be used by its file's name."""
+        files = {Path(name).name for name in used} if self.is_npy else set()
+        return [n for n in self.names if n not in used and not (files and self.names[n] in files)]
+
     def read(self, name: str) -> np.ndarray:
         where = f"{self.path}, array {name!r}"
         file = self.path.parent / self.names.get(name, name) if self.is_npy else None

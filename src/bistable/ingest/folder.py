@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,16 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from bistable.core.errors import InputError
+from bistable.data.doubts import few
+from bistable.data.grouping import Column
 from bistable.data.samples import Samples
+from bistable.data.scaling import fit_scale, standardise
 from bistable.ingest.embedding import embed, model_name
 from bistable.ingest.joining import Part, Pool
+from bistable.ingest.keys import refuse_idle, start_reader
 from bistable.ingest.limits import Given, PathLike, check_bytes, check_shape, locate, locate_sets
 from bistable.ingest.phrases import counted, listing, printable, quoted
-from bistable.ingest.reading import Reading, few, start
-from bistable.ingest.scaling import fit_scale, standardise
+from bistable.ingest.reading import Reading
 
 _SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".ppm", ".pgm", ".bmp", ".gif", ".tif", ".tiff"}
 _SUFFIXES |= {".webp", ".avif", ".heic", ".heif"}  # the last two only to tell that they are lost
@@ -27,12 +31,14 @@ EMBEDDED = 128  # the fewest pixels at which a pretrained model is shown an imag
 
 def read_folder(train: Given, val: Given = None, test: Given = None, **keys: Any) -> Samples:
     """Read the training, trusted (`val`) and test folders, by the keys of a `Reading`."""
-    reading = start(**keys | {"task": "classification"})
+    paths = locate_sets(train, val, test, folder=True)
+    reading = replace(start_reader("folder", keys, paths), task="classification")
+    _check_keys(reading)
     size = max(reading.size, EMBEDDED) if reading.embed else reading.size
     encoding: dict[str, Any] = {"kind": "folder", "size": size, "channels": reading.channels}
     reading.note(f"Images were scaled, and cropped around their centre, to {size} × {size} pixels.")
-    parts, inputs = [], []
-    for role, root in locate_sets(train, val, test, folder=True).items():
+    parts, inputs, sub_folders = [], [], []
+    for role, root in paths.items():
         files = _image_files(root, reading)
         loose = [file.name for file in files if file.parent == root]
         if len(loose) == len(files):
@@ -46,17 +52,40 @@ def read_folder(train: Given, val: Given = None, test: Given = None, **keys: Any
             reading.warn(f"{root}: left out empty folders, and images in none: {quoted(lost)}.")
         if len(sets := sorted(name for name in set(labels) if name.casefold() in _SETS)) > 1:
             reading.doubt("sets", f"{root}: the folders {quoted(sets)} count as classes")
-        parts.append(Part(printable(str(root)), role, [*map(printable, labels)], _ids(files, root)))
+        part = Part(printable(str(root)), role, [*map(printable, labels)], _ids(files, root))
+        below = [_sub_folder(file.relative_to(root)) for file in files]
+        parts.append(part._replace(documents=below) if reading.document else part)
         inputs.append(images)
+        sub_folders += below
+    if reading.document and not any(sub_folders):
+        cure = "Give each document a sub-folder of its class, as in cat/tom/1.png."
+        refuse_idle(reading, "document", "no image lies in a sub-folder of its class", cure)
+    columns = [Column("the sub-folder of a class", np.array(sub_folders, object), is_id=True)]
     pool = Pool(parts, encoding, reading)
     if not reading.embed:
-        return pool.samples(inputs)
+        return pool.samples(inputs, columns=columns)
     encoding["model"] = model_name(reading.embed)
     features = [embed(encoding["model"], images, reading.root) for images in inputs]
     encoding |= fit_scale(features[0][pool.train_rows])
     reading.note(f"The inputs are features of {reading.embed}.")
     features = [standardise(each, encoding) for each in features]
-    return pool.samples(features, same=inputs, pictures=np.concatenate(inputs))
+    return pool.samples(features, same=inputs, pictures=np.concatenate(inputs), columns=columns)
+
+
+def _check_keys(reading: Reading) -> None:
+    if reading.document not in (None, "folder"):
+        raise InputError(
+            f"Images have no column {reading.document!r}. Set data.document=folder, which takes "
+            "each sub-folder of a class as one document."
+        )
+    if reading.embed and reading.size < EMBEDDED and reading.size != Reading().size:
+        reason = f"a pretrained model is shown at least {EMBEDDED} pixels"
+        refuse_idle(reading, "size", reason, "Remove it, or raise it.")
+
+
+def _sub_folder(image: Path) -> str:
+    """Return `tom` for cat/tom/1.png and for cat/tom/old/1.png, and "" for cat/1.png."""
+    return printable(image.parts[1]) if len(image.parts) > 2 else ""
 
 
 def encode_folder(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple[np.ndarray, Any]:

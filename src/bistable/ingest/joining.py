@@ -1,23 +1,28 @@
 """Joins the labels and ids of a user's files into one pool, whatever the files' format."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bistable.core.errors import InputError
+from bistable.data.doubts import UNSURE, few
+from bistable.data.duplicates import MOST_COPIES
+from bistable.data.grouping import Column, Rows
 from bistable.data.pool import pieces
 from bistable.data.samples import Role, Samples
+from bistable.data.scaling import extreme, fit_inputs, fit_scale, standardise
 from bistable.ingest.agreement import compare_classes
 from bistable.ingest.arrays_file import Mapped, Prepare
 from bistable.ingest.copies import Repetition
-from bistable.ingest.labels import UNSURE, check_classes, fold, measurements, number_classes
+from bistable.ingest.documents import Documents, doubt_grouped
+from bistable.ingest.labels import check_classes, fold, measurements, number_classes
 from bistable.ingest.limits import KEYS
 from bistable.ingest.phrases import counted, listing, quote, quoted
-from bistable.ingest.reading import Reading, few
-from bistable.ingest.scaling import extreme, fit_inputs, fit_scale, standardise
+from bistable.ingest.reading import Reading
 
 NAMES = {Role.TRAIN: "training", Role.TRUSTED: "trusted", Role.TEST: "test"}
 _YES = {"true", "t", "yes", "y", "1", "x", "trusted", "✓", "✔"}
@@ -33,6 +38,7 @@ class Part(NamedTuple):
     ids: Sequence[str] | None = None
     marks: Sequence[str] | None = None
     values: np.ndarray | None = None  # the labels as numbers, for regression
+    documents: Sequence[str] | None = None  # the values of `data.document`
 
 
 class Pool:
@@ -53,6 +59,10 @@ class Pool:
             train, others = np.split(targets, [len(parts[0].labels)])
             check_classes(parts[0].file, self.classes, train, others, reading)
         roles[targets < 0] = -1
+        self.documents = None
+        if parts[0].documents is not None:
+            self.documents = Documents([part.documents or () for part in parts], reading)
+            encoding["document"] = True
         self._choose_trusted(parts[0], targets, roles)
         if not self.classes:
             self.encoding["target"] = fitted = fit_scale(values[roles == Role.TRAIN])
@@ -77,14 +87,25 @@ class Pool:
             if self.reading.holdout == 0:
                 return
             rows = np.flatnonzero(roles == Role.TRAIN)
-            held = rows[_hold_out(targets[rows], self.reading.holdout, self.reading.seed)]
-            roles[held], self.encoding["stand_in"] = Role.TRUSTED, True
+            roles[self._stand_ins(rows, targets[rows])] = Role.TRUSTED
+            self.encoding["stand_in"] = True
             self.reading.warn(
                 f"no trusted set was given, so random rows of {train.file} stand in for one. "
                 "That set is not clean: its labels are as unreliable as the others. "
                 "Name checked samples with data.val=PATH."
             )
         self._require_both_sets(train, roles)
+
+    def _stand_ins(self, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return the training rows that stand in for trusted ones: whole documents, if named."""
+        share, seed = self.reading.holdout, self.reading.seed
+        if self.documents is None:
+            return np.asarray(rows[_hold_out(targets, share, seed)])
+        documents = self.documents.first[rows]
+        labels = pd.Series(targets).groupby(documents).agg(["min", "max"])
+        has_one_label = labels["min"].eq(labels["max"]).all()
+        classes = labels["min"].to_numpy() if has_one_label else np.zeros(len(labels), int)
+        return np.asarray(rows[np.isin(documents, labels.index[_hold_out(classes, share, seed)])])
 
     def _require_both_sets(self, train: Part, roles: np.ndarray) -> None:
         for role in {Role.TRAIN, Role.TRUSTED} - set(np.unique(roles).tolist()):
@@ -102,23 +123,35 @@ class Pool:
         cells: pd.DataFrame | None = None,
         pictures: np.ndarray | None = None,
         groups: np.ndarray | None = None,
+        written: Sequence[np.ndarray] = (),
+        columns: Iterable[Column] = (),
     ) -> Samples:
-        """The finished samples, set by set, given each part's inputs, and what a report shows.
+        """Return the finished samples, set by set.
 
-        Two rows are copies if they are equal in `same`, or else in `inputs`. Those within a set
-        become one `document`. `groups` has a name for each row of the first part.
+        Args:
+            inputs: Those of each part, which `prepare` turns into what a model gets.
+            same: What tells whether two rows are copies, if not their `inputs`.
+            cells: The rows as text, for a report.
+            pictures: The images whose features the inputs are, for a report.
+            groups: The name of the source of each row of the first part.
+            written: The numbers before standardising, if `same` lacks them, for rounded copies.
+            columns: Those that may show which rows belong together, with a value for every row.
         """
-        order, originals = self._without_shared_rows(same or inputs)
+        same = same or inputs
+        order, originals, keys = self._without_shared_rows(same, written or same)
         fields = {}
-        if copies := len(order) - len(np.unique(originals)):
+        if self.documents or len(np.unique(originals)) < len(order):
             fields["document"] = originals
-            self.reading.note(
-                f"Found {counted(copies, 'row')} repeating another. Copies stay in one set, and "
-                "count as one in intervals. If they are separate cases, set data.allow=copies."
-            )
         joined: Any = Mapped(inputs, order, prepare)
         if not any(isinstance(each, np.memmap) for each in inputs):
             joined = np.concatenate(list(pieces(joined)))
+        if self.documents:
+            self.documents.check(order, self.roles[order], self._names)
+        elif not self.reading.earlier_rules:
+            classes_of = self.targets[order] if self.classes else np.zeros(len(order), int)
+            rows = Rows(joined, keys, classes_of, self._given_roles(order))
+            kept = (replace(column, values=column.values[order]) for column in columns)
+            doubt_grouped(rows, kept, self._names, self.reading)
         roles, names = self.roles[order], _unique_ids(self.parts, order, self.reading)
         sizes = [f"{np.sum(roles == role):,} {NAMES[role]}" for role in Role]
         classes = f"{len(self.classes)} classes: {quoted(self.classes)}"
@@ -130,6 +163,7 @@ class Pool:
         cells = None if cells is None else cells.take(order).reset_index(drop=True)
         shown: Any = {"cells": cells, "pictures": None if pictures is None else pictures[order]}
         shown |= {"encoding": self.encoding, "notes": [summary, *self.reading.notes]}
+        shown |= {"examined": True, "copies_only": not self.documents}
         if groups is not None:
             numbers, called = pd.factorize(groups, sort=True)
             numbers = np.pad(numbers, (0, len(self.roles) - len(groups)), constant_values=-1)
@@ -137,23 +171,70 @@ class Pool:
         targets = self.targets[order]
         return Samples(joined, targets, self.classes, roles, names, fields=fields, **shown)
 
-    def _without_shared_rows(self, inputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that stay, set by set, and the original of each."""
+    def _given_roles(self, rows: np.ndarray) -> np.ndarray:
+        """Return the sets that the user has put these rows in: stand-ins are training rows."""
+        roles = self.roles[rows]
+        if "stand_in" in self.encoding:
+            roles[roles == Role.TRUSTED] = Role.TRAIN
+        return np.asarray(roles)
+
+    def _without_shared_rows(
+        self, same: Sequence[np.ndarray], written: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the rows that stay, set by set, with the document and the inputs' hash of each.
+
+        A document is named by its first row. Copies within a set are one document.
+        """
         rows = np.flatnonzero(self.roles >= 0)
         ids = np.array([i for p in self.parts for i in p.ids or [""] * len(p.labels)], object)
-        given = self.roles[rows]
-        if stand_in := "stand_in" in self.encoding:
-            given[given == Role.TRUSTED] = Role.TRAIN
-        compared = Mapped(inputs, rows, lambda rows: rows.astype(np.float32) + 0)
+        compared, numbers = (Mapped(each, rows, _as_float32) for each in (same, written))
         with np.errstate(over="ignore"):
-            repetition = Repetition(compared, ids[rows], given, self.reading)
-            kept, originals = ~repetition.replaced(self._names), rows[repetition.originals()]
-        rows, originals = rows[kept], originals[kept]
-        if stand_in:  # whose rows were picked one by one
+            repetition = Repetition(
+                compared, ids[rows], self.targets[rows], self._given_roles(rows), self.reading
+            )
+            replaced = repetition.replaced(self._names, numbers, self.roles[rows])
+            originals = rows[repetition.originals()]
+        kept = ~replaced | self._restored(rows, replaced)
+        rows, originals, keys = rows[kept], originals[kept], repetition.rows["key"].to_numpy()[kept]
+        if copies := len(rows) - len(np.unique(originals)):
+            self.reading.note(
+                f"Found {counted(copies, 'row')} repeating another. Copies stay in one set, and "
+                "count as one in intervals. If they are separate cases, set data.allow=copies."
+            )
+        if self.documents:
+            originals = self.documents.with_copies(rows, originals)
+        if "stand_in" in self.encoding:  # which were picked without regard to copies
             self.roles[rows] = self.roles[originals]
             self._require_both_sets(self.parts[0], self.roles[rows])
         order = self.roles[rows].argsort(kind="stable")
-        return rows[order], originals[order]
+        return rows[order], originals[order], keys[order]
+
+    def _restored(self, rows: np.ndarray, replaced: np.ndarray) -> np.ndarray:
+        """Stop if the training set loses a whole class with its copies, as after oversampling.
+
+        If that doubt is overruled, return the training rows of such classes, which then stay.
+        """
+        if not self.classes or self.reading.earlier_rules:
+            return np.zeros(len(rows), bool)
+        training, targets = self.roles[rows] == Role.TRAIN, self.targets[rows]
+        before, after = (
+            np.bincount(targets[chosen], minlength=len(self.classes))
+            for chosen in (training, training & ~replaced)
+        )
+        # A class of a few rows may all have been checked, and cleaning goes on without it.
+        lost = np.flatnonzero((after == 0) & (before > MOST_COPIES))
+        if len(lost):
+            self.reading.doubt(
+                "copies",
+                f"Every row of class {quoted(self.classes[c] for c in lost)} in "
+                f"{self._names[Role.TRAIN]} stands in another set too, as when a class is "
+                "oversampled before the data are split, so scores look too good",
+            )
+        return np.asarray(training & np.isin(targets, lost))
+
+
+def _as_float32(rows: np.ndarray) -> np.ndarray:
+    return rows.astype(np.float32) + 0  # adding 0 turns -0.0 into 0.0
 
 
 def _marked(marks: Sequence[str], file: str) -> np.ndarray:

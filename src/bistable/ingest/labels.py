@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 
 from bistable.core.errors import InputError
+from bistable.data.doubts import NO_LABEL, placeholder
+from bistable.data.scaling import usable
 from bistable.ingest.limits import MAX_CLASSES
 from bistable.ingest.phrases import listing, quote, quoted
 from bistable.ingest.reading import CURES, Reading
-from bistable.ingest.scaling import usable
 
 Sets = Sequence[Sequence[str]]  # the labels of each file
-# "None" and "-" are in neither: they name real classes. So, now and then, do the `UNSURE`.
-UNSURE = {"?", "na", "n/a", "null"}
-NO_LABEL = {"", "#n/a", "nan", "<na>", *UNSURE}
 BROKEN = r"(?i)\\n|#(ref|value|div/0|num|null|spill|calc)!|#name\?"  # by databases, and by Excel
 NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 _WITH_POINT = re.compile(r"-?\d{1,15}(\.\d+([eE]\+\d\d?)?|,00?|[eE]\+\d\d?)", re.ASCII)
@@ -42,7 +40,7 @@ def number_classes(sets: Sets, reading: Reading) -> tuple[np.ndarray, list[str]]
     labels, spellings = list(chain(*sets)), defaultdict[str, list[str]](list)
     for label, _ in Counter(labels).most_common():
         key = label if reading.verbatim else fold(label)
-        broken = re.fullmatch(BROKEN, key) and not reading.allows("placeholders")
+        broken = re.fullmatch(BROKEN, key) and not reading.switches_off("placeholders")
         if key and (reading.verbatim or not (key in NO_LABEL or broken)):
             spellings[key].append(label)
     try:
@@ -89,10 +87,9 @@ def check_classes(
             f"{found} look like ids or measurements. There can be a class for every two rows, and "
             f"{MAX_CLASSES:,} at most. Check data.label, group them, or set data.task=regression."
         )
-    # -1 is a class beside just one other or beside -2, and beside 0 and 1 if a checked row has it.
-    code, *more = [name for name in classes if re.match(r"-\d", name)] or [""]
-    is_class = reading.verbatim or more or (classes == ["-1", "0", "1"] and 0 in others)
-    if re.fullmatch("-(1|9+)", code) and len(classes) > 2 and not is_class:
+    # Beside 0 and 1, -1 is a class if a checked row has it.
+    is_class = reading.verbatim or (classes == ["-1", "0", "1"] and 0 in others)
+    if (code := placeholder(classes)) and not is_class:
         reading.doubt("placeholders", f"{file}: the label {code} counts as a class")
 
 

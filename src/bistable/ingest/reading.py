@@ -9,12 +9,12 @@ from pydantic.dataclasses import dataclass
 from bistable.core.arguments import explained
 from bistable.core.errors import Caution, InputError
 from bistable.core.settings import STRICT
+from bistable.data.doubts import check_allowed
 from bistable.ingest.phrases import escaped
 
 Name = Annotated[str, BeforeValidator(str)]  # Hydra turns a name like 64 into a number
 Names = Annotated[list[Name], BeforeValidator(lambda v: [v] if type(v) in (str, int) else v or [])]
-#: The doubts that `data.allow` can overrule, each with its cure. A run that was stored before
-#: there was such a key allows "all".
+#: The doubts that `data.allow` can overrule, each with its cure.
 CURES = {
     "categories": "Spell each value alike in all sets, or use data.drop.",
     "classes": "Spell each class alike in all sets. If they differ, set data.verbatim=true.",
@@ -24,6 +24,8 @@ CURES = {
     "documents": "Keep each document in one set. If each file numbers its own, all is well.",
     "extremes": "Check them. With data.allow=extremes they stay as they are.",
     "formulas": "Open the file in a spreadsheet program, and save it again.",
+    "grouped": "Name the column or array that says which rows belong together, with "
+    "data.document=NAME. For images in a sub-folder each, set data.document=folder.",
     "images": "Save them as PNG or JPEG, or remove them.",
     "lists": "Give each value a column, or use data.drop or data=arrays.",
     "placeholders": "If it means no label, empty it. If it is a class, set data.verbatim=true.",
@@ -38,11 +40,6 @@ CURES = {
     "unlabelled": "If a word among those names a class, set data.verbatim=true.",
     "unspaced": "",  # Chinese and Japanese are counted like any other text
 }
-
-
-def few(count: int, among: float) -> bool:
-    """Whether so many are slips, which may be mended with a warning."""
-    return count <= max(1, among / 50)
 
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
@@ -78,11 +75,19 @@ class Reading:
     header: Any = None
     quotes: bool | None = None
     allow: Names = field(default_factory=list)
+    # A run of formats 1 to 3 reads its files as its release did: `all` also switches off what is
+    # mended, rounded and frequent copies stay, and newer doubts and refusals do not stop it.
+    earlier_rules: bool = False
     wanted: Names = field(default_factory=list)  # a header is recognised by one of these names
     notes: list[str] = field(default_factory=list)
 
     def allows(self, kind: str) -> bool:
+        """Return whether the run goes on where this doubt would stop it."""
         return kind in self.allow or "all" in self.allow
+
+    def switches_off(self, kind: str) -> bool:
+        """Return whether to leave as it is what would be mended. `all` does not ask for that."""
+        return kind in self.allow or (self.earlier_rules and "all" in self.allow)
 
     def doubt(self, kind: str, reading: str, rare: bool = False) -> None:
         """Refuse to read the data so. If the case is `rare`, or allowed, warn and go on."""
@@ -103,6 +108,5 @@ class Reading:
 def start(**keys: Any) -> Reading:
     with explained("data"):
         reading = Reading(**keys)
-    for kind in set(reading.allow) - {"all", *CURES}:
-        raise InputError(f"data.allow has no {kind!r}. Choose from {', '.join(CURES)}.")
+    check_allowed(reading.allow, CURES, "files")
     return reading

@@ -10,7 +10,7 @@ _ADDED = {"verbatim": False, "allow": ["all"]}
 READERS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
     "bistable.ingest.arrays.read_arrays": (
         (*_FIRST, "label", "id", "trusted", "inputs"),
-        _ADDED | {"task": None, "standardise": True},
+        _ADDED | {"task": None, "standardise": True, "document": None},
     ),
     "bistable.ingest.corpus.reader.read_corpus": (
         (
@@ -19,11 +19,14 @@ READERS: dict[str, tuple[tuple[str, ...], dict[str, Any]]] = {
         ),
         {},
     ),
-    "bistable.ingest.folder.read_folder": ((*_FIRST, "size", "channels"), _ADDED | {"embed": None}),
+    "bistable.ingest.folder.read_folder": (
+        (*_FIRST, "size", "channels"),
+        _ADDED | {"embed": None, "document": None},
+    ),
     "bistable.ingest.table.reader.read_table": (
         (*_FIRST, "label", "id", "trusted", "drop", "decimal", "sheet"),
         _ADDED
-        | {"keep": [], "categorical": [], "group": None}
+        | {"keep": [], "categorical": [], "group": None, "document": None}
         | dict.fromkeys(["task", "text", "embed", "encoding", "separator", "header", "quotes"]),
     ),
 }
@@ -37,3 +40,17 @@ def complete(data: dict[str, Any]) -> None:
         data.setdefault(key, source.get(key, deepcopy(value)))
     for key in filter(data.__contains__, (*first, *added)):
         source.setdefault(key, data[key])
+
+
+def keep_earlier_rules(data: dict[str, Any]) -> None:
+    """Mark the `data` of a run of formats 1 to 3, so that they are read as its release read them.
+
+    That concerns tables, arrays, folders and the user's own sources. The mark is a key of its own,
+    so it holds even where the user's config file sets `data.allow`.
+    """
+    source = data.get("source") or {}
+    target = str(source.get("_target_", "bistable."))
+    if target in READERS and not target.endswith("read_corpus"):
+        data["earlier_rules"] = source["earlier_rules"] = True
+    elif not target.startswith("bistable."):
+        data["earlier_rules"] = True

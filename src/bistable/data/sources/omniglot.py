@@ -44,6 +44,7 @@ def omniglot(
         list(classes),
         novel=range(len(classes) - len(novel), len(classes)),
         notes=[f"Of {len(known) + len(novel)} characters, {len(novel)} are novel: {origin}."],
+        examined=True,
     )
 
 

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bistable.core.errors import InputError
+from bistable.data.doubts import few
+from bistable.data.scaling import TAMED, extreme, fit_inputs, off_scale, standardise, usable
+from bistable.ingest.keys import refuse_idle
 from bistable.ingest.labels import BROKEN, fold
 from bistable.ingest.limits import check_shape
 from bistable.ingest.phrases import listing, quote, quoted
-from bistable.ingest.reading import CURES, Reading, few
-from bistable.ingest.scaling import TAMED, extreme, fit_inputs, off_scale, standardise, usable
+from bistable.ingest.reading import CURES, Reading
 from bistable.ingest.table.layout import Table
 from bistable.ingest.table.numbers import common_unit, read_numbers
 
@@ -23,6 +25,7 @@ NEEDED = "The training data has that column: add it here, or train with data.dro
 Feature = dict[str, Any]
 _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|row|no|nr))\.?$|[a-z]I[dD]$")
+_TICK = "one number, or else missing"
 _SURELY_USELESS = {"an index", "empty", "constant", "numbers the rows"}
 
 
@@ -37,6 +40,7 @@ def fit_features(
         if uses.get(name) in (None, "keep", "categorical"):
             found = _fit_column(table, name, uses.get(name), rows, reading)
             dropped[found].append(name) if isinstance(found, str) else features.append(found)
+    _refuse_dropped_by_name(table, dropped, reading)
     reasons = "; ".join(f"{quoted(columns)} ({reason})" for reason, columns in dropped.items())
     cure = "To use one, name it in data.keep, data.categorical or, if it is free text, data.text."
     names = [feature["name"] for feature in features]
@@ -56,6 +60,19 @@ def fit_features(
     if text := [f"{quote(f['name'])} ({len(f['levels'])})" for f in features if "levels" in f]:
         reading.note(f"Categories, one input for each value: {listing(text)}.")
     return features
+
+
+def _refuse_dropped_by_name(table: Table, dropped: dict[str, list[str]], reading: Reading) -> None:
+    """Refuse a name in `data.keep` or `data.categorical` whose column still gives no input."""
+    reasons = {column: reason for reason, columns in dropped.items() for column in columns}
+    for key in ("categorical", "keep"):
+        for name in getattr(reading, key):
+            if reason := reasons.get(str(table.find(name))):
+                found = f"in the training rows of {table.file}, the column {name!r} is {reason}"
+                cure = "Remove it from that list."
+                if reason == _TICK:
+                    cure = "Name it in data.categorical instead."
+                refuse_idle(reading, key, found, cure)
 
 
 def _fit_column(
@@ -78,7 +95,7 @@ def _fit_column(
         elif share > 0.5:
             if len(np.unique(known := values[rows][usable(values[rows])])) < 2:
                 ticked = len(known) and len(taught) < len(rows)
-                return "one number, or else missing" if ticked else "constant"
+                return _TICK if ticked else "constant"
             if whole and len(numbers) >= 10 and (np.diff(numbers) == 1).all():
                 return "numbers the rows" if numbers[0] in (0, 1) else "counts up from row to row"
             if whole and _ID_NAME.search(name) and len(np.unique(numbers)) > 0.9 * len(numbers):
@@ -86,7 +103,9 @@ def _fit_column(
             if padded or (whole and cells.str.fullmatch(r"\d{10,}").all()):
                 example = quote(cells.min())
                 reading.doubt("codes", f"{where} counts as numbers, but {example} looks like an id")
-            return {"name": name, "unit": unit} | fit_inputs(known, not reading.allows("extremes"))
+            return {"name": name, "unit": unit} | fit_inputs(
+                known, not reading.switches_off("extremes")
+            )
         elif share > 0.1:
             found = f"{where} mixes numbers ({share:.0%}) and text, and counts as text"
             reading.doubt("strays", found, rare=len(np.unique(numbers)) <= 10)
@@ -115,6 +134,32 @@ def _categories(cells: pd.Series, reading: Reading) -> pd.Series:
     return cells if reading.verbatim else cells.map({c: fold(c) for c in cells.unique().tolist()})
 
 
+def input_ranges(features: list[Feature], start: int = 0) -> dict[str, range]:
+    """Return the inputs that each column becomes, if the first one's begin at `start`."""
+    ranges = {}
+    for feature in features:
+        width = len(feature["levels"]) if "levels" in feature else 1
+        ranges[feature["name"]] = range(start, start + width)
+        start += width
+    return ranges
+
+
+def as_written(
+    table: Table, encoding: dict[str, Any], inputs: np.ndarray, reading: Reading
+) -> np.ndarray:
+    """Return each used column's numbers as they stand in the table, or its categories' numbers."""
+    features = encoding["features"]
+    written = np.empty((len(features), len(table.cells)), np.float32)
+    for values, feature, at in zip(written, features, input_ranges(features).values(), strict=True):
+        if "levels" in feature:
+            values[:] = inputs[:, at.start : at.stop] @ np.arange(1, len(at) + 1, dtype=np.float32)
+        else:
+            name = table.require(feature["name"], NEEDED)
+            numbers = read_numbers(table, name, feature["unit"], reading.decimal)
+            values[:] = np.where(usable(numbers), numbers, np.nan)
+    return written.T
+
+
 def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) -> np.ndarray:
     """The inputs of every row of `table`."""
     features, count = encoding["features"], len(table.cells.columns)
@@ -124,7 +169,7 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
             "Without a header, all files need the same columns in the same order."
         )
     names = [table.require(feature["name"], NEEDED) for feature in features]
-    widths = [len(feature["levels"]) if "levels" in feature else 1 for feature in features]
+    widths = [len(places) for places in input_ranges(features).values()]
     check_shape(f"{table.file}, once encoded,", len(table.cells), sum(widths), wide=True)
     inputs = np.zeros((sum(widths), len(table.cells)), dtype=np.float32)
     remarks = defaultdict[tuple[str, str, bool], list[str]](list)

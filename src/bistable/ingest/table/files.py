@@ -19,26 +19,54 @@ from openpyxl import load_workbook
 from pandas.api.types import is_list_like, is_numeric_dtype
 
 from bistable.core.errors import InputError
+from bistable.ingest.keys import refuse_idle
 from bistable.ingest.limits import check_bytes, check_file, check_shape
 from bistable.ingest.phrases import listing, quoted
 from bistable.ingest.reading import Reading
 from bistable.ingest.table import layout
 from bistable.ingest.table.separated import read_separated, read_text
 
+_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
+_FORMATS |= {".jsonl": "json", ".ndjson": "json", ".json": "json"}
+_KEYS_OF_FORMATS = {
+    "encoding": ({"separated", "json"}, "text files"),
+    "separator": ({"separated"}, "text such as CSV"),
+    "quotes": ({"separated"}, "text such as CSV"),
+    "header": ({"separated", "excel"}, "Excel and text such as CSV"),
+    "sheet": ({"excel"}, "Excel"),
+}
 _FORMULA = "\0"  # which no cell can hold
 _DAMAGED = (OSError, EOFError, ValueError, LookupError, SyntaxError, zlib.error, zipfile.BadZipFile)
 
 
+def _format_of(path: Path) -> str:
+    """Return "parquet", "json", "excel" or "separated", by the file's ending."""
+    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".gzip")).suffix
+    return _FORMATS.get(suffix, "separated")
+
+
+def check_format_keys(paths: dict[str, Path], reading: Reading) -> None:
+    """Refuse a key about a format that none of the sets has. `paths` go by the sets' keys."""
+    formats = {key: _format_of(path) for key, path in paths.items()}
+    for key, (suited, description) in _KEYS_OF_FORMATS.items():
+        if getattr(reading, key) is not None and suited.isdisjoint(formats.values()):
+            refuse_idle(reading, key, f"it is for {description}, and no set is such a file")
+    if isinstance(reading.sheet, dict):
+        for key in reading.sheet:
+            if formats.get(key) != "excel":
+                refuse_idle(reading, f"sheet.{key}", f"data.{key} names no Excel file")
+
+
 def load_table(path: Path, reading: Reading, key: str = "") -> layout.Table:
     """The table in a file, which is that of `data.<key>` if it is one of the sets."""
-    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".gzip")).suffix
+    kind = _format_of(path)
     try:
         check_file(path)
-        if suffix in (".parquet", ".pq"):
+        if kind == "parquet":
             return from_frame(_parquet(path), str(path), reading)
-        if suffix in (".jsonl", ".ndjson", ".json"):
+        if kind == "json":
             return from_frame(_records(path, reading), str(path), reading)
-        if suffix not in (".xlsx", ".xlsm"):
+        if kind == "separated":
             return read_separated(path, reading)
         grid = _sheet(path, reading, key)
     except InputError:

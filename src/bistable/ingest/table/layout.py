@@ -43,6 +43,7 @@ class Table:
     as_text: Typed
     separator: str | None = None
     nested: Collection[str] = ()  # the columns of lists or records
+    categories: Collection[str] = ()  # the columns that a data frame declares to be categories
     mark: str | None = None  # the decimal mark, for the columns that show none
 
     @cached_property

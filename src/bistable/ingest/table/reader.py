@@ -1,6 +1,6 @@
 """A user's tables: text, JSON Lines, Parquet or Excel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,18 @@ import pandas as pd
 from pandas.util import hash_array
 
 from bistable.core.errors import InputError
+from bistable.data.grouping import Column, named_like_an_id
 from bistable.data.samples import Role, Samples
+from bistable.data.scaling import standardise
 from bistable.ingest.agreement import doubt_restated
 from bistable.ingest.groups import group_names
 from bistable.ingest.joining import Part, Pool
+from bistable.ingest.keys import refuse_idle, start_reader
 from bistable.ingest.limits import KEYS, Given, PathLike, locate, locate_sets
 from bistable.ingest.phrases import quoted
-from bistable.ingest.reading import Reading, start
-from bistable.ingest.scaling import standardise
-from bistable.ingest.table.features import encode_features, fit_features
-from bistable.ingest.table.files import from_frame, load_table
+from bistable.ingest.reading import Reading
+from bistable.ingest.table.features import as_written, encode_features, fit_features, input_ranges
+from bistable.ingest.table.files import check_format_keys, from_frame, load_table
 from bistable.ingest.table.layout import Table
 from bistable.ingest.table.numbers import common_unit, read_numbers, share_mark
 from bistable.ingest.table.text import fit_text, text_features
@@ -28,7 +30,9 @@ FORMAT = ("decimal", "encoding", "separator", "header", "quotes", "verbatim")
 
 def read_table(train: Given, val: Given = None, test: Given = None, **keys: Any) -> Samples:
     """Read the training, trusted (`val`) and test tables, by the keys of a `Reading`."""
-    reading, paths = start(**keys), locate_sets(train, val, test)
+    paths = locate_sets(train, val, test)
+    reading = start_reader("table", keys, paths)
+    check_format_keys({KEYS[role]: path for role, path in paths.items()}, reading)
     reading.wanted.extend(filter(None, [reading.label]))
     sets = {role: load_table(path, reading, KEYS[role]) for role, path in paths.items()}
     if reading.label is None:
@@ -55,16 +59,58 @@ def table_samples(
     doubt_restated(first.file, known.iloc[rows], pool.targets[rows], reading)
     texts = fit_text(encoding, tables, rows, reading) if reading.text else None
     inputs = same = [encode_features(table, encoding, reading) for table in tables]
+    written = [as_written(t, encoding, x, reading) for t, x in zip(tables, inputs, strict=True)]
     names = _used(encoding)
     cells = [t.cells[list(map(t.find, names))].set_axis(names, axis=1) for t in tables]
     if texts:  # a model's features vary with the rest of the batch, so copies go by the text's hash
         keys = [hash_array(c[names[0]].to_numpy(object))[:, None].view(np.uint8) for c in cells]
-        inputs, same = (list(map(np.hstack, zip(x, same, strict=True))) for x in (texts, keys))
+        inputs, same = _side_by_side(texts, inputs), _side_by_side(keys, same)
+        written = _side_by_side(keys, written)
     for table in others:
         if extra := [name for name in table.cells.columns if first.find(name) is None]:
             reading.note(f"{table.file}: ignored {quoted(extra)}, which {first.file} lacks.")
     groups = group_names(first, reading, rows) if reading.group else None
-    return pool.samples(inputs, same=same, cells=pd.concat(cells, ignore_index=True), groups=groups)
+    return pool.samples(
+        inputs,
+        same=same,
+        cells=pd.concat(cells, ignore_index=True),
+        groups=groups,
+        written=written,
+        columns=_possible_ids(tables, encoding, reading),
+    )
+
+
+def _side_by_side(left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [np.hstack(pair) for pair in zip(left, right, strict=True)]
+
+
+def _possible_ids(
+    tables: Sequence[Table], encoding: dict[str, Any], reading: Reading
+) -> Iterator[Column]:
+    """Yield each column that may say which rows belong together, even one that is dropped.
+
+    Those are all but the labels, the marks, the text, and numbers with an ordinary name.
+    """
+    first, features = tables[0], encoding["features"]
+    text_width = len(encoding["text"]["mean"]) if "text" in encoding else 0
+    ranges = input_ranges(features, text_width)
+    numbers = {feature["name"] for feature in features if "mean" in feature}
+    others = {first.find(name) for name in (reading.label, reading.trusted, reading.text) if name}
+    names = list(first.cells.columns)
+    names += [name for t in tables[1:] for name in t.cells.columns if first.find(name) is None]
+    for name in dict.fromkeys(names):
+        if name in others or (name in numbers and not named_like_an_id(name)):
+            continue
+        values = np.concatenate([_names_in(table, name) for table in tables])
+        is_id = bool(reading.id) and first.find(str(reading.id)) == name
+        yield Column(name, values, is_id, ranges.get(name, range(0)))
+
+
+def _names_in(table: Table, name: str) -> np.ndarray:
+    """Return a column's cells, with "" for a missing one, and throughout if there is no column."""
+    if (column := table.find(name)) is None:
+        return np.full(len(table.cells), "", object)
+    return np.asarray(table.cells[column].mask(table.missing[column], ""), object)
 
 
 def encode_table(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple[np.ndarray, Any]:
@@ -89,7 +135,7 @@ def _used(encoding: dict[str, Any]) -> list[str]:
 
 
 def _uses(table: Table, reading: Reading) -> dict[str, str]:
-    """The columns that a key of `data` names, each with that key."""
+    """Return the columns that a key of `data` names, each with the key that decides its use."""
     if reading.embed and not reading.text:
         raise InputError("data.embed needs a column to embed. Name it with data.text=COLUMN.")
     uses: dict[str, str] = {}
@@ -98,15 +144,39 @@ def _uses(table: Table, reading: Reading) -> dict[str, str]:
         for name in [given] if isinstance(given, str) else given:
             column = table.require(name, f"Check data.{key}.")
             earlier = uses.get(column, key)
+            if key == "drop" and earlier in ("text", "keep", "categorical"):
+                reason = f"data.{earlier} asks for the column {column!r}, and data.drop against it"
+                idle = "drop" if earlier == "text" else earlier
+                refuse_idle(reading, idle, reason, "Name it in only one of them.")
             if earlier != key and (earlier, key) != ("keep", "categorical") and key != "drop":
-                raise InputError(
-                    f"{table.file}: column {column!r} has another use, as data.{earlier}. "
-                    f"Give data.{key} its own."
-                )
+                raise _used_twice(table, column, earlier, key)
             uses[column] = key
+    if reading.document:  # which may also be the id, the source or an input
+        column = table.require(reading.document, "Check data.document.")
+        for key in ("label", "trusted", "text"):
+            if (name := getattr(reading, key)) and table.find(name) == column:
+                raise _used_twice(table, column, key, "document")
+        uses.setdefault(column, "document")
+    for column in table.categories:
+        uses.setdefault(column, "categorical")
     if reading.drop:
         reading.note(f"Ignored the columns in data.drop: {quoted(reading.drop)}.")
     return uses
+
+
+def _used_twice(table: Table, column: str, earlier: str, key: str) -> InputError:
+    return InputError(
+        f"{table.file}: column {column!r} has another use, as data.{earlier}. "
+        f"Give data.{key} its own."
+    )
+
+
+def documents_in(table: Table, reading: Reading) -> list[str] | None:
+    """Return each row's value in the column `data.document`, if that is set."""
+    if not reading.document:
+        return None
+    cure = "Every file needs the data.document column. A row may leave it empty."
+    return list(_names_in(table, table.require(reading.document, cure)))
 
 
 def _part(sets: dict[Role, Table], role: Role, reading: Reading) -> Part:
@@ -121,4 +191,5 @@ def _part(sets: dict[Role, Table], role: Role, reading: Reading) -> Part:
     if reading.task == "regression":
         unit = common_unit(first, first.require(str(reading.label), ""))
         values = read_numbers(table, label, unit, reading.decimal)
-    return Part(table.file, role, table.cells[label].tolist(), ids, marks, values)
+    labels = table.cells[label].tolist()
+    return Part(table.file, role, labels, ids, marks, values, documents_in(table, reading))

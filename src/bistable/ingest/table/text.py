@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bistable.core.errors import InputError
+from bistable.data.scaling import fit_scale, standardise
 from bistable.ingest.embedding import embed, model_name
 from bistable.ingest.reading import Reading
-from bistable.ingest.scaling import fit_scale, standardise
 from bistable.ingest.table.layout import Table
 
 DIMENSIONS, MAX_GRAMS = 128, 20_000
@@ -27,7 +27,7 @@ def fit_text(
         if len(set(texts) - {""}) < 2:
             raise InputError(f"{tables[0].file} has hardly any text in {name!r}. Check data.text.")
         unspaced = np.mean([bool(re.search(_UNSPACED + "{3}", each)) for each in texts])
-        text["split"] = bool(unspaced > 0.01) and not reading.allows("unspaced")
+        text["split"] = bool(unspaced > 0.01) and not reading.switches_off("unspaced")
         encoding["arrays"] = _fit_tfidf(_words(texts, text))
     features = [text_features(encoding, table, reading) for table in tables]
     text |= fit_scale(features[0][rows])

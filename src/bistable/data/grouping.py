@@ -1,0 +1,228 @@
+"""Notice rows that belong together, such as the visits of one patient, though no key says so.
+
+Folds, held-out parts and intervals take rows to be independent. If they are not, the scores are
+those of patients that the model has met. There are two signs: a column of ids repeats, or the rows
+of a held-out set lie in tight clumps that hold no training row.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from bistable.data.samples import Role
+
+_INDIVIDUAL = re.compile(
+    r"(patient|subject|participant|person|individual|household|user|customer|speaker|author|writer"
+    r"|session|recording|video|doc|document)[\W_]*(id|no|nr|num|number|name|code|key)?\.?",
+    re.IGNORECASE,
+)
+_ID = re.compile(r"(?i:(^|[\W_])(uu)?id)$|[a-z]I[dD]$")
+# A column repeats if this share of a set's rows has the value of an earlier row.
+REPEATING = 0.2
+# Fewer groups than this look like the values of a category, or like clusters.
+FEWEST_GROUPS = 5
+# A row's clump consists of the rows within this part of its distance to the nearest training row.
+NEAR = 0.6
+# A sign counts if independent rows show it with less than this chance.
+LEVEL = 1e-3
+# The most rows of a set, coordinates of a row and values in all that distances are taken from.
+MOST_ROWS, MOST_COORDINATES, MOST_VALUES = 5000, 512, 2**24
+# The rows whose neighbourhood is looked at.
+PROBED = 400
+
+
+def named_like_an_id(name: str) -> bool:
+    """Return whether a column's name is like `patient`, `subject_no` or `scan_id`."""
+    return bool(_INDIVIDUAL.fullmatch(name) or _ID.search(name))
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that may say which rows belong together.
+
+    Attributes:
+        values: One for each row, with "" where there is none.
+        is_id: Whether the user has said that it names the rows.
+        own_inputs: The inputs that were made from it, which its rows share in any case.
+    """
+
+    name: str
+    values: np.ndarray
+    is_id: bool = False
+    own_inputs: range = range(0)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows to examine.
+
+    Attributes:
+        inputs: An array, or what reads like one.
+        keys: Equal for rows with equal inputs. Those are copies, which are dealt with elsewhere.
+        classes: Each row's class number, or zeros if there are no classes.
+        roles: The set that the user has put each row in.
+    """
+
+    inputs: Any
+    keys: np.ndarray
+    classes: np.ndarray
+    roles: np.ndarray
+
+    def coordinates(self, rows: np.ndarray, without: range = range(0)) -> np.ndarray:
+        """Return these rows' inputs as flat floats. Of wide inputs, a fixed random part."""
+        width = math.prod(self.inputs.shape[1:])
+        chosen = np.random.default_rng(0).permutation(width)[:MOST_COORDINATES]
+        chosen = chosen[~np.isin(chosen, without)]
+        parts = np.array_split(rows, 1 + len(rows) * width // 2**20)
+        read = [
+            np.asarray(self.inputs[part]).reshape(len(part), width)[:, chosen] for part in parts
+        ]
+        return np.nan_to_num(np.concatenate(read).astype(float), posinf=0, neginf=0)
+
+    def sample(self, rows: np.ndarray, most: int = MOST_ROWS) -> np.ndarray:
+        """Return as many of these rows as can be read quickly, in random order."""
+        affordable = max(200, MOST_VALUES // math.prod(self.inputs.shape[1:]))
+        return np.random.default_rng(0).permutation(rows)[: min(most, affordable)]
+
+
+def repeating_id(columns: Iterable[Column], rows: Rows) -> tuple[str, int, int] | None:
+    """Return the first id-like column that repeats, with the rows and the values that it has.
+
+    A column is like an id, and not like a category, by its name, by having many values, by having
+    other values in each set, or because rows with one value are alike in their other inputs. No
+    one of these is enough.
+    """
+    for column in columns:
+        table = pd.DataFrame({"value": column.values, "key": rows.keys, "role": rows.roles})
+        table = table[table["value"] != ""].drop_duplicates()
+        training = table["value"][table["role"] == Role.TRAIN]
+        for role, part in table.groupby("role"):
+            counts = part["value"].value_counts()
+            if (counts > 1).sum() < FEWEST_GROUPS or len(counts) > (1 - REPEATING) * len(part):
+                continue
+            if part["value"].groupby(rows.classes[part.index]).nunique().max() == 1:
+                continue  # another name for the class
+            own_values = role != Role.TRAIN and part["value"].isin(training).mean() < 0.1
+            if _is_id(column, part["value"], own_values, rows):
+                return column.name, len(part), len(counts)
+    return None
+
+
+def _is_id(column: Column, values: pd.Series, own_values: bool, rows: Rows) -> bool:
+    """Judge a column that repeats in one set. `own_values` says that training rows lack them."""
+    distinct = values.nunique()
+    if column.is_id or _INDIVIDUAL.fullmatch(column.name):
+        return bool(own_values or distinct >= 10)
+    if _ID.search(column.name) and (own_values or distinct > 50):
+        return True
+    if own_values:
+        return _spread_within(column, values, rows) < 0.7
+    return distinct >= 20 and _spread_within(column, values, rows) < 0.3
+
+
+def _spread_within(column: Column, values: pd.Series, rows: Rows) -> float:
+    """Return the squared distance between rows of one value, relative to any rows of one class.
+
+    It is 1 if the rows are too few, or have too few other inputs, to tell.
+    """
+    ordered = values.sample(frac=1, random_state=0).sort_values(kind="stable")
+    places, names = ordered.index.to_numpy(), ordered.to_numpy()
+    starts = np.arange(0, len(places) - 1, 2)
+    starts = rows.sample(starts[names[starts] == names[starts + 1]], PROBED)
+    if len(starts) < 10:
+        return 1.0
+    both = np.concatenate([places[starts], places[starts + 1]])
+    inputs = pd.DataFrame(rows.coordinates(both, column.own_inputs))
+    by_class = inputs.groupby(rows.classes[both])
+    if inputs.shape[1] < 3 or len(both) - by_class.ngroups < 10:
+        return 1.0
+    variance = np.square(inputs - by_class.transform("mean")).to_numpy().sum()
+    between = 2 * variance / (len(both) - by_class.ngroups)
+    first, second = np.split(inputs.to_numpy(), 2)
+    within = np.square(first - second).sum(axis=1)
+    closer = int(np.sum(within < between))
+    if not between or bdtrc(closer - 1, len(within), 0.65) > LEVEL:  # most pairs are, by chance
+        return 1.0
+    return float(within.mean() / between)
+
+
+def clumped_share(rows: Rows, role: Role) -> float:
+    """Return the share of a set's rows that lie in clumps of their own, or 0 if that is not plain.
+
+    It is plain if half of the rows do, and far more than when the rows of this set and the training
+    rows are dealt anew at random. Clusters that hold training rows too are no clumps, and neither
+    are those that would hold some if the whole set were shifted back.
+    """
+    distinct = ~pd.DataFrame({"key": rows.keys, "role": rows.roles}).duplicated().to_numpy()
+    ours, theirs = (
+        rows.sample(np.flatnonzero(distinct & (rows.roles == each))) for each in (role, Role.TRAIN)
+    )
+    if min(len(ours), len(theirs)) < 2 * FEWEST_GROUPS:
+        return 0.0
+    held, training = rows.coordinates(ours), rows.coordinates(theirs)
+    found = _clumps(held, training, rows.classes[ours])
+    if found.share < 0.5 or found.clumps < FEWEST_GROUPS:
+        return 0.0
+
+    for start in np.zeros(held.shape[1]), training.mean(axis=0) - held.mean(axis=0):
+        shifted = _aligned(held + start, training)
+        if _clumps(shifted, training, rows.classes[ours]).share < 0.4:
+            return 0.0
+
+    dealt = np.random.default_rng(0).permutation(len(ours) + len(theirs))
+    pooled, classes = np.concatenate([held, training])[dealt], rows.classes[np.r_[ours, theirs]]
+    usual = _clumps(pooled[: len(ours)], pooled[len(ours) :], classes[dealt][: len(ours)])
+    chance = (usual.clumps + 1) / (usual.clumps + usual.others + 2)
+    trials = round(found.clumps) + round(found.others)
+    by_chance = bdtrc(round(found.clumps) - 1, trials, chance) > LEVEL
+    return 0.0 if by_chance or found.share < usual.share + 0.25 else found.share
+
+
+@dataclass(frozen=True)
+class _Clumps:
+    """The share of rows in clumps, and about how many clumps and other lone rows there are."""
+
+    share: float
+    clumps: float
+    others: float
+
+
+def _clumps(held: np.ndarray, training: np.ndarray, classes: np.ndarray) -> _Clumps:
+    """Count the clumps among the first rows of `held`.
+
+    A row is in a clump if it has near neighbours, and few more before the nearest training row
+    comes. Where a set is merely denser, that outer shell holds more rows than the inner ball. And
+    a clump is small: a class that lies apart as a whole has shifted.
+    """
+    probed = held[:PROBED]
+    reach = _squared_distances(probed, training).min(axis=1, keepdims=True)
+    distances = _squared_distances(probed, held)
+    np.fill_diagonal(distances, np.inf)
+    inner = np.sum(distances < NEAR**2 * reach, axis=1)
+    shell = np.sum(distances < reach, axis=1) - inner
+    class_sizes = np.bincount(classes)[classes[:PROBED]]
+    clumped = (inner > 0) & (shell <= inner / 2) & (inner < class_sizes / 3)
+    worth = 1 / (1 + inner * len(probed) / len(held))  # a clump's probed rows add up to about one
+    return _Clumps(clumped.mean(), worth[clumped].sum(), worth[~clumped].sum())
+
+
+def _aligned(held: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """Return `held`, shifted as a whole towards its nearest training rows."""
+    for _ in range(4):
+        probed = held[:PROBED]
+        nearest = training[_squared_distances(probed, training).argmin(axis=1)]
+        held = held + np.median(nearest - probed, axis=0)
+    return held
+
+
+def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    centre = first.mean(axis=0)  # so that a large offset costs no digits
+    first, second = first - centre, second - centre
+    norms = np.square(first).sum(axis=1)[:, None] + np.square(second).sum(axis=1)
+    return np.asarray(norms - 2 * first @ second.T).clip(0)
