@@ -25,6 +25,7 @@ from bistable.solvers.base import Solver
 ENOUGH = 1000
 # The scores hold several numbers for each sample and class, and for each pair of classes.
 MOST_CLASSES = 2000
+FEWEST_DOCUMENTS = 5
 
 
 def require_weights(solver: Solver) -> ClassifierProblem:
@@ -72,6 +73,12 @@ class Cleaner:
             raise InputError(
                 f"Cleaning takes one array of features for each sample, and these data {what}. "
                 "Give it their features as floats, or text as a table with data.text."
+            )
+        documents = Known.of(solver.data, 0).document
+        if documents is not None and (count := len(np.unique(documents))) < FEWEST_DOCUMENTS:
+            raise InputError(
+                "Cleaning judges each document's labels by the other documents, and these data "
+                f"have {count}. Give it at least {FEWEST_DOCUMENTS}, or check data.document."
             )
         if self.method == "scores" and (classes := solver.data.num_classes) > MOST_CLASSES:
             raise InputError(

@@ -36,7 +36,14 @@ def with_copies(known: Known, pool: Pool, inputs: Tensor) -> Known:
     distinct = np.unique(equal, return_index=True)[1]
     firsts = [_copied(groups, known) for groups in (equal, _near(inputs[distinct])[equal])]
     everyone = np.tile(np.arange(len(known)), len(firsts))
-    return replace(known, origin=_joined(len(known), everyone, np.concatenate(firsts)))
+    known = replace(known, origin=_joined(len(known), everyone, np.concatenate(firsts)))
+    if known.document is None:
+        return known
+    # Copies tie their documents together, unless a stock phrase would so leave few to hold out.
+    tied = _joined(len(known), everyone, np.concatenate([known.originals, known.units]))
+    if np.bincount(tied).max() > len(known) / 5:
+        return known
+    return replace(known, document=tied)
 
 
 def _copied(groups: np.ndarray, known: Known) -> np.ndarray:

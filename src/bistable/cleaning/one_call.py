@@ -72,6 +72,7 @@ def clean(
     y: Any,
     trusted: Any = None,
     *,
+    document: Any = None,
     text: str | None = None,
     embed: str | Path | None = None,
     drop: Sequence[str] = (),
@@ -91,6 +92,8 @@ def clean(
     Args:
         X: An array or a DataFrame, with a row for each sample.
         trusted: A mask of the rows whose labels are known to be right, or a pair (X, y) of more.
+        document: Which rows belong together, such as one patient's. Either a column of X, or a
+            name for each row of X, followed by one for each row of a trusted pair.
         text: The column of X that holds free text.
         embed: A sentence-transformers model for that text, in place of TF-IDF.
         drop: Columns to leave out.
@@ -108,7 +111,7 @@ def clean(
         raise InputError(f"threads must be a whole number from 1, not {threads!r}.")
     keys = {"text": text, "embed": embed, "drop": drop, "keep": keep, "categorical": categorical}
     samples = from_memory(
-        X, y, trusted, holdout=0, seed=seed, verbatim=verbatim, allow=allow, **keys
+        X, y, trusted, document, holdout=0, seed=seed, verbatim=verbatim, allow=allow, **keys
     )
     with _threads(threads):
         cleaner, data, trial = try_out(samples, seed)

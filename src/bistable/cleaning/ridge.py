@@ -1,6 +1,6 @@
 """Ridge regression on one-hot labels, whose leave-one-out predictions have a closed form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -49,6 +49,28 @@ def _whitening(kernel: Tensor) -> Tensor:
     values, vectors = torch.linalg.eigh(kernel.double())
     kept = values > 1e-6 * values[-1].clamp(min=1)
     return (vectors[:, kept] / values[kept].sqrt()).float()
+
+
+def out_of_fold(
+    inputs: Tensor, targets: Tensor, weights: Tensor, folds: Sequence[np.ndarray]
+) -> Tensor:
+    """Return each sample's prediction by the weighted ridge of the other folds, for each penalty.
+
+    As in `leave_one_out`, the predictions keep the mean of all samples, since a mean that lacked a
+    fold's labels would betray them.
+    """
+    found = targets.new_empty(len(PENALTIES), *targets.shape)
+    mean = weights @ targets / weights.sum()
+    for fold in folds:
+        own, counted = inputs[~fold], weights[~fold]
+        centre = counted @ own / counted.sum()
+        own = own - centre
+        values, vectors = torch.linalg.eigh(own.T @ (counted[:, None] * own))
+        moments = vectors.T @ (own.T @ (counted[:, None] * (targets[~fold] - mean)))
+        inverses = 1 / (values.clamp(min=0) + values.new_tensor(PENALTIES)[:, None])
+        held = (inputs[fold] - centre) @ vectors
+        found[:, fold] = mean + held @ (inverses[:, :, None] * moments)
+    return found
 
 
 def leave_one_out(

@@ -1,7 +1,7 @@
 """Score each label by cross-fitting: by what models that never saw it make of its sample."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from bistable.cleaning import softmax
 from bistable.cleaning.known import Known
 from bistable.cleaning.noise import Belief, believe, hedged
-from bistable.cleaning.ridge import leave_one_out
+from bistable.cleaning.ridge import leave_one_out, out_of_fold
 from bistable.runs.stopping import STOP
 
 # Standard errors by which the trusted labels must surprise plain cross-fitting, to overrule it.
@@ -20,6 +20,8 @@ SURPRISE = 3
 CHANCE = 10
 # With more classes, least squares blurs the unlikely ones, so softmax regression is tried too.
 MANY_CLASSES = 20
+# Leaving a whole document out has no cheap closed form, so documents are dealt to so many folds.
+DOCUMENT_FOLDS = 5
 
 
 class CrossFit:
@@ -42,8 +44,9 @@ class CrossFit:
         votes, portions = self.votes(np.ones(len(known))), self._counted(np.ones(len(known)))
         guess = portions @ self.targets / portions.sum()
         explained = 1 - self._error(portions, votes[0]) / (self._error(portions, guess) or 1)
+        independent = self._independent_labels(portions, guess)
         #: Whether the inputs predict the labels no better than chance. The votes are then void.
-        self.blind = not explained * portions.sum() * (classes - 1) > CHANCE
+        self.blind = not explained * independent * (classes - 1) > CHANCE
         first = believe(votes * (not self.blind), known)
         self.plain_votes = self.sharp_votes(of_label(first.after, known)) * (not self.blind)
         # Votes by cleaned labels no longer show the noise, so its first estimate stands.
@@ -56,12 +59,32 @@ class CrossFit:
         """
         counted = self._counted(weights)
         error = partial(self._error, counted)
-        originals = torch.from_numpy(self.known.originals)
-        ridges = (leave_one_out(each, self.targets, counted, originals) for each in self.features)
-        found = [min(by_penalty, key=error) for by_penalty in ridges]
+        found = [min(self._ridges(each, counted), key=error) for each in self.features]
         if self.network:
             found.append(torch.from_numpy(self.network(counted.double().numpy())).float())
         return torch.stack([min([*found, torch.stack(found).mean(dim=0)], key=error), found[0]])
+
+    def _ridges(self, features: Tensor, weights: Tensor) -> Iterable[Tensor]:
+        """Return for each penalty the votes of ridges without the sample's copies or document."""
+        known = self.known
+        if known.document is None:
+            return leave_one_out(features, self.targets, weights, torch.from_numpy(known.originals))
+        folds = known.folds(np.ones(len(known), dtype=bool), DOCUMENT_FOLDS)
+        return list(out_of_fold(features, self.targets, weights, folds))
+
+    def _independent_labels(self, portions: Tensor, guess: Tensor) -> float:
+        """Return how many independent labels the samples are worth.
+
+        Rows of one document count for less, as far as their labels depart from `guess` together.
+        That is the design effect of a cluster sample.
+        """
+        if self.known.document is None:
+            return float(portions.sum())
+        departures = portions[:, None] * (self.targets - guess)
+        sums = torch.zeros_like(departures)
+        sums.index_add_(0, torch.from_numpy(self.known.units), departures)
+        effect = sums.square().sum() / (departures * (self.targets - guess)).sum().clamp(min=1e-9)
+        return float(portions.sum() / effect.clamp(min=1))
 
     def sharp_votes(self, weights: np.ndarray) -> Tensor:
         """The `votes`, with softmax regression's logits as the best ones if that errs less."""
