@@ -54,3 +54,4 @@ def keep_earlier_rules(data: dict[str, Any]) -> None:
         data["earlier_rules"] = source["earlier_rules"] = True
     elif not target.startswith("bistable."):
         data["earlier_rules"] = True
+        data.setdefault("allow", [])
