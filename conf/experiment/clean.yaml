@@ -24,4 +24,4 @@ clean:
     lr: null  # falls linearly to zero; null tries 0.005 to 0.5 on held-out training samples
     label_smoothing: 0.1  # softens the wrong labels that remain
     batch_size: 128  # samples in a step
-    epochs: 15  # passes over the samples, in 300 to 6000 steps
+    epochs: null  # passes over the samples; null takes 15, within 300 to 6000 steps

@@ -30,6 +30,7 @@ QUICK = {
     "outer.batch_size": 256,
     "clean.refit.epochs": 8,
     "+clean.refit.fewest_steps": 100,
+    "+clean.refit.most_steps": 6000,
 }
 # Its K is half of what so many epochs give the command, and its larger outer step makes up for it.
 EPOCHS = 20

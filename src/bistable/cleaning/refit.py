@@ -1,6 +1,7 @@
 """Train an ordinary module afresh on chosen samples."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
@@ -17,7 +18,8 @@ from bistable.core.settings import STRICT, Share
 from bistable.data.pool import Pool
 from bistable.runs.stopping import STOP
 
-MOST_STEPS = 6000
+# Without a number of epochs, a fit takes so many, within these numbers of steps.
+DEFAULT_EPOCHS, FEWEST_STEPS, MOST_STEPS = 15, 300, 6000
 # The step sizes to choose from, and by how much each must lower the loss of the one before.
 RATES, GAIN = (0.005, 0.015, 0.05, 0.15, 0.5), 0.002
 
@@ -29,8 +31,15 @@ class Refit:
     lr: PositiveFloat | None
     label_smoothing: Share
     batch_size: PositiveInt
-    epochs: PositiveInt
-    fewest_steps: PositiveInt = 300
+    epochs: PositiveInt | None
+    fewest_steps: PositiveInt | None = None
+    most_steps: PositiveInt | None = None
+
+    def steps(self, samples: int, batch_size: int) -> int:
+        """Return the number of steps. Epochs that are asked for have no limits by default."""
+        fewest, most = (1, sys.maxsize) if self.epochs else (FEWEST_STEPS, MOST_STEPS)
+        wanted = (self.epochs or DEFAULT_EPOCHS) * samples // batch_size
+        return min(max(wanted, self.fewest_steps or fewest), self.most_steps or most)
 
     def tuned(self, build: Callable[[], nn.Module], pool: Pool, known: Known, seed: int) -> Self:
         """Without an `lr`, take the first of the `RATES` that the next does not improve on.
@@ -56,7 +65,7 @@ class Refit:
     ) -> nn.Module:
         rows, labels, lr = known.rows, known.labels, self.lr or RATES[0]
         size = min(self.batch_size, len(rows))
-        steps = min(max(self.epochs * len(rows) // size, self.fewest_steps), MOST_STEPS)
+        steps = self.steps(len(rows), size)
         rng, epochs = np.random.default_rng(seed), math.ceil(steps * size / len(rows))
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(epochs)])
         targets = torch.from_numpy(labels).to(pool.device, torch.int64)

@@ -80,7 +80,9 @@ class Builder:
         with contextlib.chdir(home if home.is_dir() else "."):
             # Users set a packaged source's keys as data.KEY, so messages name them that way.
             is_packaged = str(node.get("_target_")).startswith("bistable.")
-            source = as_source(make(node, "data" if is_packaged else "data.source"))
+            made = make(node, "data" if is_packaged else "data.source")
+            allow = () if "allow" in node else config.data.get("allow", ())  # a reader has used it
+            source = as_source(made, allow, config.data.get("earlier_rules", False))
         problem = self._problem()
         self.source: Source = problem.source(source) if isinstance(problem, Problem) else source
         self.kind = factory(config.solver, "solver").func

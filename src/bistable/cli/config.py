@@ -128,6 +128,8 @@ class Config(Section):
         """Return how the data is split, or raise `InputError` for an unknown key of `data`."""
         names = {field.name for field in fields(Split)}
         known = {*names, "root", "source", *self.data.get("source", {})}
+        if not str(self.data.get("source", {}).get("_target_")).startswith("bistable."):
+            known |= {"allow", "earlier_rules"}  # for the doubts about a user's own source
         if unknown := self.data.keys() - known:
             key = next(iter(unknown))
             raise InputError(

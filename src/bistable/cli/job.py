@@ -14,12 +14,12 @@ from bistable.cli import extensions
 from bistable.cli.build import Builder
 from bistable.cli.cleaning import cleaning
 from bistable.cli.config import Config
+from bistable.cli.idle_for_job import refuse_idle_data_keys, refuse_unused_model
 from bistable.cli.launchers import carrying
 from bistable.cli.place import Place
 from bistable.cli.progress import warn
 from bistable.cli.rehearsal import rehearse
 from bistable.cli.stored_settings import has_older_defaults
-from bistable.cli.unused_model import refuse_unused_model
 from bistable.core.sharing import WHOLE
 from bistable.report.figures import figure_named
 from bistable.runs.files import CHECKPOINT, damaged
@@ -64,9 +64,10 @@ def run_job(
     local_processes = team.seat.nearby if team and team.seat.starts else 1
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
     figure_named(config.figure)
-    if earlier is None and not has_older_defaults(described):
-        refuse_unused_model(config, described)
     builder = Builder(config, place.home, earlier.K if earlier else None, team)
+    if earlier is None and not has_older_defaults(described):  # any other job goes on as it began
+        refuse_unused_model(config, described.overrides)
+        refuse_idle_data_keys(config, described.overrides, builder.source)
     summary = Summary(**dict(described), code=code_of(described.config))
     if earlier and (earlier.ended or only_check):
         accepted = _checked_copy(earlier, builder, summary.model_copy(deep=True), place.folder)

@@ -90,6 +90,7 @@ def _config_of(job: Json, version: int) -> Json:
     if version < 4:
         _from_format_3(result, job["overrides"])
         reset_idle_keys(result)
+        reader_keys.keep_earlier_rules(result.get("data") or {})
         text_upgrade.from_format_3(result)
     return result
 
@@ -99,6 +100,11 @@ def _from_format_3(config: Json, overrides: list[str]) -> None:
     # Today's `epochs: null` is what 60 was. With a K or a budget, any number did nothing.
     if "epochs" in config and (config["epochs"] == 60 or config["K"] or config["budget"]):
         config["epochs"] = None
+    if refit := (config.get("clean") or {}).get("refit"):
+        if refit["epochs"] == 15:
+            refit["epochs"] = None
+        else:  # its limits held for any number of epochs
+            refit |= {"fewest_steps": refit.get("fewest_steps", 300), "most_steps": 6000}
     for override in overrides:  # an infinite value was stored as null
         key, _, value = override.lstrip("+").partition("=")
         *sections, name = key.split(".")

@@ -19,6 +19,7 @@ from openpyxl import load_workbook
 from pandas.api.types import is_list_like, is_numeric_dtype
 
 from bistable.core.errors import InputError
+from bistable.ingest.keys import refuse_idle
 from bistable.ingest.limits import check_bytes, check_file, check_shape
 from bistable.ingest.packed import unpacked_name
 from bistable.ingest.phrases import listing, quoted
@@ -27,8 +28,35 @@ from bistable.ingest.table import layout
 from bistable.ingest.table.nested import with_fields
 from bistable.ingest.table.separated import read_separated, read_text
 
+_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
+_FORMATS |= {".jsonl": "json", ".ndjson": "json", ".json": "json"}
+_KEYS_OF_FORMATS = {
+    "encoding": ({"separated", "json"}, "text files"),
+    "separator": ({"separated"}, "text such as CSV"),
+    "quotes": ({"separated"}, "text such as CSV"),
+    "header": ({"separated", "excel"}, "Excel and text such as CSV"),
+    "sheet": ({"excel"}, "Excel"),
+}
 _FORMULA = "\0"  # which no cell can hold
 _DAMAGED = (OSError, EOFError, ValueError, LookupError, SyntaxError, zlib.error, zipfile.BadZipFile)
+
+
+def _format_of(path: Path, suffix: str = "") -> str:
+    """Return "parquet", "json", "excel" or "separated", by `suffix` or else the file's ending."""
+    suffix = suffix or Path(unpacked_name(path).name.lower().removesuffix(".gzip")).suffix
+    return _FORMATS.get(suffix, "separated")
+
+
+def check_format_keys(paths: dict[str, Path], reading: Reading) -> None:
+    """Refuse a key about a format that none of the sets has. `paths` go by the sets' keys."""
+    formats = {key: _format_of(path) for key, path in paths.items()}
+    for key, (suited, description) in _KEYS_OF_FORMATS.items():
+        if getattr(reading, key) is not None and suited.isdisjoint(formats.values()):
+            refuse_idle(reading, key, f"it is for {description}, and no set is such a file")
+    if isinstance(reading.sheet, dict):
+        for key in reading.sheet:
+            if formats.get(key) != "excel":
+                refuse_idle(reading, f"sheet.{key}", f"data.{key} names no Excel file")
 
 
 def load_table(
@@ -40,14 +68,14 @@ def load_table(
         suffix: The ending by which to read the file, in place of its own.
         fields: Dotted names of fields in nested records, which become columns.
     """
-    suffix = suffix or Path(unpacked_name(path).name.lower().removesuffix(".gzip")).suffix
+    kind = _format_of(path, suffix)
     try:
         check_file(path)
-        if suffix in (".parquet", ".pq"):
+        if kind == "parquet":
             return from_frame(with_fields(_parquet(path), fields, path), str(path), reading)
-        if suffix in (".jsonl", ".ndjson", ".json"):
+        if kind == "json":
             return from_frame(with_fields(_records(path, reading), fields), str(path), reading)
-        if suffix not in (".xlsx", ".xlsm"):
+        if kind == "separated":
             return read_separated(path, reading)
         grid = _sheet(path, reading, key)
     except InputError:
