@@ -126,6 +126,11 @@ def test_a_column_that_cannot_name_documents(tmp_path, val, keys, message):
         read(tmp_path, TRAIN, val, **keys)
 
 
+def test_a_column_that_is_empty_throughout_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"data\.document would have no effect"):
+        read(tmp_path, TRAIN.assign(patient=""))
+
+
 @pytest.mark.parametrize(("key", "width"), [("id", 8), ("drop", 8), ("categorical", 48)])
 def test_the_column_may_have_another_use(tmp_path, key, width):
     samples = read(tmp_path, TRAIN, holdout=0, **{key: "patient"})

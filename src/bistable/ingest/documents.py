@@ -12,6 +12,7 @@ from bistable.data.doubts import NO_LABEL
 from bistable.data.grouping import Column, Rows, clumped_share, repeating_id
 from bistable.data.samples import Role
 from bistable.ingest.agreement import SetNames
+from bistable.ingest.keys import refuse_idle
 from bistable.ingest.labels import fold
 from bistable.ingest.phrases import counted, quote, quoted
 from bistable.ingest.reading import Reading
@@ -33,6 +34,8 @@ class Documents:
         self.names = given.map(spelled)
         if not reading.verbatim:
             self.names = self.names.mask(self.names.isin(NO_LABEL), "")
+        if self.names.eq("").all():
+            refuse_idle(reading, "document", "it is empty in every row", "Fill it in, or check it.")
         file_of = np.repeat(np.arange(len(files)), [len(names) for names in files])
         rows = self.names.index.to_series()
         first = rows.groupby([file_of, self.names]).transform("first")
