@@ -12,11 +12,12 @@ import pandas as pd
 from pandas.util import hash_array
 
 from bistable.core.errors import InputError, first_line
+from bistable.data.doubts import few
 from bistable.ingest.corpus.files import PLAIN, Sources, kind_of
 from bistable.ingest.groups import group_names
 from bistable.ingest.packed import open_unpacked
 from bistable.ingest.phrases import counted, printable
-from bistable.ingest.reading import Reading, few
+from bistable.ingest.reading import Reading
 from bistable.ingest.table.files import load_table
 from bistable.ingest.table.layout import Table
 
