@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bistable.data.sources import mnist
+from bistable.data.datasets import mnist
 
 COUNT = 10_000
 # Of the two training files, unpacked.

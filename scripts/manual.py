@@ -12,7 +12,7 @@ ADDED = {
     "README.md": "index.md",
     "CHANGELOG.md": "CHANGELOG.md",
     "CITATION.cff": "CITATION.cff",
-    "src/bistable/data/sources/mnist10k.txt": "src/bistable/data/sources/mnist10k.txt",
+    "src/bistable/data/datasets/mnist10k.txt": "src/bistable/data/datasets/mnist10k.txt",
 }
 GROUPS = (
     *("solver", "problem", "data", "model", "hypergradient", "optimizer", "regularizer"),

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from support import ROOT, summary_of
 
-from bistable.runs import upgrade
+from bistable.runs.migrations import configs as upgrade
 
 
 @cache

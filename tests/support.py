@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
-from bistable.data.sources.synthetic import regression
+from bistable.data.datasets.synthetic import regression
 from bistable.hypergradients.base import descend
-from bistable.models.mlp import MLP
+from bistable.models.zoo.mlp import MLP
 from bistable.training.fit import fit
 
 ROOT = Path(__file__).parents[1]

@@ -21,8 +21,8 @@ from bistable import (
     load_run,
     predict,
 )
-from bistable.data.sources.synthetic import logistic
-from bistable.runs.upgrade import MOVED
+from bistable.data.datasets.synthetic import logistic
+from bistable.runs.migrations.configs import MOVED
 
 RELEASED = ROOT / "tests/fixtures/released"
 

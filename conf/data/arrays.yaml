@@ -18,5 +18,5 @@ n_val: null  # the same for trusted samples
 n_test: null  # the same for test samples
 noise: 0.0  # users' labels stay as they are
 source:  # gets the keys above, and reads the files as docs/data-files.md describes
-  _target_: bistable.ingest.arrays.read_arrays
+  _target_: bistable.plugins.files.arrays.read_arrays
   seed: ${seed}

@@ -29,4 +29,4 @@ data:
   n_test: null  # the same for test windows
   noise: 0.0  # text stays as it is
   source:  # gets the keys above
-    _target_: bistable.ingest.corpus.reader.read_corpus
+    _target_: bistable.plugins.language.corpus.reader.read_corpus

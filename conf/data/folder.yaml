@@ -15,5 +15,5 @@ n_val: null  # the same for trusted samples
 n_test: null  # the same for test samples
 noise: 0.0  # users' labels stay as they are
 source:  # gets the keys above, and reads the files as docs/data-files.md describes
-  _target_: bistable.ingest.folder.read_folder
+  _target_: bistable.plugins.files.folder.read_folder
   seed: ${seed}

@@ -3,6 +3,6 @@ dim: 10  # features
 signal: 2.0  # the standard deviation of the true logit
 noise: 0.0  # the labels are noisy by nature
 source:
-  _target_: bistable.data.sources.synthetic.logistic
+  _target_: bistable.data.datasets.synthetic.logistic
   dim: ${data.dim}
   signal: ${data.signal}

@@ -3,7 +3,7 @@ size: 28  # drawings are scaled to size x size pixels
 rotations: true  # a character that is not novel makes four classes, one for each quarter turn
 channels: 1  # 3 repeats the grey channel, for models that expect colour
 source:
-  _target_: bistable.data.sources.omniglot.omniglot
+  _target_: bistable.data.datasets.omniglot.omniglot
   root: ${data.root}
   size: ${data.size}
   rotations: ${data.rotations}

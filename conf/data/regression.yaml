@@ -4,7 +4,7 @@ correlation: 0.8  # between a and b, which couples the two levels
 spread: 0.5  # the standard deviation of the noise on c
 noise: 0.0  # there are no labels to redraw
 source:
-  _target_: bistable.data.sources.synthetic.regression
+  _target_: bistable.data.datasets.synthetic.regression
   dim: ${data.dim}
   correlation: ${data.correlation}
   spread: ${data.spread}

@@ -1,3 +1,3 @@
 # No sample affects another in it, as few-shot tasks need.
-_target_: bistable.models.group_norm_cnn.GroupNormCNN
+_target_: bistable.models.zoo.group_norm_cnn.GroupNormCNN
 channels: [32, 32, 32]  # of each strided convolution

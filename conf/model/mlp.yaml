@@ -1,4 +1,4 @@
-_target_: bistable.models.mlp.MLP
+_target_: bistable.models.zoo.mlp.MLP
 hidden: [256]  # the widths of the hidden layers
 activation: elu  # or relu, tanh
 init_scale: 1.0  # times PyTorch's initialisation

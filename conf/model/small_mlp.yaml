@@ -1,5 +1,5 @@
 # A quarter of the paper's width, for runs with many replicas.
-_target_: bistable.models.mlp.MLP
+_target_: bistable.models.zoo.mlp.MLP
 hidden: [64]  # the widths of the hidden layers
 activation: elu  # or relu, tanh
 init_scale: 1.0  # times PyTorch's initialisation

@@ -1,5 +1,5 @@
 # A small transformer over bytes, for data=corpus.
-_target_: bistable.models.tiny_lm.TinyLM
+_target_: bistable.plugins.language.tiny_lm.TinyLM
 vocabulary: 256  # the number of token ids; more with a data.tokenizer
 width: 64  # of the embeddings
 layers: 1  # each has attention and a perceptron

@@ -10,7 +10,7 @@ problem:
   discount: ${oc.select:data.discount,0.9}  # of the Bellman equation
 measurements:
   return_share:  # the policy's share of the expert's gain in return over random moves
-    _target_: bistable.data.sources.gridworld.Gridworld
+    _target_: bistable.data.datasets.gridworld.Gridworld
     size: ${data.size}
     slip: ${data.slip}
     discount: ${data.discount}

@@ -5,7 +5,7 @@ defaults:
   - override /hypergradient: forward
 
 problem:
-  _target_: bistable.problems.source_weights.SourceWeights
+  _target_: bistable.plugins.language.source_weights.SourceWeights
 figure: sources
 control: true
 T: 10

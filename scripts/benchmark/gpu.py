@@ -10,7 +10,7 @@ from speed import ours
 from torch import Tensor
 
 import bistable as bs
-from bistable.models.mlp import MLP
+from bistable.models.zoo.mlp import MLP
 
 CPU = "one CPU thread, 10 replicas"
 MODELS = {

@@ -12,9 +12,9 @@ from unittest import mock
 
 import psutil
 
-from bistable.cli import job
+from bistable.cli.job import running as job
 from bistable.cli.main import main
-from bistable.hypergradients.lowrank import LowRank
+from bistable.plugins.fastpath.lowrank import LowRank
 
 
 def report(options: Namespace) -> None:

@@ -8,8 +8,8 @@ from language import build
 from racing import table
 
 from bistable import TSGD, Evaluation, Hypergradient, added, dot
-from bistable.core.intervals import estimate
-from bistable.core.sharing import Share, sharing
+from bistable.statistics.intervals import estimate
+from bistable.distributed.sharding import Share, sharing
 from bistable.hypergradients.finite_difference import FiniteDifference
 from bistable.training.fit import fit
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from bistable.core.memory import PeakMemory
-from bistable.kernels.threads import kept_rooms
+from bistable.plugins.fastpath.kernels.threads import kept_rooms
 
 
 @dataclass

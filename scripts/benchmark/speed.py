@@ -13,7 +13,7 @@ from torch import Tensor
 
 import bistable as bs
 from bistable.hypergradients.base import Hypergradient
-from bistable.hypergradients.lowrank import LowRank
+from bistable.plugins.fastpath.lowrank import LowRank
 
 BASELINE, TEN, ONE = "plain autograd", "`lowrank`, 10 replicas", "`lowrank`, 1 replica"
 PEERS = {"higher": "higher", "torchopt": "TorchOpt", "jax": "JAX, `jit` over `scan`"}

@@ -10,7 +10,7 @@ from speed import ours, solver
 from torch import Tensor
 
 import bistable as bs
-from bistable.hypergradients.lowrank import LowRank
+from bistable.plugins.fastpath.lowrank import LowRank
 
 
 def on_threads(count: int, T: int) -> Contender:

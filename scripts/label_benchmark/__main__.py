@@ -20,10 +20,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from bistable.cleaning.classes import by_class
-from bistable.cleaning.comparison import f1
-from bistable.cleaning.known import Known
-from bistable.cleaning.recipe import try_out
+from bistable.plugins.cleaning.classes import by_class
+from bistable.plugins.cleaning.comparison import f1
+from bistable.plugins.cleaning.known import Known
+from bistable.plugins.cleaning.recipe import try_out
 
 METHODS = ("scores", "cleanlab", "cross_fit", "trusted_loss", "reweighting")
 # Inverse penalties of cleanlab's logistic regression, for inputs of mean square norm 1.

@@ -21,9 +21,9 @@ from PIL import Image
 
 from bistable import Samples, Split
 from bistable.data.noise import corrupt
-from bistable.data.sources.mnist import read_official
-from bistable.ingest.embedding import embed
-from bistable.ingest.memory import from_memory
+from bistable.data.datasets.mnist import read_official
+from bistable.plugins.files.embedding import embed
+from bistable.plugins.files.memory import from_memory
 
 CACHE = Path("~/.cache/bistable")
 

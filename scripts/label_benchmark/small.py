@@ -9,9 +9,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.preprocessing import scale
 
-from bistable.cleaning.comparison import f1
-from bistable.cleaning.recipe import try_out
-from bistable.ingest.memory import from_memory
+from bistable.plugins.cleaning.comparison import f1
+from bistable.plugins.cleaning.recipe import try_out
+from bistable.plugins.files.memory import from_memory
 
 COUNT = 80
 # The F1 of the flags may be this far below that of logistic regression.

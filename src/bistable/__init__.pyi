@@ -1,6 +1,6 @@
 """The public API. `__init__.py` imports each of these names when it is first used."""
 
-from .cleaning.one_call import clean as clean
+from .plugins.cleaning.one_call import clean as clean
 from .cli.in_python import resume as resume
 from .cli.in_python import sweep as sweep
 from .core.errors import Caution as Caution
@@ -19,7 +19,7 @@ from .data.replicas import Replicas as Replicas
 from .data.samples import Population as Population
 from .data.samples import Role as Role
 from .data.samples import Samples as Samples
-from .data.sources.mnist import mnist10k as mnist10k
+from .data.datasets.mnist import mnist10k as mnist10k
 from .hypergradients.base import Hypergradient as Hypergradient
 from .hypergradients.base import InnerSteps as InnerSteps
 from .hypergradients.base import descend as descend
@@ -28,16 +28,16 @@ from .hypergradients.cg import ConjugateGradient as ConjugateGradient
 from .hypergradients.direct import Direct as Direct
 from .hypergradients.finite_difference import FiniteDifference as FiniteDifference
 from .hypergradients.forward import Forward as Forward
-from .hypergradients.lowrank import LowRank as LowRank
+from .plugins.fastpath.lowrank import LowRank as LowRank
 from .hypergradients.neumann import Neumann as Neumann
 from .hypergradients.truncated import Truncated as Truncated
 from .hypergradients.unrolled import Unrolled as Unrolled
-from .measurements.bounds import Evidence as Evidence
-from .measurements.bounds import Statement as Statement
-from .measurements.theory.constants import Constants as Constants
-from .models.mlp import MLP as MLP
+from .plugins.theory.bounds import Evidence as Evidence
+from .plugins.theory.bounds import Statement as Statement
+from .measurements.constants import Constants as Constants
+from .models.zoo.mlp import MLP as MLP
 from .models.network import Network as Network
-from .models.unchecked import unchecked as unchecked
+from .models.checks.unchecked import unchecked as unchecked
 from .problems.base import Problem as Problem
 from .problems.classification import Classification as Classification
 from .problems.classification import ClassifierProblem as ClassifierProblem
@@ -45,7 +45,7 @@ from .problems.distillation import Distillation as Distillation
 from .problems.few_shot import FewShot as FewShot
 from .problems.reward import Reward as Reward
 from .problems.reweighting import Reweighting as Reweighting
-from .problems.source_weights import SourceWeights as SourceWeights
+from .plugins.language.source_weights import SourceWeights as SourceWeights
 from .problems.weight_decay import WeightDecay as WeightDecay
 from .problems.weight_net import WeightNet as WeightNet
 from .report.figures.panels import plot as plot
@@ -70,5 +70,5 @@ from .solvers.stocbio import StocBiO as StocBiO
 from .solvers.tsgd import TSGD as TSGD
 from .solvers.ttsa import TTSA as TTSA
 from .solvers.ud import UD as UD
-from .training.evaluation import Evaluation as Evaluation
+from .training.callbacks.evaluation import Evaluation as Evaluation
 from .training.running import run as run

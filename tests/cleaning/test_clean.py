@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from support import ROOT, TINY, blobs, summary_of
 
 from bistable import InputError, Replicas, Split, clean, load_model, load_run, mnist10k, predict
-from bistable.cleaning.recipe import QUICK
+from bistable.plugins.cleaning.recipe import QUICK
 
 CLEAN = ["experiment=clean", "logger=none", "hydra.run.dir=out"]
 SMALL = [

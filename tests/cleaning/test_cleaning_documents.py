@@ -6,9 +6,9 @@ import torch
 from sklearn.linear_model import Ridge
 
 import bistable
-from bistable.cleaning import ridge
-from bistable.cleaning.known import Known
-from bistable.cleaning.scores import CrossFit
+from bistable.plugins.cleaning import ridge
+from bistable.plugins.cleaning.known import Known
+from bistable.plugins.cleaning.scores import CrossFit
 from bistable.measurements.weights import auroc
 
 

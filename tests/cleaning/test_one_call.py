@@ -10,7 +10,7 @@ import torch
 from support import blobs
 
 import bistable
-from bistable.cleaning import recipe
+from bistable.plugins.cleaning import recipe
 from bistable.data.samples import Role
 
 SAMPLES = blobs(n=260, shape=(20,))

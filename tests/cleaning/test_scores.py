@@ -8,12 +8,14 @@ from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from support import blobs
 
 from bistable import mnist10k
-from bistable.cleaning import noise, ridge, softmax
-from bistable.cleaning.copies import with_copies
-from bistable.cleaning.known import Known
-from bistable.cleaning.scores import CrossFit, of_label
+from bistable.plugins.cleaning import noise
+from bistable.plugins.cleaning import ridge
+from bistable.plugins.cleaning import softmax
+from bistable.plugins.cleaning.near_duplicates import with_copies
+from bistable.plugins.cleaning.known import Known
+from bistable.plugins.cleaning.scores import CrossFit, of_label
 from bistable.data.pool import Pool
-from bistable.runs.stopping import STOP, Interrupted
+from bistable.core.signals import STOP, Interrupted
 
 
 def pool_of(inputs):
@@ -111,7 +113,7 @@ def test_rows_that_meet_by_chance_are_each_others_evidence(share):
 
 
 def test_near_copies_are_found_across_blocks_and_share_a_fold(monkeypatch):
-    monkeypatch.setattr("bistable.cleaning.copies.BLOCK", 600)
+    monkeypatch.setattr("bistable.plugins.cleaning.near_duplicates.BLOCK", 600)
     samples, rows = blobs(n=1000, shape=(30,)), np.arange(1500) % 1000
     inputs = samples.inputs[rows] + np.random.default_rng(0).normal(0, 0.05, (1500, 30))
     known = cross_fit(inputs, samples.targets[rows]).known

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from bistable.cleaning.verdict import Contest, judge
+from bistable.plugins.cleaning.verdict import Contest, judge
 
 
 def comparison(tested, repeats=1, **rivals):

@@ -10,7 +10,7 @@ import pytest
 from omegaconf import OmegaConf
 from support import BISTABLE, TINY, isolated, metrics_by_job
 
-from bistable.cli import launchers
+from bistable.cli.sweep import launchers
 
 SWEEP = ["-m", *TINY, "T=1,2,3", "K=2", "threads=1"]
 

@@ -13,8 +13,8 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from support import QUIET, ROOT, SMALL, TINY, summary_of
 
-from bistable.cli.loader import Loader
-from bistable.cli.targets import factory
+from bistable.cli.config.loader import Loader
+from bistable.cli.config.targets import factory
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
 

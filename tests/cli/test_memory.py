@@ -2,8 +2,8 @@ import pytest
 import torch
 from support import QUIET, TINY, summary_of
 
-from bistable.cli import rehearsal
-from bistable.cli.build import Builder
+from bistable.cli.job import dry_run as rehearsal
+from bistable.cli.job.build import Builder
 from bistable.core import memory
 from bistable.runs.summary import Launch
 

@@ -8,7 +8,7 @@ import yaml
 from support import SMALL, TINY
 
 from bistable import Sweep
-from bistable.cli.other_sweepers import BETTER
+from bistable.cli.sweep.search import BETTER
 from bistable.report.names import METRICS
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]

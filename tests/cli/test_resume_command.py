@@ -10,7 +10,7 @@ import pytest
 from support import QUIET, ROOT, metrics_by_job, solver_for, summary_of
 
 import bistable as package
-from bistable.runs.stopping import STOP
+from bistable.core.signals import STOP
 from bistable.solvers.tsgd import TSGD
 
 TOY = [*QUIET, "data=logistic", "model=linear", "T=1", "repeats=2", "data.n_test=20"]

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 from support import BISTABLE, QUIET, SMALL, TINY, isolated, metrics_by_job, summary_of
 
-from bistable.cli import plan
+from bistable.cli.sweep import plan
 from bistable.runs.files import exclusive
 from bistable.runs.summary import Description
 from bistable.solvers.tsgd import TSGD
@@ -107,7 +107,7 @@ def test_a_key_that_only_the_swept_options_have(bistable, sweeper):
 @pytest.mark.slow
 def test_a_worker_that_dies_fails_its_job_alone(tmp_path):
     (tmp_path / "fatal.py").write_text(
-        "import os\nfrom bistable.models.mlp import MLP\n"
+        "import os\nfrom bistable.models.zoo.mlp import MLP\n"
         "def net(die): return os._exit(9) if die else MLP((784,), 10, hidden=[])\n"
     )
     arguments = "-m K=2 T=1 model._target_=fatal.net +model.die=0,1 hydra.sweep.dir=out"

@@ -6,8 +6,8 @@ import pytest
 from support import BISTABLE, isolated, metrics_by_job, summary_of
 
 import bistable as package
-from bistable.cli.tuning import choose
-from bistable.runs.stopping import STOP, STOP_FILE
+from bistable.cli.sweep.tuning import choose
+from bistable.core.signals import STOP, STOP_FILE
 from bistable.runs.tuning import Candidate
 from bistable.solvers.soba import SOBA
 

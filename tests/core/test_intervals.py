@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bistable.core.intervals import (
+from bistable.statistics.intervals import (
     Estimate,
     estimate,
     estimates,

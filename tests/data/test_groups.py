@@ -11,7 +11,7 @@ from support import blobs, final, replicas, solver_for
 import bistable
 from bistable import InputError, Level, Replicas, Role, Split
 from bistable.data.checking import as_source
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.table.reader import read_table
 from bistable.measurements.columns import measure
 from bistable.measurements.rows import Mean, Refitted, SharedRows
 

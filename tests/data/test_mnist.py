@@ -8,7 +8,7 @@ import torchvision
 from stand_ins import Quiet, serving
 
 from bistable import InputError, Role
-from bistable.data.sources import mnist
+from bistable.data.datasets import mnist
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 28, 28), dtype=np.uint8)
 LABELS = np.array([3, 1, 4, 1, 5], np.uint8)
@@ -90,7 +90,7 @@ def test_missing_files_are_downloaded_in_plain_sight(tmp_path, mirror, capsys):
 @pytest.mark.parametrize(("fault", "reason"), [("refuses", "403"), ("stalls", "timed out")])
 def test_a_failed_download_names_cause_and_cure(tmp_path, mirror, monkeypatch, fault, reason):
     mirror.fault = fault
-    monkeypatch.setattr("bistable.data.sources.download.TIMEOUT", 1)
+    monkeypatch.setattr("bistable.data.datasets.download.TIMEOUT", 1)
     with pytest.raises(InputError, match=rf"download failed.*{reason}.*data=mnist10k"):
         mnist.mnist(tmp_path)
     assert not list((tmp_path / "MNIST/raw").glob("[!.]*"))

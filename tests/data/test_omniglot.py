@@ -8,7 +8,7 @@ import torchvision
 from PIL import Image, ImageDraw
 
 from bistable import InputError
-from bistable.data.sources.omniglot import omniglot
+from bistable.data.datasets.omniglot import omniglot
 
 
 def draw(folder, name, alphabets, packed=True):

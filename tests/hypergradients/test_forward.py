@@ -43,8 +43,8 @@ from bistable import (
 )
 from bistable.core.counts import spent
 from bistable.core.memory import PeakMemory
-from bistable.core.sharing import Share, sharing
-from bistable.models.tiny_lm import TinyLM
+from bistable.distributed.sharding import Share, sharing
+from bistable.plugins.language.tiny_lm import TinyLM
 from bistable.problems import regimes
 from bistable.problems.features import Features
 

@@ -8,7 +8,7 @@ import torch
 from support import blobs, mlp, replicas, solver_for, train
 
 from bistable import BOME, F2SA, SABA, SOBA, AmIGO, Level, Reweighting
-from bistable.hypergradients.linear import ClosedForm
+from bistable.plugins.fastpath.linear import ClosedForm
 from bistable.problems.linear_cleaning import LinearCleaning
 
 PROBLEMS = {"linear": (Reweighting, mlp()), "linear_cleaning": (LinearCleaning,)}

@@ -17,7 +17,7 @@ from support import (
 
 from bistable import InputError, Level, Reweighting, Unrolled, mnist10k
 from bistable.data.batch import Drawn
-from bistable.hypergradients.lowrank import LowRank
+from bistable.plugins.fastpath.lowrank import LowRank
 
 
 class Kernel(LowRank):

@@ -19,7 +19,7 @@ import bistable
 from bistable import TSGD, UD, InputError, Level, Reweighting, Truncated, Unrolled
 from bistable.hypergradients.finite_difference import FiniteDifference
 from bistable.hypergradients.forward import Forward
-from bistable.hypergradients.lowrank import LowRank
+from bistable.plugins.fastpath.lowrank import LowRank
 from bistable.problems.features import Features
 
 COMMON = {"batch_size": 4, "weight_decay": 0.1, "schedule": "inverse_sqrt"}

@@ -6,9 +6,9 @@ import torch
 from scipy import sparse
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest import limits
-from bistable.ingest.arrays import read_arrays
-from bistable.ingest.new_data import encode
+from bistable.plugins.files import limits
+from bistable.plugins.files.arrays import read_arrays
+from bistable.plugins.files.new_data import encode
 
 X = np.array([[10, 5], [1, 5], [3, 5], [20, 6]])
 STANDARD = [[-1, 0], [1, 0], [8, 0], [18, 1]]

@@ -16,11 +16,13 @@ from support import ROOT
 
 from bistable import InputError, Replicas, Role, Split
 from bistable.core.errors import Caution
-from bistable.data import windows
+from bistable.plugins.language import windows
 from bistable.data.checking import as_source
-from bistable.ingest.corpus import cache, reader, texts
-from bistable.ingest.corpus.reader import read_corpus
-from bistable.ingest.corpus.tokenizers import tokenizer_named
+from bistable.plugins.language.corpus import cache
+from bistable.plugins.language.corpus import reader
+from bistable.plugins.language.corpus import texts
+from bistable.plugins.language.corpus.reader import read_corpus
+from bistable.plugins.language.corpus.tokenizers import tokenizer_named
 
 WORDS = ["où", "le", "café", "était", "déjà", "fermé", "une", "bière", "coûte", "trop", "cher"]
 

@@ -11,8 +11,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from bistable.core.settings import Split
 from bistable.data import examining
-from bistable.ingest.reading import CURES, Reading
-from bistable.runs import reader_keys
+from bistable.plugins.files.reading import CURES, Reading
+from bistable.runs.migrations import reader_keys
 
 ROOT = Path(__file__).parents[2]
 

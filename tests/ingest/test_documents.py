@@ -10,11 +10,11 @@ from support import QUIET
 import bistable as package
 from bistable import InputError, Replicas, Split
 from bistable.data.samples import Role
-from bistable.ingest.arrays import read_arrays
-from bistable.ingest.folder import read_folder
-from bistable.ingest.memory import from_memory
-from bistable.ingest.new_data import encode
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.arrays import read_arrays
+from bistable.plugins.files.folder import read_folder
+from bistable.plugins.files.memory import from_memory
+from bistable.plugins.files.new_data import encode
+from bistable.plugins.files.table.reader import read_table
 from bistable.measurements.rows import Mean, SharedRows
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest.memory import from_memory
-from bistable.ingest.new_data import encode
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.memory import from_memory
+from bistable.plugins.files.new_data import encode
+from bistable.plugins.files.table.reader import read_table
 
 RNG = np.random.default_rng(0)
 X, OTHER = (pd.DataFrame(RNG.uniform(2, 9, (n, 2)).round(3), columns=["a", "b"]) for n in (200, 40))

@@ -9,8 +9,8 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.preprocessing import scale
 
 from bistable.core.errors import Caution
-from bistable.ingest.memory import from_memory
-from bistable.ingest.new_data import encode
+from bistable.plugins.files.memory import from_memory
+from bistable.plugins.files.new_data import encode
 
 RNG = np.random.default_rng(0)
 X = np.c_[RNG.normal(50, 5, (200, 2)), RNG.random(200) < 0.1, RNG.exponential(size=200)]

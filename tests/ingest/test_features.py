@@ -14,11 +14,11 @@ from sklearn.linear_model import RidgeClassifier
 
 from bistable import load_model, predict
 from bistable.core.errors import InputError
-from bistable.ingest import embedding
-from bistable.ingest.folder import read_folder
-from bistable.ingest.memory import from_memory
-from bistable.ingest.new_data import encode
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files import embedding
+from bistable.plugins.files.folder import read_folder
+from bistable.plugins.files.memory import from_memory
+from bistable.plugins.files.new_data import encode
+from bistable.plugins.files.table.reader import read_table
 
 SENTENCES, PHOTOS = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
 TOPICS = {"weather": "rain storm cloud wind", "money": "loan price bank debt"}

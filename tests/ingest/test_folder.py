@@ -5,8 +5,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest.folder import read_folder
-from bistable.ingest.new_data import encode
+from bistable.plugins.files.folder import read_folder
+from bistable.plugins.files.new_data import encode
 
 GREY = {"kind": "folder", "size": 2, "channels": 1}
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from bistable import InputError
-from bistable.ingest.memory import from_memory
+from bistable.plugins.files.memory import from_memory
 
 # The other doubts that random tables can raise.
 OTHERS = ["extremes", "restated", "strays", "units"]

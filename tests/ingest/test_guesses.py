@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest import limits
-from bistable.ingest.new_data import encode
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files import limits
+from bistable.plugins.files.new_data import encode
+from bistable.plugins.files.table.reader import read_table
 
 SIZES = [round(1.5 + i * 7 % 11, 1) for i in range(20)]
 KINDS = list("ab" * 10)

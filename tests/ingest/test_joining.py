@@ -5,8 +5,8 @@ import pytest
 
 from bistable.core.errors import Caution, InputError
 from bistable.data.samples import Role
-from bistable.ingest.joining import Part, Pool
-from bistable.ingest.reading import start
+from bistable.plugins.files.joining import Part, Pool
+from bistable.plugins.files.reading import start
 
 
 def pooled(labels, val=None, seed=0, holdout=0.2, **columns):

@@ -7,11 +7,11 @@ from PIL import Image
 from support import QUIET
 
 from bistable import InputError
-from bistable.ingest.arrays import read_arrays
-from bistable.ingest.folder import read_folder
-from bistable.ingest.memory import from_memory
-from bistable.ingest.table.reader import read_table
-from bistable.runs import reader_keys
+from bistable.plugins.files.arrays import read_arrays
+from bistable.plugins.files.folder import read_folder
+from bistable.plugins.files.memory import from_memory
+from bistable.plugins.files.table.reader import read_table
+from bistable.runs.migrations import reader_keys
 
 RNG = np.random.default_rng(0)
 X, Y = pd.DataFrame(RNG.normal(size=(80, 4)), columns=list("abcd")), np.arange(80) % 2
@@ -126,9 +126,9 @@ def test_all_overrules_the_refusal_of_two_equal_sets():
 @pytest.mark.parametrize(
     ("target", "marked"),
     [
-        ("bistable.ingest.table.reader.read_table", True),
+        ("bistable.plugins.files.table.reader.read_table", True),
         ("mine.Set", True),
-        ("bistable.data.sources.mnist.mnist10k", False),
+        ("bistable.data.datasets.mnist.mnist10k", False),
     ],
 )
 def test_a_stored_run_on_the_users_data_keeps_the_earlier_rules(target, marked):

@@ -8,10 +8,10 @@ from PIL import Image
 from bistable import Replicas, Split
 from bistable.core.errors import Caution, InputError
 from bistable.data.samples import Role
-from bistable.ingest.arrays import read_arrays
-from bistable.ingest.folder import read_folder
-from bistable.ingest.memory import from_memory
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.arrays import read_arrays
+from bistable.plugins.files.folder import read_folder
+from bistable.plugins.files.memory import from_memory
+from bistable.plugins.files.table.reader import read_table
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(60, 4)), np.arange(60) % 3

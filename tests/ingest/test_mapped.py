@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from bistable.core.errors import InputError
-from bistable.ingest import arrays
-from bistable.ingest.arrays import read_arrays
-from bistable.ingest.new_data import encode
+from bistable.plugins.files import arrays
+from bistable.plugins.files.arrays import read_arrays
+from bistable.plugins.files.new_data import encode
 
 RNG = np.random.default_rng(0)
 Y = np.array([0, 1, np.nan, 1, 0, 1])
@@ -33,7 +33,7 @@ def test_npy_files_equal_an_npz_file(tmp_path, X):
 
 def test_no_copy_is_held(tmp_path, monkeypatch):
     monkeypatch.setattr("bistable.data.pool.PIECE", 20_000)
-    monkeypatch.setattr("bistable.ingest.rounded.SAMPLED_VALUES", 20_000)
+    monkeypatch.setattr("bistable.plugins.files.rounded.SAMPLED_VALUES", 20_000)
     monkeypatch.setattr(arrays, "SAMPLED", 50_000)
     X = RNG.normal(3, 2, (4000, 500)).astype(np.float32)
     np.save(tmp_path / "X.npy", X)

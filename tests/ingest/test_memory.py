@@ -4,9 +4,9 @@ import pytest
 from scipy import sparse
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest.memory import from_memory
-from bistable.ingest.new_data import encode
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.memory import from_memory
+from bistable.plugins.files.new_data import encode
+from bistable.plugins.files.table.reader import read_table
 
 X = pd.DataFrame({"size": [1.5, 3.0, None, 9.0], "colour": list("rbrb")}, index=[7, 5, 3, 1])
 Y = pd.Series(["a", "b", "b", "a"], index=X.index)

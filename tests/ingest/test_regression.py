@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest.arrays import read_arrays
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.arrays import read_arrays
+from bistable.plugins.files.table.reader import read_table
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest.new_data import encode
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.new_data import encode
+from bistable.plugins.files.table.reader import read_table
 
 FRAME = pd.DataFrame(
     {"a": np.sin(np.arange(12)), "zip": ["02134", "10001"] * 6, "y": [0, 0, 1] * 4}

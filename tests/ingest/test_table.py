@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from bistable.core.errors import Caution, InputError
-from bistable.ingest.new_data import encode
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files.new_data import encode
+from bistable.plugins.files.table.reader import read_table
 
 TRAIN = "id,size,colour,kind\n007,1,red,a\n008,3,blue,b\n009,,Red,a\n=1+1,2,,b\n"
 VAL = "Kind,Colour,Size,ID\na,red,100,v1\nb,green,2,v2\n"

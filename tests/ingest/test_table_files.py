@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from bistable.core.errors import InputError
-from bistable.ingest import limits
-from bistable.ingest.table.reader import read_table
+from bistable.plugins.files import limits
+from bistable.plugins.files.table.reader import read_table
 
 CLEAN = """petal_length,city,species
 1.5,Zürich,rosé

@@ -8,9 +8,9 @@ from support import mlp, regression_replicas, replicas, solver_for, train
 
 from bistable import SGD, Classification, Level, Reweighting
 from bistable.core.params import leaves
-from bistable.data.sources.synthetic import logistic
-from bistable.measurements.bounds import check_bounds
-from bistable.measurements.theory.estimates import estimate_constants
+from bistable.data.datasets.synthetic import logistic
+from bistable.plugins.theory.bounds import check_bounds
+from bistable.plugins.theory.estimates import estimate_constants
 from bistable.problems.regimes import Convex, Holder, NonConvex, StronglyConvex
 from bistable.solvers.exact import Exact
 

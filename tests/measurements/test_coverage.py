@@ -9,7 +9,7 @@ import torch
 from support import mlp
 
 from bistable import TSGD, Level, Replicas, Reweighting, Samples, Split
-from bistable.core.intervals import estimate
+from bistable.statistics.intervals import estimate
 from bistable.measurements.columns import measure
 from bistable.measurements.rows import SharedRows
 

@@ -4,10 +4,10 @@ import torch
 from support import final, mlp, regression_replicas, replicas, solver_for, train
 
 from bistable import SGD, Classification, Evaluation, Level, Reweighting
-from bistable.core.intervals import estimate
-from bistable.core.metrics import summarise
+from bistable.statistics.intervals import estimate
+from bistable.measurements.table import summarise
 from bistable.core.params import trainable
-from bistable.data.sources.synthetic import logistic
+from bistable.data.datasets.synthetic import logistic
 from bistable.measurements.weights import auroc
 from bistable.problems.regimes import StronglyConvex
 from bistable.training.fit import fit

@@ -12,9 +12,9 @@ from scipy import stats
 from support import ROOT, blobs, solver_for, summary_of
 
 from bistable import Evaluation, Replicas, Split, Sweep, mnist10k, run
-from bistable.core.intervals import estimate, ratio
-from bistable.core.row_error import RowError
-from bistable.ingest.memory import from_memory
+from bistable.statistics.intervals import estimate, ratio
+from bistable.statistics.row_error import RowError
+from bistable.plugins.files.memory import from_memory
 from bistable.measurements import rows
 from bistable.report import tables
 from bistable.report.series import series

@@ -9,7 +9,7 @@ from support import TINY, replicas, solver_for, summary_of, train
 from torch import nn
 
 from bistable import InputError, Reweighting, load_model, run, unchecked
-from bistable.models.differences import Verdict, judge_slope
+from bistable.models.checks.differences import Verdict, judge_slope
 
 PLACES = [sign * 10.0**power for power in np.arange(-11, -5, 0.25) for sign in (1, -1)]
 # Each has the slope 1 at 0, and something else at a place nearby.

@@ -7,7 +7,7 @@ from support import assert_matches_finite_differences, blobs, replicas, solver_f
 from torch import nn
 
 from bistable import SOBA, InputError, Level, Reweighting, Samples, Unrolled, load_model, run
-from bistable.models.hidden import require_reproducible
+from bistable.models.checks.hidden_state import require_reproducible
 from bistable.models.restore import tensors_of
 
 

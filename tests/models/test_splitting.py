@@ -8,7 +8,7 @@ from torchvision.ops import StochasticDepth
 
 from bistable import InputError, Network
 from bistable.core.params import replicate
-from bistable.core.sharing import Share, sharing
+from bistable.distributed.sharding import Share, sharing
 
 
 class Attending(nn.Module):

@@ -1,7 +1,7 @@
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from bistable.models.tiny_lm import Block, TinyLM
+from bistable.plugins.language.tiny_lm import Block, TinyLM
 
 
 def test_attention_is_that_of_pytorch():

@@ -7,7 +7,7 @@ from support import blobs, estimate_with, final, mlp, regression_replicas, repli
 from torch import nn
 
 from bistable import SGD, Classification, InputError, Level, Reweighting, Unrolled
-from bistable.models.cnn import CNN
+from bistable.models.zoo.cnn import CNN
 from bistable.problems.regimes import Convex
 
 IMAGES = blobs(shape=(1, 6, 6))

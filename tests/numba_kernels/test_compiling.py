@@ -8,8 +8,8 @@ from support import ROOT
 
 RUN = """
 import numpy as np, torch
-from bistable.kernels.arguments import *
-from bistable.kernels.compiling import kernel
+from bistable.plugins.fastpath.kernels.arguments import *
+from bistable.plugins.fastpath.kernels.compiling import kernel
 layer, result = Layer(np.ones((3, 2)), np.ones((1, 2))), np.empty((1, 2))
 arguments = (
     result, Model(layer, layer, NONE), as_inputs(torch.ones(1, 3).double(), torch.float64),

@@ -3,7 +3,7 @@ import torch
 from support import blobs, mlp, replicas, solver_for
 
 from bistable import Reweighting
-from bistable.models.looped import Looped
+from bistable.models.runners.looped import Looped
 
 
 @pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-5), (torch.float64, 1e-13)])

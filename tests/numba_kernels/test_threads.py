@@ -6,7 +6,7 @@ import torch
 from support import blobs, estimate_with, mlp, replicas, solver_for
 
 from bistable import Reweighting
-from bistable.hypergradients.lowrank import LowRank
+from bistable.plugins.fastpath.lowrank import LowRank
 
 
 @pytest.fixture(autouse=True)

@@ -23,7 +23,7 @@ from bistable import (
     predict,
     run,
 )
-from bistable.models.group_norm_cnn import GroupNormCNN
+from bistable.models.zoo.group_norm_cnn import GroupNormCNN
 from bistable.solvers.amigo import AmIGO
 
 GLYPHS = blobs(n=600, shape=(1, 6, 6), classes=20)

@@ -11,8 +11,8 @@ import bistable
 from bistable import InputError, Level
 from bistable.core.arguments import bind_accepted
 from bistable.core.user_code import locate
-from bistable.data.sources.gridworld import gridworld
-from bistable.runs.idle_keys import reset_idle_keys
+from bistable.data.datasets.gridworld import gridworld
+from bistable.runs.migrations.idle_keys import reset_idle_keys
 
 IMAGES = blobs(n=1000, shape=(1, 4, 4), classes=25)
 MLP_KEYS = {"hidden": [3], "activation": "tanh", "init_scale": 0.5, "dropout": 0.5}

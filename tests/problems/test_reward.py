@@ -17,7 +17,7 @@ from bistable import (
     load_run,
     load_variables,
 )
-from bistable.data.sources.gridworld import Gridworld, gridworld
+from bistable.data.datasets.gridworld import Gridworld, gridworld
 
 WHOLE = {"inner": Level(lr=1.0, batch_size=None), "outer": Level(lr=1.0, batch_size=None)}
 

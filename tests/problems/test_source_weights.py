@@ -33,8 +33,8 @@ from bistable import (
     Unrolled,
 )
 from bistable.data.samples import Role
-from bistable.models.language_checks import _saved_bytes, bytes_to_train
-from bistable.models.tiny_lm import TinyLM
+from bistable.plugins.language.checks import _saved_bytes, bytes_to_train
+from bistable.plugins.language.tiny_lm import TinyLM
 
 
 def grouped(**options):

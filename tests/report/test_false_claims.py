@@ -7,7 +7,7 @@ from scipy import stats
 from stored_runs import write_run
 
 from bistable import Sweep
-from bistable.core.intervals import estimate
+from bistable.statistics.intervals import estimate
 from bistable.report.verdicts import MARGIN, Verdicts
 from bistable.runs.reading import Run
 

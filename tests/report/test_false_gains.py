@@ -10,7 +10,7 @@ from scipy import stats
 from support import mlp
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
-from bistable.core.row_error import RowError, held_out_widening
+from bistable.statistics.row_error import RowError, held_out_widening
 from bistable.core.schedule import is_due
 from bistable.runs.overfitting import answer_of
 from bistable.runs.reading import Run

@@ -7,8 +7,8 @@ import pytest
 from stored_runs import noisy, write_run
 
 from bistable import Sweep, load_run
-from bistable.runs.wandb_run import WandbRun
-from bistable.runs.wandb_settings import WandbSettings
+from bistable.tracking.run import WandbRun
+from bistable.tracking.settings import WandbSettings
 
 FAULT = "Release 0.2 took a wrong step here, so run it again."
 FAULTY = {"known_faults": [FAULT], "warnings": [FAULT]}

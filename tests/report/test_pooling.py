@@ -9,7 +9,7 @@ from support import QUIET, SMALL
 
 from bistable import Sweep
 from bistable.report.series import series
-from bistable.runs.wandb_run import WandbRun
+from bistable.tracking.run import WandbRun
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(These jobs|Each seed|differs? between jobs)")
 

@@ -13,7 +13,7 @@ from support import SMALL, summary_of
 
 from bistable import Sweep, write_report
 from bistable.report import answer
-from bistable.runs.upgrade import IGNORED_BY
+from bistable.runs.migrations.configs import IGNORED_BY
 
 SOLVERS = "tsgd soba saba amigo stocbio ttsa f2sa bome pbgd random_search".split()  # noqa: SIM905
 NOISE = 0.01 * np.array([1, -1, 0, 2, -2])

@@ -11,7 +11,7 @@ from support import SMALL
 from bistable import Sweep, load_run, write_report
 from bistable.report import writing
 from bistable.report.series import series
-from bistable.report.workspace import workspace as workspace_for
+from bistable.tracking.workspace import workspace as workspace_for
 
 HTML = "</script><img src=x onerror=document.title='injected'>"
 

@@ -13,8 +13,8 @@ from support import ROOT
 
 from bistable import InputError, Sweep, predict
 from bistable.cli.results import present
-from bistable.report import sources
-from bistable.report.figures.sources import sources as draw
+from bistable.plugins.language import report as sources
+from bistable.plugins.language.figures import sources as draw
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -15,7 +15,7 @@ from torch import nn
 import bistable as package
 from bistable import InputError, Level, Replicas, Reweighting, Role, Samples, Split, run
 from bistable.core.arguments import accepted
-from bistable.data.sources.gridworld import gridworld
+from bistable.data.datasets.gridworld import gridworld
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few to tell")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import QUIET, ROOT, summary_of
 
-from bistable.cli import config
+from bistable.cli.config import schema as config
 
 TOY = [*QUIET, "data=logistic", "model=linear", "T=1", "repeats=2", "data.n_test=20"]
 TOY += ["data.n_train=20", "data.n_val=20"]

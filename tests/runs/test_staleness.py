@@ -27,7 +27,7 @@ from bistable import (
 from bistable.core.object_code import object_hash, target_hashes
 from bistable.core.user_code import source_hash
 from bistable.runs.staleness import edits
-from bistable.runs.stopping import Interrupted
+from bistable.core.signals import Interrupted
 from bistable.runs.summary import Summary
 
 NOTEBOOK = """

@@ -75,7 +75,7 @@ def test_a_file_that_is_imported_through_the_folders_that_came_along(file):
         "torch.hub.load",
         "torchvision.models.get_model",
         "torchvision.models.resnet.torch.load",
-        "bistable.cli.targets.make",
+        "bistable.cli.config.targets.make",
         "this.s",
         "mine.Imported",
         "mine.Path.touch",
@@ -92,12 +92,12 @@ def test_nothing_but_known_models_and_the_users_own_classes_is_built(module, tar
 
 
 def test_a_known_model_loads_no_pretrained_one_from_the_folder():
-    name_model("bistable.models.causal_lm.CausalLM", name="received/tuned")
+    name_model("bistable.plugins.language.causal_lm.CausalLM", name="received/tuned")
     assert_refused()
 
 
 def test_nor_does_it_by_an_argument_without_a_name():
-    name_model("bistable.models.causal_lm.CausalLM", _args_=["received/tuned"])
+    name_model("bistable.plugins.language.causal_lm.CausalLM", _args_=["received/tuned"])
     assert_refused()
 
 

@@ -11,7 +11,7 @@ import wandb
 from support import SMALL, TINY, summary_of
 
 from bistable import load_variables
-from bistable.training.recorder import Recorder
+from bistable.training.callbacks.recorder import Recorder
 
 SHORT = [*SMALL, "T=1", "K=2", "report=false", "hydra.run.dir=out"]
 

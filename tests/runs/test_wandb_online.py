@@ -13,9 +13,9 @@ from stand_ins import Wandb, serving
 from support import SMALL, TINY, summary_of
 from wandb.sdk.lib.service import service_process
 
-from bistable.runs.wandb_run import WandbRun
-from bistable.runs.wandb_settings import WandbSettings, logged_in, session
-from bistable.training.recorder import Recorder
+from bistable.tracking.run import WandbRun
+from bistable.tracking.settings import WandbSettings, logged_in, session
+from bistable.training.callbacks.recorder import Recorder
 
 KEY = "a" * 40
 RUN = [*SMALL, "T=1", "K=6", "eval_every=2", "report=false", "hydra.run.dir=out"]

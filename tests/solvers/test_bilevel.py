@@ -21,7 +21,7 @@ from bistable import (
     Truncated,
     Unrolled,
 )
-from bistable.core.intervals import estimate
+from bistable.statistics.intervals import estimate
 from bistable.problems.regimes import StronglyConvex
 
 

@@ -9,7 +9,7 @@ from support import final, mlp, replicas, solver_for, train
 
 import bistable
 from bistable import TSGD, InputError, Reweighting, Unrolled, added, scaled
-from bistable.measurements.bounds import check_bounds
+from bistable.plugins.theory.bounds import check_bounds
 
 
 class Average:

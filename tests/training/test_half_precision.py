@@ -5,7 +5,7 @@ from pytorch_lightning import Trainer
 from support import BARE, TINY, estimate_with, mlp, replicas, solver_for
 
 from bistable import Evaluation, InputError, Reweighting, Sweep, load_variables, run
-from bistable.core.sharing import Share, sharing
+from bistable.distributed.sharding import Share, sharing
 from bistable.hypergradients.finite_difference import FiniteDifference
 
 HALF = "trainer.precision=bf16-mixed"

@@ -14,7 +14,7 @@ import torch
 from support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, isolated, summary_of
 
 from bistable import InputError, load_run, load_variables
-from bistable.training.seats import Seat, seat_for
+from bistable.distributed.ranks import Seat, seat_for
 
 TWO = "trainer.devices=2"
 UNEVEN = "dtype=float64 repeats=2 inner.batch_size=7 outer.batch_size=5 eval_every=2"

@@ -1,10 +1,10 @@
 """Building the label-cleaning callback from the config's section `clean`."""
 
-from bistable.cleaning.callback import Clean
-from bistable.cleaning.recipe import cleaner
-from bistable.cli.build import Builder
-from bistable.cli.config import Cleaning
-from bistable.training.recorder import Recorder
+from bistable.plugins.cleaning.callback import Clean
+from bistable.plugins.cleaning.recipe import cleaner
+from bistable.cli.job.build import Builder
+from bistable.cli.config.schema import Cleaning
+from bistable.training.callbacks.recorder import Recorder
 
 
 def cleaning(settings: Cleaning, builder: Builder, recorder: Recorder) -> Clean:

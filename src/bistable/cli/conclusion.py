@@ -13,7 +13,7 @@ from bistable.cli.stored_launch import StoredLaunch
 from bistable.core.errors import InputError
 from bistable.runs.failure import Passing
 from bistable.runs.files import in_use
-from bistable.runs.stopping import STOP_FILE, Interrupted
+from bistable.core.signals import STOP_FILE, Interrupted
 from bistable.runs.summary import Summary
 
 

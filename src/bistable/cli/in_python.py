@@ -24,7 +24,7 @@ from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
 from bistable.core.errors import InputError
 from bistable.report.sweep import Sweep
-from bistable.runs.stopping import STOP, Interrupted
+from bistable.core.signals import STOP, Interrupted
 
 
 def sweep(overrides: Sequence[str], folder: str | Path) -> Sweep:

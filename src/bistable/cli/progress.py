@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from bistable.cli.plan import Job
+from bistable.cli.sweep.plan import Job
 from bistable.core.errors import InputError, spelled_out
 from bistable.runs.files import SUMMARY
 from bistable.runs.summary import Summary

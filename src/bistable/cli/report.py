@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bistable.cli.conclusion import fail
-from bistable.cli.launch import importable
+from bistable.cli.job.launch import importable
 from bistable.cli.progress import warn
 from bistable.core.errors import InputError, Unwritable
 from bistable.runs.files import COSTS
@@ -51,10 +51,10 @@ def _parser() -> argparse.ArgumentParser:
 def _report(arguments: argparse.Namespace) -> None:
     """Write and show the report that the parsed arguments ask for."""
     from bistable.cli.results import show
-    from bistable.report.dashboard import send
+    from bistable.tracking.sweep import send
     from bistable.report.figures import Request
     from bistable.report.sweep import Sweep
-    from bistable.report.workspace import save_workspace
+    from bistable.tracking.workspace import save_workspace
     from bistable.report.writing import write_files
     from bistable.runs.finding import find_runs
 

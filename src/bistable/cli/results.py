@@ -9,9 +9,13 @@ from rich.table import Table
 
 from bistable.cli.progress import console, warn
 from bistable.core.errors import spelled_out
-from bistable.report import answer, names, sources, stops, tables
-from bistable.report.cleaning import CleaningReport, cleanings
-from bistable.report.dashboard import log_summary, settings_of
+from bistable.report import answer
+from bistable.report import names
+from bistable.plugins.language import report as sources
+from bistable.report import stops
+from bistable.report import tables
+from bistable.plugins.cleaning.report import CleaningReport, cleanings
+from bistable.tracking.sweep import log_summary, settings_of
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
 from bistable.runs.files import FINAL_MODEL, TUNING
@@ -19,7 +23,7 @@ from bistable.runs.finding import find_runs
 from bistable.runs.identity import SHOWN
 from bistable.runs.overfitting import has_folds
 from bistable.runs.summary import Manifest, Summary
-from bistable.runs.wandb_run import Group, WandbRun
+from bistable.tracking.run import Group, WandbRun
 
 # Left out, in this order, until a table fits the terminal.
 EXPENDABLE = (

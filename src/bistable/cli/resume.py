@@ -12,14 +12,16 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import HydraContext
 
-from bistable.cli import plan, stored_settings, tuning
+from bistable.cli.sweep import plan
+from bistable.cli.config import stored_settings
+from bistable.cli.sweep import tuning
 from bistable.cli.command import PLACES, folder_key, quoted
-from bistable.cli.config import compose_job
-from bistable.cli.idle_keys import refuse_idle_keys
-from bistable.cli.launch import importable
-from bistable.cli.manifest import Source
-from bistable.cli.other_sweepers import search
-from bistable.cli.overrides import (
+from bistable.cli.config.schema import compose_job
+from bistable.cli.config.idle_keys import refuse_idle_keys
+from bistable.cli.job.launch import importable
+from bistable.cli.sweep.manifest import Source
+from bistable.cli.sweep.search import search
+from bistable.cli.config.overrides import (
     Overrides,
     as_dict,
     as_list,
@@ -31,8 +33,8 @@ from bistable.cli.overrides import (
 from bistable.cli.progress import warn
 from bistable.cli.start import Start
 from bistable.cli.stored_launch import StoredLaunch, require_trust, untrusted_in
-from bistable.cli.sweeper import GridSweeper
-from bistable.cli.usage import option
+from bistable.cli.sweep.grid import GridSweeper
+from bistable.cli.config.usage import option
 from bistable.core.errors import InputError
 from bistable.runs.files import CANDIDATES
 from bistable.runs.summary import Description, Manifest

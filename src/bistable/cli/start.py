@@ -14,22 +14,22 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from bistable.cli import tuning
+from bistable.cli.sweep import tuning
 from bistable.cli.command import misplaced, sweeping_into
 from bistable.cli.conclusion import conclude, remove_if_unused
-from bistable.cli.followers import follow, launched_team
-from bistable.cli.launch import importable, launch
-from bistable.cli.loader import Loader
-from bistable.cli.manifest import refuse_forgotten_keys
-from bistable.cli.other_sweepers import search
-from bistable.cli.overrides import is_hydras
+from bistable.distributed.workers import follow, launched_team
+from bistable.cli.job.launch import importable, launch
+from bistable.cli.config.loader import Loader
+from bistable.cli.sweep.manifest import refuse_forgotten_keys
+from bistable.cli.sweep.search import search
+from bistable.cli.config.overrides import is_hydras
 from bistable.cli.progress import warn, watching
-from bistable.cli.sweeper import GridSweeper
+from bistable.cli.sweep.grid import GridSweeper
 from bistable.core.errors import InputError
 from bistable.runs.files import CANDIDATES, SUMMARY, exclusive
 from bistable.runs.identity import resume_command
 from bistable.runs.summary import Description, Manifest
-from bistable.training.seats import launched_seat
+from bistable.distributed.ranks import launched_seat
 
 # Hydra's flags that print something, and start nothing.
 QUESTIONS = ("help", "hydra_help", "cfg", "info", "shell_completion")

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from bistable.cli.command import PLACES, parser
-from bistable.cli.overrides import is_hydras, key_of
-from bistable.cli.usage import CONF
+from bistable.cli.config.overrides import is_hydras, key_of
+from bistable.cli.config.usage import CONF
 from bistable.core.errors import InputError, first_line
 from bistable.core.user_code import targets_in
 from bistable.runs.files import CANDIDATES, MANIFEST, SUMMARY, damaged

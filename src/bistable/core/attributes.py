@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from bistable.core.errors import InputError
-from bistable.core.plain import Codec, Unsavable
+from bistable.core.codec import Codec, Unsavable
 from bistable.core.user_code import is_installed
 
 

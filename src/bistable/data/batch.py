@@ -12,7 +12,7 @@ from torch import Tensor
 from bistable.core.errors import InputError, did_you_mean
 from bistable.data.matrices import Matrices, stretch
 from bistable.data.pool import Pool
-from bistable.kernels.arguments import Inputs, as_inputs
+from bistable.plugins.fastpath.kernels.arguments import Inputs, as_inputs
 
 Random = Callable[[np.ndarray], list[Tensor]]
 

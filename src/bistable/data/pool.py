@@ -14,7 +14,7 @@ from bistable.data.cuda import make_exact
 from bistable.data.duplicates import row_key
 from bistable.data.items import Items
 from bistable.data.samples import Samples
-from bistable.kernels.arguments import Inputs, as_inputs
+from bistable.plugins.fastpath.kernels.arguments import Inputs, as_inputs
 
 # Below this share of non-zeros it pays to skip the zeros. MNIST has 19%.
 SPARSE_BELOW = 0.3

@@ -21,7 +21,7 @@ from bistable.core.randomness import Positions, generator
 from bistable.core.settings import AS_IS, STRICT, Sampling, Seed, Split
 from bistable.data.batch import Drawn
 from bistable.data.checking import as_source
-from bistable.data.copies import Copies
+from bistable.data.copy_kinds import Copies
 from bistable.data.folds import Folds
 from bistable.data.pool import Pool, pieces
 from bistable.data.samples import Population, Source

@@ -1,7 +1,7 @@
 """The default estimator."""
 
 from bistable.hypergradients.base import Hypergradient
-from bistable.hypergradients.lowrank import LowRank
+from bistable.plugins.fastpath.lowrank import LowRank
 from bistable.hypergradients.unrolled import Unrolled
 from bistable.problems.base import Problem
 

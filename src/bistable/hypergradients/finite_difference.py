@@ -7,7 +7,7 @@ from torch import Tensor
 from bistable.core.errors import InputError
 from bistable.core.params import Params, added, dot, gradient, trainable
 from bistable.core.settings import STRICT
-from bistable.core.sharing import in_full_precision
+from bistable.distributed.sharding import in_full_precision
 from bistable.hypergradients.base import InnerSteps, total
 from bistable.hypergradients.last_step import LastStep, inner_gradient, random_like
 from bistable.problems.base import Problem

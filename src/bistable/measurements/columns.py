@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from bistable.core.errors import InputError
-from bistable.core.metrics import KEYS
+from bistable.measurements.table import KEYS
 from bistable.measurements.rows import Mean, Refitted
 from bistable.measurements.subject import Subject
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.errors import InputError
-from bistable.data.copies import Kind
+from bistable.data.copy_kinds import Kind
 from bistable.measurements.rows import Mean
 from bistable.measurements.subject import Output, Subject
 

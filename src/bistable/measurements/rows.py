@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.randomness import generator
-from bistable.core.row_error import RowError, held_out_widening
+from bistable.statistics.row_error import RowError, held_out_widening
 from bistable.data.replicas import Replicas
 
 # The rows of a larger file are dealt to this many places at random. That bounds what is kept, and

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bistable.core.params import Params
 from bistable.data.batch import Batch
-from bistable.data.copies import Kind
+from bistable.data.copy_kinds import Kind
 from bistable.data.replicas import Replicas
 
 Output = dict[str, Params]

@@ -10,25 +10,25 @@ from torch import Tensor, nn
 from bistable.core.errors import InputError
 from bistable.core.params import BUFFER, Params, trainable
 from bistable.core.randomness import torch_seeded
-from bistable.core.sharing import current_share
+from bistable.distributed.sharding import current_share
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.models.building import Blueprint, Model
-from bistable.models.derivatives import check_derivatives, check_path
-from bistable.models.hidden import (
+from bistable.models.checks.derivatives import check_derivatives, check_path
+from bistable.models.checks.hidden_state import (
     buffers_in_graph,
     examine,
     plain_tensors,
     require_registered,
     stale_cache,
 )
-from bistable.models.looped import Held, Looped, start_of
-from bistable.models.mapped import Mapped
-from bistable.models.mlp import MLP
+from bistable.models.runners.looped import Held, Looped, start_of
+from bistable.models.runners.vectorized import Mapped
+from bistable.models.zoo.mlp import MLP
 from bistable.models.restore import restore
-from bistable.models.splitting import Splitter, Then
-from bistable.models.stacked import StackedMLP
-from bistable.models.unchecked import WAY_PAST, is_unchecked, naming_the_way_past
+from bistable.distributed.splitting import Splitter, Then
+from bistable.models.runners.stacked import StackedMLP
+from bistable.models.checks.unchecked import WAY_PAST, is_unchecked, naming_the_way_past
 
 # A module is tried on so many of the first samples that it is given.
 SAMPLES = 8

@@ -10,10 +10,10 @@ from bistable.core.params import Params
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
-from bistable.measurements.bounds import Statements
+from bistable.plugins.theory.bounds import Statements
 from bistable.measurements.columns import Measurement
 from bistable.measurements.learned import Learned
-from bistable.measurements.theory.constants import Constants
+from bistable.measurements.constants import Constants
 from bistable.models.network import networks_of
 
 

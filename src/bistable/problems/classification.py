@@ -11,11 +11,11 @@ from bistable.core.errors import InputError
 from bistable.core.params import Params
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
-from bistable.measurements.theory.constants import Constants
+from bistable.measurements.constants import Constants
 from bistable.models.building import Model
-from bistable.models.mlp import MLP
+from bistable.models.zoo.mlp import MLP
 from bistable.models.network import Network
-from bistable.models.stacked import StackedMLP
+from bistable.models.runners.stacked import StackedMLP
 from bistable.problems.base import Problem
 
 

@@ -15,7 +15,7 @@ from bistable.data.replicas import Replicas
 from bistable.measurements.columns import Measurement
 from bistable.measurements.learned import Learned
 from bistable.models.building import Model
-from bistable.models.mlp import MLP
+from bistable.models.zoo.mlp import MLP
 from bistable.problems.classification import ClassifierProblem
 
 # Pictures in a row of the report, if there is one of each class.

@@ -16,7 +16,7 @@ from bistable.core.params import Params
 from bistable.core.settings import STRICT, Share
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
-from bistable.measurements.theory.constants import Constants
+from bistable.measurements.constants import Constants
 from bistable.problems.base import Problem
 
 OUTER, INNER = 0, 1

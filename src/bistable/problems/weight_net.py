@@ -12,7 +12,7 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.measurements.learned import Learned
 from bistable.models.building import Model
-from bistable.models.mlp import MLP
+from bistable.models.zoo.mlp import MLP
 from bistable.problems.classification import ClassifierProblem
 
 # The learned curve is shown at these losses.

@@ -4,14 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bistable.core.intervals import Estimate
-from bistable.report import names, ranking, sources, stops, winners
+from bistable.statistics.intervals import Estimate
+from bistable.report import names
+from bistable.report import ranking
+from bistable.plugins.language import report as sources
+from bistable.report import stops
+from bistable.report import winners
 from bistable.report.comparisons import one_task
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import CLAIMS, FAILS, MARGIN, OPEN, Verdicts, about_the_gap
-from bistable.runs import answer_text
-from bistable.runs.answer_text import Finding
+from bistable.report import answer_text
+from bistable.report.answer_text import Finding
 from bistable.runs.overfitting import has_folds, least_at
 from bistable.runs.reading import Run
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bistable.core.metrics import free_name
+from bistable.measurements.table import free_name
 
 
 class Kind(IntEnum):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bistable.core.intervals import ROUNDING, Estimate, estimate, estimates
+from bistable.statistics.intervals import ROUNDING, Estimate, estimate, estimates
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
 

@@ -6,12 +6,14 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bistable.core.directions import BETTER
+from bistable.measurements.directions import BETTER
 from bistable.core.errors import spelled_out
-from bistable.report import names, stops, tables
+from bistable.report import names
+from bistable.report import stops
+from bistable.report import tables
 from bistable.report.comparisons import one_task
 from bistable.report.sweep import Sweep
-from bistable.runs.answer_text import cells
+from bistable.report.answer_text import cells
 from bistable.runs.reading import IGNORED, Run
 
 AS_TEXT = str.maketrans(

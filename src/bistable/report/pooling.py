@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.core import row_error
-from bistable.core.row_error import RowError
+from bistable.statistics import row_error
+from bistable.statistics.row_error import RowError
 from bistable.report.names import listed
 from bistable.runs.identity import identity
 from bistable.runs.reading import Run

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from bistable.core.intervals import Estimate
-from bistable.report import names, stops
+from bistable.statistics.intervals import Estimate
+from bistable.report import names
+from bistable.report import stops
 from bistable.report.comparisons import Comparison, lines, one_task, where
 from bistable.report.series import state
 from bistable.report.sweep import Sweep

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bistable.core.errors import InputError, did_you_mean
-from bistable.core.intervals import estimates
+from bistable.statistics.intervals import estimates
 from bistable.report import names
 from bistable.report.sweep import Sweep
 from bistable.runs.files import COSTS

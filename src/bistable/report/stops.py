@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-from bistable.core.intervals import Estimate, holm
+from bistable.statistics.intervals import Estimate, holm
 from bistable.report import names
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
-from bistable.runs.answer_text import cells
+from bistable.report.answer_text import cells
 from bistable.runs.overfitting import HELDOUT, answer_of, has_folds, least_at
 from bistable.runs.reading import Run
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.core.intervals import Estimate, holm, ratio
-from bistable.core.row_error import RowError, summed
-from bistable.report import names, stops
+from bistable.statistics.intervals import Estimate, holm, ratio
+from bistable.statistics.row_error import RowError, summed
+from bistable.report import names
+from bistable.report import stops
 from bistable.report.comparisons import Comparison, compare, pairs, shared_repeats
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from bistable.core.metrics import KEYS, latest
+from bistable.measurements.table import KEYS, latest
 
 
 class History:

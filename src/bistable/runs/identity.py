@@ -10,7 +10,7 @@ from bistable.core.errors import InputError
 from bistable.core.object_code import target_hashes
 from bistable.core.settings import HALF
 from bistable.core.user_code import targets_in
-from bistable.runs import upgrade
+from bistable.runs.migrations import configs as upgrade
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
 from bistable.runs.summary import Description, Summary
 

@@ -16,10 +16,10 @@ from bistable.core.params import Params
 from bistable.data.checking import checked
 from bistable.data.pool import Pool
 from bistable.data.samples import Samples
-from bistable.ingest.new_data import encode
+from bistable.plugins.files.new_data import encode
 from bistable.models.building import main_logits
 from bistable.models.calling import call
-from bistable.models.hidden import require_reproducible
+from bistable.models.checks.hidden_state import require_reproducible
 from bistable.models.restore import restore
 from bistable.runs import checkpoint
 from bistable.runs.files import CHECKPOINT, FINAL_MODEL, damaged

@@ -2,7 +2,7 @@
 
 It has three parts: whether the validation set is overfitted, where to stop, and whether learning x
 beat training without it. The first two need folds, and the third needs a control.
-`runs/answer_text.py` puts them into sentences.
+`report/answer_text.py` puts them into sentences.
 """
 
 import math
@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bistable.core.intervals import LEVEL, ROUNDING, Estimate
+from bistable.statistics.intervals import LEVEL, ROUNDING, Estimate
 from bistable.runs.reading import Run
 
 HELDOUT, CONTROL = "heldout_loss", "control_loss"

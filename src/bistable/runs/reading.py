@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.core.intervals import Estimate, estimate
-from bistable.core.metrics import KEYS
-from bistable.core.row_error import RowError, held_out_widening, summed
+from bistable.statistics.intervals import Estimate, estimate
+from bistable.measurements.table import KEYS
+from bistable.statistics.row_error import RowError, held_out_widening, summed
 from bistable.runs.files import (
     COSTS,
     METRICS,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bistable.core.row_error import UNKNOWN, RowError
+from bistable.statistics.row_error import UNKNOWN, RowError
 from bistable.runs.files import replacing
 
 # Their rows are kept at every evaluation, so that any two steps can be paired.

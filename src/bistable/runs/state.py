@@ -6,7 +6,7 @@ from typing import Any
 from pytorch_lightning import Callback
 
 from bistable.core.attributes import refuse_lost
-from bistable.core.plain import Codec, Unsavable
+from bistable.core.codec import Codec, Unsavable
 from bistable.solvers.base import Solver
 
 

@@ -17,11 +17,11 @@ from bistable.runs.files import MANIFEST, SUMMARY
 
 OUR_MODELS = (
     "bistable.MLP",
-    "bistable.models.causal_lm.CausalLM",
-    "bistable.models.cnn.CNN",
-    "bistable.models.group_norm_cnn.GroupNormCNN",
-    "bistable.models.mlp.MLP",
-    "bistable.models.tiny_lm.TinyLM",
+    "bistable.plugins.language.causal_lm.CausalLM",
+    "bistable.models.zoo.cnn.CNN",
+    "bistable.models.zoo.group_norm_cnn.GroupNormCNN",
+    "bistable.models.zoo.mlp.MLP",
+    "bistable.plugins.language.tiny_lm.TinyLM",
 )
 # The arguments that name a pretrained model or tokenizer, whose files steer what a library loads.
 PRETRAINED = ("name", "model", "embed", "tokenizer")

@@ -15,24 +15,24 @@ from bistable.core.constructors import RecordsArguments
 from bistable.core.errors import Doubt, InputError
 from bistable.core.memory import available_bytes
 from bistable.core.params import Params, detached, dot, replicate
-from bistable.core.plain import Codec
+from bistable.core.codec import Codec
 from bistable.core.randomness import torch_seeded
 from bistable.core.settings import Level
-from bistable.core.sharing import Share
+from bistable.distributed.sharding import Share
 from bistable.data.batch import Batch
-from bistable.data.copies import Kind
+from bistable.data.copy_kinds import Kind
 from bistable.data.matrices import stretch
 from bistable.data.replicas import Replicas
-from bistable.measurements.bounds import Statements
+from bistable.plugins.theory.bounds import Statements
 from bistable.measurements.columns import Measurement
 from bistable.measurements.gaps import gaps
 from bistable.measurements.heldout import held_out
 from bistable.measurements.stability import drawn_by_schedule, stability
-from bistable.measurements.theory.constants import Constants
+from bistable.measurements.constants import Constants
 from bistable.measurements.weights import has_weights, separation
 from bistable.models.network import networks_of
 from bistable.solvers.frozen import adopt, frozen_weights
-from bistable.solvers.limits import check_share
+from bistable.distributed.limits import check_share
 from bistable.solvers.steps import BOOKKEEPING, Stepping, Steps
 
 Optimizer = Callable[..., torch.optim.Optimizer]

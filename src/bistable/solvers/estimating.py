@@ -9,7 +9,7 @@ from pydantic import InstanceOf, validate_call
 from bistable.core.counts import prepaid
 from bistable.core.errors import Caution, InputError
 from bistable.core.params import Params
-from bistable.core.sharing import Share
+from bistable.distributed.sharding import Share
 from bistable.hypergradients.auto import Auto
 from bistable.hypergradients.base import Hypergradient, InnerSteps
 from bistable.hypergradients.unrolled import Unrolled
@@ -17,7 +17,7 @@ from bistable.measurements.closed_forms import hypergradient_error
 from bistable.measurements.columns import Measurement
 from bistable.models.network import networks_of
 from bistable.solvers.bilevel import BilevelSolver
-from bistable.solvers.limits import named
+from bistable.distributed.limits import named
 
 # An estimator is first tried on a batch of this size.
 TRIAL_SAMPLES = 3

@@ -4,8 +4,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, validate_call
 
 from bistable.core.settings import STRICT
 from bistable.data.replicas import Replicas
-from bistable.measurements import single_level_statements
-from bistable.measurements.bounds import Statements
+from bistable.plugins.theory import single_level_statements
+from bistable.plugins.theory.bounds import Statements
 from bistable.problems.classification import Classification
 from bistable.solvers.single_level import SingleLevelSolver
 

@@ -8,11 +8,11 @@ from torch import Tensor
 from bistable.core.counts import count_losses
 from bistable.core.errors import InputError
 from bistable.core.params import Params, added, dot, gradient, leaves, scaled, trainable
-from bistable.core.sharing import in_full_precision
+from bistable.distributed.sharding import in_full_precision
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.hypergradients.base import total
-from bistable.measurements.theory.constants import Constants
+from bistable.measurements.constants import Constants
 from bistable.problems.classification import Classification
 from bistable.solvers.base import Solver
 

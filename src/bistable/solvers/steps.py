@@ -16,7 +16,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from bistable.core.errors import InputError
 from bistable.core.params import Params
 from bistable.core.settings import HALF
-from bistable.core.sharing import Share, require_agreement, sharing
+from bistable.distributed.sharding import Share, require_agreement, sharing
 from bistable.data.replicas import Replicas
 from bistable.solvers.unsupported import failing_settings, idle_settings
 

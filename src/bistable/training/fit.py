@@ -21,8 +21,8 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from bistable.core.errors import Doubt, InputError, did_you_mean
 from bistable.core.randomness import globally_seeded
 from bistable.core.settings import HALF
-from bistable.core.sharing import WHOLE, Share
-from bistable.runs.stopping import Interrupted
+from bistable.distributed.sharding import WHOLE, Share
+from bistable.core.signals import Interrupted
 from bistable.solvers.base import Solver
 from bistable.solvers.steps import callbacks_of
 

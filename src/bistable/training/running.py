@@ -15,21 +15,21 @@ from pytorch_lightning import Callback
 
 from bistable.core.attributes import Attributes
 from bistable.core.errors import Caution, InputError
-from bistable.core.metrics import KEYS
+from bistable.measurements.table import KEYS
 from bistable.core.object_code import object_hash
-from bistable.core.plain import Codec
+from bistable.core.codec import Codec
 from bistable.core.schedule import EVERY
 from bistable.core.settings import HALF, STRICT
-from bistable.core.sharing import Share
+from bistable.distributed.sharding import Share
 from bistable.measurements.columns import Measurement
-from bistable.runs import upgrade
+from bistable.runs.migrations import configs as upgrade
 from bistable.runs.files import FORMAT, exclusive
 from bistable.runs.identity import code_of
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.python_config import config_of, parts_of
-from bistable.training.seats import seat_for
-from bistable.training.team import Team, from_leader
+from bistable.distributed.ranks import seat_for
+from bistable.distributed.process_group import Team, from_leader
 from bistable.training.train import Record, train
 
 # A number or a string, NumPy's included, or a sequence of them.

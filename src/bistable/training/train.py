@@ -12,25 +12,25 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 
 from bistable.core.errors import InputError, did_you_mean
-from bistable.core.metrics import KEYS
+from bistable.measurements.table import KEYS
 from bistable.core.settings import HALF
-from bistable.core.sharing import WHOLE, Share
-from bistable.ingest.new_data import ARRAYS
+from bistable.distributed.sharding import WHOLE, Share
+from bistable.plugins.files.new_data import ARRAYS
 from bistable.measurements.columns import Measurement
 from bistable.runs.files import replacing
 from bistable.runs.identity import earlier_summary
 from bistable.runs.staleness import of_other_code
-from bistable.runs.stopping import STOP
+from bistable.core.signals import STOP
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
-from bistable.training.adapter import WriteAdapter
-from bistable.training.best import WriteBestModel
-from bistable.training.evaluation import Evaluation
+from bistable.plugins.language.adapter import WriteAdapter
+from bistable.training.callbacks.best import WriteBestModel
+from bistable.training.callbacks.evaluation import Evaluation
 from bistable.training.fit import fit
 from bistable.training.opening import describe_solver, require_same_run
-from bistable.training.recorder import Recorder
-from bistable.training.seeding import SeedEachStep
-from bistable.training.together import Disband, Follow
+from bistable.training.callbacks.recorder import Recorder
+from bistable.training.callbacks.seeding import SeedEachStep
+from bistable.distributed.callbacks import Disband, Follow
 
 # Without K, epochs or a budget, a run takes DEFAULT_EPOCHS epochs, but at least FEWEST_STEPS steps
 # and at most MOST_STEPS.

@@ -7,11 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bistable.core.intervals import estimates
-from bistable.core.metrics import SHARE
-from bistable.report import names, stops, tables
+from bistable.statistics.intervals import estimates
+from bistable.measurements.table import SHARE
+from bistable.report import names
+from bistable.report import stops
+from bistable.report import tables
 from bistable.report.figures import panels
-from bistable.report.sources import shares
+from bistable.plugins.language.report import shares
 from bistable.report.styles import COLOURS
 from bistable.report.sweep import Sweep
 from bistable.runs.files import LEARNED, damaged

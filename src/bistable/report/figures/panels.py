@@ -20,7 +20,7 @@ from matplotlib.ticker import (
 )
 
 from bistable.core.errors import did_you_mean
-from bistable.core.intervals import Estimate
+from bistable.statistics.intervals import Estimate
 from bistable.report.names import AXES
 from bistable.report.series import COURSE, Series, line_keys, positions, series
 from bistable.report.styles import COLOURS, Style, styles

@@ -1,0 +1,88 @@
+"""Refusing config keys that would have no effect.
+
+Some keys do nothing unless another key has a certain value. Such a key is refused if it is typed on
+the command line and none of the jobs would use it.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from bistable.cli.config.overrides import key_of
+from bistable.core.errors import InputError
+from bistable.runs.identity import flatten
+from bistable.runs.summary import Description
+
+
+class Condition(NamedTuple):
+    """The condition under which a key has an effect.
+
+    Attributes:
+        holds: Takes a flat config with dotted keys, and returns whether the key has an effect.
+        cure: The rest of the error message, after the words "KEY has no effect".
+    """
+
+    holds: Callable[[dict[str, Any]], Any]
+    cure: str
+
+
+def _never(config: dict[str, Any]) -> bool:
+    return False
+
+
+_STEPPED_BY_OPTIMIZER = Condition(
+    _never, ", since the `optimizer` takes the outer steps. Use optimizer=adam and its own keys."
+)
+_TUNES = Condition(lambda c: c["tune"], " without tune. Name the keys to choose, as in tune=[T].")
+_ADAM_INSIDE = Condition(
+    lambda c: c["inner.optimizer"] != "sgd",
+    " without inner.optimizer=adam. On one level, use optimizer=adam and its own keys.",
+)
+_OWN_STEP_SIZES = Condition(
+    lambda c: not c.get("solver.rate"),
+    " with solver.rate, which takes its theorem's step sizes. Leave out one of the two.",
+)
+CONDITIONS = {
+    "epochs": Condition(
+        lambda c: c["K"] is None and not c["budget"],
+        " while K or budget sets the length of the run. Add K=null, and leave out any budget.",
+    ),
+    "budget": Condition(lambda c: c["K"] is None, " while K sets the length. Add K=null."),
+    "bounds.gamma": Condition(lambda c: c["bounds.check"], " without bounds.check=true. Add that."),
+    "tuning.seed": _TUNES,
+    "tuning.repeats": _TUNES,
+    "objective": Condition(
+        lambda c: not c["tune"], " on tune, which always chooses by heldout_loss. Leave it out."
+    ),
+    "inner.betas": _ADAM_INSIDE,
+    "inner.eps": _ADAM_INSIDE,
+    "inner.lr": _OWN_STEP_SIZES,
+    "inner.schedule": _OWN_STEP_SIZES,
+    "outer.betas": _STEPPED_BY_OPTIMIZER,
+    "outer.eps": _STEPPED_BY_OPTIMIZER,
+    "optimizer.lr": Condition(_never, ". Set outer.lr, or on one level inner.lr."),
+    "optimizer.weight_decay": Condition(
+        _never, ". Set outer.weight_decay, or on one level inner.weight_decay."
+    ),
+    "data.noise_kind": Condition(
+        lambda c: c["data.noise"], " without wrong labels to plant. Set data.noise above 0."
+    ),
+    "logger.share_samples": Condition(
+        lambda c: "clean.method" in c, " without experiment=clean, whose suspects it shares."
+    ),
+}
+# A key that is set to one of these values is not meant to have an effect, so it is never refused.
+OFF = ("null", "false")
+
+
+def refuse_idle_keys(overrides: Iterable[str], jobs: Iterable[Description]) -> None:
+    """Raise `InputError` for an override that none of the jobs would make use of."""
+    typed = [each for each in overrides if each.partition("=")[2].lower() not in OFF]
+    idle = [key_of(each) for each in typed if key_of(each) in CONDITIONS and each[0] != "~"]
+    if not idle:
+        return
+    for job in jobs:
+        config = flatten(job.config)
+        idle = [key for key in idle if not CONDITIONS[key].holds(config)]
+        if not idle:
+            return
+    raise InputError(f"{idle[0]} has no effect{CONDITIONS[idle[0]].cure}")

@@ -1,0 +1,248 @@
+"""Turning a composed Hydra config into a validated one. `conf/config.yaml` describes each key."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import (
+    BaseModel,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from bistable.cli.config.overrides import key_of
+from bistable.cli.config.usage import CONF, option
+from bistable.core.arguments import explained
+from bistable.core.errors import InputError, did_you_mean, first_line
+from bistable.core.schedule import EVERY
+from bistable.core.settings import STRICT, Level, Sampling, Seed, Share, Split
+from bistable.runs.migrations import configs as upgrade
+from bistable.runs.identity import flatten
+from bistable.runs.summary import Description
+
+Node = dict[str, Any]
+
+
+def _by_task(with_classes: float, in_regression: float, *, _root_: DictConfig) -> float:
+    """Choose a value by `data.task`. This is the resolver of `${by_task:2.0,0.1}`.
+
+    Regression needs smaller step sizes, since the gradient of a squared error is not bounded.
+    """
+    return in_regression if OmegaConf.select(_root_, "data.task") == "regression" else with_classes
+
+
+OmegaConf.register_new_resolver("by_task", _by_task, replace=True)
+
+
+class Section(BaseModel):
+    """A section of the config, which refuses unknown keys."""
+
+    model_config = STRICT
+
+
+class Stability(Section):
+    neighbours: NonNegativeInt
+    orders: PositiveInt
+
+
+class Bounds(Section):
+    check: bool
+    gamma: PositiveFloat | None
+
+
+class Trials(Section):
+    """The section `tuning`: the seed and the repeats of a tuned sweep's candidates."""
+
+    seed: Seed
+    repeats: PositiveInt | None
+
+
+class Cleaning(Section):
+    method: Literal["scores", "weights"]
+    threshold: Share
+    refit: Node
+
+
+class Config(Section):
+    """A job's validated config. A `Node` is a section that is checked when it is built."""
+
+    K: PositiveInt | None
+    T: PositiveInt
+    epochs: PositiveFloat | None
+    budget: PositiveInt | None
+    seed: Seed
+    repeats: PositiveInt
+    eval_every: PositiveInt | None
+    folds: NonNegativeInt
+    control: bool
+    swap: bool
+    sampling: Sampling
+    dtype: Literal["float32", "float64"]
+    device: str
+    threads: PositiveInt | None
+    checkpoint_every: NonNegativeFloat
+    report: bool
+    figure: str
+    pool: Literal["seed"] | None
+    objective: str | list[str]
+    tune: str | list[str] | None
+    tuning: Trials
+    debug: bool
+    check_model: bool
+    accept_edits: bool
+    compile: bool
+    inner: Level
+    outer: Level
+    stability: Stability
+    bounds: Bounds
+    data: Node
+    problem: Node
+    solver: Node
+    optimizer: Node
+    hypergradient: Node
+    logger: Node
+    trainer: Node
+    callbacks: dict[str, Node]
+    measurements: dict[str, Node]
+    model: Node | None = None
+    clean: Cleaning | None = None
+
+    @property
+    def copies(self) -> int:
+        """Return how many replicas each repeat trains for one batch order."""
+        return 1 + self.swap + self.stability.neighbours + self.folds + self.control
+
+    @property
+    def split(self) -> Split:
+        """Return how the data is split, or raise `InputError` for an unknown key of `data`."""
+        names = {field.name for field in fields(Split)}
+        known = {*names, "root", "source", *self.data.get("source", {})}
+        if not str(self.data.get("source", {}).get("_target_")).startswith("bistable."):
+            known |= {"allow", "earlier_rules"}  # for the doubts about a user's own source
+        if unknown := self.data.keys() - known:
+            key = next(iter(unknown))
+            raise InputError(
+                f"data.{key} is not a key of this data source.{did_you_mean(key, known)}"
+            )
+        with explained("data"):
+            return Split(**{key: value for key, value in self.data.items() if key in names})
+
+
+def compose_job(
+    loader: ConfigLoader, root: DictConfig, overrides: list[str], number: int = 0
+) -> Description:
+    """Return the job that these overrides ask for today. `number` is its `hydra.job.num`."""
+    composed = loader.load_sweep_config(root, overrides)
+    composed.hydra.job.num = composed.hydra.job.id = number
+    HydraConfig.instance().set_config(composed)
+    with open_dict(composed):
+        del composed["hydra"]
+    return describe(composed, HydraConfig.get())
+
+
+def describe(composed: DictConfig, hydra: Any) -> Description:
+    """Return a job's resolved config, with the group choices and overrides that made it.
+
+    `hydra` is the `hydra` section of the job's config.
+    """
+    try:
+        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key} has no value: {first_line(error)}") from None
+    overrides: Any = OmegaConf.to_container(hydra.overrides.task)
+    choices = {
+        group: str(choice)
+        for group, choice in hydra.runtime.choices.items()
+        if choice and not re.match("pair(@|$)|hydra/", group)  # `pair` follows from the others
+    }
+    own_keys = set(_keys_in_own_files(hydra))
+    own_keys.update(key_of(each) for each in overrides if "${" in each)
+    config = upgrade.config({"model": None} | config)
+    _apply_custom_targets(config, choices, list(map(key_of, overrides)))
+    for group in ("callbacks", "measurements", "trainer"):  # null switches an entry off
+        entries = config[group] or {}
+        if isinstance(entries, dict):
+            config[group] = {key: value for key, value in entries.items() if value is not None}
+    asked = {"choices": choices, "overrides": overrides, "own_keys": own_keys}
+    _fill_dependent_defaults(config)
+    return Description(config=config, defaults=packaged_defaults(), **asked)
+
+
+def _apply_custom_targets(config: Node, choices: dict[str, str], given: list[str]) -> None:
+    """Update `config` and `choices` in place where a `_target_` is not the chosen option's.
+
+    `given` holds the keys of the job's overrides.
+    """
+    for group in ("model", "logger"):
+        # Another _target_ replaces the chosen option, and so the arguments that came with it.
+        node, packaged = config.get(group), option(group, choices.get(group))
+        if node and packaged and node.get("_target_") != packaged.get("_target_"):
+            config[group] = {
+                key: value
+                for key, value in node.items()
+                if f"{group}.{key}" in given or (key, value) not in packaged.items()
+            }
+            choices[group] = node.get("_target_", "")
+    for group in ("solver", "problem", "hypergradient"):
+        if f"{group}._target_" in given and isinstance(config.get(group), dict):
+            choices[group] = str(config[group].get("_target_")).split(".")[-1]
+    if "solver._target_" not in given and isinstance(config.get("solver"), dict):
+        # A pair's file may have put another of our solvers in place of the chosen one.
+        ours = re.fullmatch(r"bistable\.solvers\.(\w+)\.\w+", str(config["solver"].get("_target_")))
+        if ours and option("solver", choices.get("solver")):
+            choices["solver"] = ours[1]
+
+
+@cache
+def packaged_defaults() -> str:
+    """Return a hash of the package's config files, which changes whenever a default does."""
+    files = [path.read_bytes() for path in sorted(CONF.rglob("*.yaml"))]
+    return hashlib.sha256(b"".join(files)).hexdigest()[:16]
+
+
+def _keys_in_own_files(hydra: Any) -> Iterator[str]:
+    """Yield the keys and groups that the user's own config files may have set."""
+    folders = {Path(s.path) for s in hydra.runtime.config_sources if s.schema == "file"} - {CONF}
+    chosen = [("", hydra.job.config_name), *hydra.runtime.choices.items()] if folders else []
+    for group, name in chosen:
+        for path in filter(Path.is_file, (f / group / f"{name}.yaml" for f in folders)):
+            content = yaml.safe_load(path.read_bytes()) or {}
+            yield from flatten(content) | flatten(content, f"{group}.")
+            for entry in content.get("defaults", []):
+                yield from (key.split()[-1].strip("/") for key in entry if isinstance(entry, dict))
+
+
+def _fill_dependent_defaults(config: Node) -> None:
+    """Fill in the null keys whose defaults depend on `folds` and `swap`."""
+    if config.get("swap") is None:
+        config["swap"] = not config["folds"]
+    if config.get("control") is None:
+        config["control"] = bool(config["folds"])
+    if config.get("eval_every") is None and not config["folds"]:
+        config["eval_every"] = EVERY
+    watched = "heldout_loss" if config["folds"] or config["swap"] else "val_loss"
+    config["objective"] = config["objective"] or watched
+    defaults = {"monitor": watched, "patience": 3 if config.get("eval_every") else 16}
+    for name in ("early_stopping", "model_checkpoint"):
+        node = config["callbacks"].get(name) if isinstance(config["callbacks"], dict) else None
+        if isinstance(node, dict):
+            node |= {key: value for key, value in defaults.items() if node.get(key, "") is None}
+
+
+def checked(config: Node) -> Config:
+    """Return the validated config, or raise `InputError` naming the key that is wrong."""
+    with explained():
+        result = Config(**config)
+    _ = result.split
+    return result

@@ -1,0 +1,1 @@
+"""From the config of one job to its finished run."""

@@ -1,0 +1,211 @@
+"""Building the data and the solver that a validated config describes."""
+
+import contextlib
+import math
+from copy import copy
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bistable.plugins.cleaning.known import nothing_trusted
+from bistable.cli.config.schema import Config
+from bistable.cli.config.overrides import key_of
+from bistable.cli.config.targets import factory, make
+from bistable.core.arguments import accepted
+from bistable.core.counts import spent
+from bistable.core.errors import Caution, InputError
+from bistable.core.randomness import globally_seeded
+from bistable.core.settings import HALF
+from bistable.distributed.sharding import Share, sharing
+from bistable.data.checking import as_source
+from bistable.data.replicas import Replicas
+from bistable.data.samples import Source
+from bistable.models.checks.unchecked import unchecked
+from bistable.problems.base import Problem
+from bistable.runs.summary import Summary
+from bistable.solvers.base import Solver
+from bistable.training.fit import fit
+from bistable.distributed.process_group import Team
+from bistable.training.train import DEFAULT_EPOCHS, steps_for
+
+# The arguments that make `Replicas` hold a single replica.
+ALONE = {"repeats": 1, "swap": False, "neighbours": 0, "folds": 0, "control": False, "orders": 1}
+
+
+def device_of(config: Config, team: Team | None = None) -> torch.device:
+    """Return this process's device, or raise `InputError` if it cannot be used here."""
+    try:
+        device = torch.device(config.device)
+        if device.type not in ("cpu", "cuda"):
+            raise ValueError
+        if team and device.type == "cuda" and torch.cuda.is_available():
+            device = team.gpu(device.index or 0)
+            torch.cuda.set_device(device)
+        torch.zeros(1, device=device, dtype=getattr(torch, config.dtype))
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, ValueError, TypeError):
+        raise InputError(
+            f"device={config.device} is not available here for dtype={config.dtype}. "
+            "Use device=cpu, or a CUDA GPU that this build of PyTorch can see."
+        ) from None
+    return device
+
+
+class Builder:
+    """Reads the data once, and builds solvers on it.
+
+    Args:
+        config: The job's validated config.
+        home: The directory in which relative paths to data start.
+        stored_K: The K of a run that has begun. It keeps the number of steps that its budget or its
+            epochs gave it then.
+        team: The process group, or None for a single process.
+    """
+
+    def __init__(
+        self, config: Config, home: Path, stored_K: int | None = None, team: Team | None = None
+    ) -> None:
+        self.config, self.stored_K, self.team = config, stored_K, team
+        self.device = device_of(config, team)
+        if config.clean and config.folds:
+            raise InputError("Cleaning holds labels out in its own way. Set folds=0.")
+        node = config.data.get("source", {})
+        #: False when cleaning by scores, which sets no samples aside as trusted ones or for tests.
+        self.hold_out = not (config.clean and config.clean.method == "scores")
+        if "holdout" in node and not self.hold_out:
+            node = node | {"holdout": 0}
+        with contextlib.chdir(home if home.is_dir() else "."):
+            # Users set a packaged source's keys as data.KEY, so messages name them that way.
+            is_packaged = str(node.get("_target_")).startswith("bistable.")
+            made = make(node, "data" if is_packaged else "data.source")
+            allow = () if "allow" in node else config.data.get("allow", ())  # a reader has used it
+            source = as_source(made, allow, config.data.get("earlier_rules", False))
+        problem = self._problem()
+        self.source: Source = problem.source(source) if isinstance(problem, Problem) else source
+        self.kind = factory(config.solver, "solver").func
+        self.single_level = getattr(self.kind, "single_level", False)
+        if self.single_level == isinstance(problem, Problem):
+            raise InputError(
+                f"The solver {self.kind.__name__} and the problem {type(problem).__name__} do not "
+                "go together. Choose solver=sgd or solver=exact with problem=classification, or a "
+                "bilevel solver such as solver=tsgd with a bistable.Problem."
+            )
+
+    def depends_on_K(self, solver: Solver) -> bool:
+        """Return whether the solver's steps depend on K, as they do under a decay schedule."""
+        declared = solver.depends_on_horizon
+        return "K" in accepted(self.kind) if declared is None else declared
+
+    def note_ignored(self, summary: Summary) -> None:
+        """Record the settings that the solver does not take, and warn of any that were typed."""
+        offered = {"T", "inner", "outer", "optimizer", "hypergradient"}
+        summary.ignored = sorted(offered - accepted(self.kind))
+        name = getattr(self.kind, "name", "This solver")
+        summary.say(
+            Caution(f"{name} ignores {key}, since it takes no `{key.split('.')[0]}`.")
+            for key in map(key_of, summary.overrides)
+            if key.split(".")[0] in summary.ignored
+        )
+
+    def data(self, **changes: Any) -> Replicas:
+        """Return the job's replicas, with `changes` in place of the config's own arguments."""
+        config = self.config
+        options: dict[str, Any] = {
+            "repeats": config.repeats,
+            "swap": config.swap,
+            "neighbours": config.stability.neighbours,
+            "folds": config.folds,
+            "control": config.control,
+            "orders": config.stability.orders,
+        }
+        return Replicas(
+            self.source,
+            config.split,
+            seed=config.seed,
+            sampling=config.sampling,
+            single_level=self.single_level,
+            hold_out=self.hold_out and not config.folds,
+            dtype=getattr(torch, config.dtype),
+            device=self.device,
+            **options | changes,
+        )
+
+    def steps(self, data: Replicas) -> int:
+        """Return K, the number of outer steps."""
+        if nothing_trusted(data):  # so no weights can be learned
+            return 0
+        config = self.config
+        size = data.size("train")
+        if known := config.K or self.stored_K:
+            return known
+        if config.budget:
+            return max(int(config.budget / self._samples_per_step), 1)
+        T = config.T if "T" in accepted(self.kind) and not self.single_level else 1
+        per_step = (config.inner.batch_size or size) * T
+        if config.epochs is None:
+            return steps_for(DEFAULT_EPOCHS, size, per_step)
+        return math.ceil(config.epochs * size / per_step)
+
+    @cached_property
+    def _samples_per_step(self) -> float:
+        """Return how many samples a step uses, counted in a trial step to suit any solver."""
+        one = copy(self)
+        one.config = self.config.model_copy(update={"K": 1})
+        solver = one.solver(one.data(**ALONE))
+        before = spent().samples
+        self.try_step(solver)
+        return max(spent().samples - before, 1)
+
+    def try_step(self, solver: Solver) -> None:
+        """Take one step on this process's share of the work, without any other process."""
+        half = self.config.trainer.get("precision") == HALF
+        share = Share(0, self.team.seat.size if self.team else 1, half, rehearsed=True)
+        solver.accept(share)
+        with sharing(share):
+            fit(solver, 1)
+
+    def solver(self, data: Replicas) -> Solver:
+        """Return a new solver on `data`, built with the global generators seeded."""
+        with globally_seeded(data.seed, self.device):
+            solver = self._solver(data)
+        if not isinstance(solver, Solver):
+            raise InputError(
+                f"solver._target_={self.config.solver['_target_']} is not a solver. "
+                "Derive it from bistable.BilevelSolver, or from bistable.Solver."
+            )
+        return solver
+
+    def _problem(self) -> Any:
+        config = self.config
+        if not config.model:
+            return make(config.problem, "problem")
+        model = factory(config.model, "model")
+        return make(
+            config.problem, "problem", model=model if config.check_model else unchecked(model)
+        )
+
+    def _solver(self, data: Replicas) -> Any:
+        config = self.config
+        problem = self._problem()
+        optimizer = factory(config.optimizer, "optimizer")
+        try:
+            optimizer([torch.zeros(1)], lr=1.0)
+        except (ValueError, TypeError, IndexError) as error:
+            raise InputError(
+                f"The optimizer refuses its settings: {error}. Correct them."
+            ) from None
+        return make(
+            config.solver,
+            "solver",
+            problem=problem,
+            data=data,
+            T=config.T,
+            K=self.steps(data),
+            inner=config.inner,
+            outer=config.outer,
+            optimizer=optimizer,
+            hypergradient=make(config.hypergradient, "hypergradient"),
+        )

@@ -1,0 +1,178 @@
+"""Running one job: training it, continuing it, or checking and keeping its finished run."""
+
+import gc
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import cloudpickle
+import torch
+from pytorch_lightning import Callback
+
+from bistable.cli.job import extensions
+from bistable.cli.job.build import Builder
+from bistable.cli.cleaning import cleaning
+from bistable.cli.config.schema import Config
+from bistable.cli.job.idle_keys import refuse_idle_data_keys, refuse_unused_model
+from bistable.cli.sweep.launchers import carrying
+from bistable.cli.job.place import Place
+from bistable.cli.progress import warn
+from bistable.cli.job.dry_run import rehearse
+from bistable.cli.config.stored_settings import has_older_defaults
+from bistable.distributed.sharding import WHOLE
+from bistable.report.figures import figure_named
+from bistable.runs.files import CHECKPOINT, damaged
+from bistable.runs.identity import SHOWN, code_of
+from bistable.runs.leftovers import remove_leftovers
+from bistable.runs.repair import keeping_edits, lacking, restore_metrics
+from bistable.core.signals import STOP
+from bistable.runs.summary import Description, Summary
+from bistable.tracking.run import Group
+from bistable.tracking.settings import WandbSettings
+from bistable.plugins.theory.callback import CheckBounds
+from bistable.training.opening import describe_data, describe_solver, require_same_run
+from bistable.training.callbacks.recorder import Recorder
+from bistable.distributed.process_group import Team, from_leader
+from bistable.training.train import Record, train
+from bistable.tracking.callback import MirrorToWandb
+
+DEFAULT_THREADS = torch.get_num_threads()
+# Imported objects are never freed. Freezing them speeds up the garbage collection before each job.
+gc.freeze()
+
+
+def run_job(
+    config: Config,
+    described: Description,
+    earlier: Summary | None,
+    place: Place,
+    team: Team | None,
+    only_check: bool = False,
+) -> None:
+    """Train a job, or keep its stored run if that has ended.
+
+    Args:
+        config: The validated config.
+        described: The config, choices and overrides that the summary records.
+        earlier: The summary that the folder holds already, if any.
+        place: The job's folder, name and sweep.
+        team: The process group, or None for a single process.
+        only_check: Refuse a stored run of other data or code as usual, but write nothing.
+    """
+    gc.collect()  # frees the previous job, whose trainer and solver refer to each other
+    local_processes = team.seat.nearby if team and team.seat.starts else 1
+    torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
+    figure_named(config.figure)
+    builder = Builder(config, place.home, earlier.K if earlier else None, team)
+    if earlier is None and not has_older_defaults(described):  # any other job goes on as it began
+        refuse_unused_model(config, described.overrides)
+        refuse_idle_data_keys(config, described.overrides, builder.source)
+    summary = Summary(**dict(described), code=code_of(described.config))
+    if earlier and (earlier.ended or only_check):
+        accepted = _checked_copy(earlier, builder, summary.model_copy(deep=True), place.folder)
+        if not only_check:
+            _keep_ended_run(earlier, accepted, builder, summary, place)
+    elif not only_check:
+        _train(builder, summary, place)
+
+
+def _checked_copy(earlier: Summary, builder: Builder, summary: Summary, folder: Path) -> Summary:
+    """Raise `InputError` if the stored run had other data or code than this launch.
+
+    Otherwise return a copy of its summary, updated with what this launch may change.
+    """
+    data, accepted = builder.data(), earlier.model_copy(deep=True)
+    if summary.code:  # only then is there anything to probe, which takes a solver
+        describe_solver(summary, builder.solver(data))
+    else:
+        describe_data(summary, data)
+    require_same_run(accepted, summary, data, folder)
+    accepted.config |= {key: summary.config[key] for key in SHOWN}
+    return accepted
+
+
+def _keep_ended_run(
+    earlier: Summary, accepted: Summary, builder: Builder, summary: Summary, place: Place
+) -> None:
+    """Keep a run that has ended, and rebuild any of its results that have been deleted or cut."""
+    folder = place.folder
+    lost = ", ".join(lacking(folder, earlier))
+    if lost and not (folder / CHECKPOINT).exists():
+        raise damaged(folder, ValueError(f"{lost} deleted or cut, and no checkpoint"))
+    restore_metrics(folder, earlier, warn)
+    remove_leftovers(folder)
+    if lost:
+        with keeping_edits(folder, warn):
+            _train(builder, summary, place)
+        warn(f"{folder} had lost all or part of {lost}, now rebuilt from the checkpoint.")
+    elif accepted != earlier:
+        accepted.write(folder)
+
+
+def _train(builder: Builder, summary: Summary, place: Place) -> None:
+    """Make a dry run, send the job to the workers if there are any, and train.
+
+    The dry run comes first because Lightning cannot fit in one process alone once the process group
+    has begun a job.
+    """
+    summary.cost.mb_per_replica = rehearse(builder, place.sweep) / 1e6
+    STOP.check()
+    if builder.team is None:
+        return _fit(builder, summary, place)
+    K = builder.steps(builder.data())
+    threads = torch.get_num_threads()
+    task = carrying(
+        partial(_fit_as_worker, builder.config, summary, place, K, threads), builder.config
+    )
+    with builder.team.job(builder.device):
+        from_leader(cloudpickle.dumps(task))
+        return _fit(builder, summary, place)
+
+
+def _fit_as_worker(
+    config: Config, summary: Summary, place: Place, K: int, threads: int, team: Team
+) -> None:
+    """Train a worker's part of the job that rank 0 has sent."""
+    gc.collect()
+    torch.set_num_threads(threads)
+    _fit(Builder(config, place.home, K, team), summary, place)
+
+
+def _fit(builder: Builder, summary: Summary, place: Place) -> None:
+    """Build the solver, the measurements, the callbacks and the logger, and train."""
+    config, folder, sweep = builder.config, place.folder, place.sweep
+    summary.command = place.command
+    builder.note_ignored(summary)
+    solver = builder.solver(builder.data())
+    if config.compile:
+        solver.compile()
+    measurements = extensions.measurements(config)
+    # Callbacks and measurement objects may change their state when training ends. A job that has
+    # any therefore cannot continue from the last checkpoint of a shorter job.
+    has_stateful_extensions = config.callbacks or not all(
+        inspect.isroutine(getattr(each, "func", None)) for each in measurements
+    )
+    from_shorter = (
+        sweep is not None and not has_stateful_extensions and not builder.depends_on_K(solver)
+    )
+    record = Record(folder, summary, measurements, list(_writers(builder, place)), from_shorter)
+    trainer = {"logger": extensions.logger(config, folder)} | config.trainer
+    share = builder.team.share if builder.team else WHOLE
+    callbacks = extensions.callbacks(config, folder)
+    train(solver, builder.steps(solver.data), record, callbacks, share, **trainer)
+
+
+def _writers(builder: Builder, place: Place) -> Iterator[Callable[[Recorder], Callback]]:
+    """Yield factories for the callbacks that add to a run's record: bounds, cleaning and W&B."""
+    config = builder.config
+    depth = len(Path(place.name).parts)
+    if config.bounds.check:
+        yield partial(CheckBounds, gamma=config.bounds.gamma)
+    if config.clean:
+        yield partial(cleaning, config.clean, builder)
+    group = (
+        Group(place.sweep.group, place.folder.parents[depth - 1], depth) if place.sweep else None
+    )
+    settings = WandbSettings.of(config.logger)
+    yield partial(MirrorToWandb, settings=settings, name=place.name, group=group)

@@ -1,0 +1,1 @@
+"""Planning and launching the jobs of a sweep."""

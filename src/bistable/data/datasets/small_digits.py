@@ -1,0 +1,15 @@
+"""The bundled digits at a quarter of their pixels, for experiments with many replicas."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bistable.data.samples import Samples
+from bistable.data.datasets.mnist import mnist10k
+
+
+def small_digits() -> Samples:
+    """14 × 14 pixels, each the mean of four."""
+    digits = mnist10k()
+    blocks = np.asarray(digits.inputs).reshape(-1, 1, 14, 2, 14, 2)
+    return replace(digits, inputs=blocks.mean(axis=(3, 5)).round().astype(np.uint8))

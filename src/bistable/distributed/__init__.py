@@ -1,0 +1,1 @@
+"""Everything that lets several processes train one job together."""

@@ -1,1 +1,0 @@
-"""Bounds and rates, one function per statement."""

@@ -1,0 +1,1 @@
+"""The checks that a user's model passes before it trains."""

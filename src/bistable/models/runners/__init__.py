@@ -1,0 +1,1 @@
+"""The ways of running one module for all replicas."""

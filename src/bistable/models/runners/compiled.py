@@ -1,0 +1,188 @@
+"""A training step as compiled code, with its derivative as compiled code of its own.
+
+`torch.compile` cannot differentiate twice, and a step contains a gradient. So the step, and the
+product of its Jacobian with an adjoint, are each traced from plain autograd into a graph without
+autograd in it, and those graphs are compiled. The way back computes the step again.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+
+from bistable.core import clock
+from bistable.core.attributes import Attributes
+from bistable.core.counts import prepaid
+from bistable.core.errors import InputError
+from bistable.core.params import Params, leaves
+from bistable.core.codec import Codec
+from bistable.data.batch import Batch
+
+#: (x, y, batch, step size, whether to keep the graph) → the new y. A step that is not
+#: differentiated may return any tensors.
+Step = Callable[[Params, Params, Batch, Any, bool], Params]
+
+
+def require_compiler(device: torch.device) -> None:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    try:
+        if device.type == "cpu":
+            get_cpp_compiler()
+    except RuntimeError:
+        raise InputError(
+            "compile=true needs a C++ compiler, and there is none. Install g++ or clang++, name "
+            "one in the variable CXX, or set compile=false."
+        ) from None
+
+
+class CompiledStep:
+    """`step`, compiled once for each shape of batch. `owner` is the problem that it reads."""
+
+    stateless = True
+
+    def __init__(self, step: Step, owner: Any, title: str = "the inner step") -> None:
+        self.step, self.owner, self.title = step, owner, title
+        self._programs: dict[Any, _Program] = {}
+        self._codec = Codec(torch.device("cpu"))
+        self._attributes = Attributes("problem", owner, self._codec)
+        self._fixed: dict[str, Any] | None = None
+
+    def check_owner(self) -> None:
+        """Compiled code holds the problem's attributes as constants."""
+        now = self._attributes.snapshot(self.owner, self._codec)
+        self._fixed = now if self._fixed is None else self._fixed
+        if changed := [path for path in now if now[path] != self._fixed.get(path)]:
+            raise InputError(
+                f"{', '.join(changed)} changes in training, and compiled code would not follow. "
+                "Keep it in a tensor that you change in place, or set compile=false."
+            )
+
+    def __call__(self, x: Params, y: Params, batch: Batch, lr: float) -> Params:
+        shapes = (value.shape for value in batch.shared.values())
+        key = *shapes, *x, *((value.shape, value.stride()) for value in y.values())
+        if key not in self._programs:
+            with clock.paused():
+                self.check_owner()
+                self._programs[key] = _Program(self.step, x, y, batch, self.title)
+                self.check_owner()
+        program, values = self._programs[key], [*x.values(), *y.values()]
+        like = next(value for value in values if value.is_floating_point())
+        new = _Apply.apply(program, program.constants(batch, lr, like), *values)
+        return dict(zip(program.results, new, strict=True))
+
+
+class _Program:
+    """Traces get batches of tensors alone, so that they take no samples for constants."""
+
+    def __init__(self, step: Step, x: Params, y: Params, batch: Batch, title: str) -> None:
+        self.step, self.x, self.y, self.title = step, list(x), list(y), title
+        self.seeds, self.aliases = batch.seeds, batch.aliases
+        self.draws: list[Any] = []
+        self.compiled: dict[Any, Callable[..., Sequence[Tensor]]] = {}
+
+        def record(draw: Any) -> list[Tensor]:
+            self.draws.append(draw)
+            return batch.random(draw)
+
+        with torch.enable_grad():
+            bare = Batch(batch.shared, self.seeds, self.aliases, record)
+            self.results = list(step(x, leaves(y), bare, 0.0, False))
+
+    def constants(self, batch: Batch, lr: float, like: Tensor) -> list[Any]:
+        """What a step takes beside x and y."""
+        tensors = {name: value.contiguous() for name, value in batch.shared.items()}
+        return [like.new_tensor([lr]), tensors, [batch.random(draw) for draw in self.draws]]
+
+    def _run(
+        self, constants: list[Any], values: list[Tensor], graph: bool
+    ) -> tuple[Params, Params]:
+        lr, tensors, random = constants
+        drawn = iter(random)
+        point = leaves({str(i): value for i, value in enumerate(values)})
+        listed = list(point.values())
+        x, y = (
+            dict(zip(self.x, listed, strict=False)),
+            dict(zip(self.y, listed[len(self.x) :], strict=True)),
+        )
+        batch = Batch(tensors, self.seeds, self.aliases, lambda _: next(drawn))
+        return point, self.step(x, y, batch, lr, graph)
+
+    @torch.enable_grad()
+    def forward(self, constants: list[Any], values: list[Tensor]) -> list[Tensor]:
+        _, new = self._run(constants, values, graph=False)
+        like = new | dict(zip(self.y, values[len(self.x) :], strict=True))
+        return _laid_out([new[n] for n in self.results], [like[n] for n in self.results])
+
+    @torch.enable_grad()
+    def backward(
+        self, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
+    ) -> list[Tensor]:
+        point, new = self._run(constants, values, graph=True)
+        floats = [new[name] for name in self.results if new[name].is_floating_point()]
+        pairs = [(v, a) for v, a in zip(floats, adjoints, strict=True) if v.requires_grad]
+        wanted = [value for value in point.values() if value.requires_grad]
+        outputs, weights = zip(*pairs, strict=True)
+        return _laid_out(
+            torch.autograd.grad(outputs, wanted, weights, materialize_grads=True), wanted
+        )
+
+    def call(self, direction: Callable[..., list[Tensor]], *arguments: Any) -> Sequence[Tensor]:
+        flat = [value.detach() for value in tree_leaves(list(arguments))]
+        if direction.__name__ in self.compiled:
+            return self.compiled[direction.__name__](*flat)
+        with clock.paused(), prepaid(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of PyTorch's compiler, about its own parts
+            print(f"Compiling {self.title} ({direction.__name__}) ...", file=sys.stderr)
+            self.compiled[direction.__name__] = _compile(direction, arguments, flat)
+            return self.compiled[direction.__name__](*flat)
+
+
+def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
+    """New tensors with the strides of `like`, so that every step meets the same layout."""
+    return [torch.empty_like(b).copy_(a.detach()) for a, b in zip(values, like, strict=True)]
+
+
+def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -> Any:
+    structure = tree_structure(list(arguments))
+    try:
+        graph = make_fx(lambda *values: function(*tree_unflatten(list(values), structure)))(*flat)
+    except (RuntimeError, AttributeError, TypeError) as error:
+        reason = (str(error).splitlines() or [""])[0][:140]
+        raise InputError(
+            f"compile=true cannot follow this inner step ({reason}). Its operations must not "
+            "depend on the values of tensors. Set compile=false."
+        ) from error
+    for node in graph.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            raise InputError(
+                f"compile=true cannot share the random numbers of {node.target} between twins. "
+                "Use nn.Dropout layers alone, or set compile=false."
+            )
+    return torch.compile(graph, dynamic=False, fullgraph=True)
+
+
+class _Apply(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, program: _Program, constants: list[Any], *values: Tensor) -> Any:
+        context.program, context.constants = program, constants
+        context.save_for_backward(*values)
+        return tuple(program.call(program.forward, constants, list(values)))
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, *adjoints: Tensor) -> Any:
+        program, values = context.program, list(context.saved_tensors)
+        given = [
+            a if a.stride() == v.stride() else torch.empty_like(v).copy_(a)
+            for a, v in zip(adjoints, values[len(program.x) :], strict=True)
+            if v.is_floating_point()
+        ]
+        found = iter(program.call(program.backward, context.constants, values, given))
+        return None, None, *(next(found) if v.is_floating_point() else None for v in values)

@@ -1,0 +1,1 @@
+"""The applications. The core reaches them through `core/plugins.py` alone."""

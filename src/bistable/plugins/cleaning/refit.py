@@ -1,0 +1,91 @@
+"""Train an ordinary module afresh on chosen samples."""
+
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from pydantic.dataclasses import dataclass
+from torch import Tensor, nn
+
+from bistable.plugins.cleaning.known import Known
+from bistable.core.randomness import torch_seeded
+from bistable.core.settings import STRICT, Share
+from bistable.data.pool import Pool
+from bistable.core.signals import STOP
+
+# Without a number of epochs, a fit takes so many, within these numbers of steps.
+DEFAULT_EPOCHS, FEWEST_STEPS, MOST_STEPS = 15, 300, 6000
+# The step sizes to choose from, and by how much each must lower the loss of the one before.
+RATES, GAIN = (0.005, 0.015, 0.05, 0.15, 0.5), 0.002
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class Refit:
+    """Adam with a step size that falls linearly to zero. Its keys are `clean.refit.*`."""
+
+    lr: PositiveFloat | None
+    label_smoothing: Share
+    batch_size: PositiveInt
+    epochs: PositiveInt | None
+    fewest_steps: PositiveInt | None = None
+    most_steps: PositiveInt | None = None
+
+    def steps(self, samples: int, batch_size: int) -> int:
+        """Return the number of steps. Epochs that are asked for have no limits by default."""
+        fewest, most = (1, sys.maxsize) if self.epochs else (FEWEST_STEPS, MOST_STEPS)
+        wanted = (self.epochs or DEFAULT_EPOCHS) * samples // batch_size
+        return min(max(wanted, self.fewest_steps or fewest), self.most_steps or most)
+
+    def tuned(self, build: Callable[[], nn.Module], pool: Pool, known: Known, seed: int) -> Self:
+        """Without an `lr`, take the first of the `RATES` that the next does not improve on.
+
+        A step that suits a wide network leaves a small one far from its optimum. The measure is
+        the loss on a third of the samples, since that on the others rewards learning wrong labels.
+        """
+        held = known.folds(np.ones(len(known), dtype=bool))[0]
+        if self.lr is not None or held.all():
+            return self
+        best, least = self, math.inf
+        for candidate in (replace(self, lr=lr) for lr in RATES):
+            module = candidate.train(build, pool, known[~held], seed)
+            logs = log_probabilities(module, pool, known.rows[held])
+            loss = -logs[np.arange(len(logs)), known.labels[held]].mean()
+            if not loss < least - GAIN:
+                break
+            best, least = candidate, loss
+        return best
+
+    def train(
+        self, build: Callable[[], nn.Module], pool: Pool, known: Known, seed: int
+    ) -> nn.Module:
+        rows, labels, lr = known.rows, known.labels, self.lr or RATES[0]
+        size = min(self.batch_size, len(rows))
+        steps = self.steps(len(rows), size)
+        rng, epochs = np.random.default_rng(seed), math.ceil(steps * size / len(rows))
+        order = np.concatenate([rng.permutation(len(rows)) for _ in range(epochs)])
+        targets = torch.from_numpy(labels).to(pool.device, torch.int64)
+        loss = nn.CrossEntropyLoss(label_smoothing=self.label_smoothing)
+        with torch_seeded(seed), torch_seeded(seed, pool.device):
+            module = build().to(pool.device, pool.dtype).train()
+            optimizer = torch.optim.Adam(module.parameters(), fused=True)
+            for step, batch in enumerate(order[: steps * size].reshape(steps, size)):
+                optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
+                optimizer.zero_grad()
+                logits = module(pool.gather(rows[batch]))
+                loss(logits, targets[batch]).backward()
+                optimizer.step()
+                STOP.check()
+        return module.eval()
+
+
+@torch.no_grad()
+def log_probabilities(module: nn.Module, pool: Pool, rows: np.ndarray) -> np.ndarray:
+    pieces: list[Tensor] = [
+        module(pool.gather(rows[start : start + 1024])) for start in range(0, len(rows), 1024)
+    ]
+    return torch.cat(pieces).log_softmax(dim=1).cpu().numpy()

@@ -1,0 +1,52 @@
+"""The suspects under the user's own ids and class names."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from bistable.plugins.cleaning.trial import Trial
+from bistable.data.samples import Samples
+from bistable.measurements.weights import BINS
+
+SHOWN, SHOWN_COLUMNS, THUMBNAIL = 24, 12, (96, 96)
+
+
+def suspects(trial: Trial, samples: Samples) -> pd.DataFrame:
+    """Every training sample, the most suspect first, indexed by its row in the pool."""
+    classes, rows, ours = np.array(samples.classes, dtype=object), trial.train.rows, trial.ours
+    columns = {
+        "id": [str(row) if samples.ids is None else samples.ids[row] for row in rows],
+        "label": classes[trial.train.labels],
+        "suggested_label": classes[ours.suggested],
+        **({"score": ours.rank} if trial.means.method == "scores" else {}),
+        "weight": trial.learned.weights if trial.learned else 1.0,
+        "flagged": ours.flagged,
+    }
+    return pd.DataFrame(columns, index=rows).iloc[np.lexsort((rows, ours.rank))]
+
+
+def histograms(trial: Trial) -> dict[str, list[float]]:
+    """The `edges` of the scores' bins, and the counts of `right` and `wrong` labels in them."""
+    edges, planted = np.linspace(0, 1, BINS + 1), trial.train.planted
+    right, wrong = (np.histogram(trial.ours.rank[w], edges)[0] for w in (~planted, planted))
+    return {"edges": edges.tolist(), "right": right.tolist(), "wrong": wrong.tolist()}
+
+
+def previews(table: pd.DataFrame, samples: Samples) -> list[dict[str, Any]]:
+    """The top flagged suspects with a picture or their cells, so that reports need no data."""
+    shown = table[table["flagged"]].head(SHOWN)
+    entries = shown.to_dict("records")
+    for row, entry in zip(shown.index, entries, strict=True):
+        inputs = (samples.inputs if samples.pictures is None else samples.pictures)[row]
+        if samples.cells is not None:
+            entry["cells"] = samples.cells.iloc[row, :SHOWN_COLUMNS].fillna("").map(str).to_dict()
+        elif inputs.dtype == np.uint8 and inputs.ndim == 3:
+            picture = Image.fromarray(inputs.transpose(1, 2, 0) if len(inputs) == 3 else inputs[0])
+            picture.thumbnail(THUMBNAIL)
+            picture.save(buffer := io.BytesIO(), "png")
+            entry["picture"] = base64.b64encode(buffer.getvalue()).decode()
+    return list(entries)

@@ -1,0 +1,132 @@
+"""Did cleaning help? An answer from the rows of `comparison.csv`, in a data owner's words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Literal
+
+import pandas as pd
+from scipy.special import bdtr
+
+from bistable.statistics.intervals import holm
+
+#: Whose labels the methods were tested on. The `given` ones may be wrong themselves.
+Basis = Literal["test", "trusted", "given"]
+SAMPLES = {
+    "test": "test samples",
+    "trusted": "trusted samples (each held out while it was tested)",
+    "given": "held-out samples",
+}
+METHODS = {
+    "scores": "cleaning by scores",
+    "pooled": "no cleaning",
+    "reweighting": "cleaning by weights",
+    "cross_fit": "cleaning by plain cross-fitting",
+    "trusted_loss": "cleaning by the trusted model",
+    "weighted_model": "the reweighted model itself",
+    "unweighted": "the training set alone",
+    "trusted_only": "the trusted set alone",
+    "oracle": "oracle: without the planted faults",
+}
+# A gain in accuracy below this is no help.
+NEGLIGIBLE = 0.01
+#: The warning under which a lack of flags does not speak for the labels.
+BLIND = (
+    "The inputs predict the labels no better than chance, so the scores say little. "
+    "Use more rows or better features."
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: Literal["yes", "no", "cannot tell"]
+    reason: str
+
+    def __str__(self) -> str:
+        return f"Did cleaning help? {self.answer.capitalize()}. {self.reason}"
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Of the samples `tested`, cleaning alone gets `gained` right, and its rival alone `lost`.
+
+    Repeats share their samples, so their counts are averaged and not added.
+    """
+
+    tested: int
+    right: int
+    gained: int
+    lost: int
+    decided: bool = False
+
+    @property
+    def p(self) -> float:
+        """Of the exact two-sided sign test."""
+        return min(1.0, 2 * float(bdtr(min(self.gained, self.lost), self.gained + self.lost, 0.5)))
+
+    @property
+    def greatest_gain(self) -> float:
+        """The upper end of the 95% interval of the gain in accuracy (Agresti and Min, 2005)."""
+        n, lead = self.tested + 2, self.gained - self.lost
+        return (lead + 1.96 * math.sqrt(self.gained + self.lost + 1 - lead**2 / n)) / n
+
+    def shares(self) -> tuple[str, str]:
+        counts = self.right, self.right - self.gained + self.lost
+        ours, theirs = (f"{count:,} ({count / self.tested:.1%})" for count in counts)
+        return ours, theirs
+
+
+def contests(comparison: pd.DataFrame) -> dict[str, Contest]:
+    """The first method against each of the others, with one chance in 20 of a false decision.
+
+    Half of that goes to the contest with no cleaning, and the baselines share the rest.
+    """
+    means = comparison.groupby("method", sort=False)[
+        ["accuracy", "tested", "gained", "lost"]
+    ].mean()
+    tested = round(means["tested"].iloc[0])
+    right = round(tested * means["accuracy"].iloc[0])
+    found = {
+        name: Contest(tested, right, round(row["gained"]), round(row["lost"]))
+        for name, row in means.iloc[1:].iterrows()
+    }
+    families = [[name for name in found if (name == "pooled") == main] for main in (True, False)]
+    decided = holm(*([found[name].p for name in family] for family in families))
+    for name, each in zip(chain(*families), chain(*decided), strict=True):
+        found[name] = replace(found[name], decided=each)
+    return found
+
+
+def judge(
+    comparison: pd.DataFrame, basis: Basis, flagged: int, warnings: Sequence[str] = ()
+) -> Verdict:
+    """Against the same model on the same samples, with none dropped."""
+    against = contests(comparison)
+    contest = against["pooled"]
+    if not flagged and BLIND in warnings:
+        reason = "No label is flagged, but with these inputs a wrong one would not show."
+        return Verdict("cannot tell", reason)
+    if not flagged:
+        return Verdict("no", "No label is flagged, so the model is the same as without cleaning.")
+    ours, theirs = contest.shares()
+    facts = (
+        f"Of {contest.tested:,} {SAMPLES[basis]}, the model "
+        f"{'agrees with the labels of' if basis == 'given' else 'is right on'} {ours} after "
+        f"cleaning, and {theirs} without."
+    )
+    if basis == "given":
+        doubt = "But these labels may be wrong too. To find out, check some rows and trust them."
+        return Verdict("cannot tell", f"{facts} {doubt}")
+    winners = [
+        f" A baseline does better: {METHODS[name]} is right on {each.shares()[1]}."
+        for name, each in sorted(against.items(), key=lambda pair: pair[1].gained - pair[1].lost)
+        if name not in ("pooled", "oracle") and each.decided and each.lost > each.gained
+    ]
+    rival = "".join(winners[:1])
+    if contest.decided:
+        return Verdict("yes" if contest.gained > contest.lost else "no", facts + rival)
+    if contest.greatest_gain < NEGLIGIBLE:
+        return Verdict("no", f"{facts} Any gain is below one sample in a hundred.{rival}")
+    doubt = "That is too close to call. More checked samples would tell."
+    return Verdict("cannot tell", f"{facts} {doubt}{rival}")

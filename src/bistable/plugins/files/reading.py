@@ -1,0 +1,116 @@
+"""One reading of a user's data: the keys that steer it, and what it has to tell."""
+
+from dataclasses import field
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic.dataclasses import dataclass
+
+from bistable.core.arguments import explained
+from bistable.core.errors import Caution, InputError
+from bistable.core.settings import STRICT
+from bistable.data.doubts import check_allowed
+from bistable.plugins.files.phrases import escaped
+
+Name = Annotated[str, BeforeValidator(str)]  # Hydra turns a name like 64 into a number
+Names = Annotated[list[Name], BeforeValidator(lambda v: [v] if type(v) in (str, int) else v or [])]
+#: The doubts that `data.allow` can overrule, each with its cure.
+CURES = {
+    "categories": "Spell each value alike in all sets, or use data.drop.",
+    "classes": "Spell each class alike in all sets. If they differ, set data.verbatim=true.",
+    "codes": "Say what it is with data.drop, data.categorical or data.keep.",
+    "copies": "Give each set rows of its own.",
+    "depth": "Scale them all alike to 0-65535, or floats to 0-1, or use data=arrays.",
+    "documents": "Keep each document in one set. If each file numbers its own, all is well.",
+    "extremes": "Check them. With data.allow=extremes they stay as they are.",
+    "formulas": "Open the file in a spreadsheet program, and save it again.",
+    "grouped": "Name the column or array that says which rows belong together, with "
+    "data.document=NAME. For images in a sub-folder each, set data.document=folder.",
+    "images": "Save them as PNG or JPEG, or remove them.",
+    "lists": "Give each value a column, or use data.drop or data=arrays.",
+    "placeholders": "If it means no label, empty it. If it is a class, set data.verbatim=true.",
+    "quotes": "Remove a stray quote, or set data.quotes=false. If all is right, data.quotes=true.",
+    "restated": "Remove it. In a table, name it in data.drop.",
+    "sets": "If they are sets, give each its own key: data.train, data.val or data.test.",
+    "sheets": "Set data.sheet=NAME, or one for each set: 'data.sheet={train:A,val:B}'.",
+    "short_rows": "Give every row all its separators.",
+    "spellings": "To keep them apart, set data.verbatim=true.",
+    "strays": "Correct them, or in a table, name the column in data.categorical or data.drop.",
+    "textless": "Keep the text of every row in the one column that data.text names.",
+    "units": "Give all values one unit (percent or fractions, 0-255 or 0-1) and decimal mark.",
+    "unlabelled": "If a word among those names a class, set data.verbatim=true.",
+    "unspaced": "",  # Chinese and Japanese are counted like any other text
+}
+
+
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class Reading:
+    """The files in `conf/data` describe each key."""
+
+    inputs: Name | None = None
+    label: Name | None = None
+    id: Name | None = None
+    trusted: Name | None = None
+    group: Name | None = None
+    document: Name | None = None
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    seed: int = 0
+    task: Literal["classification", "regression"] | None = None
+    verbatim: bool | None = None
+    standardise: bool = True
+    size: PositiveInt = 32
+    channels: Literal[1, 3] = 3
+    text: Name | None = None
+    embed: Name | None = None
+    tokenizer: Name | None = None
+    special_tokens: bool = True
+    json_lines: bool = True
+    skip: Names = field(default_factory=list)
+    window: Annotated[int, Field(ge=1, le=2**16)] = 32
+    max_windows: dict[Literal["train", "val", "test"], PositiveInt] = field(default_factory=dict)
+    root: Name | None = None
+    drop: Names = field(default_factory=list)
+    keep: Names = field(default_factory=list)
+    categorical: Names = field(default_factory=list)
+    decimal: Literal["point", "comma", ".", ","] | None = None
+    sheet: dict[Literal["train", "val", "test"], Name] | str | int | float | None = None
+    encoding: Name | None = None
+    separator: Name | None = None
+    header: Any = None
+    quotes: bool | None = None
+    allow: Names = field(default_factory=list)
+    # A run of formats 1 to 3 reads its files as its release did: `all` also switches off what is
+    # mended, rounded and frequent copies stay, and newer doubts and refusals do not stop it.
+    earlier_rules: bool = False
+    wanted: Names = field(default_factory=list)  # a header is recognised by one of these names
+    notes: list[str] = field(default_factory=list)
+
+    def allows(self, kind: str) -> bool:
+        """Return whether the run goes on where this doubt would stop it."""
+        return kind in self.allow or "all" in self.allow
+
+    def switches_off(self, kind: str) -> bool:
+        """Return whether to leave as it is what would be mended. `all` does not ask for that."""
+        return kind in self.allow or (self.earlier_rules and "all" in self.allow)
+
+    def doubt(self, kind: str, reading: str, rare: bool = False) -> None:
+        """Refuse to read the data so. If the case is `rare`, or allowed, warn and go on."""
+        if not rare and not self.allows(kind):
+            raise InputError(
+                f"{escaped(reading)}. {CURES[kind]} To go on as it is, add {kind} to data.allow, "
+                f"as in data.allow={kind} (in Python, allow={kind!r})."
+            )
+        self.warn(f"{reading}. {CURES[kind]}")
+
+    def note(self, sentence: str) -> None:
+        self.notes.append(escaped(sentence))
+
+    def warn(self, sentence: str) -> None:
+        self.notes.append(Caution(escaped(sentence)))
+
+
+def start(**keys: Any) -> Reading:
+    with explained("data"):
+        reading = Reading(**keys)
+    check_allowed(reading.allow, CURES, "files")
+    return reading

@@ -1,0 +1,84 @@
+"""Weights for sources: the shares, their course, and what they gain over equal weights."""
+
+from collections import Counter
+from functools import partial
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bistable.core.errors import InputError
+from bistable.measurements.table import SHARE
+from bistable.report import names
+from bistable.report import tables
+from bistable.report.figures.panels import Cell, band, sheet
+from bistable.report.series import line_keys, series
+from bistable.plugins.language.report import largest_first, shares, step_of_shares, with_shares
+from bistable.report.styles import COLOURS, Style
+from bistable.report.sweep import Sweep
+
+# The most jobs that are drawn, and the most names along an axis.
+MOST_JOBS, MOST_NAMES = 6, 16
+GREY = "#999999"
+
+
+def sources(sweep: Sweep, x: str = "k") -> Figure:
+    """A row for each job. The largest sources have a colour, and a line along the steps."""
+    if not (part := with_shares(sweep)).runs:
+        raise InputError("figure=sources needs learned shares. Run with problem=source_weights.")
+    jobs = [each.longest() for each in part.split(line_keys(part, x)).values()]
+    total = Counter[str]()
+    for run in jobs[:MOST_JOBS]:
+        total.update({name: own.mean for name, own in shares(run).items()})
+    labels = names.shortened(list(total))
+    styles = {name: Style.number(i) for i, (name, _) in enumerate(total.most_common(len(COLOURS)))}
+    rows: list[list[Cell]] = []
+    for run in jobs[:MOST_JOBS]:
+        job = part.part([run])
+        rows.append([partial(_shares, job, sweep.name_of(run), labels, styles)])
+        rows[-1] += [partial(_courses, job, x, labels, styles)]
+        rows[-1] += [partial(_gain, job, x)] * ("control_loss" in run.courses)
+    title = f"Weights for the sources: {tables.basis(part, intervals=False)}"
+    title += ", with 95% intervals" * any(own.has_interval for own in shares(jobs[0]).values())
+    title += f". The first {MOST_JOBS} of {len(jobs)} jobs" * (len(jobs) > MOST_JOBS)
+    return sheet(title, rows, 10.5, 3 * len(rows) + 0.4)
+
+
+def _shares(
+    job: Sweep, title: str, labels: dict[str, str], styles: dict[str, Style], ax: Axes
+) -> None:
+    found = largest_first(job.runs[0])
+    shown = list(found)[:MOST_NAMES]
+    for row, name in enumerate(shown):
+        colour, own = styles[name].colour if name in styles else GREY, found[name]
+        ax.errorbar(own.mean, row, xerr=own.interval, fmt="o", capsize=3, color=colour)
+    ax.axvline(1 / len(found), color=GREY, linewidth=0.8, label="equal weights")
+    ax.set_yticks(range(len(shown)), [labels[name] for name in shown])
+    which = "Shares" if len(shown) == len(found) else f"The largest {len(shown)} of {len(found)}"
+    ax.set(xlabel=SHARE, xlim=(0, min(ax.get_xlim()[1], 1)), ylim=(len(shown) - 0.5, -0.5))
+    ax.set_title(title or f"{which} at k = {step_of_shares(job.runs[0])}")
+
+
+def _courses(
+    job: Sweep, x: str, labels: dict[str, str], styles: dict[str, Style], ax: Axes
+) -> None:
+    for name, style in styles.items():
+        for line in series(job, x, f"{SHARE}_{name}"):
+            band(ax, line, labels[name], **style.options())
+    ax.axhline(1 / len(shares(job.runs[0])), color=GREY, linewidth=0.8, zorder=1)
+    ax.set(title="Shares along the way", ylabel=SHARE, ylim=(0, min(ax.get_ylim()[1], 1)))
+    _along(x, ax)
+
+
+def _gain(job: Sweep, x: str, ax: Axes) -> None:
+    for line in series(job, x, "gain"):
+        band(ax, line, "", color="black")
+    ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+    loss = job.title("test_loss" if "test_loss" in job.metrics else "heldout_loss")
+    ax.set(title="Gain over equal weights at each step", ylabel=f"fall in {loss}")
+    _along(x, ax)
+
+
+def _along(x: str, ax: Axes) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "k", steps=[1, 2, 5, 10]))
+    ax.set_xlabel(names.AXES[x])

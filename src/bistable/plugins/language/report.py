@@ -1,0 +1,160 @@
+"""The shares that jobs have learned for their sources, and whether they beat equal weights."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bistable.statistics.intervals import Estimate
+from bistable.measurements.table import SHARE
+from bistable.report import names
+from bistable.report import stops
+from bistable.report.series import state
+from bistable.report.sweep import Sweep
+from bistable.report.answer_text import TONES, Finding, gain_detail, why_untested
+from bistable.runs.files import finite, unwritable, write_text
+from bistable.runs.overfitting import answer_of, has_folds
+from bistable.runs.reading import Run
+
+# The most jobs that sentences tell one by one.
+MOST = 4
+# What the shares do to equal weights, by the verdict on the gain over the control.
+VERBS = {"yes": "beat", "worse": "do worse than", "not clearly": "do not clearly beat"}
+# The file of a single job, and that of several.
+MIXTURE, MIXTURES = "mixture.json", "mixtures.json"
+
+
+def step_of_shares(run: Run) -> int:
+    """Return the step that the verdict is about: the best one, or else the latest."""
+    answer = answer_of(run)
+    best = answer.gain or answer.stop
+    return best.k if best else run.k
+
+
+def shares(run: Run) -> dict[str, Estimate]:
+    """Return the shares at the `step_of_shares`, in the order of the sources."""
+    columns = {name: f"{SHARE}_{name}" for name in run.summary.data.groups}
+    return {
+        name: run.estimate(column, step_of_shares(run))
+        for name, column in columns.items()
+        if column in run.results
+    }
+
+
+def largest_first(run: Run) -> dict[str, Estimate]:
+    return dict(sorted(shares(run).items(), key=lambda entry: -entry[1].mean))
+
+
+def with_shares(sweep: Sweep) -> Sweep:
+    return sweep.part(filter(shares, sweep.in_order()))
+
+
+def table(sweep: Sweep) -> pd.DataFrame:
+    """As text: a row for each source of the only job, or else for each job."""
+    runs = with_shares(sweep).runs
+    if len(runs) == len(sweep.runs) == 1:
+        rows = [{"source": name, SHARE: str(own)} for name, own in largest_first(runs[0]).items()]
+        return pd.DataFrame(rows)
+    rows = [
+        {"job": names.noted(sweep.name_of(run) or run.name, state(run))}
+        | {f"{SHARE}_{name}": str(own) for name, own in shares(run).items()}
+        for run in runs
+    ]
+    return pd.DataFrame(rows).fillna("–")
+
+
+def findings(sweep: Sweep) -> Iterator[Finding]:
+    """Tell whether the shares beat equal weights, which is the third part of each job's answer."""
+    runs = with_shares(sweep).runs
+    if len(runs) > MOST:
+        counts = Counter(gain.verdict for run in runs if (gain := answer_of(run).gain))
+        text = f"The learned shares beat equal weights in {counts['yes']} of {len(runs)} jobs."
+        rest = f"They do worse in {counts['worse']}, and {counts['not clearly']} are inconclusive."
+        yield Finding(text, f"{rest} {stops.among_many(sweep)}".strip())
+        return
+    for run in runs:
+        found, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
+        text = f"{where}: {found.text}" if where else names.capitalised(found.text)
+        yield Finding(text, found.detail, found.tone)
+    if len(runs) == 1 and len(shares(runs[0])) > 1:
+        yield Finding(*_largest(runs[0]))
+
+
+def _verdict(run: Run) -> Finding:
+    gain = answer_of(run).gain
+    if gain is None:
+        text = "the learned shares were not compared with equal weights."
+        return Finding(text, why_untested(run))
+    is_text, detail = "control_perplexity" in run.courses, gain_detail(run, gain)
+    if gain.verdict != "not clearly":
+        detail += f" The gain is {gain.by}."
+    if is_text:
+        own, equal = np.exp([gain.loss, gain.control_loss])
+        detail += f" The perplexity is {own:.4g} against {equal:.4g}."
+    if gain.verdict != "yes":
+        detail += " This run gives no reason to leave equal weights."
+    held_out = "text" if is_text else "samples"
+    text = f"the learned shares {VERBS[gain.verdict]} equal weights on held-out {held_out}."
+    return Finding(text, detail, TONES[gain.verdict])
+
+
+def _largest(run: Run) -> tuple[str, str, str]:
+    found = largest_first(run)
+    first, second, *_ = (f"{name} ({own})" for name, own in found.items())
+    text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(found):.3g}."
+    if (k := step_of_shares(run)) != run.k:
+        text += f" These are the shares at the best step, k = {k}."
+    folded, one = has_folds(run), run.repeats - run.diverged == 1
+    detail = {
+        (True, False): "The shares' intervals cover the seeds and the draw of the validation set.",
+        (True, True): "The shares' intervals leave out the seeds, since there is one repeat.",
+        (False, False): "The shares' intervals are over repeats. With folds=5 they also cover "
+        "the draw of the validation set.",
+        (False, True): "One repeat's shares can be far from the next one's.",
+    }[folded, one]
+    return text, detail, ""
+
+
+def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
+    """Write the mean shares with their verdict, and return the file if there is one.
+
+    A single job has `mixture.json`, and several have `mixtures.json`, by job. What an earlier
+    report has left under the other name would be out of date, and is removed.
+    """
+    if not sweep.sources:
+        return []
+    found = {run.name: _mixture(run) for run in with_shares(sweep).runs}
+    written = []
+    if found:
+        if len(sweep.runs) > 1:
+            path, content = folder / MIXTURES, found
+        else:
+            path, content = folder / MIXTURE, found[sweep.runs[0].name]
+        write_text(path, json.dumps(finite(content), indent=2) + "\n")
+        written.append(path)
+    for path in {folder / MIXTURE, folder / MIXTURES}.difference(written):
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise unwritable(path, error) from None
+    return written
+
+
+def _mixture(run: Run) -> dict[str, Any]:
+    """Return the shares as `probabilities`, with the job's answer."""
+    means = [own.mean for own in shares(run).values()]
+    return {
+        "sources": list(shares(run)),
+        # NumPy refuses probabilities whose sum is as far from 1 as float32 leaves it.
+        "probabilities": [mean / sum(means) for mean in means],
+        "k": step_of_shares(run),
+        "status": run.status,
+        "verdict": names.capitalised(_verdict(run).text),
+        "beats_control": None,
+        **answer_of(run).values(),
+        "known_faults": run.known_faults,
+    }

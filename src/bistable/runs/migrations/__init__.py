@@ -1,0 +1,1 @@
+"""Bringing what earlier releases stored to today's format, when it is loaded."""

@@ -1,0 +1,276 @@
+"""A run in Weights & Biases. It mirrors the run folder, and can never stop a job."""
+
+import math
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+
+from bistable.core.errors import InputError
+from bistable.measurements.table import RowErrors, free_name, summarise
+from bistable.report import answer_text
+from bistable.runs.files import COSTS, UNREACHABLE, finite, write_text
+from bistable.runs.overfitting import answer_of, has_folds, least_at
+from bistable.runs.reading import Run
+from bistable.runs.summary import Summary
+from bistable.tracking.settings import WandbSettings, logged_in, release, session
+
+OPTIONS: dict[str, Any] = {
+    "silent": True,
+    "show_warnings": False,
+    # What W&B would collect of its own accord. The terminal shows users' columns and classes.
+    "console": "off",
+    "save_code": False,
+    "disable_git": True,
+    "host": "",
+    "program": "bistable",
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "finish_timeout_raises": True,
+}
+# In seconds, unless the user has set them for W&B.
+TIMEOUTS: dict[str, Any] = {"init_timeout": 15, "finish_timeout": 120}
+# Dashboards sort panels by name, and `wandb leet` shows this many at first.
+FIRST_SCREEN = 12
+MAIN = (
+    *("train_loss", "val_loss", "heldout_loss", "test_loss"),
+    *("gap", "swap_gap", "fold_gap", "train_val_gap"),
+)
+# What a panel can have on its x axis in place of k.
+AXES = ("KT", *COSTS)
+RESERVED = (
+    *AXES,
+    "hypergradient_norm",
+    "gradient_norm",
+    "inner_lr",
+    "outer_lr",
+    "answer",
+    "status",
+)
+# W&B refuses a table of more than 200,000 rows.
+MOST_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Group:
+    """A sweep, whose jobs' folders lie `depth` levels below its own."""
+
+    name: str
+    folder: Path
+    depth: int = 1
+
+
+class WandbRun:
+    """After its first failure, which goes to `warn`, it does nothing."""
+
+    def __init__(
+        self, settings: WandbSettings, warn: Callable[[str], None], group: Group | None = None
+    ) -> None:
+        self.settings, self.warn, self.group = settings, warn, group
+        self.run: Any = None
+        self.online = False
+        #: For the user: its address, or how to upload it.
+        self.where: str | None = None
+        #: The last step that it holds.
+        self.k = -1
+        self._T = 1
+
+    @property
+    def active(self) -> bool:
+        return self.run is not None
+
+    def start_job(self, folder: Path, summary: Summary, id: str, name: str, k: int = -1) -> None:
+        """`k` is the last step in earlier offline records. The service knows its own."""
+        config = summary.config | {"K": summary.K, "choices": summary.choices}
+        self.start(folder, id=id, name=name, job_type="train", config=config)
+        self._T = 1 if "T" in summary.ignored or summary.single_level else summary.config["T"]
+        with self._forgiving():
+            self.k = int(self.run.summary.get("k", -1)) if self.online else k
+
+    def start(self, folder: Path, **identity: Any) -> None:
+        with self._forgiving():
+            if (mode := self.settings.wanted_mode()) == "disabled":
+                return
+            why = self._connect(folder, identity) if mode == "online" else "as asked"
+            if self.run is None:
+                self.run = self._init(folder, "offline", identity)
+                self.where = f"W&B is offline, {why}. To upload later: {self._upload(folder)}"
+            self.run.define_metric("*", step_metric="k")
+            for axis in AXES:
+                self.run.define_metric(axis, hidden=True)
+
+    def _connect(self, folder: Path, identity: dict[str, Any]) -> str:
+        """Start online, or return why not. A sweep waits for the service only once."""
+        mark = self.group and self.group.folder / UNREACHABLE
+        if mark and mark.exists():
+            self.warn(mark.read_text(encoding="utf-8"))
+        else:
+            try:
+                if not logged_in():
+                    if self.settings.mode == "online":
+                        self.warn("W&B stays offline, as you are not logged in. Run `wandb login`.")
+                    return "as you are not logged in (`wandb login`)"
+                self.run, self.online = self._init(folder, "online", identity), True
+            except Exception as error:
+                self._give_up("could not go online", error, "Check the network and `wandb login`.")
+            else:
+                page = self.group and f"{self.run.project_url}/groups/{quote(self.group.name)}"
+                self.where = f"W&B: {page or self.run.url}"
+                return ""
+        return "as it could not connect"
+
+    def _init(self, folder: Path, mode: Any, identity: dict[str, Any]) -> Any:
+        import wandb
+
+        own = session()
+        timeouts = {name: s for name, s in TIMEOUTS.items() if name not in own.model_fields_set}
+        agent = own.sweep_id
+        # An agent has one id for the whole command. In a sweep, that is for the summary run.
+        if self.group and identity["job_type"] == "train":
+            own.sweep_id = None
+        try:
+            return wandb.init(
+                project=self.settings.project_name(),
+                entity=self.settings.entity,
+                dir=os.environ.get("WANDB_DIR") or folder,
+                group=self.group.name if self.group else None,
+                mode=mode,
+                resume="allow",
+                reinit="create_new",
+                settings=wandb.Settings(**OPTIONS | timeouts),
+                **identity,
+            )
+        except wandb.Error:  # an id that is in use raises another error, and is not ours to free
+            release((own.sweep_id and own.run_id) or identity["id"])
+            raise
+        finally:
+            own.sweep_id = agent
+
+    def _upload(self, folder: Path) -> str:
+        """The command, which is the same for all jobs of a sweep."""
+        root = os.environ.get("WANDB_DIR")
+        if root or not self.group or not self.group.depth:
+            return f"wandb sync {shlex.quote(str(Path(root or folder, 'wandb').absolute()))}"
+        (self.group.folder / "wandb").mkdir(exist_ok=True)  # the summary's, if there will be one
+        top = shlex.quote(str(self.group.folder.absolute()))
+        return f"wandb sync {top}/{'*/' * self.group.depth}wandb {top}/wandb"
+
+    def log_metrics(
+        self,
+        metrics: pd.DataFrame,
+        row_error: RowErrors,
+        progress: Callable[[int], Mapping[str, float]],
+        weights: Mapping[str, Any] | None,
+        weights_at: int,
+    ) -> None:
+        """The evaluations that it lacks. W&B's step is k, so no piece of a run overlaps another."""
+        for k, rows in metrics[metrics["k"] > self.k].groupby("k") if self.active else ():
+            with self._forgiving():
+                known = {name: v for name, v in progress(int(k)).items() if math.isfinite(v)}
+                record = _record(rows, row_error, weights if k == weights_at else None)
+                record = _with_main(known | {"KT": int(k) * self._T} | record)
+                self.run.log(record, step=int(k), commit=True)
+                self.k = int(k)
+            if not self.active:
+                return
+
+    def log_files(self, pictures: list[Path], tables: Mapping[str, pd.DataFrame]) -> None:
+        if self.run is None:
+            return
+        with self._forgiving():
+            import wandb
+
+            record: dict[str, Any] = {path.stem: wandb.Image(str(path)) for path in pictures}
+            for name, table in tables.items():
+                table = table.infer_objects().head(MOST_ROWS)
+                mixed = table.columns[table.dtypes == "object"]
+                record[name] = wandb.Table(dataframe=table.astype(dict.fromkeys(mixed, str)))
+            self.run.log(record)
+
+    def log_answer(self, run: Run) -> None:
+        """Put the run's known faults and its answer about overfitting into its summary."""
+        if self.run is None:
+            return
+        sentences = [*run.known_faults, *(each.text for each in answer_text.findings(run))]
+        values = answer_of(run).values()
+        if has_folds(run):
+            values["best_k"] = least_at(run)
+        if sentences:
+            # A user's metric keeps its place in the summary.
+            free = {free_name(name, run.courses): value for name, value in values.items()}
+            self.say(" ".join(sentences), **finite(free))
+
+    def say(self, answer: str, **values: Any) -> None:
+        """In its summary, and in the notes below its name unless the user has written some."""
+        if self.run is None:
+            return
+        with self._forgiving():
+            if self.run.notes in (None, "", self.run.summary.get("answer")):
+                self.run.notes = answer
+            self.run.summary.update({"answer": answer} | values)
+
+    def finish(self, status: str) -> None:
+        if self.run is None:
+            return
+        with self._forgiving():
+            run, self.run = self.run, None
+            run.summary["status"] = status
+            run.finish(exit_code=int(status != "finished"))
+
+    def _give_up(self, what: str, error: Exception, cure: str) -> None:
+        """The sweep's other jobs repeat this warning word for word, so it is shown once."""
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        text = f"W&B {what} ({reason}). {cure}"
+        if self.group:
+            with suppress(InputError):
+                write_text(self.group.folder / UNREACHABLE, text)
+        self.warn(text)
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:  # from a `warn` that does not forgive
+            raise
+        except Exception as error:
+            run, self.run, self.online = self.run, None, False
+            later = "`bistable-report DIR --send` sends them later."
+            self._give_up("failed", error, f"The run folders hold all results, and {later}")
+            with suppress(Exception):
+                run.finish(exit_code=1)
+
+
+def _with_main(record: dict[str, Any]) -> dict[str, Any]:
+    """Capitals come first."""
+    crowded = sum("/" not in name for name in record) > FIRST_SCREEN
+    return record | {f"Main/{name}": record[name] for name in MAIN if crowded and name in record}
+
+
+def _record(
+    rows: pd.DataFrame, row_error: RowErrors, weights: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    import wandb
+
+    record: dict[str, Any] = {"k": int(rows["k"].iloc[0]), "diverged": int(rows["diverged"].sum())}
+    estimates = summarise(rows, row_error)
+    # A user's metric must not take the place of an axis, or of a key of the summary.
+    taken = {*RESERVED, *estimates}
+    estimates = {free_name(n, taken) if n in RESERVED else n: v for n, v in estimates.items()}
+    record |= {name: value.mean for name, value in estimates.items()}
+    for name, value in estimates.items():
+        if math.isfinite(value.interval) and value.lacks != "rows":
+            record[f"within/low/{name}"] = value.mean - value.interval
+            record[f"within/high/{name}"] = value.mean + value.interval
+    for kind in ("right", "wrong"):
+        if weights:
+            counts = weights[kind], weights["edges"]
+            record[f"weights/{kind}"] = wandb.Histogram(np_histogram=counts)
+    return record

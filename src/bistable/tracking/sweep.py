@@ -1,0 +1,149 @@
+"""Stored runs in W&B: a sweep's summary run, and sending runs later."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+import pandas as pd
+
+from bistable.core.errors import InputError
+from bistable.report import answer
+from bistable.report import stops
+from bistable.report import tables
+from bistable.report.columns import Kind
+from bistable.report.sweep import Sweep
+from bistable.report.verdicts import Verdicts
+from bistable.report.answer_text import Finding
+from bistable.runs.files import LEARNED, unwritable
+from bistable.runs.finding import find_runs
+from bistable.runs.reading import Run
+from bistable.runs.summary import Manifest
+from bistable.tracking.run import Group, WandbRun
+from bistable.tracking.settings import WandbSettings
+
+
+def settings_of(sweep: Sweep) -> WandbSettings:
+    return WandbSettings.of(sweep.longest().summary.config["logger"])
+
+
+def log_summary(
+    sweep: Sweep, manifest: Manifest, files: list[Path], mirror: WandbRun, records: Path
+) -> None:
+    """`files` are those of the sweep's report."""
+    config = {"command": manifest.command, "keys": sweep.keys}
+    mirror.start(records, id=manifest.id, name="summary", job_type="summary", config=config)
+    pictures = [path for path in files if path.suffix == ".png"]
+    if mirror.active:
+        verdicts = Verdicts(sweep)
+        findings = [Finding(text, tone="failed") for text in sweep.known_faults()]
+        findings += answer.findings(sweep, verdicts) + answer.outcomes(sweep)
+        found = _tables(sweep, verdicts, findings)
+        mirror.log_files(pictures, {name: table for name, table in found.items() if len(table)})
+        mirror.say(" ".join(each.text for each in findings if not each.text.endswith(":")))
+    mirror.finish("finished")
+
+
+def _tables(sweep: Sweep, verdicts: Verdicts, findings: list[Finding]) -> dict[str, pd.DataFrame]:
+    """Learned pictures stay out, since the figure has them."""
+
+    def by_job(part: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
+        parts = []
+        for run in sweep.in_order():
+            for job in run.jobs:
+                if len(rows := part(job).reset_index(drop=True)):
+                    seed = {(Kind.KEY, "seed"): job.summary.config["seed"]}
+                    parts.append((sweep.labels(run) | seed, rows))
+        return sweep.labelled(parts)
+
+    def learned(job: Run) -> pd.DataFrame:
+        table = job.table(LEARNED, converters={"name": str})
+        return table[table["row"].isna()].drop(columns="row") if len(table) else table
+
+    def weights(job: Run) -> pd.DataFrame:
+        if not (counts := job.summary.weights):
+            return pd.DataFrame()
+        bins = {"from": counts["edges"][:-1], "to": counts["edges"][1:]}
+        return pd.DataFrame(bins | {kind: counts[kind] for kind in ("right", "wrong")})
+
+    said = [(each.text, each.detail, each.tone) for each in findings]
+    asked = {"claims": verdicts.claims, "K_times_T": verdicts.matches, "bounds": verdicts.bounds}
+    return {
+        "results": sweep.results(),
+        "answers": stops.table(sweep),
+        "verdicts": pd.DataFrame(said, columns=["finding", "detail", "verdict"]),
+        **{f"verdicts_{name}": verdicts.table(each) for name, each in asked.items() if each},
+        "comparisons": tables.comparisons(verdicts),
+        "repeats": by_job(lambda job: job.metrics[job.metrics["k"] == job.k]),
+        "learned_values": by_job(learned),
+        "learned_weights": by_job(weights),
+    }
+
+
+def send(folder: Path, out: Path, files: list[Path], pool: bool | None = None) -> list[str]:
+    """Returns where the runs are now. Offline, their records go to a new folder in `out`.
+
+    A run keeps its id, so the service gets only the steps that it lacks. `files` are those
+    of the folder's report.
+    """
+    runs, manifest = [run for run in find_runs(folder) if len(run.metrics)], Manifest.read(folder)
+    if not runs:
+        raise InputError(f"{folder} holds no results yet. Send it once a job has started.")
+    try:
+        records = Path(mkdtemp(prefix="wandb-", dir=out))
+    except OSError as error:
+        raise unwritable(out, error) from None
+    mirrors: list[WandbRun] = []
+
+    def refuse(text: str) -> None:
+        raise InputError(f"Sending stopped: {text}")
+
+    def mirror(run: Run, sweep: Manifest | None) -> WandbRun:
+        group = Group(sweep.group, records, depth=0) if sweep else None
+        mirrors.append(WandbRun(_destination(run), refuse, group))
+        return mirrors[-1]
+
+    try:
+        sweeps = {path: Manifest.read(path) for path in {run.path.parent for run in runs}}
+        for run in runs:
+            job = mirror(run, manifest or sweeps[run.path.parent])
+            job.start_job(records, run.summary, id_of(run), run.name)
+            if not job.active:
+                raise InputError("W&B is disabled here. Unset WANDB_MODE, or run `wandb online`.")
+            job.log_metrics(
+                run.metrics, run.row_error, run.progress, run.summary.weights, run.summary.k
+            )
+            job.log_answer(run)
+            job.finish(run.status)
+        if manifest:
+            manifest.id = _usable(manifest.id, str(folder.resolve()))
+            sweep = Sweep(runs, pool, warn=lambda _: None)
+            log_summary(sweep, manifest, files, mirror(runs[0], manifest), records)
+    finally:
+        if all(each.online or not each.where for each in mirrors):
+            shutil.rmtree(records, ignore_errors=True)
+        with suppress(OSError):  # WANDB_DIR has the records
+            records.rmdir()
+    return list(dict.fromkeys(str(each.where) for each in mirrors))
+
+
+def _destination(run: Run) -> WandbSettings:
+    """The variables come first, since a stored config cannot be changed."""
+    stored = WandbSettings.of(run.summary.config["logger"])
+    return WandbSettings(
+        project=os.environ.get("WANDB_PROJECT", stored.project),
+        entity=os.environ.get("WANDB_ENTITY", stored.entity),
+    )
+
+
+def id_of(run: Run) -> str:
+    stored = run.summary.wandb.id if run.summary.wandb else ""
+    return _usable(stored, f"{run.path.resolve()} {run.summary.config}")
+
+
+def _usable(id: str, otherwise: str) -> str:
+    """W&B puts an id into the names of files. A run from Python has none."""
+    return id if id.isalnum() else hashlib.sha256(ascii(otherwise).encode()).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""The callbacks that seed, evaluate and record every run."""

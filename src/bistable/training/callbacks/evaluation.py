@@ -1,0 +1,269 @@
+"""The callback that takes every measurement that a solver declares, and the user's own."""
+
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import PositiveInt, validate_call
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, ThroughputMonitor
+
+from bistable.core import clock
+from bistable.core.attributes import Attributes, refuse_lost
+from bistable.core.counts import spent
+from bistable.measurements.table import KEYS, summarise
+from bistable.core.codec import Codec
+from bistable.core.schedule import EVERY, is_due
+from bistable.distributed.sharding import Share, sharing
+from bistable.measurements.columns import Measurement, measure
+from bistable.measurements.divergence import diverged
+from bistable.measurements.rows import SharedRows
+from bistable.runs.files import COSTS
+from bistable.runs.history import History
+from bistable.runs.row_scores import RowScores
+from bistable.solvers.base import Solver
+from bistable.solvers.steps import callbacks_of
+from bistable.training.callbacks.best import Best
+
+_UNKNOWN = [math.nan] * len(COSTS)
+
+
+def _read_meters() -> np.ndarray:
+    """Return the current time and this thread's running counts, in the order of `COSTS`."""
+    return np.array([clock.now(), *vars(spent()).values()])
+
+
+def _last_step_statistics(solver: Solver, sound: np.ndarray) -> dict[str, float]:
+    """Return the solver's statistics of its last step, such as its step sizes.
+
+    A tensor is averaged over the original replicas of the `sound` repeats, which are those that
+    have not diverged.
+    """
+    if not (solver.k and sound.any()):
+        return {}
+    data = solver.data
+    found = {}
+    for name, value in solver.last_step().items():
+        if isinstance(value, torch.Tensor):
+            by_repeat = data.kinds.of("original", value.detach()).reshape(data.repeats, -1).cpu()
+            value = by_repeat[torch.from_numpy(sound)].double().mean()
+        found[name] = float(value)
+    return found
+
+
+class Evaluation(Callback):
+    """A callback that measures the solver at k = 0, at regular steps, and at the end of training.
+
+    `metrics` has the rows of a run's `metrics.csv`, and `timing` those of its `timing.csv`. The
+    means go to the trainer's loggers and `callback_metrics`. To other callbacks, each evaluation
+    after k = 0 is the end of a validation. Training stops once every repeat has diverged.
+
+    With folds, `best_k` has the best step of each repeat, and `best.variables` has the variables of
+    that step, unless it is the last.
+
+    Args:
+        every: The number of steps between two evaluations. None takes 100, or with folds, ever
+            longer gaps that start at one step.
+        measurements: Further functions of the solver. Each returns a dictionary of columns with one
+            value for each repeat, or for each order.
+    """
+
+    @validate_call
+    def __init__(
+        self, every: PositiveInt | None = None, measurements: Sequence[Measurement] = ()
+    ) -> None:
+        self.every, self.measurements = every, list(measurements)
+        self.history, self.best = History(), Best()
+        #: On a user's data, what the sampling of its rows adds to the error of each mean.
+        self.rows = RowScores()
+        self._shared: SharedRows | None = None
+        self._declared: list[Measurement] = []
+        self._costs_at: dict[int, list[float]] = {}
+        self._steps_at: dict[int, dict[str, float]] = {}
+        self._costs, self._meters_at_step_start = np.zeros((2, len(COSTS)))
+        # A measurement may be an object with state, which a checkpoint must then hold.
+        self._measurement_objects = SimpleNamespace(
+            **{str(i): m for i, m in enumerate(self.measurements)}
+        )
+        self._codec = Codec(torch.device("cpu"))
+        self._attributes = Attributes("measurements", self._measurement_objects, self._codec)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """All evaluations so far, with a row for each step and repeat."""
+        return self.history.table
+
+    @metrics.setter
+    def metrics(self, table: pd.DataFrame) -> None:
+        self.history = History(table)
+
+    @property
+    def k(self) -> int:
+        """The step of the latest evaluation, and -1 before the first."""
+        return int(self.history.last["k"].iloc[-1]) if self.history else -1
+
+    @property
+    def best_k(self) -> list[int] | None:
+        """Each repeat's step with the least `heldout_loss`, or None without folds."""
+        return self.best.steps(self.history.last) if self.best.variables else None
+
+    @property
+    def all_diverged(self) -> bool:
+        """Whether every repeat had diverged at the latest evaluation."""
+        return bool(self.history and self.history.last["diverged"].all())
+
+    @property
+    def timing(self) -> pd.DataFrame:
+        """What the steps up to each `k` have cost, without evaluating and compiling."""
+        steps = self.metrics["k"].unique() if len(self.metrics) else []
+        rows = [[k, *self._costs_at.get(k, _UNKNOWN)] for k in steps]
+        return pd.DataFrame(rows, columns=["k", *COSTS])
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """The step sizes and the gradient's norm, in the step before each evaluation."""
+        known = [k for k in self.metrics["k"].unique() if self._steps_at.get(k)]
+        return pd.DataFrame([{"k": k} | self._steps_at[k] for k in known])
+
+    def progress(self, k: int) -> dict[str, float]:
+        """Return the values that `timing` and `steps` have for step `k`, as one dictionary."""
+        costs = zip(COSTS, self._costs_at.get(k, _UNKNOWN), strict=True)
+        return dict(costs) | self._steps_at.get(k, {})
+
+    def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
+        self._codec = Codec(solver.data.pool.device)
+        self.rows.shared = solver.data.shares_rows
+        self.every = self.every or (None if solver.data.folds else EVERY)
+
+    def on_train_start(self, trainer: Trainer, solver: Any) -> None:
+        # An earlier, shorter run may have ended between two evaluations.
+        if self.k > 0 and not is_due(self.k, self.every):
+            self.rows.drop(self.k)
+            self.metrics = self.metrics[self.metrics["k"] < self.k]
+        if is_due(solver.k, self.every):
+            self._evaluate(trainer, solver)
+        if self.history:
+            self._publish(trainer)
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        self._meters_at_step_start = _read_meters()
+
+    def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
+        if solver.data.pool.device.type == "cuda":
+            torch.cuda.synchronize(solver.data.pool.device)
+        self._costs += _read_meters() - self._meters_at_step_start
+        if is_due(solver.k, self.every) and self._evaluate(trainer, solver):
+            self._notify_callbacks(trainer, solver, epoch_ends=solver.k == trainer.max_steps)
+
+    def on_train_epoch_end(self, trainer: Trainer, solver: Any) -> None:
+        ending = trainer.should_stop or solver.k == trainer.max_steps
+        if ending and self._evaluate(trainer, solver):
+            self._notify_callbacks(trainer, solver, epoch_ends=True)
+
+    def on_train_end(self, trainer: Trainer, solver: Any) -> None:
+        self._evaluate(trainer, solver)
+
+    def _evaluate(self, trainer: Trainer, solver: Solver) -> bool:
+        """Measure the solver and log the results. Return False if this step has been measured."""
+        with sharing(Share(trainer.global_rank, trainer.world_size)):  # in full precision
+            if not self.measure(solver):
+                return False
+        self.log_rows(trainer, self.history.last)
+        self._publish(trainer)
+        trainer.should_stop |= self.all_diverged
+        return True
+
+    def _publish(self, trainer: Trainer) -> None:
+        """Put the latest means into `trainer.callback_metrics`, much faster than `self.log` would.
+
+        A mean is NaN if every repeat has diverged.
+        """
+        means = summarise(self.history.last)
+        for name in self.history.last.columns.difference(KEYS):
+            mean = means[name].mean if name in means else math.nan
+            trainer.callback_metrics[name] = torch.tensor(mean, dtype=torch.float64)
+
+    @staticmethod
+    def _notify_callbacks(trainer: Trainer, solver: Solver, epoch_ends: bool) -> None:
+        """Call the hooks in which other callbacks act on a monitored metric.
+
+        They do so at the end of a validation, or else at the end of an epoch. If `epoch_ends`,
+        Lightning calls the latter hook itself.
+        """
+        for callback in callbacks_of(trainer):
+            if not isinstance(callback, ProgressBar | ThroughputMonitor):  # these expect its start
+                callback.on_validation_epoch_end(trainer, solver)
+                callback.on_validation_end(trainer, solver)
+            if isinstance(callback, EarlyStopping | Checkpoint) and not epoch_ends:
+                callback.on_train_epoch_end(trainer, solver)
+
+    @staticmethod
+    def log_rows(trainer: Trainer, metrics: pd.DataFrame) -> None:
+        """Send the means of each evaluation in `metrics` to the trainer's loggers."""
+        if not trainer.loggers:
+            return
+        for k, rows in metrics.groupby("k"):
+            means = {name: value.mean for name, value in summarise(rows).items()}
+            for logger in trainer.loggers:
+                logger.log_metrics(means, step=int(k))
+
+    def measure(self, solver: Solver) -> bool:
+        """Add the rows for the solver's step unless they exist, and return whether it did so."""
+        if solver.k == self.k:
+            return False
+        self._declared = self._declared or solver.measurements()
+        columns, means = measure(solver, self._declared + self.measurements)
+        if self.history and "heldout_loss" not in self.history.last:  # begun in format 1 or 2
+            new = [n for n in columns if n.startswith("heldout_") and n not in self.history.last]
+            columns = {name: values for name, values in columns.items() if name not in new}
+        if self.history and "control_val_loss" not in self.history.last:  # begun in format 3
+            columns.pop("control_val_loss", None)
+        rows = pd.DataFrame({"k": solver.k, "repeat": range(solver.data.repeats)} | columns)
+        first_and_last = pd.concat([self.history.first, self.history.last])
+        rows["diverged"] = diverged(solver, rows, first_and_last).astype(int)
+        self.history.append(rows)
+        if solver.data.shares_rows and means:
+            self._shared = self._shared or SharedRows(solver.data)
+            errors = self._shared.errors(means, rows["diverged"].to_numpy() == 0)
+            self.rows.append(solver.k, errors, self._shared.own)
+        if solver.data.folds and "heldout_loss" in rows and is_due(solver.k, self.every):
+            self.best.offer(solver, rows)
+        self._costs_at[solver.k] = self._costs.tolist()
+        self._steps_at[solver.k] = _last_step_statistics(solver, rows["diverged"].to_numpy() == 0)
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        state, lost = self._attributes.save(self._measurement_objects, self._codec)
+        return {
+            "columns": list(self.metrics.columns),
+            "values": torch.tensor(self.metrics.to_numpy(dtype=float)),
+            "costs": self._costs.tolist(),
+            "costs_at": dict(self._costs_at),
+            "steps_at": dict(self._steps_at),
+            "state": state,
+            "lost": lost,
+            "by_device": True,
+            "rows": self.rows.state(),
+            "best": self.best.state(self.history.last) if self.best.variables else None,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore the evaluations from a checkpoint of any format.
+
+        Format 1 has no costs, and format 2 only the seconds. Neither records the devices of
+        tensors.
+        """
+        refuse_lost(state_dict.get("lost", []))
+        self.history, self.best = History.restored(state_dict), Best(state_dict.get("best"))
+        self.rows = RowScores(state_dict.get("rows"), shared=self.rows.shared)
+        old_costs_at = {k: [s, *_UNKNOWN[1:]] for k, s in state_dict.get("seconds_at", {}).items()}
+        costs = state_dict.get("costs", [state_dict.get("seconds", math.nan), *_UNKNOWN[1:]])
+        self._costs = np.array(costs)
+        self._costs_at = dict(state_dict.get("costs_at", old_costs_at))
+        self._steps_at = dict(state_dict.get("steps_at", {}))
+        codec = self._codec if state_dict.get("by_device") else Codec(torch.device("cpu"))
+        self._attributes.restore(self._measurement_objects, state_dict.get("state", {}), codec)
