@@ -18,9 +18,9 @@ from racing import table
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
-from bistable.cli.job.build import ALONE, Builder
 from bistable.cli.config.schema import checked, describe
 from bistable.cli.config.usage import CONF
+from bistable.cli.job.build import ALONE, Builder
 from bistable.core.memory import PeakMemory
 from bistable.training.fit import fit
 

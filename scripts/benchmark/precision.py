@@ -8,9 +8,9 @@ from language import build
 from racing import table
 
 from bistable import TSGD, Evaluation, Hypergradient, added, dot
-from bistable.statistics.intervals import estimate
-from bistable.distributed.sharding import Share, sharing
+from bistable.distributed.sharding import Sharding, sharded
 from bistable.hypergradients.finite_difference import FiniteDifference
+from bistable.statistics.intervals import estimate
 from bistable.training.fit import fit
 
 TEXT = Path(__file__).parents[2] / "examples/text"
@@ -29,7 +29,7 @@ def error(solver: TSGD, estimator: Hypergradient) -> str:
     found = []
     for half in False, True:
         y, steps = solver.inner_loop(solver.k)
-        with sharing(Share(half=half)):
+        with sharded(Sharding(half=half)):
             batch = solver.outer_batch(solver.k)
             found.append(estimator(solver.problem, solver.x, dict(y), steps, batch)[1])
     apart = added(*found, -1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from bistable.core.memory import PeakMemory
-from bistable.plugins.fastpath.kernels.threads import kept_rooms
+from bistable.plugins.fastpath.kernels.threads import cached_workspaces
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Contender:
 
     @property
     def megabytes(self) -> float:
-        kept_rooms.cache_clear()  # so that the kernel makes its room anew, where it is counted
+        cached_workspaces.cache_clear()  # so that the kernel makes its room anew, where it is counted
         with PeakMemory() as memory:
             self.step(0)
         return (memory.peak + self.outside_torch()) / 1e6 / self.replicas

@@ -20,8 +20,8 @@ import pandas as pd
 from PIL import Image
 
 from bistable import Samples, Split
-from bistable.data.noise import corrupt
 from bistable.data.datasets.mnist import read_official
+from bistable.data.noise import corrupt
 from bistable.plugins.files.embedding import embed
 from bistable.plugins.files.memory import from_memory
 

@@ -1,6 +1,5 @@
 """The public API. `__init__.py` imports each of these names when it is first used."""
 
-from .plugins.cleaning.one_call import clean as clean
 from .cli.in_python import resume as resume
 from .cli.in_python import sweep as sweep
 from .core.errors import Caution as Caution
@@ -15,11 +14,11 @@ from .core.params import trainable as trainable
 from .core.settings import Level as Level
 from .core.settings import Split as Split
 from .data.batch import Batch as Batch
+from .data.datasets.mnist import mnist10k as mnist10k
 from .data.replicas import Replicas as Replicas
 from .data.samples import Population as Population
 from .data.samples import Role as Role
 from .data.samples import Samples as Samples
-from .data.datasets.mnist import mnist10k as mnist10k
 from .hypergradients.base import Hypergradient as Hypergradient
 from .hypergradients.base import InnerSteps as InnerSteps
 from .hypergradients.base import descend as descend
@@ -28,16 +27,18 @@ from .hypergradients.cg import ConjugateGradient as ConjugateGradient
 from .hypergradients.direct import Direct as Direct
 from .hypergradients.finite_difference import FiniteDifference as FiniteDifference
 from .hypergradients.forward import Forward as Forward
-from .plugins.fastpath.lowrank import LowRank as LowRank
 from .hypergradients.neumann import Neumann as Neumann
 from .hypergradients.truncated import Truncated as Truncated
 from .hypergradients.unrolled import Unrolled as Unrolled
+from .measurements.constants import Constants as Constants
+from .models.checks.unchecked import unchecked as unchecked
+from .models.network import Network as Network
+from .models.zoo.mlp import MLP as MLP
+from .plugins.cleaning.one_call import clean as clean
+from .plugins.fastpath.lowrank import LowRank as LowRank
+from .plugins.language.source_weights import SourceWeights as SourceWeights
 from .plugins.theory.bounds import Evidence as Evidence
 from .plugins.theory.bounds import Statement as Statement
-from .measurements.constants import Constants as Constants
-from .models.zoo.mlp import MLP as MLP
-from .models.network import Network as Network
-from .models.checks.unchecked import unchecked as unchecked
 from .problems.base import Problem as Problem
 from .problems.classification import Classification as Classification
 from .problems.classification import ClassifierProblem as ClassifierProblem
@@ -45,7 +46,6 @@ from .problems.distillation import Distillation as Distillation
 from .problems.few_shot import FewShot as FewShot
 from .problems.reward import Reward as Reward
 from .problems.reweighting import Reweighting as Reweighting
-from .plugins.language.source_weights import SourceWeights as SourceWeights
 from .problems.weight_decay import WeightDecay as WeightDecay
 from .problems.weight_net import WeightNet as WeightNet
 from .report.figures.panels import plot as plot

@@ -6,10 +6,10 @@ import torch
 from sklearn.linear_model import Ridge
 
 import bistable
+from bistable.measurements.weights import auroc
 from bistable.plugins.cleaning import ridge
 from bistable.plugins.cleaning.known import Known
 from bistable.plugins.cleaning.scores import CrossFit
-from bistable.measurements.weights import auroc
 
 
 def known_of(labels, documents):

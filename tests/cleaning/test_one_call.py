@@ -10,8 +10,8 @@ import torch
 from support import blobs
 
 import bistable
-from bistable.plugins.cleaning import recipe
 from bistable.data.samples import Role
+from bistable.plugins.cleaning import recipe
 
 SAMPLES = blobs(n=260, shape=(20,))
 X, TRUTH, ROWS = SAMPLES.inputs, SAMPLES.targets, np.arange(260)

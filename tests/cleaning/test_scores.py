@@ -8,14 +8,12 @@ from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from support import blobs
 
 from bistable import mnist10k
-from bistable.plugins.cleaning import noise
-from bistable.plugins.cleaning import ridge
-from bistable.plugins.cleaning import softmax
-from bistable.plugins.cleaning.near_duplicates import with_copies
-from bistable.plugins.cleaning.known import Known
-from bistable.plugins.cleaning.scores import CrossFit, of_label
-from bistable.data.pool import Pool
 from bistable.core.signals import STOP, Interrupted
+from bistable.data.pool import Pool
+from bistable.plugins.cleaning import noise, ridge, softmax
+from bistable.plugins.cleaning.known import Known
+from bistable.plugins.cleaning.near_duplicates import with_copies
+from bistable.plugins.cleaning.scores import CrossFit, of_label
 
 
 def pool_of(inputs):

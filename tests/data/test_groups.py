@@ -11,9 +11,9 @@ from support import blobs, final, replicas, solver_for
 import bistable
 from bistable import InputError, Level, Replicas, Role, Split
 from bistable.data.checking import as_source
-from bistable.plugins.files.table.reader import read_table
 from bistable.measurements.columns import measure
 from bistable.measurements.rows import Mean, Refitted, SharedRows
+from bistable.plugins.files.table.reader import read_table
 
 NAMES = np.repeat(["web", "books", "code", "target"], [40, 7, 3, 30])
 ROLES = np.repeat([Role.TRAIN, Role.TRUSTED], [50, 30])

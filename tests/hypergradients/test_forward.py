@@ -43,7 +43,7 @@ from bistable import (
 )
 from bistable.core.counts import spent
 from bistable.core.memory import PeakMemory
-from bistable.distributed.sharding import Share, sharing
+from bistable.distributed.sharding import Sharding, sharded
 from bistable.plugins.language.tiny_lm import TinyLM
 from bistable.problems import regimes
 from bistable.problems.features import Features
@@ -205,7 +205,7 @@ def error_in_float32(estimator, half=False):
     data, inner = text(unseen=True, dtype=torch.float32), RULES["adamw"]
     solver = solver_for(data, SourceWeights(transformer), T=4, inner=inner)
     exact = estimate_with(Truncated(1), solver)[1]["logits"]
-    with sharing(Share(half=half)):
+    with sharded(Sharding(half=half)):
         found = estimate_with(estimator, solver)[1]["logits"]
     return (found - exact).norm() / exact.norm()
 

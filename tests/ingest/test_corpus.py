@@ -16,11 +16,9 @@ from support import ROOT
 
 from bistable import InputError, Replicas, Role, Split
 from bistable.core.errors import Caution
-from bistable.plugins.language import windows
 from bistable.data.checking import as_source
-from bistable.plugins.language.corpus import cache
-from bistable.plugins.language.corpus import reader
-from bistable.plugins.language.corpus import texts
+from bistable.plugins.language import windows
+from bistable.plugins.language.corpus import cache, reader, texts
 from bistable.plugins.language.corpus.reader import read_corpus
 from bistable.plugins.language.corpus.tokenizers import tokenizer_named
 

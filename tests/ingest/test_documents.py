@@ -10,12 +10,12 @@ from support import QUIET
 import bistable as package
 from bistable import InputError, Replicas, Split
 from bistable.data.samples import Role
+from bistable.measurements.rows import Mean, SharedRows
 from bistable.plugins.files.arrays import read_arrays
 from bistable.plugins.files.folder import read_folder
 from bistable.plugins.files.memory import from_memory
 from bistable.plugins.files.new_data import encode
 from bistable.plugins.files.table.reader import read_table
-from bistable.measurements.rows import Mean, SharedRows
 
 
 def visits(name, patients, each, seed=0, width=8):

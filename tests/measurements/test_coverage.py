@@ -9,9 +9,9 @@ import torch
 from support import mlp
 
 from bistable import TSGD, Level, Replicas, Reweighting, Samples, Split
-from bistable.statistics.intervals import estimate
 from bistable.measurements.columns import measure
 from bistable.measurements.rows import SharedRows
+from bistable.statistics.intervals import estimate
 
 TRAIN, TEST, FRESH = 60, 100, 2000
 REPEATS, MORE_REPEATS, STEPS = 5, 10, (4, 12)

@@ -4,12 +4,12 @@ import torch
 from support import final, mlp, regression_replicas, replicas, solver_for, train
 
 from bistable import SGD, Classification, Evaluation, Level, Reweighting
-from bistable.statistics.intervals import estimate
-from bistable.measurements.table import summarise
 from bistable.core.params import trainable
 from bistable.data.datasets.synthetic import logistic
+from bistable.measurements.table import summarise
 from bistable.measurements.weights import auroc
 from bistable.problems.regimes import StronglyConvex
+from bistable.statistics.intervals import estimate
 from bistable.training.fit import fit
 
 

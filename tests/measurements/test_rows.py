@@ -12,13 +12,13 @@ from scipy import stats
 from support import ROOT, blobs, solver_for, summary_of
 
 from bistable import Evaluation, Replicas, Split, Sweep, mnist10k, run
-from bistable.statistics.intervals import estimate, ratio
-from bistable.statistics.row_error import RowError
-from bistable.plugins.files.memory import from_memory
 from bistable.measurements import rows
+from bistable.plugins.files.memory import from_memory
 from bistable.report import tables
 from bistable.report.series import series
 from bistable.report.verdicts import Verdicts
+from bistable.statistics.intervals import estimate, ratio
+from bistable.statistics.row_error import RowError
 
 pytestmark = pytest.mark.filterwarnings("ignore:40 test samples are too few")
 FILES = replace(blobs(120), roles=np.repeat([0, 1, 2], [50, 30, 40]))

@@ -4,9 +4,9 @@ from functools import partial
 import pytest
 from scipy.optimize import minimize_scalar
 
+from bistable.measurements.constants import Constants
 from bistable.plugins.theory import theorem1
 from bistable.plugins.theory.assumptions import Refusal
-from bistable.measurements.constants import Constants
 from bistable.plugins.theory.rates import Exponents, log_rate
 
 F = Constants(lipschitz=3, smooth=2, holder=(0.5, 1.5), convex=True, non_negative=True)

@@ -8,8 +8,8 @@ import torch
 from support import ROOT, summary_of
 
 from bistable import InputError, load_model, load_run
-from bistable.plugins.language.corpus.tokenizers import load_tokenizer
 from bistable.plugins.language.causal_lm import CausalLM
+from bistable.plugins.language.corpus.tokenizers import load_tokenizer
 
 pytestmark = pytest.mark.slow  # transformers takes seconds to import
 

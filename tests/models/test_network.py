@@ -14,9 +14,9 @@ from support import (
 from torch import nn
 
 from bistable import InputError, Level, Reweighting, Unrolled
+from bistable.models.restore import tensors_of
 from bistable.models.zoo.cnn import CNN
 from bistable.models.zoo.mlp import RandomShift
-from bistable.models.restore import tensors_of
 
 IMAGES = blobs(shape=(1, 6, 6))
 

@@ -8,7 +8,7 @@ from torchvision.ops import StochasticDepth
 
 from bistable import InputError, Network
 from bistable.core.params import replicate
-from bistable.distributed.sharding import Share, sharing
+from bistable.distributed.sharding import Sharding, sharded
 
 
 class Attending(nn.Module):
@@ -58,7 +58,7 @@ def test_the_parts_add_up_to_the_whole_with_its_random_numbers(model, processes,
     network, params, batch = prepared(model, size)
     parts = []
     for rank in range(processes):
-        with sharing(Share(rank, processes, rehearsed=True)):
+        with sharded(Sharding(rank, processes, dry_run=True)):
             parts.append(network(dict(params), batch, train=True))
     assert parts[0][:, -1].eq(0).all()
     torch.testing.assert_close(sum(parts), network(params, batch, train=True), rtol=0, atol=1e-12)
@@ -86,5 +86,5 @@ def silent_batch_norm():
 )
 def test_a_model_that_mixes_samples_is_refused(model, message):
     network, params, batch = prepared(model)
-    with sharing(Share(0, 2, rehearsed=True)), pytest.raises(InputError, match=message):
+    with sharded(Sharding(0, 2, dry_run=True)), pytest.raises(InputError, match=message):
         network(params, batch, train=True)

@@ -19,7 +19,7 @@ from bistable import (
 )
 from bistable.data.datasets.gridworld import Gridworld, gridworld
 
-WHOLE = {"inner": Level(lr=1.0, batch_size=None), "outer": Level(lr=1.0, batch_size=None)}
+UNSHARDED = {"inner": Level(lr=1.0, batch_size=None), "outer": Level(lr=1.0, batch_size=None)}
 
 
 def test_the_world_moves_and_pays_as_it_says():
@@ -39,7 +39,7 @@ def test_the_world_moves_and_pays_as_it_says():
 def test_the_hypergradient_is_that_of_exact_soft_value_iteration():
     world, split = Gridworld(size=3), Split(n_train=400, n_val=30, n_test=5)
     data = Replicas(gridworld(size=3), split, dtype=torch.float64)
-    solver, reward = TSGD(Reward(), data, T=2, **WHOLE), np.random.default_rng(0).normal(size=9)
+    solver, reward = TSGD(Reward(), data, T=2, **UNSHARDED), np.random.default_rng(0).normal(size=9)
     x, y = (
         {"reward": torch.tensor(reward).view(1, 3, 3)},
         {"Q": torch.tensor(world.soft_q(reward))[None]},
@@ -58,7 +58,7 @@ def test_the_hypergradient_is_that_of_exact_soft_value_iteration():
 
 def test_other_data_are_refused():
     with pytest.raises(InputError, match="data=gridworld"):
-        TSGD(Reward(), replicas(), T=2, **WHOLE)
+        TSGD(Reward(), replicas(), T=2, **UNSHARDED)
 
 
 @pytest.mark.slow

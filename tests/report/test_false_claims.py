@@ -7,9 +7,9 @@ from scipy import stats
 from stored_runs import write_run
 
 from bistable import Sweep
-from bistable.statistics.intervals import estimate
 from bistable.report.verdicts import MARGIN, Verdicts
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import estimate
 
 STEPS, BOUND = [0, 10, 20], 1.0
 GAPS = ("swap_gap", "gap", "replace_one_gap")

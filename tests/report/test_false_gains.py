@@ -10,12 +10,12 @@ from scipy import stats
 from support import mlp
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
-from bistable.statistics.row_error import RowError, held_out_widening
 from bistable.core.schedule import is_due
 from bistable.runs.overfitting import answer_of
 from bistable.runs.reading import Run
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary
+from bistable.statistics.row_error import RowError, held_out_widening
 
 STEPS, REPEATS, ROWS = np.arange(12), 5, 40
 

@@ -14,10 +14,9 @@ from support import blobs, solver_for
 from bistable import Level, Replicas, Split, Sweep
 from bistable import run as run_in_python
 from bistable.core.schedule import is_due
-from bistable.report import figures
-from bistable.report import stops
-from bistable.report.figures import stopping
+from bistable.report import figures, stops
 from bistable.report.answer_text import findings
+from bistable.report.figures import stopping
 from bistable.runs.overfitting import answer_of, least_at
 from bistable.runs.reading import Run
 

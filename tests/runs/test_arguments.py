@@ -14,7 +14,7 @@ from torch import nn
 
 import bistable as package
 from bistable import InputError, Level, Replicas, Reweighting, Role, Samples, Split, run
-from bistable.core.arguments import accepted
+from bistable.core.arguments import parameter_names
 from bistable.data.datasets.gridworld import gridworld
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few to tell")
@@ -144,7 +144,7 @@ def solver_with(kind, arguments):
 
 
 def varied_arguments(kind):
-    names = accepted(kind) - NOT_VARIED
+    names = parameter_names(kind) - NOT_VARIED
     return sorted(name for name in names if f"{kind.__name__}.{name}" not in FIXED)
 
 
@@ -196,7 +196,7 @@ OTHER_SAMPLES = {
 
 def test_a_change_of_any_argument_of_the_samples_is_refused(tmp_path):
     only_shown = {"cells", "encoding", "notes", "pictures"}
-    assert accepted(Samples) == {*OTHER_SAMPLES, *only_shown}
+    assert parameter_names(Samples) == {*OTHER_SAMPLES, *only_shown}
     run(solver_for(replicas(Samples(**SAMPLES))), tmp_path, K=1)
     for name, other in OTHER_SAMPLES.items():
         changed = solver_for(replicas(Samples(**SAMPLES | {name: other})))

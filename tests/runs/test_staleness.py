@@ -25,9 +25,9 @@ from bistable import (
     write_report,
 )
 from bistable.core.object_code import object_hash, target_hashes
+from bistable.core.signals import Interrupted
 from bistable.core.user_code import source_hash
 from bistable.runs.staleness import edits
-from bistable.core.signals import Interrupted
 from bistable.runs.summary import Summary
 
 NOTEBOOK = """

@@ -21,8 +21,8 @@ from bistable import (
     Truncated,
     Unrolled,
 )
-from bistable.statistics.intervals import estimate
 from bistable.problems.regimes import StronglyConvex
+from bistable.statistics.intervals import estimate
 
 
 class Linear(Problem):

@@ -9,8 +9,8 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 from support import QUIET, ROOT, summary_of, train, vendors
 
-from bistable.cli.job.build import Builder
 from bistable.cli.config.schema import checked, describe
+from bistable.cli.job.build import Builder
 
 CONF = ROOT / "conf"
 SOLVERS, PROBLEMS = (

@@ -5,7 +5,7 @@ from pytorch_lightning import Trainer
 from support import BARE, TINY, estimate_with, mlp, replicas, solver_for
 
 from bistable import Evaluation, InputError, Reweighting, Sweep, load_variables, run
-from bistable.distributed.sharding import Share, sharing
+from bistable.distributed.sharding import Sharding, sharded
 from bistable.hypergradients.finite_difference import FiniteDifference
 
 HALF = "trainer.precision=bf16-mixed"
@@ -40,7 +40,7 @@ def test_only_the_products_of_training_are_rounded(tmp_path, monkeypatch):
 def test_a_finite_difference_is_not_drowned():
     solver = solver_for(replicas(dtype=torch.float32), Reweighting(mlp(16)), T=2)
     _, full = estimate_with(FiniteDifference(radius=1e-3), solver)
-    with sharing(Share(half=True)):
+    with sharded(Sharding(half=True)):
         _, half = estimate_with(FiniteDifference(radius=1e-3), solver)
     assert 0 < (half["logits"] - full["logits"]).norm() < 0.03 * full["logits"].norm()
 

@@ -14,7 +14,7 @@ import torch
 from support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, isolated, summary_of
 
 from bistable import InputError, load_run, load_variables
-from bistable.distributed.ranks import Seat, seat_for
+from bistable.distributed.ranks import Ranks, ranks_for
 
 TWO = "trainer.devices=2"
 UNEVEN = "dtype=float64 repeats=2 inner.batch_size=7 outer.batch_size=5 eval_every=2"
@@ -242,14 +242,14 @@ def test_the_leader_alone_ends_a_cleaning(bistable):
 
 
 SRUN = {"SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_NUM_NODES": 2, "SLURM_PROCID": 3, "SLURM_LOCALID": 1}
-ALONE = Seat(starts=True)
+ALONE = Ranks(starts=True)
 
 
 @pytest.mark.parametrize(
     ("env", "trainer", "seat"),
     [
-        (SRUN, {}, Seat(3, 4, 1, 2)),
-        (SRUN, {"devices": 2, "num_nodes": 2}, Seat(3, 4, 1, 2)),
+        (SRUN, {}, Ranks(3, 4, 1, 2)),
+        (SRUN, {"devices": 2, "num_nodes": 2}, Ranks(3, 4, 1, 2)),
         (SRUN, {"devices": 1}, ALONE),
         (SRUN | {"SLURM_PTY_PORT": 1}, {}, ALONE),
         ({"SLURM_NTASKS": 4, "SLURM_PROCID": 0}, {"devices": "auto"}, ALONE),
@@ -258,10 +258,10 @@ ALONE = Seat(starts=True)
         ({}, {"devices": 0}, "not a positive whole number"),
     ],
 )
-def test_the_launcher_and_the_keys_give_a_seat(monkeypatch, env, trainer, seat):
+def test_the_launcher_and_the_keys_give_a_seat(monkeypatch, env, trainer, ranks):
     monkeypatch.setattr(os, "environ", {name: str(value) for name, value in env.items()})
-    if isinstance(seat, Seat):
-        assert seat_for(trainer, "cpu") == seat
+    if isinstance(ranks, Ranks):
+        assert ranks_for(trainer, "cpu") == ranks
     else:
-        with pytest.raises(InputError, match=seat):
-            seat_for(trainer, "cpu")
+        with pytest.raises(InputError, match=ranks):
+            ranks_for(trainer, "cpu")

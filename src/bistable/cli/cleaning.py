@@ -1,9 +1,9 @@
 """Building the label-cleaning callback from the config's section `clean`."""
 
+from bistable.cli.config.schema import Cleaning
+from bistable.cli.job.build import Builder
 from bistable.plugins.cleaning.callback import Clean
 from bistable.plugins.cleaning.recipe import cleaner
-from bistable.cli.job.build import Builder
-from bistable.cli.config.schema import Cleaning
 from bistable.training.callbacks.recorder import Recorder
 
 

@@ -10,7 +10,7 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 
-PLACES = ("hydra.run.dir=", "hydra.sweep.dir=")
+FOLDER_KEYS = ("hydra.run.dir=", "hydra.sweep.dir=")
 HOW_TO_CHOOSE_A_FOLDER = "hydra.run.dir= names it, or hydra.sweep.dir= for a sweep."
 
 
@@ -24,7 +24,7 @@ def parser() -> ArgumentParser:
 
 def folder_key(is_sweep: bool) -> str:
     """Return the start of the override that names the output folder of a sweep or a single run."""
-    run_key, sweep_key = PLACES
+    run_key, sweep_key = FOLDER_KEYS
     return sweep_key if is_sweep else run_key
 
 
@@ -58,7 +58,7 @@ def misplaced(hydra: Any, sweep: bool) -> str | None:
     That is `hydra.run.dir` for a sweep, or `hydra.sweep.dir` for a single run.
     """
     wanted, other = folder_key(sweep), folder_key(not sweep)
-    given = {place for place in PLACES for o in hydra_overrides(hydra) if o.startswith(place)}
+    given = {place for place in FOLDER_KEYS for o in hydra_overrides(hydra) if o.startswith(place)}
     if given != {other}:
         return None
     kind = "a sweep" if sweep else "a single run"
@@ -67,4 +67,6 @@ def misplaced(hydra: Any, sweep: bool) -> str | None:
 
 def reproducing_command() -> str:
     """Return this process's command without its output folder, so that it would start afresh."""
-    return shlex.join(["bistable", *(arg for arg in sys.argv[1:] if not arg.startswith(PLACES))])
+    return shlex.join(
+        ["bistable", *(arg for arg in sys.argv[1:] if not arg.startswith(FOLDER_KEYS))]
+    )

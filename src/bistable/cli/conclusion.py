@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from bistable.cli.command import PLACES, parser
+from bistable.cli.command import FOLDER_KEYS, parser
 from bistable.cli.progress import console
 from bistable.cli.stored_launch import StoredLaunch
 from bistable.core.errors import InputError
-from bistable.runs.failure import Passing
-from bistable.runs.files import in_use
 from bistable.core.signals import STOP_FILE, Interrupted
+from bistable.runs.failure import TemporaryFailure
+from bistable.runs.files import in_use
 from bistable.runs.summary import Summary
 
 
@@ -48,7 +48,7 @@ def conclude(
         raise Interrupted(f"Interrupted. {_how_to_continue(folder)}")
     if not ended and len(set(failures.values())) == 1:
         [failure] = set(failures.values())
-        if isinstance(failure, Passing) and any(folder.rglob("last.ckpt")):
+        if isinstance(failure, TemporaryFailure) and any(folder.rglob("last.ckpt")):
             raise InputError(f"{failure} {_how_to_continue(folder)}")
         raise InputError(failure)
     with suppress(ValueError):  # outside the main thread
@@ -88,7 +88,7 @@ def _how_to_continue(folder: Path) -> str:
         words.append("--trust-code")
     launched = parser().parse_known_intermixed_args(sys.argv[1:])[0]
     if launched.resume:  # repeat its overrides, since some are not stored, such as a launcher
-        words += [each for each in launched.overrides if not each.startswith(PLACES)]
+        words += [each for each in launched.overrides if not each.startswith(FOLDER_KEYS)]
     return f"To continue, run:\n  {shlex.join(words)}"
 
 

@@ -23,8 +23,8 @@ from bistable.cli.main import plain_errors
 from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
 from bistable.core.errors import InputError
-from bistable.report.sweep import Sweep
 from bistable.core.signals import STOP, Interrupted
+from bistable.report.sweep import Sweep
 
 
 def sweep(overrides: Sequence[str], folder: str | Path) -> Sweep:

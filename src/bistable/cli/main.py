@@ -15,15 +15,15 @@ from yaml import YAMLError
 
 from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, parser
 from bistable.cli.conclusion import fail
-from bistable.cli.job.launch import launch
 from bistable.cli.config.loader import parsed
+from bistable.cli.config.usage import CONF, known_keys, options_with, usage
+from bistable.cli.job.launch import launch
 from bistable.cli.progress import console, warn
 from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
-from bistable.cli.config.usage import CONF, known_keys, options_with, usage
 from bistable.core.errors import InputError, Unwritable, did_you_mean
-from bistable.runs.files import unwritable
 from bistable.core.signals import STOP, Interrupted
+from bistable.runs.files import unwritable
 
 
 def main() -> None:

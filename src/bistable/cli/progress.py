@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 from rich.text import Text
 
 from bistable.cli.sweep.plan import Job
-from bistable.core.errors import InputError, spelled_out
+from bistable.core.errors import InputError, escape_control_characters
 from bistable.runs.files import SUMMARY
 from bistable.runs.summary import Summary
 
@@ -24,7 +24,9 @@ class _Escaping(Console):
     """A console that prints control characters as escapes, so that they have no effect."""
 
     def render_str(self, text: str, **options: Any) -> Text:
-        return super().render_str("\n".join(map(spelled_out, text.split("\n"))), **options)
+        return super().render_str(
+            "\n".join(map(escape_control_characters, text.split("\n"))), **options
+        )
 
 
 def console(stderr: bool = False) -> Console:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bistable.cli.conclusion import fail
-from bistable.cli.job.launch import importable
+from bistable.cli.job.launch import add_to_sys_path
 from bistable.cli.progress import warn
 from bistable.core.errors import InputError, Unwritable
 from bistable.runs.files import COSTS
@@ -17,7 +17,7 @@ def main() -> None:
     # may come from someone else, and a library could import one of its files by accident.
     inside = any(Path.cwd().is_relative_to(folder.resolve()) for folder in arguments.folders)
     if arguments.figure or not inside:
-        importable(str(Path.cwd()))
+        add_to_sys_path(str(Path.cwd()))
     try:
         _report(arguments)
     except Unwritable as error:
@@ -51,12 +51,12 @@ def _parser() -> argparse.ArgumentParser:
 def _report(arguments: argparse.Namespace) -> None:
     """Write and show the report that the parsed arguments ask for."""
     from bistable.cli.results import show
-    from bistable.tracking.sweep import send
     from bistable.report.figures import Request
     from bistable.report.sweep import Sweep
-    from bistable.tracking.workspace import save_workspace
     from bistable.report.writing import write_files
     from bistable.runs.finding import find_runs
+    from bistable.tracking.sweep import send
+    from bistable.tracking.workspace import save_workspace
 
     folders = arguments.folders
     out = arguments.out or folders[0]

@@ -8,14 +8,10 @@ from rich.cells import cell_len
 from rich.table import Table
 
 from bistable.cli.progress import console, warn
-from bistable.core.errors import spelled_out
-from bistable.report import answer
-from bistable.report import names
-from bistable.plugins.language import report as sources
-from bistable.report import stops
-from bistable.report import tables
+from bistable.core.errors import escape_control_characters
 from bistable.plugins.cleaning.report import CleaningReport, cleanings
-from bistable.tracking.sweep import log_summary, settings_of
+from bistable.plugins.language import report as sources
+from bistable.report import answer, names, stops, tables
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
 from bistable.runs.files import FINAL_MODEL, TUNING
@@ -24,6 +20,7 @@ from bistable.runs.identity import SHOWN
 from bistable.runs.overfitting import has_folds
 from bistable.runs.summary import Manifest, Summary
 from bistable.tracking.run import Group, WandbRun
+from bistable.tracking.sweep import log_summary, settings_of
 
 # Left out, in this order, until a table fits the terminal.
 EXPENDABLE = (
@@ -92,7 +89,7 @@ def show(sweep: Sweep, files: list[Path]) -> None:
 
 
 def _say(line: str, style: str | None = None) -> None:
-    console().print(spelled_out(line), style=style)
+    console().print(escape_control_characters(line), style=style)
 
 
 def _show_results(sweep: Sweep) -> None:
@@ -126,7 +123,10 @@ def _show_cleaning(report: CleaningReport) -> None:
 
 def _print(frame: pd.DataFrame) -> list[str]:
     """Returns the columns that there was room for."""
-    out, frame = console(), frame.map(spelled_out).rename(columns=spelled_out)
+    out, frame = (
+        console(),
+        frame.map(escape_control_characters).rename(columns=escape_control_characters),
+    )
     for name in EXPENDABLE:
         if out.is_terminal and _width(frame) > out.width:
             frame = frame.drop(columns=name, errors="ignore")

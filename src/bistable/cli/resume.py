@@ -12,15 +12,9 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import HydraContext
 
-from bistable.cli.sweep import plan
+from bistable.cli.command import FOLDER_KEYS, folder_key, quoted
 from bistable.cli.config import stored_settings
-from bistable.cli.sweep import tuning
-from bistable.cli.command import PLACES, folder_key, quoted
-from bistable.cli.config.schema import compose_job
 from bistable.cli.config.idle_keys import refuse_idle_keys
-from bistable.cli.job.launch import importable
-from bistable.cli.sweep.manifest import Source
-from bistable.cli.sweep.search import search
 from bistable.cli.config.overrides import (
     Overrides,
     as_dict,
@@ -30,11 +24,16 @@ from bistable.cli.config.overrides import (
     key_of,
     replaced,
 )
+from bistable.cli.config.schema import compose_job
+from bistable.cli.config.usage import option
+from bistable.cli.job.launch import add_to_sys_path
 from bistable.cli.progress import warn
 from bistable.cli.start import Start
 from bistable.cli.stored_launch import StoredLaunch, require_trust, untrusted_in
+from bistable.cli.sweep import plan, tuning
 from bistable.cli.sweep.grid import GridSweeper
-from bistable.cli.config.usage import option
+from bistable.cli.sweep.manifest import ResumedSweep
+from bistable.cli.sweep.search import search
 from bistable.core.errors import InputError
 from bistable.runs.files import CANDIDATES
 from bistable.runs.summary import Description, Manifest
@@ -52,7 +51,7 @@ class Resume:
     """
 
     def __init__(self, args: Namespace) -> None:
-        importable(str(Path.cwd()))
+        add_to_sys_path(str(Path.cwd()))
         self.stored = StoredLaunch(Path(args.resume).expanduser())
         if not args.trust_code:
             require_trust(self.stored.untrusted(), self.stored.folder)
@@ -101,7 +100,7 @@ class Resume:
         # If another launcher or sweeper is chosen, the stored keys of the old one no longer apply.
         dropped = tuple(f"{key.replace('/', '.')}." for key in new if key.startswith("hydra/"))
         kept = [each for each in stored.hydra_overrides if not key_of(each).startswith(dropped)]
-        if not any(each.startswith(PLACES) for each in given.overrides):
+        if not any(each.startswith(FOLDER_KEYS) for each in given.overrides):
             kept.append(folder_key(self.is_sweep) + quoted(str(stored.folder)))
         job_overrides = self._search_overrides() if stored.is_search else experiments
         args.overrides = [*job_overrides, *as_list(replaced(as_dict(kept), new))]
@@ -121,7 +120,7 @@ class Resume:
             return self._continue_run()
         stored = [*self.stored.jobs.values(), *self.stored.candidates.values()]
         settings = self._with_added(stored[0], only_incidental=True).config if stored else {}
-        if self.start.follows_a_leader(settings, is_sweep=True):
+        if self.start.run_if_worker(settings, is_sweep=True):
             return None
         with self.start.sweeping(self.folder) as context:
             there = Manifest.read(self.folder)
@@ -151,7 +150,7 @@ class Resume:
     def _continue_run(self) -> None:
         job = self._with_added(self.stored.jobs[""])
         self.check(job)
-        if not self.start.follows_a_leader(job.config, is_sweep=False):
+        if not self.start.run_if_worker(job.config, is_sweep=False):
             further = shlex.join(filter(changes_results, self.added))
             self.start.run(job, f"{self.stored.command} {further}".strip())
 
@@ -162,7 +161,9 @@ class Resume:
         commands = list(stored.manifest.commands)
         if any(map(changes_results, self.added)):
             commands.append(shlex.join(["bistable", "--resume", "DIR", *self.added]))
-        source = Source(stored.jobs, stored.command, list(dict.fromkeys(commands)), self.check)
+        source = ResumedSweep(
+            stored.jobs, stored.command, list(dict.fromkeys(commands)), self.check
+        )
         if stored.is_search:
             return search(root, context, self.folder, self._search_overrides(), source)
         sweeper = GridSweeper(root, context, self.folder, source=source)

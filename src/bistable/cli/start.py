@@ -14,22 +14,22 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from bistable.cli.sweep import tuning
 from bistable.cli.command import misplaced, sweeping_into
 from bistable.cli.conclusion import conclude, remove_if_unused
-from bistable.distributed.workers import follow, launched_team
-from bistable.cli.job.launch import importable, launch
 from bistable.cli.config.loader import Loader
+from bistable.cli.config.overrides import is_hydras
+from bistable.cli.job.launch import add_to_sys_path, launch
+from bistable.cli.progress import warn, watching
+from bistable.cli.sweep import tuning
+from bistable.cli.sweep.grid import GridSweeper
 from bistable.cli.sweep.manifest import refuse_forgotten_keys
 from bistable.cli.sweep.search import search
-from bistable.cli.config.overrides import is_hydras
-from bistable.cli.progress import warn, watching
-from bistable.cli.sweep.grid import GridSweeper
 from bistable.core.errors import InputError
+from bistable.distributed.ranks import launched_ranks
+from bistable.distributed.workers import launched_process_group, run_worker
 from bistable.runs.files import CANDIDATES, SUMMARY, exclusive
 from bistable.runs.identity import resume_command
 from bistable.runs.summary import Description, Manifest
-from bistable.distributed.ranks import launched_seat
 
 # Hydra's flags that print something, and start nothing.
 QUESTIONS = ("help", "hydra_help", "cfg", "info", "shell_completion")
@@ -44,7 +44,7 @@ class Start:
     """
 
     def __init__(self, args: Namespace) -> None:
-        importable(str(Path.cwd()))
+        add_to_sys_path(str(Path.cwd()))
         version.setbase("1.3")
         args.config_name = args.config_name or "config"
         self.args = args
@@ -58,7 +58,7 @@ class Start:
         self.is_sweep = is_sweep
 
     def __call__(self) -> None:
-        if self.follows_a_leader(self.root, self.is_sweep):
+        if self.run_if_worker(self.root, self.is_sweep):
             return None
         if self.root.get("tune") and (not self.is_sweep or "_target_" in self.root.hydra.sweeper):
             cure = "Leave out hydra/sweeper" if self.is_sweep else "Add -m, and values for its keys"
@@ -69,23 +69,23 @@ class Start:
         with self.sweeping(folder) as context:
             return self._sweep(folder, context)
 
-    def follows_a_leader(self, config: Mapping[str, Any], is_sweep: bool) -> bool:
+    def run_if_worker(self, config: Mapping[str, Any], is_sweep: bool) -> bool:
         """Under torchrun or srun, make every rank but 0 work on the jobs that rank 0 sends.
 
         Return True if this process was such a worker, in which case its work is now done.
         """
-        seat = launched_seat(config.get("trainer") or {}, str(config.get("device")))
-        if seat is None:
+        ranks = launched_ranks(config.get("trainer") or {}, str(config.get("device")))
+        if ranks is None:
             return False
-        team = launched_team(seat)
-        if seat.rank:
-            follow(team)
+        process_group = launched_process_group(ranks)
+        if ranks.rank:
+            run_worker(process_group)
         elif is_sweep and self.root.hydra.runtime.choices["hydra/launcher"] != "basic":
             raise InputError(
-                f"The {seat.size} processes of this launch take one job at a time together. "
+                f"The {ranks.world_size} processes of this launch take one job at a time together. "
                 "Add hydra/launcher=basic, or start the sweep as one process."
             )
-        return seat.rank > 0
+        return ranks.rank > 0
 
     def run(self, job: Description | None = None, command: str | None = None) -> None:
         """Run a single job: the one that the arguments ask for, or the stored `job`.

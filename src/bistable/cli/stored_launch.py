@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from bistable.cli.command import PLACES, parser
+from bistable.cli.command import FOLDER_KEYS, parser
 from bistable.cli.config.overrides import is_hydras, key_of
 from bistable.cli.config.usage import CONF
 from bistable.core.errors import InputError, first_line
@@ -104,7 +104,7 @@ class StoredLaunch:
         if self.manifest is None:
             return [each for each in own if each.lstrip("+").startswith("hydra.job.")]
         # A grid's jobs have their folders already.
-        settled = PLACES if self.is_search else (*PLACES, "hydra.sweep.subdir=")
+        settled = FOLDER_KEYS if self.is_search else (*FOLDER_KEYS, "hydra.sweep.subdir=")
         return [each for each in own if not each.lstrip("+").startswith(settled)]
 
     def untrusted(self) -> Iterator[str]:

@@ -15,13 +15,13 @@ Result = TypeVar("Result")
 
 def bind_accepted(function: Callable[..., Result], **offered: Any) -> Callable[..., Result]:
     """Bind each `offered` argument that `function` accepts by name and that is not bound yet."""
-    names = accepted(function)
+    names = parameter_names(function)
     bound = getattr(function, "keywords", {})
     wanted = {name: value for name, value in offered.items() if name in names and name not in bound}
     return partial(function, **wanted)
 
 
-def accepted(function: Callable[..., Any]) -> set[str]:
+def parameter_names(function: Callable[..., Any]) -> set[str]:
     """Return the names of the parameters of a function, a class or a partial.
 
     If a constructor takes `**kwargs`, the parameters of its base classes are included.
@@ -42,7 +42,7 @@ def takes_any_keyword(function: Callable[..., Any]) -> bool:
 
 
 @contextmanager
-def explained(section: str = "") -> Iterator[None]:
+def explain_validation_errors(section: str = "") -> Iterator[None]:
     """Turn a pydantic ValidationError into an InputError that names the first bad config key.
 
     `section` is the part of the config that is being validated, and prefixes the key.

@@ -17,12 +17,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bistable.core.errors import InputError
 from bistable.core.codec import Codec, Unsavable
+from bistable.core.errors import InputError
 from bistable.core.user_code import is_installed
 
 
-def describe_lost(lost: list[str]) -> str:
+def describe_unsavable(lost: list[str]) -> str:
     """Return the end of a message that names the attributes that cannot be saved, and the cure."""
     return (
         f"a checkpoint cannot hold {', '.join(lost)}. Keep such state in tensors, numbers, lists "
@@ -30,10 +30,10 @@ def describe_lost(lost: list[str]) -> str:
     )
 
 
-def refuse_lost(lost: list[str]) -> None:
+def refuse_unsavable(lost: list[str]) -> None:
     """Raise InputError if a checkpoint lacks any attributes because they could not be saved."""
     if lost:
-        raise InputError(f"This run cannot be continued, because {describe_lost(lost)}")
+        raise InputError(f"This run cannot be continued, because {describe_unsavable(lost)}")
 
 
 class Attributes:

@@ -15,11 +15,11 @@ class Unwritable(InputError):
     """Raised if a file cannot be written. The run can resume once writing is possible."""
 
 
-class Lost(InputError):
+class ProcessLost(InputError):
     """Raised if another process of the job has ended. The run can resume from its checkpoint."""
 
 
-def is_lost(error: BaseException) -> bool:
+def is_process_lost(error: BaseException) -> bool:
     """Return whether `error` means that `torch.distributed` lost contact with a process.
 
     Gloo reports that by a plain RuntimeError, so the message is searched too.
@@ -32,11 +32,11 @@ class Caution(str):
     """A note that needs the user's attention. Notes that are plain strings only inform."""
 
 
-class Doubt(UserWarning):
+class CautionWarning(UserWarning):
     """The warning that shows a `Caution` under the user's own trainer, which has no run folder."""
 
 
-def spelled_out(text: str) -> str:
+def escape_control_characters(text: str) -> str:
     """Escape the control characters that would steer a terminal or reverse the text's direction."""
     control_characters = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
     return re.sub(control_characters, lambda found: ascii(found[0])[1:-1], text)

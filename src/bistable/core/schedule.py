@@ -1,7 +1,7 @@
 """The steps after which a run is evaluated. They do not depend on the run's length."""
 
 # Steps between two evaluations, unless a run has folds or names another number.
-EVERY = 100
+DEFAULT_EVAL_EVERY = 100
 
 
 def is_due(k: int, every: int | None) -> bool:

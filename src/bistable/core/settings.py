@@ -19,7 +19,7 @@ STRICT = ConfigDict(
 # Annotates an argument that pydantic must not validate.
 AS_IS = GetPydanticSchema(lambda _, handler: handler(Any))
 #: A fraction between 0 and 1.
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 #: A random seed, up to the largest that PyTorch accepts.
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -96,7 +96,7 @@ class Split:
     n_train: PositiveInt | None = None
     n_val: PositiveInt | None = None
     n_test: PositiveInt | None = None
-    noise: Share = 0.0
+    noise: Fraction = 0.0
     noise_kind: Literal["uniform", "other", "pairs"] = "uniform"
     pairs: list[tuple[str, str]] | None = None
     imbalance: Annotated[float, Field(ge=1)] = 1.0

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
-from bistable.core.errors import is_lost
+from bistable.core.errors import is_process_lost
 
 STOP_FILE = ".stop"
 
@@ -20,7 +20,7 @@ class Interrupted(Exception):
 
 def is_interruption(error: BaseException) -> bool:
     """Return whether `error` means that the run was stopped or lost a process, and did not fail."""
-    return isinstance(error, Interrupted | KeyboardInterrupt | SystemExit) or is_lost(error)
+    return isinstance(error, Interrupted | KeyboardInterrupt | SystemExit) or is_process_lost(error)
 
 
 class Stop:

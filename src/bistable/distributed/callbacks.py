@@ -7,12 +7,12 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from bistable.core.errors import InputError
-from bistable.runs.state import reinstate
 from bistable.core.signals import STOP, Interrupted
+from bistable.distributed.process_group import broadcast
+from bistable.runs.state import restore_state
 from bistable.solvers.base import Solver
 from bistable.solvers.steps import callbacks_of
 from bistable.training.callbacks.evaluation import Evaluation
-from bistable.distributed.process_group import from_leader
 
 
 def resume(
@@ -24,11 +24,11 @@ def resume(
     """
     if trainer.world_size > 1:
         own = solver.data.fingerprint()
-        fingerprint, content = from_leader((own, content))
+        fingerprint, content = broadcast((own, content))
         if fingerprint != own:
             raise InputError("It has other data than process 0. Give every machine the same files.")
     if content is not None:
-        reinstate(content, solver, [c for c in callbacks_of(trainer) if c is not evaluation])
+        restore_state(content, solver, [c for c in callbacks_of(trainer) if c is not evaluation])
         evaluation.load_state_dict(content["metrics"])
         trainer.should_stop = content.get("stopped", False) or evaluation.all_diverged
 
@@ -46,7 +46,7 @@ def any_interrupted(trainer: Trainer) -> bool:
     return bool(interrupted)
 
 
-class Follow(Checkpoint):
+class WorkerCheckpoint(Checkpoint):
     """Takes the `Recorder`'s place in the workers, which resume and stop but write nothing."""
 
     def __init__(self, evaluation: Evaluation) -> None:
@@ -60,7 +60,7 @@ class Follow(Checkpoint):
             raise Interrupted
 
 
-class Disband(Callback):
+class DestroyProcessGroup(Callback):
     """Destroys the process group after training.
 
     Rank 0 finishes a run alone, and may fit further models for that.

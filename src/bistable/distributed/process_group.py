@@ -17,10 +17,10 @@ import torch
 from lightning_fabric.plugins.environments import SLURMEnvironment
 from torch import distributed
 
-from bistable.core.errors import InputError, Lost, first_line, is_lost
-from bistable.distributed.sharding import Share
+from bistable.core.errors import InputError, ProcessLost, first_line, is_process_lost
 from bistable.core.signals import STOP, Interrupted, is_interruption
-from bistable.distributed.ranks import Seat
+from bistable.distributed.ranks import Ranks
+from bistable.distributed.sharding import Sharding
 
 # The seconds for which the processes wait for each other at the launch.
 MEETING = 600
@@ -32,7 +32,7 @@ BACKENDS = {"cpu": "gloo", "cuda": "cpu:gloo,cuda:nccl"}
 END = "end"
 
 
-class Team:
+class ProcessGroup:
     """The processes of one launch, which train its jobs together, each job in a new process group.
 
     Rank 0 is the leader, and is the only one to write files.
@@ -45,20 +45,26 @@ class Team:
     """
 
     def __init__(
-        self, seat: Seat, purpose: str = "", meeting: str = "", children: Sequence[Popen[Any]] = ()
+        self,
+        ranks: Ranks,
+        purpose: str = "",
+        meeting: str = "",
+        children: Sequence[Popen[Any]] = (),
     ) -> None:
-        self.seat = seat
+        self.ranks = ranks
         self.children = children
-        self.leads = seat.rank == 0
-        self.share = Share(seat.rank, seat.size)
+        self.leads = ranks.rank == 0
+        self.sharding = Sharding(ranks.rank, ranks.world_size)
         self._rendezvous_file = meeting
         self._parent = os.getppid()
-        if seat.size == seat.nearby:  # on one machine, the loopback interface is enough
+        if (
+            ranks.world_size == ranks.local_world_size
+        ):  # on one machine, the loopback interface is enough
             for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(name, socket.if_nameindex()[0][1])
-        self.store = distributed.FileStore(meeting) if meeting else _store_at_address(seat)
+        self.store = distributed.FileStore(meeting) if meeting else _store_at_address(ranks)
         # The leader watches all workers, and each worker watches the leader.
-        self._watched_ranks = range(1, seat.size) if self.leads else range(1)
+        self._watched_ranks = range(1, ranks.world_size) if self.leads else range(1)
         self._jobs = 0
         self._busy = False
         self._closed = threading.Event()
@@ -75,14 +81,14 @@ class Team:
         Slurm may make only one GPU visible to each process, which is then the one returned.
         """
         seen = torch.cuda.device_count()
-        if seen == 1 and not self.seat.starts and "SLURM_PROCID" in os.environ:
+        if seen == 1 and not self.ranks.starts_workers and "SLURM_PROCID" in os.environ:
             return torch.device("cuda", 0)
-        if first + self.seat.nearby > seen:
+        if first + self.ranks.local_world_size > seen:
             raise InputError(
-                f"{self.seat.nearby} processes need a GPU each, from cuda:{first} on, and this "
+                f"{self.ranks.local_world_size} processes need a GPU each, from cuda:{first} on, and this "
                 f"machine shows {seen}. Lower trainer.devices."
             )
-        return torch.device("cuda", first + self.seat.local)
+        return torch.device("cuda", first + self.ranks.local_rank)
 
     def next_job(self) -> torch.device | None:
         """Wait for the leader's next job, and return its device type, or None if there is none."""
@@ -98,18 +104,20 @@ class Team:
         An error in any process ends the job in all of them, and the leader reports that error.
         """
         self._jobs += 1
-        seat = self.seat
+        ranks = self.ranks
         kind = device.type
         store = distributed.PrefixStore(str(self._jobs), self.store)
         reason = ""  # why this process leaves the job, if it fails
         try:
             if self.leads:
                 store.set("device", kind)
-            store.set(f"ready/{seat.rank}", self._purpose + purpose)
-            self._wait(lambda: all(store.check([f"ready/{r}"]) for r in range(seat.size)))
-            if any(store.get(f"ready/{r}") != store.get("ready/0") for r in range(seat.size)):
+            store.set(f"ready/{ranks.rank}", self._purpose + purpose)
+            self._wait(lambda: all(store.check([f"ready/{r}"]) for r in range(ranks.world_size)))
+            if any(
+                store.get(f"ready/{r}") != store.get("ready/0") for r in range(ranks.world_size)
+            ):
                 raise InputError(
-                    f"The {seat.size} processes of this launch would train one job, and were given "
+                    f"The {ranks.world_size} processes of this launch would train one job, and were given "
                     "different ones. Give all the same, or trainer.devices=1 to keep them apart."
                 )
             self._busy = True
@@ -118,14 +126,14 @@ class Team:
             hook = sys.excepthook  # which init_process_group replaces
             timeout = timedelta(days=1)  # since `_watch` decides which process is lost
             distributed.init_process_group(
-                BACKENDS[kind], None, timeout, seat.size, seat.rank, store
+                BACKENDS[kind], None, timeout, ranks.world_size, ranks.rank, store
             )
             sys.excepthook = hook
             yield
         except BaseException as error:
-            if is_lost(error):
+            if is_process_lost(error):
                 time.sleep(0.5)  # so that the failed process can publish its reason
-                raise Lost(self._why_stuck(self._jobs) or _gone("A process")) from None
+                raise ProcessLost(self._why_stuck(self._jobs) or _gone("A process")) from None
             if not is_interruption(error):
                 if isinstance(error, InputError):
                     reason = str(error)
@@ -134,7 +142,7 @@ class Team:
             raise
         finally:
             with suppress(RuntimeError):
-                store.set(f"left/{seat.rank}", reason)
+                store.set(f"left/{ranks.rank}", reason)
             if distributed.is_initialized():
                 distributed.destroy_process_group()
             self._busy = False
@@ -153,7 +161,7 @@ class Team:
         with suppress(RuntimeError):
             if self.leads:
                 self.store.set(f"{self._jobs + 1}/device", END)
-            self.store.set(f"gone/{self.seat.rank}", "")
+            self.store.set(f"gone/{self.ranks.rank}", "")
             keys = []
             if self.leads and not self._rendezvous_file:
                 keys = [f"gone/{rank}" for rank in self._watched_ranks]
@@ -169,17 +177,19 @@ class Team:
         try:
             while not done():
                 if (trouble := self._why_stuck(None)) and not done():
-                    raise Interrupted if STOP.requested else Lost(trouble)
+                    raise Interrupted if STOP.requested else ProcessLost(trouble)
                 time.sleep(0.02)
         except distributed.DistError:
-            raise Lost(_gone("Process 0")) from None
+            raise ProcessLost(_gone("Process 0")) from None
 
     def _why_stuck(self, job: int | None) -> str | None:
         """Return why the `job` cannot go on, or None if it can.
 
         If `job` is None, only a process that has died or exited counts.
         """
-        exit_codes = {self.seat.rank + 1 + i: child.poll() for i, child in enumerate(self.children)}
+        exit_codes = {
+            self.ranks.rank + 1 + i: child.poll() for i, child in enumerate(self.children)
+        }
         try:
             left = {rank: self._read(f"{job}/left/{rank}") for rank in self._watched_ranks}
             for rank, reason in left.items():
@@ -209,7 +219,7 @@ class Team:
         stuck = 0
         while not self._closed.wait(1):
             with suppress(RuntimeError):
-                self.store.add(f"beat/{self.seat.rank}", 1)
+                self.store.add(f"beat/{self.ranks.rank}", 1)
                 for rank in self._watched_ranks:
                     before = beats.get(rank)
                     beats[rank] = self.store.add(f"beat/{rank}", 0)
@@ -227,7 +237,7 @@ class Team:
                 os._exit(1)
 
 
-def from_leader(value: Any) -> Any:
+def broadcast(value: Any) -> Any:
     """Broadcast rank 0's `value` to all processes of the job, and return it."""
     held = [value]
     distributed.broadcast_object_list(held, device=torch.device("cpu"))
@@ -242,7 +252,7 @@ def _gone(who: str) -> str:
     )
 
 
-def _store_at_address(seat: Seat) -> distributed.Store:
+def _store_at_address(ranks: Ranks) -> distributed.Store:
     """Connect to the store at MASTER_ADDR and MASTER_PORT, or at Slurm's first machine."""
     env = os.environ
     first = SLURMEnvironment.resolve_root_node_address(env.get("SLURM_STEP_NODELIST", ""))
@@ -252,10 +262,10 @@ def _store_at_address(seat: Seat) -> distributed.Store:
     try:
         url = f"tcp://{address}:{port}"
         timeout = timedelta(seconds=MEETING)
-        store, *_ = next(distributed.rendezvous(url, seat.rank, seat.size, timeout=timeout))
+        store, *_ = next(distributed.rendezvous(url, ranks.rank, ranks.world_size, timeout=timeout))
     except (RuntimeError, ValueError) as error:
         raise InputError(
-            f"The {seat.size} processes did not meet at {address}:{port} ({first_line(error)}). "
+            f"The {ranks.world_size} processes did not meet at {address}:{port} ({first_line(error)}). "
             "Set MASTER_ADDR to the first machine, and MASTER_PORT to a free port there."
         ) from None
     return distributed.PrefixStore(f"bistable/{os.getenv('TORCHELASTIC_RESTART_COUNT')}", store)

@@ -19,7 +19,7 @@ class Irregular(Exception):
 
 
 @dataclass(frozen=True)
-class Draw:
+class RandomCall:
     """One random operation of a forward pass.
 
     Attributes:
@@ -51,32 +51,32 @@ def _shaping(operation: Any, args: Sequence[Any]) -> tuple[int, tuple[int, ...]]
 class Noting(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.draws: list[Draw] = []
+        self.draws: list[RandomCall] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _is_random(func):
             place, shape = _shaping(func, args)
             order = args[place].dim_order() if isinstance(args[place], Tensor) else ()
-            self.draws.append(Draw(func, shape, order))
+            self.draws.append(RandomCall(func, shape, order))
         return func(*args, **kwargs or {})
 
 
-def by_sample(on_two: list[Draw], on_more: list[Draw]) -> list[Draw]:
+def by_sample(on_two: list[RandomCall], on_more: list[RandomCall]) -> list[RandomCall]:
     """From the draws on two samples and on more."""
     found = []
     for small, large in zip(on_two, on_more, strict=False):
         axis = next((i for i, n in enumerate(small.shape) if large.shape[i : i + 1] != (n,)), None)
         shape = tuple(n // 2 if i == axis else n for i, n in enumerate(small.shape))
-        found.append(Draw(large.operation, shape, large.order, axis))
+        found.append(RandomCall(large.operation, shape, large.order, axis))
     return found
 
 
 class Following(TorchDispatchMode):
     """For forward passes on the samples `own` of a batch of `total`."""
 
-    def __init__(self, draws: list[Draw], own: range, total: int) -> None:
+    def __init__(self, draws: list[RandomCall], own: range, total: int) -> None:
         super().__init__()
-        self.draws, self.own, self.total = cycle(draws or [Draw(None, ())]), own, total
+        self.draws, self.own, self.total = cycle(draws or [RandomCall(None, ())]), own, total
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not _is_random(func):

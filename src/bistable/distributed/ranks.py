@@ -15,26 +15,26 @@ ALWAYS_ALLOWED = 8
 
 
 @dataclass(frozen=True)
-class Seat:
+class Ranks:
     """The position of this process among the processes of one job.
 
     Attributes:
         rank: The global rank.
-        size: The world size.
-        local: The local rank, on this machine.
+        world_size: The world size.
+        local_rank: The local rank, on this machine.
         nearby: The local world size, which is the number of processes on this machine.
-        starts: Whether this process starts the other local ones itself, and shares the cores with
+        starts_workers: Whether this process starts the other local ones itself, and shares the cores with
             them.
     """
 
     rank: int = 0
-    size: int = 1
-    local: int = 0
-    nearby: int = 1
-    starts: bool = False
+    world_size: int = 1
+    local_rank: int = 0
+    local_world_size: int = 1
+    starts_workers: bool = False
 
 
-def asked_for(trainer: Mapping[str, Any], device: str) -> tuple[int | None, int | None]:
+def requested_counts(trainer: Mapping[str, Any], device: str) -> tuple[int | None, int | None]:
     """Return the processes for each machine and the machines that the trainer's settings ask for.
 
     None leaves that number to the launcher.
@@ -53,13 +53,13 @@ def asked_for(trainer: Mapping[str, Any], device: str) -> tuple[int | None, int 
     return devices, nodes
 
 
-def launched_seat(trainer: Mapping[str, Any] = {}, device: str = "cpu") -> Seat | None:
+def launched_ranks(trainer: Mapping[str, Any] = {}, device: str = "cpu") -> Ranks | None:
     """Return the ranks that a launcher has given this process, or None if it has given none.
 
     The launcher is torchrun or srun, or the user, who sets NODE_RANK on each of several machines.
     """
     env = os.environ
-    devices, nodes = asked_for(trainer, device)
+    devices, nodes = requested_counts(trainer, device)
     if "TORCHELASTIC_RUN_ID" in env:
         names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
         rank, size, local_rank, local_size = (int(env[name]) for name in names)
@@ -72,11 +72,11 @@ def launched_seat(trainer: Mapping[str, Any] = {}, device: str = "cpu") -> Seat 
     if size == 1:
         _require_cores(devices or 1)
     if size > 1 and (devices, nodes or 1) != (1, 1):
-        return Seat(rank, size, local_rank, local_size)
+        return Ranks(rank, size, local_rank, local_size)
     if nodes and nodes > 1 and {"NODE_RANK", "MASTER_ADDR", "MASTER_PORT"} <= env.keys():
         local_size = devices or 1
         rank = int(env["NODE_RANK"]) * local_size
-        return Seat(rank, nodes * local_size, 0, local_size, starts=True)
+        return Ranks(rank, nodes * local_size, 0, local_size, starts_workers=True)
     return None
 
 
@@ -90,23 +90,23 @@ def _require_cores(processes: int) -> None:
         )
 
 
-def seat_for(trainer: Mapping[str, Any], device: str) -> Seat:
+def ranks_for(trainer: Mapping[str, Any], device: str) -> Ranks:
     """Return this process's ranks, and raise InputError if the trainer's settings contradict them.
 
     Without a launcher, this process has rank 0 and starts the others itself.
     """
-    devices, nodes = asked_for(trainer, device)
-    if (seat := launched_seat(trainer, device)) is None:
+    devices, nodes = requested_counts(trainer, device)
+    if (ranks := launched_ranks(trainer, device)) is None:
         if nodes and nodes > 1:
             raise InputError(
                 f"trainer.num_nodes={nodes} needs a process on each machine. Launch by srun or "
                 "torchrun, or on each machine with MASTER_ADDR, MASTER_PORT and NODE_RANK set."
             )
-        return Seat(size=devices or 1, nearby=devices or 1, starts=True)
-    machines = -(-seat.size // seat.nearby)
-    if devices not in (None, seat.nearby) or nodes not in (None, machines):
+        return Ranks(world_size=devices or 1, local_world_size=devices or 1, starts_workers=True)
+    machines = -(-ranks.world_size // ranks.local_world_size)
+    if devices not in (None, ranks.local_world_size) or nodes not in (None, machines):
         raise InputError(
-            f"The launcher has started {seat.nearby} process(es) on each of {machines} machine(s). "
+            f"The launcher has started {ranks.local_world_size} process(es) on each of {machines} machine(s). "
             "Leave out trainer.devices and trainer.num_nodes, or set them to these numbers."
         )
-    return seat
+    return ranks

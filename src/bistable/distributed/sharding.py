@@ -17,48 +17,48 @@ from bistable.core.errors import InputError
 
 
 @dataclass(frozen=True)
-class Share:
+class Sharding:
     """How this process takes part in running a model.
 
     Attributes:
         rank: The rank of this process.
-        size: The number of processes that split the work.
+        world_size: The number of processes that split the work.
         half: Whether the model's matrix products are computed in bfloat16.
         rehearsed: Whether this is a dry run without the other processes. It uses the right amount
             of memory, but its values are wrong.
     """
 
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
     half: bool = False
-    rehearsed: bool = False
+    dry_run: bool = False
 
     @property
     def plain(self) -> bool:
         """Return whether the model runs in a single process and in full precision."""
-        return self.size == 1 and not self.half
+        return self.world_size == 1 and not self.half
 
 
-WHOLE = Share()
-_current = ContextVar("share", default=WHOLE)
+UNSHARDED = Sharding()
+_current = ContextVar("share", default=UNSHARDED)
 
 
-def current_share() -> Share:
-    """Return the `Share` of the innermost `sharing` block, or `WHOLE` outside any."""
+def current_sharding() -> Sharding:
+    """Return the `Sharding` of the innermost `sharded` block, or `UNSHARDED` outside any."""
     return _current.get()
 
 
 @contextmanager
-def sharing(share: Share) -> Iterator[None]:
-    """Run the models that are called inside the block according to `share`.
+def sharded(sharding: Sharding) -> Iterator[None]:
+    """Run the models that are called inside the block according to `sharding`.
 
     All processes must enter the block together, and call the same models in the same order.
     Autograd keeps that order only in a single thread, so with several processes its multithreading
     is turned off.
     """
-    token = _current.set(share)
+    token = _current.set(sharding)
     try:
-        with torch.autograd.set_multithreading_enabled(share.size == 1):
+        with torch.autograd.set_multithreading_enabled(sharding.world_size == 1):
             yield
     finally:
         _current.reset(token)
@@ -66,7 +66,7 @@ def sharing(share: Share) -> Iterator[None]:
 
 def in_full_precision() -> AbstractContextManager[None]:
     """Turn bfloat16 off in a block, whose rounding would drown a difference of close gradients."""
-    return sharing(replace(current_share(), half=False))
+    return sharded(replace(current_sharding(), half=False))
 
 
 class _SumOrIdentity(torch.autograd.Function):
@@ -76,8 +76,8 @@ class _SumOrIdentity(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(adds: bool, share: Share, *values: Tensor) -> tuple[Tensor, ...]:
-        if not adds or share.rehearsed:
+    def forward(adds: bool, sharding: Sharding, *values: Tensor) -> tuple[Tensor, ...]:
+        if not adds or sharding.dry_run:
             return tuple(value.view_as(value) for value in values)
         totals = list(values)
         for dtype in dict.fromkeys(value.dtype for value in values):
@@ -91,29 +91,29 @@ class _SumOrIdentity(torch.autograd.Function):
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, output: Any) -> None:
-        context.adds, context.share, *_ = inputs
+        context.adds, context.sharding, *_ = inputs
 
     @staticmethod
     def backward(context: Any, *adjoints: Tensor) -> Any:
-        return None, None, *_SumOrIdentity.apply(not context.adds, context.share, *adjoints)
+        return None, None, *_SumOrIdentity.apply(not context.adds, context.sharding, *adjoints)
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor) -> Any:
-        return _SumOrIdentity.apply(context.adds, context.share, *tangents[2:])
+        return _SumOrIdentity.apply(context.adds, context.sharding, *tangents[2:])
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, *inputs: Any) -> Any:
         return _SumOrIdentity.apply(*inputs), tuple(in_dims[2:])
 
 
-def spread(values: Sequence[Tensor], share: Share) -> Sequence[Tensor]:
+def spread(values: Sequence[Tensor], sharding: Sharding) -> Sequence[Tensor]:
     """Return `values` unchanged, such that their gradients are summed over the processes."""
-    return _SumOrIdentity.apply(False, share, *values) if values else ()
+    return _SumOrIdentity.apply(False, sharding, *values) if values else ()
 
 
-def summed(values: Sequence[Tensor], share: Share) -> Sequence[Tensor]:
+def summed(values: Sequence[Tensor], sharding: Sharding) -> Sequence[Tensor]:
     """Return the sums of `values` over the processes. Gradients pass through unchanged."""
-    return _SumOrIdentity.apply(True, share, *values) if values else ()
+    return _SumOrIdentity.apply(True, sharding, *values) if values else ()
 
 
 def require_agreement(named: dict[str, Tensor]) -> None:

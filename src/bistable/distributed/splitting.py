@@ -15,9 +15,9 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 from bistable.core.errors import InputError
 from bistable.core.params import Params, detached, trainable
 from bistable.core.randomness import globally_seeded
-from bistable.distributed.sharding import Share, spread, summed
 from bistable.data.batch import Batch, Drawn
-from bistable.distributed.random_draws import Draw, Following, Irregular, Noting, by_sample
+from bistable.distributed.random_draws import Following, Irregular, Noting, RandomCall, by_sample
+from bistable.distributed.sharding import Sharding, spread, summed
 from bistable.models.runners.looped import Held, Looped
 
 Then = Callable[[Any, Batch], Any]
@@ -26,29 +26,31 @@ TRIED, PARTS = 5, (range(2), range(2, 5))
 
 
 class Splitter:
-    """Runs an engine as a `Share` says."""
+    """Runs an engine as a `Sharding` says."""
 
     def __init__(self, engine: Looped) -> None:
         self.engine = engine
-        self._draws: dict[Any, list[Draw]] = {}
+        self._draws: dict[Any, list[RandomCall]] = {}
 
-    def __call__(self, params: Held, batch: Batch, train: bool, then: Then, share: Share) -> Any:
+    def __call__(
+        self, params: Held, batch: Batch, train: bool, then: Then, sharding: Sharding
+    ) -> Any:
         total = len(batch)
-        if share.size == 1 or total == 1:
-            return then(_run(self.engine, params, batch, train, share.half), batch)
+        if sharding.world_size == 1 or total == 1:
+            return then(_run(self.engine, params, batch, train, sharding.half), batch)
         # The parts are equally long, so that all processes build one graph. The last may overlap.
-        length = -(-total // share.size)
-        first = min(share.rank * length, total)
+        length = -(-total // sharding.world_size)
+        first = min(sharding.rank * length, total)
         own = range(start := min(first, total - length), start + length)
         if not isinstance(batch, Drawn):  # a problem has made it, perhaps of x
-            batch = Batch(_spread(dict(batch.shared), share), batch.seeds, batch.aliases)
+            batch = Batch(_spread(dict(batch.shared), sharding), batch.seeds, batch.aliases)
         part = Batch(batch[own.start : own.stop].shared, batch.seeds, batch.aliases)
         kind = train, *((name, value.shape[2:]) for name, value in part.shared.items())
         if kind not in self._draws:
             self._draws[kind] = self._examine(params, batch[:TRIED], train)
 
-        before = dict(state := _spread(dict(params), share))
-        outputs = self._on_part(state, part, train, self._draws[kind], own, total, share.half)
+        before = dict(state := _spread(dict(params), sharding))
+        outputs = self._on_part(state, part, train, self._draws[kind], own, total, sharding.half)
         flat, structure = tree_flatten(then(outputs, part))
         padded = {}
         for i, value in enumerate(flat):
@@ -59,8 +61,8 @@ class Splitter:
                 padded[i] = pad(value[:, first - start :], ends)
         # Buffers come out alike in all processes. The first one's stand for all.
         changed = {name: value for name, value in state.items() if value is not before[name]}
-        tied = {name: v * (share.rank == 0) for name, v in changed.items() if v.requires_grad}
-        totals = iter(summed([*padded.values(), *tied.values()], share))
+        tied = {name: v * (sharding.rank == 0) for name, v in changed.items() if v.requires_grad}
+        totals = iter(summed([*padded.values(), *tied.values()], sharding))
         flat = [next(totals) if i in padded else value for i, value in enumerate(flat)]
         params.update(changed | dict(zip(tied, totals, strict=True)))
         return tree_unflatten(flat, structure)
@@ -70,7 +72,7 @@ class Splitter:
         params: Held,
         part: Batch,
         train: bool,
-        draws: list[Draw],
+        draws: list[RandomCall],
         own: range,
         total: int,
         half: bool = False,
@@ -83,7 +85,7 @@ class Splitter:
             raise self._refusal("draws random numbers that belong to no one sample") from None
 
     @torch.no_grad()
-    def _examine(self, params: Held, batch: Batch, train: bool) -> list[Draw]:
+    def _examine(self, params: Held, batch: Batch, train: bool) -> list[RandomCall]:
         """Refuses a module whose parts do not give the whole. Returns the draws that it makes."""
         loop, places = partial(Looped.__call__, self.engine), np.arange(TRIED) % len(batch)
         point = {name: value[:1] for name, value in detached(dict(params)).items()}
@@ -139,9 +141,9 @@ def _run(engine: Callable[..., Any], params: Held, batch: Batch, train: bool, ha
     return tree_map_only(Tensor, lambda v: v.float() if v.is_floating_point() else v, outputs)
 
 
-def _spread(tensors: Params, share: Share) -> Params:
+def _spread(tensors: Params, sharding: Sharding) -> Params:
     tracked = {name: value for name, value in tensors.items() if value.requires_grad}
-    return tensors | dict(zip(tracked, spread([*tracked.values()], share), strict=True))
+    return tensors | dict(zip(tracked, spread([*tracked.values()], sharding), strict=True))
 
 
 def _close(one: Tensor, other: Tensor) -> bool:

@@ -20,55 +20,55 @@ import cloudpickle
 
 from bistable.core.errors import InputError
 from bistable.core.signals import STOP, Interrupted
-from bistable.distributed.ranks import Seat
+from bistable.distributed.ranks import Ranks
 
 if TYPE_CHECKING:
-    from bistable.distributed.process_group import Team
+    pass
 
 STOPPING = {signal.SIGINT, signal.SIGTERM}
 _launched: list["Team"] = []
 
 
-def launched_team(seat: Seat) -> "Team":
+def launched_process_group(ranks: Ranks) -> "Team":
     """Return the process group of a torchrun, srun or multi-node launch, creating it once.
 
     The group lasts for all the jobs of the launch.
     """
     if not _launched:
         command = json.dumps(sorted(a for a in sys.argv[1:] if not a.startswith("hydra.")))
-        children = _start_workers(seat, command, "") if seat.starts else []
-        from bistable.distributed.process_group import Team
+        children = _start_workers(ranks, command, "") if ranks.starts_workers else []
+        from bistable.distributed.process_group import ProcessGroup
 
-        _launched.append(Team(seat, command, children=children))
+        _launched.append(ProcessGroup(ranks, command, children=children))
     return _launched[0]
 
 
 @contextmanager
-def team_at(seat: Seat) -> Iterator["Team | None"]:
+def process_group_for_job(ranks: Ranks) -> Iterator["Team | None"]:
     """Yield the process group for one job, or None if the job has a single process.
 
     Workers that are started here for one machine rendezvous through a file, and end with the job.
     """
-    if seat.size > seat.nearby or not seat.starts:
-        yield launched_team(seat)
+    if ranks.world_size > ranks.local_world_size or not ranks.starts_workers:
+        yield launched_process_group(ranks)
         return
-    if seat.size == 1:
+    if ranks.world_size == 1:
         yield None
         return
     with ExitStack() as undo:
         rendezvous = str(Path(undo.enter_context(TemporaryDirectory()), "meeting"))
-        children = _start_workers(seat, "", rendezvous)
+        children = _start_workers(ranks, "", rendezvous)
         for child in children:
             undo.enter_context(child)
             undo.callback(child.kill)  # it has nothing to write, and may still be importing
-        from bistable.distributed.process_group import Team
+        from bistable.distributed.process_group import ProcessGroup
 
-        team = Team(seat, "", rendezvous, children)
-        undo.callback(team.close)
-        yield team
+        process_group = ProcessGroup(ranks, "", rendezvous, children)
+        undo.callback(process_group.close)
+        yield process_group
 
 
-def _start_workers(seat: Seat, purpose: str, rendezvous: str) -> list[Popen[bytes]]:
+def _start_workers(ranks: Ranks, purpose: str, rendezvous: str) -> list[Popen[bytes]]:
     """Start a worker process for each other local rank, and return the processes.
 
     They inherit a mask that blocks SIGINT and SIGTERM until they can stop between two steps.
@@ -76,8 +76,8 @@ def _start_workers(seat: Seat, purpose: str, rendezvous: str) -> list[Popen[byte
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
     try:
         children = []
-        for local in range(1, seat.nearby):
-            own = replace(seat, rank=seat.rank + local, local=local)
+        for local in range(1, ranks.local_world_size):
+            own = replace(ranks, rank=ranks.rank + local, local_rank=local)
             given = json.dumps([asdict(own), purpose, rendezvous])
             env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RANK": str(own.rank)}
             command = [sys.executable, "-P", "-m", __name__, given]
@@ -87,26 +87,26 @@ def _start_workers(seat: Seat, purpose: str, rendezvous: str) -> list[Popen[byte
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def follow(team: "Team") -> None:
+def run_worker(process_group: "Team") -> None:
     """Work on each job that rank 0 sends, until there are no more. Rank 0 reports any error."""
     from bistable.cli.job import running as job  # noqa: F401 (slow, so import it while rank 0 does the same)
-    from bistable.distributed.process_group import from_leader
+    from bistable.distributed.process_group import broadcast
 
     STOP.listen()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)
     with suppress(Interrupted):
-        while kind := team.next_job():
-            with suppress(Exception), team.job(kind):
-                cloudpickle.loads(from_leader(None))(team)
+        while kind := process_group.next_job():
+            with suppress(Exception), process_group.job(kind):
+                cloudpickle.loads(broadcast(None))(process_group)
 
 
 def _main(given: str) -> None:
     """Run a worker. `given` is the JSON that `_start_workers` has put on its command line."""
-    from bistable.distributed.process_group import Team
+    from bistable.distributed.process_group import ProcessGroup
 
-    seat, purpose, rendezvous = json.loads(given)
+    ranks, purpose, rendezvous = json.loads(given)
     try:
-        follow(Team(Seat(**seat), purpose, rendezvous))
+        run_worker(ProcessGroup(Ranks(**ranks), purpose, rendezvous))
     except InputError as error:
         sys.exit(f"Error: {error}")
 

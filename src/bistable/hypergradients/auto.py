@@ -1,8 +1,8 @@
 """The default estimator."""
 
 from bistable.hypergradients.base import Hypergradient
-from bistable.plugins.fastpath.lowrank import LowRank
 from bistable.hypergradients.unrolled import Unrolled
+from bistable.plugins.fastpath.lowrank import LowRank
 from bistable.problems.base import Problem
 
 

@@ -13,9 +13,9 @@ from bistable.core.constructors import RecordsArguments
 from bistable.core.counts import prepaid
 from bistable.core.params import Params, added, detached, gradient, leaves, stepped, trainable
 from bistable.data.batch import Batch
-from bistable.plugins.fastpath.linear import ClosedForm
 from bistable.hypergradients.moments import Moments, apart
 from bistable.models.runners.compiled import CompiledStep
+from bistable.plugins.fastpath.linear import ClosedForm
 from bistable.problems.base import Problem
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from bistable.core.errors import InputError
-from bistable.measurements.table import KEYS
 from bistable.measurements.rows import Mean, Refitted
 from bistable.measurements.subject import Subject
+from bistable.measurements.table import KEYS
 
 #: A function of a solver. It returns columns with one value for each repeat, or for each order.
 Measurement = Callable[[Any], Mapping[str, Any]]

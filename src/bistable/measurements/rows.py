@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from bistable.core.randomness import generator
-from bistable.statistics.row_error import RowError, held_out_widening
 from bistable.data.replicas import Replicas
+from bistable.statistics.row_error import RowError, held_out_widening
 
 # The rows of a larger file are dealt to this many places at random. That bounds what is kept, and
 # changes an interval by about 1/√(2·PLACES), or 1.6%.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from bistable.core.arguments import bind_accepted, explained
+from bistable.core.arguments import bind_accepted, explain_validation_errors
 from bistable.core.errors import InputError
 from bistable.data.batch import Drawn
 from bistable.data.replicas import Replicas
@@ -75,7 +75,7 @@ class Blueprint:
     def checked(self) -> nn.Module:
         """A `placed` module that can train."""
         try:
-            with explained("model"):
+            with explain_validation_errors("model"):
                 module = self.placed()
         except InputError:
             raise

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from bistable.core.errors import InputError
 from bistable.core.params import BUFFER, Params, trainable
 from bistable.core.randomness import torch_seeded
-from bistable.distributed.sharding import current_share
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.distributed.sharding import current_sharding
+from bistable.distributed.splitting import Splitter, Then
 from bistable.models.building import Blueprint, Model
 from bistable.models.checks.derivatives import check_derivatives, check_path
 from bistable.models.checks.hidden_state import (
@@ -22,13 +23,12 @@ from bistable.models.checks.hidden_state import (
     require_registered,
     stale_cache,
 )
-from bistable.models.runners.looped import Held, Looped, start_of
-from bistable.models.runners.vectorized import Mapped
-from bistable.models.zoo.mlp import MLP
-from bistable.models.restore import restore
-from bistable.distributed.splitting import Splitter, Then
-from bistable.models.runners.stacked import StackedMLP
 from bistable.models.checks.unchecked import WAY_PAST, is_unchecked, naming_the_way_past
+from bistable.models.restore import restore
+from bistable.models.runners.looped import Held, Looped, start_of
+from bistable.models.runners.stacked import StackedMLP
+from bistable.models.runners.vectorized import Vectorized
+from bistable.models.zoo.mlp import MLP
 
 # A module is tried on so many of the first samples that it is given.
 SAMPLES = 8
@@ -73,7 +73,7 @@ class Network:
         self.engine: Looped = (
             StackedMLP(module)  # type: ignore[arg-type]
             if plain and all(p.requires_grad for p in module.parameters())
-            else Mapped(module, self._probe)
+            else Vectorized(module, self._probe)
         )
         self.prepared, self._example, self._splitter = True, None, Splitter(self.engine)
         if logits:
@@ -119,9 +119,9 @@ class Network:
             batch = self._bare(params, batch, train)
         if self._example is None:
             self._meet(batch)
-        if (share := current_share()).plain:
+        if (sharding := current_sharding()).plain:
             return then(self.engine(params, batch, train), batch)
-        return self._splitter(params, batch, train, then, share)
+        return self._splitter(params, batch, train, then, sharding)
 
     @staticmethod
     def _bare(params: Held, given: Tensor | Mapping[str, Tensor], train: bool) -> Batch:

@@ -10,11 +10,11 @@ from bistable.core.params import Params
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
-from bistable.plugins.theory.bounds import Statements
 from bistable.measurements.columns import Measurement
-from bistable.measurements.learned import Learned
 from bistable.measurements.constants import Constants
+from bistable.measurements.learned import Learned
 from bistable.models.network import networks_of
+from bistable.plugins.theory.bounds import Statements
 
 
 class Problem(RecordsArguments, ABC):

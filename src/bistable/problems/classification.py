@@ -13,9 +13,9 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.measurements.constants import Constants
 from bistable.models.building import Model
-from bistable.models.zoo.mlp import MLP
 from bistable.models.network import Network
 from bistable.models.runners.stacked import StackedMLP
+from bistable.models.zoo.mlp import MLP
 from bistable.problems.base import Problem
 
 

@@ -17,8 +17,8 @@ from bistable.data.samples import Population, Samples, Source
 from bistable.data.tasks import Tasks
 from bistable.measurements.columns import Measurement
 from bistable.models.building import Model
-from bistable.models.zoo.group_norm_cnn import GroupNormCNN
 from bistable.models.runners.vectorized import DROPOUTS
+from bistable.models.zoo.group_norm_cnn import GroupNormCNN
 from bistable.models.zoo.mlp import MLP, RandomShift
 from bistable.problems.adapting import Adaptation, labels_of
 from bistable.problems.base import Problem

@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 
 from bistable.core.errors import InputError
 from bistable.core.params import Params
-from bistable.core.settings import STRICT, Share
+from bistable.core.settings import STRICT, Fraction
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.measurements.constants import Constants
@@ -68,7 +68,7 @@ class Holder(Convex):
     """
 
     @validate_call(config=STRICT)
-    def __init__(self, alpha: Share = 0.5) -> None:
+    def __init__(self, alpha: Fraction = 0.5) -> None:
         self.alpha = alpha
 
     def phi(self, r: Tensor, level: int) -> Tensor:

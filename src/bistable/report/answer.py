@@ -4,20 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bistable.statistics.intervals import Estimate
-from bistable.report import names
-from bistable.report import ranking
 from bistable.plugins.language import report as sources
-from bistable.report import stops
-from bistable.report import winners
+from bistable.report import answer_text, names, ranking, stops, winners
+from bistable.report.answer_text import Finding
 from bistable.report.comparisons import one_task
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import CLAIMS, FAILS, MARGIN, OPEN, Verdicts, about_the_gap
-from bistable.report import answer_text
-from bistable.report.answer_text import Finding
 from bistable.runs.overfitting import has_folds, least_at
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import Estimate
 
 # More findings of one kind than this are counted, and not told one by one.
 MOST = 4

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bistable.statistics.intervals import ROUNDING, Estimate, estimate, estimates
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
+from bistable.statistics.intervals import ROUNDING, Estimate, estimate, estimates
 
 Item = TypeVar("Item")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bistable.plugins.cleaning.verdict import METHODS
 from bistable.plugins.cleaning.report import CleaningReport
+from bistable.plugins.cleaning.verdict import METHODS
 from bistable.report.names import OPTIONS
 from bistable.report.sweep import Sweep
 

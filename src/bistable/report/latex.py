@@ -6,14 +6,12 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bistable.core.errors import escape_control_characters
 from bistable.measurements.directions import BETTER
-from bistable.core.errors import spelled_out
-from bistable.report import names
-from bistable.report import stops
-from bistable.report import tables
+from bistable.report import names, stops, tables
+from bistable.report.answer_text import cells
 from bistable.report.comparisons import one_task
 from bistable.report.sweep import Sweep
-from bistable.report.answer_text import cells
 from bistable.runs.reading import IGNORED, Run
 
 AS_TEXT = str.maketrans(
@@ -75,7 +73,7 @@ def render(sweep: Sweep, asked: Sequence[str] = ()) -> str:
     about += " Seconds are those of training all of a job's replicas." * bool(last)
     size = rf"\fontsize{{{TYPE}}}{{{TYPE + 2}}}\selectfont\setlength{{\tabcolsep}}{{{PADDING}pt}}"
     comments = [f"{about} Needs \\usepackage{{booktabs}}."]
-    comments += [f"Known fault: {spelled_out(text)}" for text in sweep.known_faults()]
+    comments += [f"Known fault: {escape_control_characters(text)}" for text in sweep.known_faults()]
     return "".join(f"% {line}\n" for line in comments) + f"{{{size}%\n{body}}}%\n"
 
 

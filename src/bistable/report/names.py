@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
-from bistable.core.errors import spelled_out
+from bistable.core.errors import escape_control_characters
 
 KEYS = {"data.n_val": "m₁", "data.n_train": "m", "solver.tikhonov": "λ"}
 AXES = {
@@ -70,7 +70,7 @@ def setting(key: str, value: Any) -> str:
 
 def shortened(values: Sequence[Any]) -> dict[Any, str]:
     """Long values lose what they all share, or else their middle. No two get the same text."""
-    texts = [spelled_out(str(value)) for value in values]
+    texts = [escape_control_characters(str(value)) for value in values]
     alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
     start = len(list(alike))
     short = [

@@ -10,13 +10,9 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
-from bistable.report import answer
-from bistable.report import glossary
-from bistable.report import names
-from bistable.plugins.language import report as sources
-from bistable.report import stops
-from bistable.report import tables
 from bistable.plugins.cleaning.report import cleanings
+from bistable.plugins.language import report as sources
+from bistable.report import answer, glossary, names, stops, tables
 from bistable.report.series import line_keys, remark, series
 from bistable.report.styles import styles
 from bistable.report.sweep import Sweep

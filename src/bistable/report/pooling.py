@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.statistics import row_error
-from bistable.statistics.row_error import RowError
 from bistable.report.names import listed
 from bistable.runs.identity import identity
 from bistable.runs.reading import Run
-from bistable.runs.staleness import of_other_code
+from bistable.runs.staleness import other_code_warnings
+from bistable.statistics import row_error
+from bistable.statistics.row_error import RowError
 
 #: The `seed` of a pooled job, whichever seeds it has, so that this key does not tell jobs apart.
 POOLED = "pooled"
@@ -155,7 +155,7 @@ def _kind(run: Run) -> dict[str, Any]:
     summary, data = run.summary, run.summary.data
     per_seed = data.generated or _holds_out(run)
     return {
-        "their code": run.path if of_other_code(summary) else repr(summary.code),
+        "their code": run.path if other_code_warnings(summary) else repr(summary.code),
         "their data": repr((data.sizes, data.classes)) if per_seed else summary.fingerprint,
         "their length": summary.k if summary.stopped_early else summary.K,
     }

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from bistable.statistics.intervals import Estimate
-from bistable.report import names
-from bistable.report import stops
+from bistable.report import names, stops
 from bistable.report.comparisons import Comparison, lines, one_task, where
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
 from bistable.runs.overfitting import has_folds
 from bistable.runs.reading import IGNORED, Run
+from bistable.statistics.intervals import Estimate
 
 # More settings than this are counted, and not told one by one. Likewise a key's values.
 MOST = 4

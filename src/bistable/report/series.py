@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bistable.core.errors import InputError, did_you_mean
-from bistable.statistics.intervals import estimates
 from bistable.report import names
 from bistable.report.sweep import Sweep
 from bistable.runs.files import COSTS
 from bistable.runs.reading import IGNORED, Run
+from bistable.statistics.intervals import estimates
 
 #: The axes along the course of a run, with the place of each evaluation. Any other is a key.
 COURSE: dict[str, Callable[[Run], np.ndarray]] = {

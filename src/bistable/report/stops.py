@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from bistable.statistics.intervals import Estimate, holm
 from bistable.report import names
+from bistable.report.answer_text import cells
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
-from bistable.report.answer_text import cells
 from bistable.runs.overfitting import HELDOUT, answer_of, has_folds, least_at
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import Estimate, holm
 
 SCORES = ("heldout_loss", "heldout_error", "heldout_mae", "test_loss", "test_error", "test_mae")
 

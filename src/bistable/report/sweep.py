@@ -11,8 +11,7 @@ from typing import Any
 import pandas as pd
 
 from bistable.measurements.table import SHARE
-from bistable.report import columns
-from bistable.report import names
+from bistable.report import columns, names
 from bistable.report.columns import Column, Kind
 from bistable.report.interfaces import aligned
 from bistable.report.pooling import gather

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from bistable.report import columns
-from bistable.report import names
+from bistable.report import columns, names
 from bistable.report.columns import Kind
 from bistable.report.series import state
 from bistable.report.sweep import Sweep

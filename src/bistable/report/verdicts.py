@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.statistics.intervals import Estimate, holm, ratio
-from bistable.statistics.row_error import RowError, summed
-from bistable.report import names
-from bistable.report import stops
+from bistable.report import names, stops
 from bistable.report.comparisons import Comparison, compare, pairs, shared_repeats
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import Estimate, holm, ratio
+from bistable.statistics.row_error import RowError, summed
 
 # Each swept key with its claim, and the sign of the change in the gap that it predicts.
 CLAIMS = {

@@ -8,12 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 from matplotlib.figure import Figure
 
-from bistable.report import figures
-from bistable.report import latex
-from bistable.report import names
-from bistable.report import page
 from bistable.plugins.language import report as sources
-from bistable.report import tables
+from bistable.report import figures, latex, names, page, tables
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
 from bistable.runs.files import REPORT_LOCK, replacing, write_table, write_text

@@ -4,11 +4,11 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from bistable.core.errors import InputError, Lost, Unwritable, first_line
+from bistable.core.errors import InputError, ProcessLost, Unwritable, first_line
 from bistable.runs.files import write_text
 
 
-class Passing(str):
+class TemporaryFailure(str):
     """The message of a temporary failure: once its cause is gone, the same command resumes."""
 
 
@@ -19,9 +19,11 @@ def explain_failure(error: BaseException, folder: Path) -> str:
     in `folder`.
     """
     if isinstance(error, InputError):
-        return Passing(error) if isinstance(error, Unwritable | Lost) else str(error)
+        return (
+            TemporaryFailure(error) if isinstance(error, Unwritable | ProcessLost) else str(error)
+        )
     if type(error).__name__ == "UncompletedJobError":  # which submitit raises within the job
-        return Passing(
+        return TemporaryFailure(
             "The job has run out of time too often. Raise hydra.launcher.timeout_min or "
             "hydra.launcher.max_num_timeout."
         )

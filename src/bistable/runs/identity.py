@@ -10,8 +10,8 @@ from bistable.core.errors import InputError
 from bistable.core.object_code import target_hashes
 from bistable.core.settings import HALF
 from bistable.core.user_code import targets_in
-from bistable.runs.migrations import configs as upgrade
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
+from bistable.runs.migrations import configs as upgrade
 from bistable.runs.summary import Description, Summary
 
 # The keys that say what the report shows. The latest launch sets them, for finished jobs too.
@@ -154,6 +154,6 @@ def _advice_on_repeats(folder: Path, stored: Mapping[str, Any]) -> str:
     return f" To add repeats, keep repeats={stored['repeats']} and {cure}."
 
 
-def code_of(config: Mapping[str, Any]) -> dict[str, str]:
+def code_hashes(config: Mapping[str, Any]) -> dict[str, str]:
     """Return a hash of the code of each `_target_` outside bistable that affects the results."""
     return target_hashes(targets_in({k: v for k, v in config.items() if k not in INCIDENTAL}))

@@ -16,14 +16,14 @@ from bistable.core.params import Params
 from bistable.data.checking import checked
 from bistable.data.pool import Pool
 from bistable.data.samples import Samples
-from bistable.plugins.files.new_data import encode
 from bistable.models.building import main_logits
 from bistable.models.calling import call
 from bistable.models.checks.hidden_state import require_reproducible
 from bistable.models.restore import restore
+from bistable.plugins.files.new_data import encode
 from bistable.runs import checkpoint
 from bistable.runs.files import CHECKPOINT, FINAL_MODEL, damaged
-from bistable.runs.staleness import of_other_code
+from bistable.runs.staleness import other_code_warnings
 from bistable.runs.stored_model import build_model, require_no_pretrained_within
 from bistable.runs.summary import Summary
 
@@ -197,7 +197,7 @@ def _repeat_number(repeat: Any, summary: Summary) -> int:
 
 def _warn_of_faults(summary: Summary) -> None:
     """Warn of the run's known faults, and of steps that were computed by other code."""
-    for text in [*summary.known_faults, *of_other_code(summary)]:
+    for text in [*summary.known_faults, *other_code_warnings(summary)]:
         warnings.warn(text, stacklevel=3)
 
 

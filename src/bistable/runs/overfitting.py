@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bistable.statistics.intervals import LEVEL, ROUNDING, Estimate
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import LEVEL, ROUNDING, Estimate
 
 HELDOUT, CONTROL = "heldout_loss", "control_loss"
 

@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.statistics.intervals import Estimate, estimate
 from bistable.measurements.table import KEYS
-from bistable.statistics.row_error import RowError, held_out_widening, summed
 from bistable.runs.files import (
     COSTS,
     METRICS,
@@ -28,6 +26,8 @@ from bistable.runs.repair import metrics_if_cut, read_row_scores
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary
 from bistable.runs.tuning import Tuning
+from bistable.statistics.intervals import Estimate, estimate
+from bistable.statistics.row_error import RowError, held_out_widening, summed
 
 #: The value of a setting that a job's solver ignores.
 IGNORED = "–"

@@ -35,7 +35,7 @@ def lines(path: Path) -> int:
         return 0
 
 
-def lacking(folder: Path, summary: Summary) -> list[str]:
+def missing_results(folder: Path, summary: Summary) -> list[str]:
     """Return the names of the result files that have been deleted or truncated."""
     return [name for name in RESULTS if lines(folder / name) < summary.lines.get(name, 0)]
 

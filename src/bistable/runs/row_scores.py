@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bistable.statistics.row_error import UNKNOWN, RowError
 from bistable.runs.files import replacing
+from bistable.statistics.row_error import UNKNOWN, RowError
 
 # Their rows are kept at every evaluation, so that any two steps can be paired.
 TRACED = ("val_loss", "heldout_loss", "swap_gap")

@@ -24,7 +24,7 @@ def _ran_to_the_end(summary: Summary) -> bool:
     return summary.status == "finished" and not summary.stopped_early
 
 
-def list_finished(folder: Path, summary: Summary | None = None) -> None:
+def index_finished(folder: Path, summary: Summary | None = None) -> None:
     """Add the job in `folder` to the index if it has finished.
 
     Its summary is read from the folder, unless it is given.

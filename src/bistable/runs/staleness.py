@@ -118,7 +118,7 @@ def require_same_code(earlier: Summary, now: Summary, folder: Path) -> None:
     earlier.code, earlier.parts, earlier.probe = now.code, now.parts, now.probe
 
 
-def of_other_code(summary: Summary) -> list[Caution]:
+def other_code_warnings(summary: Summary) -> list[Caution]:
     """Return the run's warnings that some of its steps were computed by other code.
 
     These warnings stay with the run when it is resumed.

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
-from bistable.core.attributes import refuse_lost
+from bistable.core.attributes import refuse_unsavable
 from bistable.core.codec import Codec, Unsavable
 from bistable.solvers.base import Solver
 
@@ -28,9 +28,9 @@ def capture(solver: Solver, callbacks: Sequence[Callback]) -> dict[str, Any]:
     return content
 
 
-def reinstate(content: dict[str, Any], solver: Solver, callbacks: Sequence[Callback]) -> None:
+def restore_state(content: dict[str, Any], solver: Solver, callbacks: Sequence[Callback]) -> None:
     """Restore the state that `capture` returned. Raise InputError if some of it was lost."""
-    refuse_lost(content.get("lost", []))
+    refuse_unsavable(content.get("lost", []))
     codec = Codec(solver.data.pool.device)
     hooks = {owner: codec.decode(state) for owner, state in content.get("hooks", {}).items()}
     solver.on_load_checkpoint(hooks.get("on_save_checkpoint", {}))

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
 from bistable.core.errors import Caution, InputError
-from bistable.runs.migrations import configs as upgrade
 from bistable.runs.files import (
     CHECKPOINT,
     FORMAT,
@@ -20,6 +19,7 @@ from bistable.runs.files import (
     damaged,
     write_json,
 )
+from bistable.runs.migrations import configs as upgrade
 from bistable.runs.migrations.known_faults import known_faults
 from bistable.runs.tuning import Tuning
 

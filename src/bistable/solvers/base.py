@@ -10,29 +10,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bistable.core.attributes import Attributes, refuse_lost
+from bistable.core.attributes import Attributes, refuse_unsavable
+from bistable.core.codec import Codec
 from bistable.core.constructors import RecordsArguments
-from bistable.core.errors import Doubt, InputError
+from bistable.core.errors import CautionWarning, InputError
 from bistable.core.memory import available_bytes
 from bistable.core.params import Params, detached, dot, replicate
-from bistable.core.codec import Codec
 from bistable.core.randomness import torch_seeded
 from bistable.core.settings import Level
-from bistable.distributed.sharding import Share
 from bistable.data.batch import Batch
 from bistable.data.copy_kinds import Kind
 from bistable.data.matrices import stretch
 from bistable.data.replicas import Replicas
-from bistable.plugins.theory.bounds import Statements
+from bistable.distributed.limits import check_sharding
+from bistable.distributed.sharding import Sharding
 from bistable.measurements.columns import Measurement
+from bistable.measurements.constants import Constants
 from bistable.measurements.gaps import gaps
 from bistable.measurements.heldout import held_out
 from bistable.measurements.stability import drawn_by_schedule, stability
-from bistable.measurements.constants import Constants
 from bistable.measurements.weights import has_weights, separation
 from bistable.models.network import networks_of
+from bistable.plugins.theory.bounds import Statements
 from bistable.solvers.frozen import adopt, frozen_weights
-from bistable.distributed.limits import check_share
 from bistable.solvers.steps import BOOKKEEPING, Stepping, Steps
 
 Optimizer = Callable[..., torch.optim.Optimizer]
@@ -135,8 +135,8 @@ class Solver(RecordsArguments, Stepping, ABC):
         """Compile the inner step, as `compile=true` does. Call it before training."""
         raise InputError(f"{self.name} has no inner step to compile. Set compile=false.")
 
-    def accept(self, share: Share) -> None:
-        self._cautions += [c for c in check_share(self, share) if c not in self._cautions]
+    def accept(self, sharding: Sharding) -> None:
+        self._cautions += [c for c in check_sharding(self, sharding) if c not in self._cautions]
 
     @property
     def perturbed_batch_size(self) -> int | None:
@@ -264,7 +264,7 @@ class Solver(RecordsArguments, Stepping, ABC):
             if leak:
                 self._refuse_new_run(leak)
         for caution in self._cautions:
-            warnings.warn(caution, Doubt, stacklevel=2)
+            warnings.warn(caution, CautionWarning, stacklevel=2)
         return super().train_dataloader()
 
     def get_extra_state(self) -> dict[str, Any]:
@@ -284,7 +284,7 @@ class Solver(RecordsArguments, Stepping, ABC):
         return own | {"frozen": frozen, "order": self._listed()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        refuse_lost(state.get("lost", []))
+        refuse_unsavable(state.get("lost", []))
         self._of_earlier_release = state.get("of_earlier_release", True)
         self.k, frozen = state["k"], state.get("frozen", {})
         stored = {part: frozen.get(part, {}) | state[part] for part in self.variables()}

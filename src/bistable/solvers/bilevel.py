@@ -15,13 +15,13 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.hypergradients.base import InnerSteps
 from bistable.hypergradients.moments import Moments
+from bistable.measurements.columns import Measurement
+from bistable.measurements.constants import Constants
+from bistable.models.network import networks_of
+from bistable.models.runners.compiled import CompiledStep, require_compiler
+from bistable.plugins.language.shares import shares, table_of
 from bistable.plugins.theory.bilevel_statements import THEOREM_1
 from bistable.plugins.theory.bounds import Statements
-from bistable.measurements.columns import Measurement
-from bistable.plugins.language.shares import shares, table_of
-from bistable.measurements.constants import Constants
-from bistable.models.runners.compiled import CompiledStep, require_compiler
-from bistable.models.network import networks_of
 from bistable.problems.base import Problem
 from bistable.solvers.base import Optimizer, Solver
 from bistable.solvers.objective import Objective

@@ -9,7 +9,8 @@ from pydantic import InstanceOf, validate_call
 from bistable.core.counts import prepaid
 from bistable.core.errors import Caution, InputError
 from bistable.core.params import Params
-from bistable.distributed.sharding import Share
+from bistable.distributed.limits import named
+from bistable.distributed.sharding import Sharding
 from bistable.hypergradients.auto import Auto
 from bistable.hypergradients.base import Hypergradient, InnerSteps
 from bistable.hypergradients.unrolled import Unrolled
@@ -17,7 +18,6 @@ from bistable.measurements.closed_forms import hypergradient_error
 from bistable.measurements.columns import Measurement
 from bistable.models.network import networks_of
 from bistable.solvers.bilevel import BilevelSolver
-from bistable.distributed.limits import named
 
 # An estimator is first tried on a batch of this size.
 TRIAL_SAMPLES = 3
@@ -74,19 +74,19 @@ class EstimatingSolver(BilevelSolver):
     def implicit(self) -> bool:  # type: ignore[override]
         return self.hypergradient.implicit
 
-    def accept(self, share: Share) -> None:
-        if not share.plain and self.hypergradient.name == "lowrank":
+    def accept(self, sharding: Sharding) -> None:
+        if not sharding.plain and self.hypergradient.name == "lowrank":
             if self._asked:
                 raise InputError(
-                    f"hypergradient=lowrank does not go with {named(share)}. Use "
+                    f"hypergradient=lowrank does not go with {named(sharding)}. Use "
                     "hypergradient=auto; but on one process, in float32, lowrank is faster."
                 )
             self.hypergradient = Unrolled()
             slower = (
-                f"With {named(share)} there is no fast path, so this job is slower than without."
+                f"With {named(sharding)} there is no fast path, so this job is slower than without."
             )
             self._cautions += [Caution(slower)]
-        super().accept(share)
+        super().accept(sharding)
 
     @abstractmethod
     def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:

@@ -9,8 +9,8 @@ from bistable.core.counts import prepaid, spend
 from bistable.core.params import Params, added, detached, dot, gradient, leaves, trainable
 from bistable.data.batch import Batch
 from bistable.hypergradients.base import total
-from bistable.plugins.fastpath.linear import ClosedForm
 from bistable.models.runners.compiled import CompiledStep
+from bistable.plugins.fastpath.linear import ClosedForm
 from bistable.problems.base import Problem
 
 

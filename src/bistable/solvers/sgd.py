@@ -17,10 +17,10 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.hypergradients.base import total
 from bistable.measurements import closed_forms
-from bistable.plugins.theory import single_level_statements as theory
-from bistable.plugins.theory.bounds import Statements
 from bistable.measurements.columns import Measurement
 from bistable.models.runners.compiled import CompiledStep, require_compiler
+from bistable.plugins.theory import single_level_statements as theory
+from bistable.plugins.theory.bounds import Statements
 from bistable.problems.classification import Classification
 from bistable.solvers.base import Optimizer
 from bistable.solvers.single_level import SingleLevelSolver

@@ -8,9 +8,9 @@ from torch import Tensor
 from bistable.core.counts import count_losses
 from bistable.core.errors import InputError
 from bistable.core.params import Params, added, dot, gradient, leaves, scaled, trainable
-from bistable.distributed.sharding import in_full_precision
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.distributed.sharding import in_full_precision
 from bistable.hypergradients.base import total
 from bistable.measurements.constants import Constants
 from bistable.problems.classification import Classification

@@ -16,8 +16,8 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from bistable.core.errors import InputError
 from bistable.core.params import Params
 from bistable.core.settings import HALF
-from bistable.distributed.sharding import Share, require_agreement, sharing
 from bistable.data.replicas import Replicas
+from bistable.distributed.sharding import Sharding, require_agreement, sharded
 from bistable.solvers.unsupported import failing_settings, idle_settings
 
 #: The attributes that are about Lightning, and not about the algorithm.
@@ -97,7 +97,7 @@ class Stepping(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self.optimizer
 
-    def accept(self, share: Share) -> None:
+    def accept(self, sharding: Sharding) -> None:
         """Get ready for several processes or half precision, or refuse them."""
 
     def variables(self) -> dict[str, Params]:
@@ -113,17 +113,17 @@ class Stepping(LightningModule):
         check_trainer(trainer, self)
         if message := next(failing_settings(trainer, callbacks_of(trainer)), None):
             raise InputError(message)
-        if not (share := share_of(trainer)).plain:
-            self.accept(share)
+        if not (sharding := sharding_of(trainer)).plain:
+            self.accept(sharding)
             trainer.strategy.configure_ddp = lambda: None
-            trainer.precision_plugin.train_step_context = partial(self._sharing_step, share)
+            trainer.precision_plugin.train_step_context = partial(self._sharing_step, sharding)
         return []
 
     @contextmanager
-    def _sharing_step(self, share: Share) -> Iterator[None]:
-        with sharing(share):
+    def _sharing_step(self, sharding: Sharding) -> Iterator[None]:
+        with sharded(sharding):
             yield
-        if share.size > 1:
+        if sharding.world_size > 1:
             parts = self.variables().items()
             require_agreement({f"{p}[{n!r}]": v for p, held in parts for n, v in held.items()})
 
@@ -173,8 +173,8 @@ class Steps:
                 )
 
 
-def share_of(trainer: Trainer) -> Share:
-    return Share(trainer.global_rank, trainer.world_size, trainer.precision == HALF)
+def sharding_of(trainer: Trainer) -> Sharding:
+    return Sharding(trainer.global_rank, trainer.world_size, trainer.precision == HALF)
 
 
 def check_trainer(trainer: Trainer, solver: Stepping) -> None:

@@ -7,9 +7,9 @@ import pandas as pd
 from pytorch_lightning import Callback, Trainer
 
 from bistable.core.errors import Caution
+from bistable.core.signals import is_interruption
 from bistable.measurements import weights
 from bistable.runs.reading import Run
-from bistable.core.signals import is_interruption
 from bistable.runs.summary import WandbProgress
 from bistable.tracking.run import Group, WandbRun
 from bistable.tracking.settings import WandbSettings

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic.dataclasses import dataclass
 
-from bistable.core.arguments import explained
+from bistable.core.arguments import explain_validation_errors
 from bistable.core.settings import STRICT
 
 
@@ -24,7 +24,7 @@ class WandbSettings:
         """Return the settings in a config's `logger`. A logger with a `_target_` disables W&B."""
         if logger.get("_target_"):
             return cls(mode="disabled")
-        with explained("logger"):
+        with explain_validation_errors("logger"):
             return cls(**{key: value for key, value in logger.items() if key != "_target_"})
 
     def wanted_mode(self) -> str:

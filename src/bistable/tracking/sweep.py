@@ -11,13 +11,11 @@ from tempfile import mkdtemp
 import pandas as pd
 
 from bistable.core.errors import InputError
-from bistable.report import answer
-from bistable.report import stops
-from bistable.report import tables
+from bistable.report import answer, stops, tables
+from bistable.report.answer_text import Finding
 from bistable.report.columns import Kind
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
-from bistable.report.answer_text import Finding
 from bistable.runs.files import LEARNED, unwritable
 from bistable.runs.finding import find_runs
 from bistable.runs.reading import Run

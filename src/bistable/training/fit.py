@@ -18,11 +18,11 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, ModelSummary
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from bistable.core.errors import Doubt, InputError, did_you_mean
+from bistable.core.errors import CautionWarning, InputError, did_you_mean
 from bistable.core.randomness import globally_seeded
 from bistable.core.settings import HALF
-from bistable.distributed.sharding import WHOLE, Share
 from bistable.core.signals import Interrupted
+from bistable.distributed.sharding import UNSHARDED, Sharding
 from bistable.solvers.base import Solver
 from bistable.solvers.steps import callbacks_of
 
@@ -67,9 +67,9 @@ class _RefuseIdle(Callback):
 class _Joined(LightningEnvironment):
     """The processes have met already. To Lightning, each is a node with one device."""
 
-    def __init__(self, share: Share) -> None:
+    def __init__(self, sharding: Sharding) -> None:
         super().__init__()
-        self.share = share
+        self.sharding = sharding
 
     @property
     def creates_processes_externally(self) -> bool:
@@ -79,7 +79,7 @@ class _Joined(LightningEnvironment):
         return 0
 
     def node_rank(self) -> int:
-        return self.share.rank
+        return self.sharding.rank
 
     def teardown(self) -> None:
         """Lightning's would delete WORLD_SIZE, which the launcher has set for all jobs."""
@@ -89,13 +89,13 @@ def fit(
     solver: Solver,
     K: int,
     callbacks: Sequence[Callback] = (),
-    share: Share = WHOLE,
+    sharding: Sharding = UNSHARDED,
     /,
     **options: Any,
 ) -> None:
     """Train up to step K. `options` are further arguments of the `Trainer`.
 
-    `share`, and no option, says how many processes there are. They are within a `Team`'s job.
+    `sharding`, and no option, says how many processes there are. They are within a `ProcessGroup`'s job.
     """
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -104,12 +104,12 @@ def fit(
     with (
         warnings.catch_warnings(),
         globally_seeded(solver.data.seed, solver.data.pool.device),
-        patch.dict(os.environ, threads) if share.size > 1 else nullcontext(),
+        patch.dict(os.environ, threads) if sharding.world_size > 1 else nullcontext(),
     ):
         warnings.filterwarnings("ignore", f".*({HARMLESS})")
-        warnings.simplefilter("ignore", Doubt)
+        warnings.simplefilter("ignore", CautionWarning)
         try:
-            _trainer(solver, K, callbacks, share, options).fit(solver)
+            _trainer(solver, K, callbacks, sharding, options).fit(solver)
         except SIGTERMException:  # it came before the first step
             raise Interrupted from None
         except MisconfigurationException as error:
@@ -117,7 +117,11 @@ def fit(
 
 
 def _trainer(
-    solver: Solver, K: int, callbacks: Sequence[Callback], share: Share, options: dict[str, Any]
+    solver: Solver,
+    K: int,
+    callbacks: Sequence[Callback],
+    sharding: Sharding,
+    options: dict[str, Any],
 ) -> Trainer:
     known, device = inspect.signature(Trainer).parameters, solver.data.pool.device
     options = {
@@ -135,11 +139,11 @@ def _trainer(
         "logger": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
-        "num_nodes": share.size,
-        "strategy": "ddp" if share.size > 1 else "auto",
+        "num_nodes": sharding.world_size,
+        "strategy": "ddp" if sharding.world_size > 1 else "auto",
     }
     plugins = options.get("plugins") or []
-    options["plugins"] = [*(plugins if isinstance(plugins, list) else [plugins]), _Joined(share)]
+    options["plugins"] = [*(plugins if isinstance(plugins, list) else [plugins]), _Joined(sharding)]
     try:
         trainer = Trainer(
             max_steps=K,

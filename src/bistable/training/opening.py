@@ -11,8 +11,8 @@ import torch
 from bistable.core.errors import Caution, InputError
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
-from bistable.plugins.files.new_data import as_json
 from bistable.models.network import networks_of
+from bistable.plugins.files.new_data import as_json
 from bistable.runs.files import finite
 from bistable.runs.staleness import require_same_code, require_same_data
 from bistable.runs.summary import Data, Summary

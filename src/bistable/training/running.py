@@ -14,22 +14,22 @@ from pydantic import BeforeValidator, JsonValue, PositiveInt, validate_call
 from pytorch_lightning import Callback
 
 from bistable.core.attributes import Attributes
-from bistable.core.errors import Caution, InputError
-from bistable.measurements.table import KEYS
-from bistable.core.object_code import object_hash
 from bistable.core.codec import Codec
-from bistable.core.schedule import EVERY
+from bistable.core.errors import Caution, InputError
+from bistable.core.object_code import object_hash
+from bistable.core.schedule import DEFAULT_EVAL_EVERY
 from bistable.core.settings import HALF, STRICT
-from bistable.distributed.sharding import Share
+from bistable.distributed.process_group import ProcessGroup, broadcast
+from bistable.distributed.ranks import ranks_for
+from bistable.distributed.sharding import Sharding
 from bistable.measurements.columns import Measurement
-from bistable.runs.migrations import configs as upgrade
+from bistable.measurements.table import KEYS
 from bistable.runs.files import FORMAT, exclusive
-from bistable.runs.identity import code_of
+from bistable.runs.identity import code_hashes
+from bistable.runs.migrations import configs as upgrade
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.python_config import config_of, parts_of
-from bistable.distributed.ranks import seat_for
-from bistable.distributed.process_group import Team, from_leader
 from bistable.training.train import Record, train
 
 # A number or a string, NumPy's included, or a sequence of them.
@@ -73,11 +73,11 @@ def run(
         raise InputError(f"This {solver.name} has taken {solver.k} steps. Build a new one to run.")
     folder = Path(folder)
     if eval_every is None and not solver.data.folds:
-        eval_every = EVERY
-    with _join_job(solver, folder, trainer) as share:
-        earlier = Summary.read(folder) if share.rank == 0 else None
-        if share.size > 1:
-            earlier = from_leader(earlier)
+        eval_every = DEFAULT_EVAL_EVERY
+    with _join_job(solver, folder, trainer) as sharding:
+        earlier = Summary.read(folder) if sharding.rank == 0 else None
+        if sharding.world_size > 1:
+            earlier = broadcast(earlier)
         restored = {}
         if earlier and not earlier.defaults:  # the run began in format 1 or 2
             restored = _restore_old_defaults(solver, earlier)
@@ -104,7 +104,7 @@ def run(
             },
             overrides=[f"{name}={value}" for name, value in settings.items()],
             defaults=earlier.defaults if earlier else f"format {FORMAT}",
-            code=code_of(config),
+            code=code_hashes(config),
             parts={name: each for name, each in hashes.items() if each},
             attributes=attributes.settings(solver),
         )
@@ -113,35 +113,35 @@ def run(
                 summary.attributes.pop(f"{part}.{key}".removeprefix("solver."), None)
             summary.say(_unrecorded_settings_warning(summary, earlier, solver))
         record = Record(folder, summary, measurements)
-        metrics = train(solver, K, record, callbacks, share, **trainer)
+        metrics = train(solver, K, record, callbacks, sharding, **trainer)
     for text in [*summary.known_faults, *summary.warnings]:
         warnings.warn(text, stacklevel=4)
     return metrics
 
 
 @contextmanager
-def _join_job(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator[Share]:
+def _join_job(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator[Sharding]:
     """Join the job's process group if there is one, lock the folder, and yield this rank's share.
 
     Under torchrun or srun every process runs the script, and only rank 0 locks the folder.
     """
     kind = solver.data.pool.device.type
-    seat = seat_for(trainer, kind)
-    if seat.starts and seat.nearby > 1:
+    ranks = ranks_for(trainer, kind)
+    if ranks.starts_workers and ranks.local_world_size > 1:
         raise InputError(
             f"run() starts no processes. Start the script by torchrun --nproc-per-node "
-            f'{seat.nearby}, or use sweep(["trainer.devices={seat.nearby}", ...], folder).'
+            f'{ranks.local_world_size}, or use sweep(["trainer.devices={ranks.local_world_size}", ...], folder).'
         )
     with ExitStack() as stack:
-        if seat.size > 1:
-            stack.enter_context(_team(seat).job(solver.data.pool.device, str(folder)))
-        if seat.rank == 0:
+        if ranks.world_size > 1:
+            stack.enter_context(_process_group(ranks).job(solver.data.pool.device, str(folder)))
+        if ranks.rank == 0:
             stack.enter_context(exclusive(folder))
-        yield Share(seat.rank, seat.size)
+        yield Sharding(ranks.rank, ranks.world_size)
 
 
 # The processes connect once, however many runs the script makes.
-_team = cache(Team)
+_process_group = cache(ProcessGroup)
 
 
 def _restore_old_defaults(solver: Solver, earlier: Summary) -> dict[tuple[str, str], Any]:

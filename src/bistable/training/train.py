@@ -12,25 +12,25 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 
 from bistable.core.errors import InputError, did_you_mean
-from bistable.measurements.table import KEYS
 from bistable.core.settings import HALF
-from bistable.distributed.sharding import WHOLE, Share
-from bistable.plugins.files.new_data import ARRAYS
+from bistable.core.signals import STOP
+from bistable.distributed.callbacks import DestroyProcessGroup, WorkerCheckpoint
+from bistable.distributed.sharding import UNSHARDED, Sharding
 from bistable.measurements.columns import Measurement
+from bistable.measurements.table import KEYS
+from bistable.plugins.files.new_data import ARRAYS
+from bistable.plugins.language.adapter import WriteAdapter
 from bistable.runs.files import replacing
 from bistable.runs.identity import earlier_summary
-from bistable.runs.staleness import of_other_code
-from bistable.core.signals import STOP
+from bistable.runs.staleness import other_code_warnings
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
-from bistable.plugins.language.adapter import WriteAdapter
 from bistable.training.callbacks.best import WriteBestModel
 from bistable.training.callbacks.evaluation import Evaluation
-from bistable.training.fit import fit
-from bistable.training.opening import describe_solver, require_same_run
 from bistable.training.callbacks.recorder import Recorder
 from bistable.training.callbacks.seeding import SeedEachStep
-from bistable.distributed.callbacks import Disband, Follow
+from bistable.training.fit import fit
+from bistable.training.opening import describe_solver, require_same_run
 
 # Without K, epochs or a budget, a run takes DEFAULT_EPOCHS epochs, but at least FEWEST_STEPS steps
 # and at most MOST_STEPS.
@@ -66,7 +66,7 @@ def train(
     K: int,
     record: Record | None = None,
     callbacks: Sequence[Callback] = (),
-    share: Share = WHOLE,
+    sharding: Sharding = UNSHARDED,
     /,
     **trainer: Any,
 ) -> pd.DataFrame:
@@ -80,23 +80,23 @@ def train(
         fit(solver, K, [SeedEachStep(lambda _: None), *callbacks, stoppable], **trainer)
         return pd.DataFrame(columns=KEYS)
     folder, summary = record.folder, record.summary
-    solver.accept(replace(share, half=trainer.get("precision") == HALF))
+    solver.accept(replace(sharding, half=trainer.get("precision") == HALF))
     evaluation = Evaluation(summary.config["eval_every"], record.measurements)
     own = [SeedEachStep(summary.say), evaluation, _CheckColumns(summary.config, evaluation)]
     trainer.setdefault("default_root_dir", folder / "lightning")
-    if share.rank:
-        fit(solver, K, [*own, *callbacks, Follow(evaluation)], share, **trainer)
+    if sharding.rank:
+        fit(solver, K, [*own, *callbacks, WorkerCheckpoint(evaluation)], sharding, **trainer)
         return evaluation.metrics
 
     summary.status = "running"
     summary.K = K
-    summary.processes = share.size
+    summary.processes = sharding.world_size
     describe_solver(summary, solver)
     if earlier := earlier_summary(folder, summary):
         require_same_run(earlier, summary, solver.data, folder)
         summary.cost, summary.wandb = earlier.cost, earlier.wandb
         summary.continued_from = earlier.continued_from
-        summary.say(of_other_code(earlier))
+        summary.say(other_code_warnings(earlier))
         summary.inherit_origin(earlier)
     summary.note_known_faults()
     if arrays := solver.data.samples.encoding.get("arrays"):  # the summary only names them
@@ -104,12 +104,12 @@ def train(
             np.savez_compressed(file, **arrays)
 
     recorder = Recorder(folder, summary, evaluation, record.from_shorter)
-    writers: list[Callback] = [Disband()] if share.size > 1 else []
+    writers: list[Callback] = [DestroyProcessGroup()] if sharding.world_size > 1 else []
     writers += [writer(recorder) for writer in record.writers]
     if solver.data.folds:
         writers.append(WriteBestModel(folder, evaluation))
     writers.append(WriteAdapter(folder, evaluation))
-    fit(solver, K, [*own, *callbacks, *writers, recorder], share, **trainer)
+    fit(solver, K, [*own, *callbacks, *writers, recorder], sharding, **trainer)
     return evaluation.metrics
 
 

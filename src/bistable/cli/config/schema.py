@@ -23,12 +23,12 @@ from pydantic import (
 
 from bistable.cli.config.overrides import key_of
 from bistable.cli.config.usage import CONF, option
-from bistable.core.arguments import explained
+from bistable.core.arguments import explain_validation_errors
 from bistable.core.errors import InputError, did_you_mean, first_line
-from bistable.core.schedule import EVERY
-from bistable.core.settings import STRICT, Level, Sampling, Seed, Share, Split
-from bistable.runs.migrations import configs as upgrade
+from bistable.core.schedule import DEFAULT_EVAL_EVERY
+from bistable.core.settings import STRICT, Fraction, Level, Sampling, Seed, Split
 from bistable.runs.identity import flatten
+from bistable.runs.migrations import configs as upgrade
 from bistable.runs.summary import Description
 
 Node = dict[str, Any]
@@ -61,7 +61,7 @@ class Bounds(Section):
     gamma: PositiveFloat | None
 
 
-class Trials(Section):
+class TuningSettings(Section):
     """The section `tuning`: the seed and the repeats of a tuned sweep's candidates."""
 
     seed: Seed
@@ -70,7 +70,7 @@ class Trials(Section):
 
 class Cleaning(Section):
     method: Literal["scores", "weights"]
-    threshold: Share
+    threshold: Fraction
     refit: Node
 
 
@@ -97,7 +97,7 @@ class Config(Section):
     pool: Literal["seed"] | None
     objective: str | list[str]
     tune: str | list[str] | None
-    tuning: Trials
+    tuning: TuningSettings
     debug: bool
     check_model: bool
     accept_edits: bool
@@ -135,7 +135,7 @@ class Config(Section):
             raise InputError(
                 f"data.{key} is not a key of this data source.{did_you_mean(key, known)}"
             )
-        with explained("data"):
+        with explain_validation_errors("data"):
             return Split(**{key: value for key, value in self.data.items() if key in names})
 
 
@@ -230,7 +230,7 @@ def _fill_dependent_defaults(config: Node) -> None:
     if config.get("control") is None:
         config["control"] = bool(config["folds"])
     if config.get("eval_every") is None and not config["folds"]:
-        config["eval_every"] = EVERY
+        config["eval_every"] = DEFAULT_EVAL_EVERY
     watched = "heldout_loss" if config["folds"] or config["swap"] else "val_loss"
     config["objective"] = config["objective"] or watched
     defaults = {"monitor": watched, "patience": 3 if config.get("eval_every") else 16}
@@ -242,7 +242,7 @@ def _fill_dependent_defaults(config: Node) -> None:
 
 def checked(config: Node) -> Config:
     """Return the validated config, or raise `InputError` naming the key that is wrong."""
-    with explained():
+    with explain_validation_errors():
         result = Config(**config)
     _ = result.split
     return result

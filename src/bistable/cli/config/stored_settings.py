@@ -9,8 +9,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from bistable.cli.config.schema import packaged_defaults
 from bistable.cli.config.overrides import essentials, key_of
+from bistable.cli.config.schema import packaged_defaults
 from bistable.cli.progress import warn
 from bistable.cli.stored_launch import require_trust, untrusted_in
 from bistable.core.errors import InputError

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from bistable.cli.config.schema import Node
-from bistable.core.arguments import bind_accepted, explained, takes_any_keyword
+from bistable.core.arguments import bind_accepted, explain_validation_errors, takes_any_keyword
 from bistable.core.errors import InputError, did_you_mean
 from bistable.core.user_code import locate
 
@@ -73,5 +73,5 @@ def make(node: Node, section: str, **offered: Any) -> Any:
         raise InputError(
             f"{node['_target_']} cannot be called: {error}. Give it as +{section}.NAME=VALUE."
         ) from None
-    with explained(section):
+    with explain_validation_errors(section):
         return function()

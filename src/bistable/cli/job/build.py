@@ -9,39 +9,39 @@ from typing import Any
 
 import torch
 
-from bistable.plugins.cleaning.known import nothing_trusted
-from bistable.cli.config.schema import Config
 from bistable.cli.config.overrides import key_of
+from bistable.cli.config.schema import Config
 from bistable.cli.config.targets import factory, make
-from bistable.core.arguments import accepted
+from bistable.core.arguments import parameter_names
 from bistable.core.counts import spent
 from bistable.core.errors import Caution, InputError
 from bistable.core.randomness import globally_seeded
 from bistable.core.settings import HALF
-from bistable.distributed.sharding import Share, sharing
 from bistable.data.checking import as_source
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
+from bistable.distributed.process_group import ProcessGroup
+from bistable.distributed.sharding import Sharding, sharded
 from bistable.models.checks.unchecked import unchecked
+from bistable.plugins.cleaning.known import nothing_trusted
 from bistable.problems.base import Problem
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.fit import fit
-from bistable.distributed.process_group import Team
 from bistable.training.train import DEFAULT_EPOCHS, steps_for
 
 # The arguments that make `Replicas` hold a single replica.
 ALONE = {"repeats": 1, "swap": False, "neighbours": 0, "folds": 0, "control": False, "orders": 1}
 
 
-def device_of(config: Config, team: Team | None = None) -> torch.device:
+def device_of(config: Config, process_group: ProcessGroup | None = None) -> torch.device:
     """Return this process's device, or raise `InputError` if it cannot be used here."""
     try:
         device = torch.device(config.device)
         if device.type not in ("cpu", "cuda"):
             raise ValueError
-        if team and device.type == "cuda" and torch.cuda.is_available():
-            device = team.gpu(device.index or 0)
+        if process_group and device.type == "cuda" and torch.cuda.is_available():
+            device = process_group.gpu(device.index or 0)
             torch.cuda.set_device(device)
         torch.zeros(1, device=device, dtype=getattr(torch, config.dtype))
     except InputError:
@@ -66,10 +66,14 @@ class Builder:
     """
 
     def __init__(
-        self, config: Config, home: Path, stored_K: int | None = None, team: Team | None = None
+        self,
+        config: Config,
+        home: Path,
+        stored_K: int | None = None,
+        process_group: ProcessGroup | None = None,
     ) -> None:
-        self.config, self.stored_K, self.team = config, stored_K, team
-        self.device = device_of(config, team)
+        self.config, self.stored_K, self.process_group = config, stored_K, process_group
+        self.device = device_of(config, process_group)
         if config.clean and config.folds:
             raise InputError("Cleaning holds labels out in its own way. Set folds=0.")
         node = config.data.get("source", {})
@@ -97,12 +101,12 @@ class Builder:
     def depends_on_K(self, solver: Solver) -> bool:
         """Return whether the solver's steps depend on K, as they do under a decay schedule."""
         declared = solver.depends_on_horizon
-        return "K" in accepted(self.kind) if declared is None else declared
+        return "K" in parameter_names(self.kind) if declared is None else declared
 
     def note_ignored(self, summary: Summary) -> None:
         """Record the settings that the solver does not take, and warn of any that were typed."""
         offered = {"T", "inner", "outer", "optimizer", "hypergradient"}
-        summary.ignored = sorted(offered - accepted(self.kind))
+        summary.ignored = sorted(offered - parameter_names(self.kind))
         name = getattr(self.kind, "name", "This solver")
         summary.say(
             Caution(f"{name} ignores {key}, since it takes no `{key.split('.')[0]}`.")
@@ -143,7 +147,7 @@ class Builder:
             return known
         if config.budget:
             return max(int(config.budget / self._samples_per_step), 1)
-        T = config.T if "T" in accepted(self.kind) and not self.single_level else 1
+        T = config.T if "T" in parameter_names(self.kind) and not self.single_level else 1
         per_step = (config.inner.batch_size or size) * T
         if config.epochs is None:
             return steps_for(DEFAULT_EPOCHS, size, per_step)
@@ -162,9 +166,11 @@ class Builder:
     def try_step(self, solver: Solver) -> None:
         """Take one step on this process's share of the work, without any other process."""
         half = self.config.trainer.get("precision") == HALF
-        share = Share(0, self.team.seat.size if self.team else 1, half, rehearsed=True)
-        solver.accept(share)
-        with sharing(share):
+        sharding = Sharding(
+            0, self.process_group.ranks.world_size if self.process_group else 1, half, dry_run=True
+        )
+        solver.accept(sharding)
+        with sharded(sharding):
             fit(solver, 1)
 
     def solver(self, data: Replicas) -> Solver:

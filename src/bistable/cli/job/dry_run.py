@@ -8,12 +8,12 @@ from copy import copy
 import torch
 
 from bistable.cli.job.build import ALONE, Builder
-from bistable.core.arguments import accepted
+from bistable.core.arguments import parameter_names
 from bistable.core.errors import InputError
 from bistable.core.memory import PeakMemory, available_bytes
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Population
-from bistable.plugins.fastpath.kernels.threads import kept_rooms
+from bistable.plugins.fastpath.kernels.threads import cached_workspaces
 from bistable.runs.summary import Launch
 
 # Inner loops up to this long are measured. The memory of longer ones is extrapolated.
@@ -22,12 +22,12 @@ LONGEST = 256
 INDEX_BYTES = 48
 
 
-def rehearse(builder: Builder, sweep: Launch | None) -> int:
+def dry_run(builder: Builder, sweep: Launch | None) -> int:
     """Return the bytes that one replica needs, or raise `InputError` if not all would fit."""
     config = builder.config
     free = _free(builder.device, sweep)
-    if builder.team and builder.device.type == "cpu":
-        free /= builder.team.seat.nearby
+    if builder.process_group and builder.device.type == "cpu":
+        free /= builder.process_group.ranks.local_world_size
     groups = config.repeats * config.stability.orders
     replicas = groups * config.copies
     builder.data(repeats=1, orders=1)  # raises if the data does not allow the job's copies
@@ -35,7 +35,7 @@ def rehearse(builder: Builder, sweep: Launch | None) -> int:
     data_bytes = sum(s.rows.nbytes + s.targets.nbytes for s in one.sets.values())
     if isinstance(builder.source, Population):
         data_bytes += 2 * one.samples.inputs.nbytes
-    T = config.T if "T" in accepted(builder.kind) else 1
+    T = config.T if "T" in parameter_names(builder.kind) else 1
     drawn = T * (config.inner.batch_size or one.size("train"))
     allowed = (free - 4 * data_bytes * groups) / replicas - INDEX_BYTES * drawn
     if allowed < 0 or (needed := _bytes_per_replica(builder, one, T, allowed, free)) > allowed:
@@ -106,7 +106,7 @@ def _measure_peak(builder: Builder, data: Replicas, T: int) -> int:
     if K is None and builder.config.budget:  # counting a step's samples would take that step
         K = 1
     builder.config = builder.config.model_copy(update={"T": T, "K": K})
-    kept_rooms.cache_clear()  # so that the kernels' workspaces are allocated anew, and counted
+    cached_workspaces.cache_clear()  # so that the kernels' workspaces are allocated anew, and counted
     with PeakMemory() as memory:
         solver = builder.solver(data)
         memory.restart()  # checking a model takes the same memory for any number of replicas

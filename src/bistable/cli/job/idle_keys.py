@@ -3,10 +3,10 @@
 `idle_keys.py` has the keys for which the config alone tells.
 """
 
-from bistable.cli.config.schema import Config
 from bistable.cli.config.overrides import key_of
+from bistable.cli.config.schema import Config
 from bistable.cli.config.targets import factory
-from bistable.core.arguments import accepted
+from bistable.core.arguments import parameter_names
 from bistable.core.errors import InputError
 from bistable.data.samples import Population, Role, Samples, Source
 
@@ -14,7 +14,7 @@ from bistable.data.samples import Population, Role, Samples, Source
 def refuse_unused_model(config: Config, overrides: list[str]) -> None:
     """Raise `InputError` if the command sets the model, and the problem would never build it."""
     problem = factory(config.problem, "problem").func
-    if not config.model or "model" in accepted(problem):
+    if not config.model or "model" in parameter_names(problem):
         return
     for key in map(key_of, overrides):
         if key.partition(".")[0] == "model":

@@ -16,23 +16,23 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, open_dict, read_write
 
 from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, reproducing_command
-from bistable.cli.config.schema import checked, describe
-from bistable.distributed.workers import follow, launched_team, team_at
 from bistable.cli.config.idle_keys import refuse_idle_keys
-from bistable.cli.job.place import Place
-from bistable.cli.progress import warn
+from bistable.cli.config.schema import checked, describe
 from bistable.cli.config.stored_settings import (
     require_no_stored_code,
     warn_of_kept_settings,
     with_stored_config,
 )
+from bistable.cli.job.place import Place
+from bistable.cli.progress import warn
 from bistable.core.errors import Unwritable
-from bistable.runs.failure import Passing, explain_failure
+from bistable.core.signals import STOP, Interrupted, die_with
+from bistable.distributed.ranks import ranks_for
+from bistable.distributed.workers import launched_process_group, process_group_for_job, run_worker
+from bistable.runs.failure import TemporaryFailure, explain_failure
 from bistable.runs.files import exclusive
 from bistable.runs.identity import earlier_summary
-from bistable.core.signals import STOP, Interrupted, die_with
 from bistable.runs.summary import Description, Launch, Manifest, Summary
-from bistable.distributed.ranks import seat_for
 
 
 def launch(
@@ -63,7 +63,7 @@ def launch(
         name = name or str(hydra.sweep.subdir)
         folder = sweep / name
     STOP.listen(sweep)
-    importable(hydra.runtime.cwd)
+    add_to_sys_path(hydra.runtime.cwd)
     described = planned.get(name or "")
     debug = (described.config if described else composed).get("debug") is True
     try:
@@ -94,7 +94,7 @@ def launch(
                 raise
             traceback.print_exception(error)
         if isinstance(error, Unwritable):
-            return Passing(f"{error} {HOW_TO_CHOOSE_A_FOLDER}")
+            return TemporaryFailure(f"{error} {HOW_TO_CHOOSE_A_FOLDER}")
         return explain_failure(error, folder)
     return None
 
@@ -122,24 +122,24 @@ def _single_run(composed: DictConfig, folder: Path) -> Description:
 def _run(described: Description, place: Place, only_check: bool) -> None:
     """Check the config, lock the job's folder, set up its process group if any, and run it."""
     config = checked(described.config)
-    seat = seat_for(config.trainer, config.device)
-    if seat.rank:  # a Slurm task other than rank 0 only works on the jobs that rank 0 sends
-        follow(launched_team(seat))
+    ranks = ranks_for(config.trainer, config.device)
+    if ranks.rank:  # a Slurm task other than rank 0 only works on the jobs that rank 0 sends
+        run_worker(launched_process_group(ranks))
         return
-    if not seat.starts:
-        launched_team(seat)  # the other ranks wait for rank 0, even with nothing to train
+    if not ranks.starts_workers:
+        launched_process_group(ranks)  # the other ranks wait for rank 0, even with nothing to train
     # A sweep has already given any warning about locks, when it locked its own folder.
     on_warning = (lambda _: None) if place.sweep else warn
     with exclusive(place.folder, on_warning):
         earlier = earlier_summary(place.folder, described)
         trains = not only_check and not (earlier and earlier.ended)
-        with team_at(seat) if trains else nullcontext() as team:
+        with process_group_for_job(ranks) if trains else nullcontext() as process_group:
             from bistable.cli.job.running import run_job
 
-            run_job(config, described, earlier, place, team, only_check)
+            run_job(config, described, earlier, place, process_group, only_check)
 
 
-def importable(folder: str) -> None:
+def add_to_sys_path(folder: str) -> None:
     """Add `folder` to `sys.path`, so that a `_target_` or a figure can name a file there."""
     if folder not in sys.path:
         sys.path.append(folder)

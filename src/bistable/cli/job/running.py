@@ -10,32 +10,32 @@ import cloudpickle
 import torch
 from pytorch_lightning import Callback
 
-from bistable.cli.job import extensions
-from bistable.cli.job.build import Builder
 from bistable.cli.cleaning import cleaning
 from bistable.cli.config.schema import Config
+from bistable.cli.config.stored_settings import has_older_defaults
+from bistable.cli.job import extensions
+from bistable.cli.job.build import Builder
+from bistable.cli.job.dry_run import dry_run
 from bistable.cli.job.idle_keys import refuse_idle_data_keys, refuse_unused_model
-from bistable.cli.sweep.launchers import carrying
 from bistable.cli.job.place import Place
 from bistable.cli.progress import warn
-from bistable.cli.job.dry_run import rehearse
-from bistable.cli.config.stored_settings import has_older_defaults
-from bistable.distributed.sharding import WHOLE
+from bistable.cli.sweep.launchers import with_main_objects
+from bistable.core.signals import STOP
+from bistable.distributed.process_group import ProcessGroup, broadcast
+from bistable.distributed.sharding import UNSHARDED
+from bistable.plugins.theory.callback import CheckBounds
 from bistable.report.figures import figure_named
 from bistable.runs.files import CHECKPOINT, damaged
-from bistable.runs.identity import SHOWN, code_of
+from bistable.runs.identity import SHOWN, code_hashes
 from bistable.runs.leftovers import remove_leftovers
-from bistable.runs.repair import keeping_edits, lacking, restore_metrics
-from bistable.core.signals import STOP
+from bistable.runs.repair import keeping_edits, missing_results, restore_metrics
 from bistable.runs.summary import Description, Summary
+from bistable.tracking.callback import MirrorToWandb
 from bistable.tracking.run import Group
 from bistable.tracking.settings import WandbSettings
-from bistable.plugins.theory.callback import CheckBounds
-from bistable.training.opening import describe_data, describe_solver, require_same_run
 from bistable.training.callbacks.recorder import Recorder
-from bistable.distributed.process_group import Team, from_leader
+from bistable.training.opening import describe_data, describe_solver, require_same_run
 from bistable.training.train import Record, train
-from bistable.tracking.callback import MirrorToWandb
 
 DEFAULT_THREADS = torch.get_num_threads()
 # Imported objects are never freed. Freezing them speeds up the garbage collection before each job.
@@ -47,7 +47,7 @@ def run_job(
     described: Description,
     earlier: Summary | None,
     place: Place,
-    team: Team | None,
+    process_group: ProcessGroup | None,
     only_check: bool = False,
 ) -> None:
     """Train a job, or keep its stored run if that has ended.
@@ -61,14 +61,18 @@ def run_job(
         only_check: Refuse a stored run of other data or code as usual, but write nothing.
     """
     gc.collect()  # frees the previous job, whose trainer and solver refer to each other
-    local_processes = team.seat.nearby if team and team.seat.starts else 1
+    local_processes = (
+        process_group.ranks.local_world_size
+        if process_group and process_group.ranks.starts_workers
+        else 1
+    )
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
     figure_named(config.figure)
-    builder = Builder(config, place.home, earlier.K if earlier else None, team)
+    builder = Builder(config, place.home, earlier.K if earlier else None, process_group)
     if earlier is None and not has_older_defaults(described):  # any other job goes on as it began
         refuse_unused_model(config, described.overrides)
         refuse_idle_data_keys(config, described.overrides, builder.source)
-    summary = Summary(**dict(described), code=code_of(described.config))
+    summary = Summary(**dict(described), code=code_hashes(described.config))
     if earlier and (earlier.ended or only_check):
         accepted = _checked_copy(earlier, builder, summary.model_copy(deep=True), place.folder)
         if not only_check:
@@ -97,7 +101,7 @@ def _keep_ended_run(
 ) -> None:
     """Keep a run that has ended, and rebuild any of its results that have been deleted or cut."""
     folder = place.folder
-    lost = ", ".join(lacking(folder, earlier))
+    lost = ", ".join(missing_results(folder, earlier))
     if lost and not (folder / CHECKPOINT).exists():
         raise damaged(folder, ValueError(f"{lost} deleted or cut, and no checkpoint"))
     restore_metrics(folder, earlier, warn)
@@ -116,27 +120,32 @@ def _train(builder: Builder, summary: Summary, place: Place) -> None:
     The dry run comes first because Lightning cannot fit in one process alone once the process group
     has begun a job.
     """
-    summary.cost.mb_per_replica = rehearse(builder, place.sweep) / 1e6
+    summary.cost.mb_per_replica = dry_run(builder, place.sweep) / 1e6
     STOP.check()
-    if builder.team is None:
+    if builder.process_group is None:
         return _fit(builder, summary, place)
     K = builder.steps(builder.data())
     threads = torch.get_num_threads()
-    task = carrying(
+    task = with_main_objects(
         partial(_fit_as_worker, builder.config, summary, place, K, threads), builder.config
     )
-    with builder.team.job(builder.device):
-        from_leader(cloudpickle.dumps(task))
+    with builder.process_group.job(builder.device):
+        broadcast(cloudpickle.dumps(task))
         return _fit(builder, summary, place)
 
 
 def _fit_as_worker(
-    config: Config, summary: Summary, place: Place, K: int, threads: int, team: Team
+    config: Config,
+    summary: Summary,
+    place: Place,
+    K: int,
+    threads: int,
+    process_group: ProcessGroup,
 ) -> None:
     """Train a worker's part of the job that rank 0 has sent."""
     gc.collect()
     torch.set_num_threads(threads)
-    _fit(Builder(config, place.home, K, team), summary, place)
+    _fit(Builder(config, place.home, K, process_group), summary, place)
 
 
 def _fit(builder: Builder, summary: Summary, place: Place) -> None:
@@ -158,9 +167,9 @@ def _fit(builder: Builder, summary: Summary, place: Place) -> None:
     )
     record = Record(folder, summary, measurements, list(_writers(builder, place)), from_shorter)
     trainer = {"logger": extensions.logger(config, folder)} | config.trainer
-    share = builder.team.share if builder.team else WHOLE
+    sharding = builder.process_group.sharding if builder.process_group else UNSHARDED
     callbacks = extensions.callbacks(config, folder)
-    train(solver, builder.steps(solver.data), record, callbacks, share, **trainer)
+    train(solver, builder.steps(solver.data), record, callbacks, sharding, **trainer)
 
 
 def _writers(builder: Builder, place: Place) -> Iterator[Callable[[Recorder], Callback]]:

@@ -19,26 +19,25 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from bistable.cli.sweep import launchers
-from bistable.cli.sweep import plan
-from bistable.cli.config import stored_settings
 from bistable.cli.command import quoted, sweeping_into
 from bistable.cli.conclusion import conclude, failure_report, remove_if_unused
-from bistable.cli.config.schema import compose_job
+from bistable.cli.config import stored_settings
 from bistable.cli.config.idle_keys import refuse_idle_keys
-from bistable.cli.job.launch import launch
-from bistable.cli.sweep.manifest import Refused, Source, new_manifest, undone_if_refused
 from bistable.cli.config.overrides import Overrides, as_list, essentials, key_of
-from bistable.cli.sweep.plan import Job
-from bistable.cli.progress import warn, watching
+from bistable.cli.config.schema import compose_job
 from bistable.cli.config.stored_settings import has_older_defaults
+from bistable.cli.job.launch import launch
+from bistable.cli.progress import warn, watching
+from bistable.cli.sweep import launchers, plan
+from bistable.cli.sweep.manifest import Refused, ResumedSweep, new_manifest, undone_if_refused
+from bistable.cli.sweep.plan import Job
 from bistable.core.errors import InputError, first_line
 from bistable.core.memory import available_bytes
+from bistable.core.signals import STOP
 from bistable.runs.files import CHECKPOINT, in_use
 from bistable.runs.identity import earlier_summary, signature
 from bistable.runs.leftovers import remove_leftovers
-from bistable.runs.shorter import list_finished
-from bistable.core.signals import STOP
+from bistable.runs.shorter import index_finished
 from bistable.runs.summary import Description, Launch, Manifest, PlannedJob
 
 
@@ -59,7 +58,11 @@ class GridSweeper:
     """
 
     def __init__(
-        self, root: DictConfig, context: HydraContext, folder: Path, source: Source | None = None
+        self,
+        root: DictConfig,
+        context: HydraContext,
+        folder: Path,
+        source: ResumedSweep | None = None,
     ) -> None:
         self.root = sweeping_into(deepcopy(root), folder)
         self.context = context
@@ -232,7 +235,7 @@ class GridSweeper:
         """Tidy up after earlier launches, and write `sweep.json`."""
         remove_leftovers(self.folder)
         for name in self.manifest.jobs:  # the list of finished jobs may have been deleted
-            list_finished(self.folder / name)
+            index_finished(self.folder / name)
         self.manifest.write(self.folder)
 
     def _make_launcher(self, jobs: list[Job]) -> None:
@@ -245,7 +248,7 @@ class GridSweeper:
         task = partial(launch, manifest=Launch(**dict(self.manifest)), planned=self.planned)
         self.launcher = Plugins.instance().instantiate_launcher(
             hydra_context=self.context,
-            task_function=launchers.carrying(task, jobs),
+            task_function=launchers.with_main_objects(task, jobs),
             config=self.root,
         )
 

@@ -26,7 +26,7 @@ CURES = {
 }
 
 
-def carrying(task: Callable[..., Any], configs: object) -> Callable[..., Any]:
+def with_main_objects(task: Callable[..., Any], configs: object) -> Callable[..., Any]:
     """Wrap `task` so that it is pickled with the objects of `__main__` that `configs` name.
 
     A launcher's worker cannot import a notebook, so such classes and functions must be sent to it.

@@ -11,14 +11,14 @@ from bistable.cli.command import reproducing_command
 from bistable.cli.config.overrides import changes_results, key_of
 from bistable.cli.stored_launch import stored_arguments
 from bistable.core.errors import InputError
+from bistable.core.signals import STOP_FILE
 from bistable.runs.files import CHECKPOINT, MANIFEST, TUNING, UNREACHABLE, replacing
 from bistable.runs.identity import resume_command
-from bistable.core.signals import STOP_FILE
 from bistable.runs.summary import Description, Manifest
 
 
 @dataclass(frozen=True)
-class Source:
+class ResumedSweep:
     """The sweep that `--resume` continues or repeats: its jobs by name, and its commands.
 
     `check` raises `InputError` for a job whose config names code that may not be run.
@@ -34,7 +34,9 @@ class Refused(InputError):
     """Raised when a launch into an existing sweep fails without having added anything to it."""
 
 
-def new_manifest(folder: Path, experiment: str | None, source: Source | None = None) -> Manifest:
+def new_manifest(
+    folder: Path, experiment: str | None, source: ResumedSweep | None = None
+) -> Manifest:
     """Return a launch's manifest. It keeps the sweep's id, and the jobs that have results."""
     for marker in (STOP_FILE, UNREACHABLE):  # signals between the processes of the last launch
         (folder / marker).unlink(missing_ok=True)

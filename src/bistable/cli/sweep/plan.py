@@ -10,8 +10,8 @@ from itertools import product, zip_longest
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from bistable.cli.config.schema import Config, checked
 from bistable.cli.config.overrides import Overrides
+from bistable.cli.config.schema import Config, checked
 from bistable.core.errors import InputError
 from bistable.runs.identity import signature
 from bistable.runs.summary import Description

@@ -15,27 +15,27 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig, ListConfig
 
-from bistable.cli.config import stored_settings
 from bistable.cli.conclusion import conclude, remove_if_unused
+from bistable.cli.config import stored_settings
+from bistable.cli.config.overrides import essentials
 from bistable.cli.config.schema import compose_job, describe
 from bistable.cli.job.launch import launch, sweep_folder
-from bistable.cli.sweep.launchers import carrying, own_workers
-from bistable.cli.sweep.manifest import Refused, Source, new_manifest, undone_if_refused
-from bistable.cli.config.overrides import essentials
 from bistable.cli.progress import console, watching
 from bistable.cli.stored_launch import stored_arguments, trials_in
-from bistable.measurements.directions import BETTER
+from bistable.cli.sweep.launchers import own_workers, with_main_objects
+from bistable.cli.sweep.manifest import Refused, ResumedSweep, new_manifest, undone_if_refused
 from bistable.core.errors import InputError, first_line
+from bistable.core.signals import STOP, Interrupted
+from bistable.measurements.directions import BETTER
 from bistable.runs.identity import resume_command
 from bistable.runs.leftovers import remove_leftovers
-from bistable.core.signals import STOP, Interrupted
 from bistable.runs.summary import Description, Manifest, Summary
 
 BEST = "optimization_results.yaml"
 
 
 @dataclass(frozen=True)
-class Trials:
+class TrialPlanner:
     """Gives each trial of a search its folder and its config.
 
     Attributes:
@@ -48,7 +48,7 @@ class Trials:
     folder: Path
     stored: dict[str, Description]
     template: tuple[Description, Description] | None
-    source: Source | None
+    source: ResumedSweep | None
 
     def place(self, job: Description, proposed: str) -> tuple[str, Description]:
         """Return the name and the config of the trial that the sweeper would put in `proposed`."""
@@ -75,7 +75,7 @@ def search(
     context: HydraContext,
     folder: Path,
     arguments: list[str],
-    source: Source | None = None,
+    source: ResumedSweep | None = None,
 ) -> None:
     """Run the trials that the sweeper proposes, except those that the folder holds already.
 
@@ -97,8 +97,8 @@ def search(
     template = None
     if older:
         template = older[0], compose_job(context.config_loader, root, older[0].overrides)
-    task = carrying(
-        partial(trial, goals, Trials(folder, stored, template, source)), [root, arguments]
+    task = with_main_objects(
+        partial(trial, goals, TrialPlanner(folder, stored, template, source)), [root, arguments]
     )
     sweeper = Plugins.instance().instantiate_sweeper(
         hydra_context=context, task_function=task, config=root
@@ -173,7 +173,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def trial(
-    goals: dict[str, str] | None, trials: Trials, composed: DictConfig
+    goals: dict[str, str] | None, trials: TrialPlanner, composed: DictConfig
 ) -> float | list[float]:
     """Run one trial, and return the mean over its repeats of each `objective`.
 

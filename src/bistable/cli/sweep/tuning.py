@@ -8,18 +8,18 @@ from typing import Any, Self
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from bistable.cli.sweep import plan
 from bistable.cli.conclusion import conclude
-from bistable.cli.config.schema import Trials
 from bistable.cli.config.loader import parsed
-from bistable.cli.sweep.manifest import new_manifest, undone_if_refused
 from bistable.cli.config.overrides import Overrides, as_dict, key_of
+from bistable.cli.config.schema import TuningSettings
 from bistable.cli.progress import console
+from bistable.cli.sweep import plan
 from bistable.cli.sweep.grid import GridSweeper
-from bistable.core.arguments import explained
+from bistable.cli.sweep.manifest import new_manifest, undone_if_refused
+from bistable.core.arguments import explain_validation_errors
 from bistable.core.errors import InputError, did_you_mean
-from bistable.runs.files import CANDIDATES, TUNING, write_table
 from bistable.core.signals import STOP_FILE
+from bistable.runs.files import CANDIDATES, TUNING, write_table
 from bistable.runs.summary import Description, Summary
 from bistable.runs.tuning import Candidate, Tuning
 
@@ -37,15 +37,17 @@ class CandidateRule:
         has_twin: The default of `swap`: whether a job has a twin, or folds in its place.
     """
 
-    trials: Trials
+    trials: TuningSettings
     seed: str
     has_twin: bool
 
     @classmethod
     def of(cls, root: DictConfig) -> Self:
         """Return the rule that a sweep's config asks for."""
-        with explained("tuning"):
-            trials = Trials.model_validate(OmegaConf.to_container(root.tuning, resolve=True))
+        with explain_validation_errors("tuning"):
+            trials = TuningSettings.model_validate(
+                OmegaConf.to_container(root.tuning, resolve=True)
+            )
         return cls(trials, str(root.seed), root.swap is not False)
 
     @property
@@ -140,7 +142,7 @@ def stored_grid(
     """
     tried = [as_dict(job.overrides) for job in candidates]
     has_twin = not any(job.get("swap") == "null" for job in tried)
-    rule = CandidateRule(Trials(**candidates[0].config["tuning"]), "", has_twin)
+    rule = CandidateRule(TuningSettings(**candidates[0].config["tuning"]), "", has_twin)
     replaced = {*rule.fixed, "swap"}
     measuring = [
         {key: value for key, value in job.items() if key_of(key) in replaced}

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, validate_call
 from scipy.special import logsumexp, softmax
 
-from bistable.core.settings import STRICT, Decay, Share
+from bistable.core.settings import STRICT, Decay, Fraction
 from bistable.data.samples import Population
 
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
@@ -20,7 +20,10 @@ class Gridworld:
 
     @validate_call(config=STRICT)
     def __init__(
-        self, size: Annotated[int, Field(ge=2, le=30)] = 5, slip: Share = 0.1, discount: Decay = 0.9
+        self,
+        size: Annotated[int, Field(ge=2, le=30)] = 5,
+        slip: Fraction = 0.1,
+        discount: Decay = 0.9,
     ) -> None:
         self.size, self.discount, cells = size, discount, np.indices((size, size)).reshape(2, -1)
         reached = [(cells + np.c_[[*move]]).clip(0, size - 1) for move in MOVES.values()]

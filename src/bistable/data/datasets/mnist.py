@@ -14,8 +14,8 @@ from filelock import FileLock
 from pydantic import PositiveInt, validate_call
 
 from bistable.core.errors import InputError
-from bistable.data.samples import Role, Samples
 from bistable.data.datasets.download import downloading
+from bistable.data.samples import Role, Samples
 
 DIGITS = tuple("0123456789")
 CLOTHES = "top trousers pullover dress coat sandal shirt sneaker bag boot"

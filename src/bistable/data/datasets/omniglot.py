@@ -12,8 +12,8 @@ from PIL import Image
 from pydantic import PositiveInt, validate_call
 
 from bistable.core.errors import InputError
-from bistable.data.samples import Samples
 from bistable.data.datasets.download import downloading
+from bistable.data.samples import Samples
 from bistable.data.tasks import every_so_many
 
 FOLDER, BACKGROUND, EVALUATION = "omniglot-py", "images_background", "images_evaluation"

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bistable.data.samples import Samples
 from bistable.data.datasets.mnist import mnist10k
+from bistable.data.samples import Samples
 
 
 def small_digits() -> Samples:

@@ -9,13 +9,13 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt, validate_call
 from scipy.special import expit, ndtr
 
-from bistable.core.settings import STRICT, Share
+from bistable.core.settings import STRICT, Fraction
 from bistable.data.samples import Population
 
 
 @validate_call(config=STRICT)
 def regression(
-    dim: PositiveInt = 4, correlation: Share = 0.8, spread: NonNegativeFloat = 0.5
+    dim: PositiveInt = 4, correlation: Fraction = 0.8, spread: NonNegativeFloat = 0.5
 ) -> Population:
     """Inputs (a, b) with `dim` entries each, and two targets c: the outer loss's, the inner's.
 

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from bistable.core.codec import SCALARS
 from bistable.core.errors import InputError
 from bistable.core.params import BUFFER, Params, leaves, trainable
-from bistable.core.codec import SCALARS
 from bistable.core.randomness import globally_seeded
 from bistable.data.batch import Batch
 from bistable.models.building import Blueprint

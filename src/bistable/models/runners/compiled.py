@@ -18,10 +18,10 @@ from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from bistable.core import clock
 from bistable.core.attributes import Attributes
+from bistable.core.codec import Codec
 from bistable.core.counts import prepaid
 from bistable.core.errors import InputError
 from bistable.core.params import Params, leaves
-from bistable.core.codec import Codec
 from bistable.data.batch import Batch
 
 #: (x, y, batch, step size, whether to keep the graph) → the new y. A step that is not

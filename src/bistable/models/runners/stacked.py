@@ -11,6 +11,8 @@ from torch.autograd import forward_ad
 
 from bistable.core.params import Params
 from bistable.data.batch import Batch, Drawn
+from bistable.models.runners.looped import Looped
+from bistable.models.zoo.mlp import ACTIVATIONS, MLP
 from bistable.plugins.fastpath.kernels.arguments import (
     CODES,
     GROUP,
@@ -18,12 +20,10 @@ from bistable.plugins.fastpath.kernels.arguments import (
     Gathered,
     Layer,
     Model,
+    allocate_gathered,
     room,
-    room_to_gather,
 )
 from bistable.plugins.fastpath.kernels.threads import for_replicas
-from bistable.models.runners.looped import Looped
-from bistable.models.zoo.mlp import ACTIVATIONS, MLP
 
 # Skipping zeros pays for finding them when the first layer is at least this wide.
 SPARSE_FROM_WIDTH = 32
@@ -121,4 +121,4 @@ def _is_tracked(value: Tensor) -> bool:
 
 
 def _room(features: int, width: int, dtype: torch.dtype) -> tuple[Gathered, np.ndarray]:
-    return room_to_gather(GROUP, features, 0, dtype), room(dtype, (GROUP, width))[0]
+    return allocate_gathered(GROUP, features, 0, dtype), room(dtype, (GROUP, width))[0]

@@ -24,7 +24,7 @@ DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 FEWEST_REPLICAS, MOST_PARAMETERS, MOST_ACTIVATIONS = 3, 100_000, 200_000
 
 
-class Mapped(Looped):
+class Vectorized(Looped):
     """Gives the loop's values. Dropout's masks are drawn beforehand, as the loop draws them."""
 
     def __init__(self, module: nn.Module, probe: Callable[[], tuple[Params, Batch]]) -> None:

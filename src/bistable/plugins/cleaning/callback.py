@@ -6,11 +6,11 @@ import pandas as pd
 import torch
 from pytorch_lightning import Callback, Trainer
 
+from bistable.measurements.table import healthy, latest
+from bistable.models.restore import tensors_of
 from bistable.plugins.cleaning import classes
 from bistable.plugins.cleaning.comparison import Cleaner, basis, has_own_model
 from bistable.plugins.cleaning.suspects import histograms, previews, suspects
-from bistable.measurements.table import healthy, latest
-from bistable.models.restore import tensors_of
 from bistable.runs import checkpoint
 from bistable.runs.files import FINAL_MODEL, write_table
 from bistable.runs.summary import Cleaning

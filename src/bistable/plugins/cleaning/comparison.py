@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bistable.plugins.cleaning import ridge
-from bistable.plugins.cleaning.near_duplicates import with_copies
-from bistable.plugins.cleaning.known import Known, nothing_trusted
-from bistable.plugins.cleaning.refit import Refit, log_probabilities
-from bistable.plugins.cleaning.trial import Learned, Means, Method, Trial
-from bistable.plugins.cleaning.verdict import Basis
 from bistable.core.errors import InputError
 from bistable.data.replicas import Replicas
 from bistable.measurements.weights import auroc, has_weights, weights_and_truth
 from bistable.models.runners.stacked import StackedMLP
+from bistable.plugins.cleaning import ridge
+from bistable.plugins.cleaning.known import Known, nothing_trusted
+from bistable.plugins.cleaning.near_duplicates import with_copies
+from bistable.plugins.cleaning.refit import Refit, log_probabilities
+from bistable.plugins.cleaning.trial import Learned, Means, Method, Trial
+from bistable.plugins.cleaning.verdict import Basis
 from bistable.problems.classification import ClassifierProblem
 from bistable.solvers.base import Solver
 

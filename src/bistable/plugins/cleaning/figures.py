@@ -7,14 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bistable.plugins.cleaning.verdict import METHODS
-from bistable.statistics.intervals import estimate
-from bistable.report import names
 from bistable.plugins.cleaning.report import CleaningReport, cleanings
-from bistable.report.figures import gaps
-from bistable.report.figures import panels
+from bistable.plugins.cleaning.verdict import METHODS
+from bistable.report import names
+from bistable.report.figures import gaps, panels
 from bistable.report.styles import COLOURS
 from bistable.report.sweep import Sweep
+from bistable.statistics.intervals import estimate
 
 # The most classes whose names fit on an axis.
 NAMED = 20

@@ -11,10 +11,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from bistable.core.signals import STOP
+from bistable.data.pool import Pool
 from bistable.plugins.cleaning.known import Known
 from bistable.plugins.cleaning.ridge import CHUNK
-from bistable.data.pool import Pool
-from bistable.core.signals import STOP
 
 # Samples that are looked at around each. Up to half of them may be near copies.
 NEIGHBOURS = 48

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from bistable.core.signals import STOP
 from bistable.plugins.cleaning.clusters import evidence
 from bistable.plugins.cleaning.known import Known
-from bistable.core.signals import STOP
 
 ITERATIONS = 60
 # The mean and the standard deviation of each parameter's Gaussian prior.

@@ -12,15 +12,15 @@ import pandas as pd
 import torch
 from torch import nn
 
+from bistable.core.errors import Caution, InputError
+from bistable.data.pool import Pool
+from bistable.data.samples import Samples
 from bistable.plugins.cleaning import classes
 from bistable.plugins.cleaning.comparison import basis
 from bistable.plugins.cleaning.recipe import try_out
 from bistable.plugins.cleaning.refit import log_probabilities
 from bistable.plugins.cleaning.suspects import suspects
 from bistable.plugins.cleaning.verdict import Verdict, judge
-from bistable.core.errors import Caution, InputError
-from bistable.data.pool import Pool
-from bistable.data.samples import Samples
 from bistable.plugins.files.labels import fold
 from bistable.plugins.files.memory import from_memory
 from bistable.plugins.files.new_data import encode

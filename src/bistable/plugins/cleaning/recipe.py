@@ -8,16 +8,16 @@ from typing import Any
 import torch
 import yaml
 
+from bistable.core.arguments import explain_validation_errors
+from bistable.core.settings import Level, Split
+from bistable.data.replicas import Replicas
+from bistable.data.samples import Samples
+from bistable.models.zoo.mlp import MLP
 from bistable.plugins.cleaning.comparison import Cleaner
 from bistable.plugins.cleaning.known import nothing_trusted
 from bistable.plugins.cleaning.refit import Refit
 from bistable.plugins.cleaning.trial import Trial
-from bistable.core.arguments import explained
-from bistable.core.settings import Level, Split
-from bistable.data.replicas import Replicas
-from bistable.data.samples import Samples
 from bistable.plugins.fastpath.lowrank import LowRank
-from bistable.models.zoo.mlp import MLP
 from bistable.problems.reweighting import Reweighting
 from bistable.solvers.base import Solver
 from bistable.solvers.tsgd import TSGD
@@ -45,7 +45,7 @@ def cleaner(
         train(solver := build(data), first().k)
         return solver
 
-    with explained("clean.refit"):
+    with explain_validation_errors("clean.refit"):
         refit = Refit(**settings["refit"])
     return Cleaner(learn, settings["method"], settings["threshold"], refit)
 

@@ -12,11 +12,11 @@ from pydantic import PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
 
-from bistable.plugins.cleaning.known import Known
 from bistable.core.randomness import torch_seeded
-from bistable.core.settings import STRICT, Share
-from bistable.data.pool import Pool
+from bistable.core.settings import STRICT, Fraction
 from bistable.core.signals import STOP
+from bistable.data.pool import Pool
+from bistable.plugins.cleaning.known import Known
 
 # Without a number of epochs, a fit takes so many, within these numbers of steps.
 DEFAULT_EPOCHS, FEWEST_STEPS, MOST_STEPS = 15, 300, 6000
@@ -29,7 +29,7 @@ class Refit:
     """Adam with a step size that falls linearly to zero. Its keys are `clean.refit.*`."""
 
     lr: PositiveFloat | None
-    label_smoothing: Share
+    label_smoothing: Fraction
     batch_size: PositiveInt
     epochs: PositiveInt | None
     fewest_steps: PositiveInt | None = None

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bistable.plugins.cleaning.verdict import METHODS, SAMPLES, Basis, Verdict, contests, judge
-from bistable.statistics.intervals import estimate
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
 from bistable.runs.summary import Cleaning
+from bistable.statistics.intervals import estimate
 
 # The most rows of the tables by class. suspects.csv and noise.csv have all.
 MOST = 12

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bistable.core.signals import STOP
 from bistable.plugins.cleaning import softmax
 from bistable.plugins.cleaning.known import Known
 from bistable.plugins.cleaning.noise import Belief, believe, hedged
 from bistable.plugins.cleaning.ridge import leave_one_out, out_of_fold
-from bistable.core.signals import STOP
 
 # Standard errors by which the trusted labels must surprise plain cross-fitting, to overrule it.
 SURPRISE = 3
@@ -43,10 +43,12 @@ class CrossFit:
         self.targets = torch.eye(classes, dtype=torch.float32)[known.labels]
         votes, portions = self.votes(np.ones(len(known))), self._counted(np.ones(len(known)))
         guess = portions @ self.targets / portions.sum()
-        explained = 1 - self._error(portions, votes[0]) / (self._error(portions, guess) or 1)
+        explain_validation_errors = 1 - self._error(portions, votes[0]) / (
+            self._error(portions, guess) or 1
+        )
         independent = self._independent_labels(portions, guess)
         #: Whether the inputs predict the labels no better than chance. The votes are then void.
-        self.blind = not explained * independent * (classes - 1) > CHANCE
+        self.blind = not explain_validation_errors * independent * (classes - 1) > CHANCE
         first = believe(votes * (not self.blind), known)
         self.plain_votes = self.sharp_votes(of_label(first.after, known)) * (not self.blind)
         # Votes by cleaned labels no longer show the noise, so its first estimate stands.

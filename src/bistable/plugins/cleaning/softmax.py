@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from bistable.plugins.cleaning.known import Known
 from bistable.core.signals import STOP
+from bistable.plugins.cleaning.known import Known
 
 FOLDS, ITERATIONS = 5, 20
 # For inputs of mean square norm 1, against the sum of the losses.

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from bistable.plugins.cleaning.trial import Trial
 from bistable.data.samples import Samples
 from bistable.measurements.weights import BINS
+from bistable.plugins.cleaning.trial import Trial
 
 SHOWN, SHOWN_COLUMNS, THUMBNAIL = 24, 12, (96, 96)
 

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 from torch import Tensor, nn
 
+from bistable.data.pool import Pool
 from bistable.plugins.cleaning.known import Known
 from bistable.plugins.cleaning.noise import Belief
 from bistable.plugins.cleaning.refit import Refit, log_probabilities
 from bistable.plugins.cleaning.scores import CrossFit, of_label
-from bistable.data.pool import Pool
 
 Method = Literal["scores", "weights"]
 

@@ -8,11 +8,17 @@ import torch
 from torch import Tensor
 
 from bistable.core.params import Params
-from bistable.distributed.sharding import current_share
 from bistable.data.batch import Batch, Drawn
-from bistable.plugins.fastpath.kernels.arguments import Block, Layer, Standard, Weighted, room
-from bistable.plugins.fastpath.kernels.threads import for_replicas
+from bistable.distributed.sharding import current_sharding
 from bistable.models.runners.stacked import StackedMLP
+from bistable.plugins.fastpath.kernels.arguments import (
+    Block,
+    Layer,
+    Standardisation,
+    WeightedBatch,
+    room,
+)
+from bistable.plugins.fastpath.kernels.threads import for_replicas
 from bistable.problems.base import Problem
 from bistable.problems.linear_cleaning import LinearCleaning
 from bistable.problems.reweighting import Reweighting
@@ -25,7 +31,7 @@ class ClosedForm:
     """Of g if `inner`, and otherwise of f. `names` are those of the weights and of any bias."""
 
     def __init__(
-        self, inner: bool, names: tuple[str, ...], standard: Standard | None = None
+        self, inner: bool, names: tuple[str, ...], standard: Standardisation | None = None
     ) -> None:
         self.inner, self.names, self.standard = inner, names, standard
 
@@ -34,7 +40,7 @@ class ClosedForm:
         """A subclass has none, since its losses may be others."""
         if type(problem) is LinearCleaning and problem.mean.is_cpu:
             mean, scale = (v.numpy()[:, 0] for v in (problem.mean, problem.scale))
-            return cls(inner, ("weight",), Standard(mean, scale))
+            return cls(inner, ("weight",), Standardisation(mean, scale))
         if type(problem) is Reweighting and problem.classifier.classifies:
             engine = problem.classifier.network.engine
             if isinstance(engine, StackedMLP) and len(engine.layers) == 1:
@@ -43,7 +49,7 @@ class ClosedForm:
 
     def takes(self, x: Params, y: Params, v: Params, batch: Batch) -> bool:
         """The kernel trusts types and shapes. Whatever else a solver passes is left to autograd."""
-        if not current_share().plain:
+        if not current_sharding().plain:
             return False
         if not (isinstance(batch, Drawn) and batch.pool.suits_kernels and batch.pool.features):
             return False
@@ -90,7 +96,7 @@ class ClosedForm:
         given = (
             *(for_x.numpy(), layer(slope), layer(Hv)),
             *(held if self.inner else none, layer(y), layer(v), float(decay)),
-            Weighted(*batch.in_place(features), labels, positions, factors),
+            WeightedBatch(*batch.in_place(features), labels, positions, factors),
             self.standard or _as_they_are(features, dtype),
         )
         shares = min(count, torch.get_num_threads())
@@ -111,9 +117,9 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 @lru_cache(maxsize=2)
-def _as_they_are(features: int, dtype: torch.dtype) -> Standard:
+def _as_they_are(features: int, dtype: torch.dtype) -> Standardisation:
     zeros = torch.zeros(1, features, dtype=dtype, device="cpu").numpy()
-    return Standard(zeros, zeros + 1)
+    return Standardisation(zeros, zeros + 1)
 
 
 def _room(features: int, classes: int, dtype: torch.dtype) -> Block:

@@ -18,7 +18,14 @@ from bistable.data.scaling import fit_scale, standardise
 from bistable.plugins.files.embedding import embed, model_name
 from bistable.plugins.files.joining import Part, Pool
 from bistable.plugins.files.keys import refuse_idle, start_reader
-from bistable.plugins.files.limits import Given, PathLike, check_bytes, check_shape, locate, locate_sets
+from bistable.plugins.files.limits import (
+    Given,
+    PathLike,
+    check_bytes,
+    check_shape,
+    locate,
+    locate_sets,
+)
 from bistable.plugins.files.phrases import counted, listing, printable, quoted
 from bistable.plugins.files.reading import Reading
 

@@ -17,12 +17,12 @@ from bistable.data.samples import Role, Samples
 from bistable.data.scaling import extreme, fit_inputs, fit_scale, standardise
 from bistable.plugins.files.agreement import compare_classes
 from bistable.plugins.files.arrays_file import Mapped, Prepare
-from bistable.plugins.files.repeated_rows import Repetition
 from bistable.plugins.files.documents import Documents, doubt_grouped
 from bistable.plugins.files.labels import check_classes, fold, measurements, number_classes
 from bistable.plugins.files.limits import KEYS
 from bistable.plugins.files.phrases import counted, listing, quote, quoted
 from bistable.plugins.files.reading import Reading
+from bistable.plugins.files.repeated_rows import Repetition
 
 NAMES = {Role.TRAIN: "training", Role.TRUSTED: "trusted", Role.TEST: "test"}
 _YES = {"true", "t", "yes", "y", "1", "x", "trusted", "✓", "✔"}

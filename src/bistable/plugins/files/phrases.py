@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bistable.core.errors import spelled_out
+from bistable.core.errors import escape_control_characters
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
@@ -31,4 +31,4 @@ def printable(text: str) -> str:
 
 def escaped(text: str) -> str:
     """`printable`, and with the characters that would steer a terminal spelled out too."""
-    return spelled_out(printable(text))
+    return escape_control_characters(printable(text))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from bistable.core.arguments import explained
+from bistable.core.arguments import explain_validation_errors
 from bistable.core.errors import Caution, InputError
 from bistable.core.settings import STRICT
 from bistable.data.doubts import check_allowed
@@ -110,7 +110,7 @@ class Reading:
 
 
 def start(**keys: Any) -> Reading:
-    with explained("data"):
+    with explain_validation_errors("data"):
         reading = Reading(**keys)
     check_allowed(reading.allow, CURES, "files")
     return reading

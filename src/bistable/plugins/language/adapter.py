@@ -5,8 +5,8 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from bistable.plugins.language.corpus.tokenizers import load_tokenizer
 from bistable.models.network import networks_of
+from bistable.plugins.language.corpus.tokenizers import load_tokenizer
 from bistable.runs.files import ADAPTER, unwritable
 from bistable.training.callbacks.best import first_at_best
 

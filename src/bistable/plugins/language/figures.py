@@ -9,11 +9,10 @@ from matplotlib.ticker import MaxNLocator
 
 from bistable.core.errors import InputError
 from bistable.measurements.table import SHARE
-from bistable.report import names
-from bistable.report import tables
+from bistable.plugins.language.report import largest_first, shares, step_of_shares, with_shares
+from bistable.report import names, tables
 from bistable.report.figures.panels import Cell, band, sheet
 from bistable.report.series import line_keys, series
-from bistable.plugins.language.report import largest_first, shares, step_of_shares, with_shares
 from bistable.report.styles import COLOURS, Style
 from bistable.report.sweep import Sweep
 

@@ -13,11 +13,11 @@ from bistable.core.errors import InputError, first_line
 from bistable.core.memory import available_bytes
 from bistable.core.params import Params
 from bistable.core.randomness import torch_seeded
-from bistable.distributed.sharding import current_share
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
-from bistable.plugins.language.windows import PADDING
+from bistable.distributed.sharding import current_sharding
 from bistable.plugins.language.checks import bytes_to_train, sees_later_tokens
+from bistable.plugins.language.windows import PADDING
 from bistable.problems.classification import Classification
 
 # An evaluation holds about this many logits at a time, in each process.
@@ -99,7 +99,7 @@ class NextToken(Classification):
 
     def score(self, w: Params, batch: Batch) -> dict[str, Tensor]:
         size = max(1, LOGITS // (self.vocabulary * batch["next"][0, 0].numel()))
-        size *= current_share().size
+        size *= current_sharding().world_size
         return {"loss": torch.cat([self.loss(w, part) for part in batch.split(size)], dim=1)}
 
 

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.statistics.intervals import Estimate
 from bistable.measurements.table import SHARE
-from bistable.report import names
-from bistable.report import stops
+from bistable.report import names, stops
+from bistable.report.answer_text import TONES, Finding, gain_detail, why_untested
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
-from bistable.report.answer_text import TONES, Finding, gain_detail, why_untested
 from bistable.runs.files import finite, unwritable, write_text
 from bistable.runs.overfitting import answer_of, has_folds
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import Estimate
 
 # The most jobs that sentences tell one by one.
 MOST = 4

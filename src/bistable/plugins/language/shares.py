@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bistable.measurements.table import SHARE
 from bistable.measurements.rows import Refitted
 from bistable.measurements.subject import Output, Subject
+from bistable.measurements.table import SHARE
 
 
 def shares(solver: Subject) -> dict[str, Tensor | Refitted]:

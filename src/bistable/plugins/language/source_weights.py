@@ -12,8 +12,8 @@ from bistable.data.replicas import Replicas
 from bistable.measurements.learned import Learned
 from bistable.models.building import Model
 from bistable.models.zoo.mlp import MLP
-from bistable.problems.classification import ClassifierProblem
 from bistable.plugins.language.next_token import NextToken
+from bistable.problems.classification import ClassifierProblem
 
 
 class SourceWeights(ClassifierProblem):

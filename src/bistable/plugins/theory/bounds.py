@@ -10,14 +10,14 @@ import pandas as pd
 from torch import Tensor
 
 from bistable.core.errors import InputError
-from bistable.statistics.intervals import estimate, holds
-from bistable.measurements.table import RowErrors, healthy, latest
 from bistable.core.params import Params
 from bistable.data.batch import Batch
-from bistable.measurements.subject import Subject
-from bistable.plugins.theory.assumptions import Refusal, assume
 from bistable.measurements.constants import Constants
+from bistable.measurements.subject import Subject
+from bistable.measurements.table import RowErrors, healthy, latest
+from bistable.plugins.theory.assumptions import Refusal, assume
 from bistable.plugins.theory.estimates import estimate_constants
+from bistable.statistics.intervals import estimate, holds
 
 COLUMNS = [
     *("name", "measured", "interval", "bound", "holds", "constants", "metric"),

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bistable.statistics.intervals import log_slope
 from bistable.plugins.theory.assumptions import Refusal
 from bistable.plugins.theory.rates import STATEMENTS, log_rate
 from bistable.report import tables
@@ -17,6 +16,7 @@ from bistable.report.figures.panels import Panel, band, in_rows, sheet, ticks
 from bistable.report.series import series
 from bistable.report.styles import Style
 from bistable.report.sweep import Sweep
+from bistable.statistics.intervals import log_slope
 
 REGIMES = {"strongly_convex": "SC", "convex": "C", "non_convex": "NC"}
 NORMS = {"beta_l1": "l1", "beta_l2_sq": "l2"}

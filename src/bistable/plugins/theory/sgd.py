@@ -6,8 +6,8 @@ The regulariser is λ‖w‖², which is 2λ-strongly convex.
 import math
 from collections.abc import Sequence
 
-from bistable.plugins.theory.assumptions import assume, known
 from bistable.measurements.constants import Constants
+from bistable.plugins.theory.assumptions import assume, known
 
 
 def tikhonov(loss: Constants, lam: float, m: int) -> float:

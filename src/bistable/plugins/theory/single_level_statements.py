@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from bistable.plugins.theory.bounds import AboutStability, Evidence, Statement
+from bistable.measurements.constants import Constants
 from bistable.plugins.theory import sgd
 from bistable.plugins.theory.assumptions import known
-from bistable.measurements.constants import Constants
+from bistable.plugins.theory.bounds import AboutStability, Evidence, Statement
 
 
 @AboutStability

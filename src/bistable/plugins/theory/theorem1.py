@@ -6,8 +6,8 @@ Parts II and III hold for every γ > 0. Without one they take the best.
 import math
 from collections.abc import Sequence
 
-from bistable.plugins.theory.assumptions import assume, known
 from bistable.measurements.constants import Constants
+from bistable.plugins.theory.assumptions import assume, known
 
 
 def part_one(f: Constants, beta_l1: float) -> float:

@@ -11,17 +11,13 @@ from matplotlib.figure import Figure
 
 from bistable.core.errors import InputError, did_you_mean
 from bistable.core.user_code import locate
-from bistable.report import stops
 from bistable.plugins.cleaning import figures as cleaning
-from bistable.report.figures import gaps
-from bistable.report.figures import learned
-from bistable.report.figures import methods
-from bistable.report.figures import saving
-from bistable.report.figures import stopping
-from bistable.plugins.theory import figures as theory
 from bistable.plugins.language.figures import sources
-from bistable.report.names import listed
 from bistable.plugins.language.report import shares, with_shares
+from bistable.plugins.theory import figures as theory
+from bistable.report import stops
+from bistable.report.figures import gaps, learned, methods, saving, stopping
+from bistable.report.names import listed
 from bistable.report.sweep import Sweep
 from bistable.runs.failure import explain_failure
 from bistable.runs.overfitting import has_folds

@@ -10,10 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from bistable.report import names
-from bistable.report import stops
-from bistable.report import tables
-from bistable.report import verdicts
+from bistable.report import names, stops, tables, verdicts
 from bistable.report.figures.panels import Panel, in_rows, sheet
 from bistable.report.series import line_keys
 from bistable.report.styles import CROWD

@@ -7,17 +7,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bistable.statistics.intervals import estimates
 from bistable.measurements.table import SHARE
-from bistable.report import names
-from bistable.report import stops
-from bistable.report import tables
-from bistable.report.figures import panels
 from bistable.plugins.language.report import shares
+from bistable.report import names, stops, tables
+from bistable.report.figures import panels
 from bistable.report.styles import COLOURS
 from bistable.report.sweep import Sweep
 from bistable.runs.files import LEARNED, damaged
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import estimates
 
 # The most jobs that are drawn, and the most names along an axis.
 MOST_JOBS, MOST_NAMES = 4, 24

@@ -8,16 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from bistable.statistics.intervals import Estimate
-from bistable.report import names
-from bistable.report import stops
-from bistable.report import tables
+from bistable.report import names, stops, tables
 from bistable.report.comparisons import differences
 from bistable.report.figures.panels import Cell, Panel, dots, in_rows, log_y, sheet
 from bistable.report.series import state
 from bistable.report.styles import Style
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
+from bistable.statistics.intervals import Estimate
 
 UNKNOWN = Estimate(math.nan, math.nan, 0)
 

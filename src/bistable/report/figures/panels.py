@@ -20,12 +20,12 @@ from matplotlib.ticker import (
 )
 
 from bistable.core.errors import did_you_mean
-from bistable.statistics.intervals import Estimate
 from bistable.report.names import AXES
 from bistable.report.series import COURSE, Series, line_keys, positions, series
 from bistable.report.styles import COLOURS, Style, styles
 from bistable.report.sweep import Sweep
 from bistable.runs.files import COSTS
+from bistable.statistics.intervals import Estimate
 
 Cell = Callable[[Axes], object] | None
 # Where a panel can have a legend of its own.

@@ -9,9 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, SymmetricalLogLocator
 
 from bistable.core.errors import InputError
-from bistable.report import names
-from bistable.report import stops
-from bistable.report import tables
+from bistable.report import names, stops, tables
 from bistable.report.figures.gaps import ADDED, M1
 from bistable.report.figures.panels import Cell, Panel, band, in_rows, sheet
 from bistable.report.series import COURSE, line_keys, series

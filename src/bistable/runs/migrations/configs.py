@@ -3,8 +3,7 @@
 from functools import reduce
 from typing import Any
 
-from bistable.runs.migrations import reader_keys
-from bistable.runs.migrations import text_upgrade
+from bistable.runs.migrations import reader_keys, text_upgrade
 from bistable.runs.migrations.idle_keys import reset_idle_keys
 
 Json = dict[str, Any]

@@ -13,15 +13,15 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, ThroughputMonitor
 
 from bistable.core import clock
-from bistable.core.attributes import Attributes, refuse_lost
-from bistable.core.counts import spent
-from bistable.measurements.table import KEYS, summarise
+from bistable.core.attributes import Attributes, refuse_unsavable
 from bistable.core.codec import Codec
-from bistable.core.schedule import EVERY, is_due
-from bistable.distributed.sharding import Share, sharing
+from bistable.core.counts import spent
+from bistable.core.schedule import DEFAULT_EVAL_EVERY, is_due
+from bistable.distributed.sharding import Sharding, sharded
 from bistable.measurements.columns import Measurement, measure
 from bistable.measurements.divergence import diverged
 from bistable.measurements.rows import SharedRows
+from bistable.measurements.table import KEYS, summarise
 from bistable.runs.files import COSTS
 from bistable.runs.history import History
 from bistable.runs.row_scores import RowScores
@@ -137,7 +137,7 @@ class Evaluation(Callback):
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self._codec = Codec(solver.data.pool.device)
         self.rows.shared = solver.data.shares_rows
-        self.every = self.every or (None if solver.data.folds else EVERY)
+        self.every = self.every or (None if solver.data.folds else DEFAULT_EVAL_EVERY)
 
     def on_train_start(self, trainer: Trainer, solver: Any) -> None:
         # An earlier, shorter run may have ended between two evaluations.
@@ -169,7 +169,7 @@ class Evaluation(Callback):
 
     def _evaluate(self, trainer: Trainer, solver: Solver) -> bool:
         """Measure the solver and log the results. Return False if this step has been measured."""
-        with sharing(Share(trainer.global_rank, trainer.world_size)):  # in full precision
+        with sharded(Sharding(trainer.global_rank, trainer.world_size)):  # in full precision
             if not self.measure(solver):
                 return False
         self.log_rows(trainer, self.history.last)
@@ -257,7 +257,7 @@ class Evaluation(Callback):
         Format 1 has no costs, and format 2 only the seconds. Neither records the devices of
         tensors.
         """
-        refuse_lost(state_dict.get("lost", []))
+        refuse_unsavable(state_dict.get("lost", []))
         self.history, self.best = History.restored(state_dict), Best(state_dict.get("best"))
         self.rows = RowScores(state_dict.get("rows"), shared=self.rows.shared)
         old_costs_at = {k: [s, *_UNKNOWN[1:]] for k, s in state_dict.get("seconds_at", {}).items()}

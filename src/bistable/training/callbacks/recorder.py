@@ -9,12 +9,14 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
-from bistable.core.attributes import describe_lost
+from bistable.core.attributes import describe_unsavable
 from bistable.core.errors import Caution, InputError
-from bistable.measurements.table import summarise
 from bistable.core.schedule import is_due
+from bistable.core.signals import Interrupted, is_interruption
+from bistable.distributed.callbacks import any_interrupted, resume
 from bistable.measurements import weights
 from bistable.measurements.learned import learned_table
+from bistable.measurements.table import summarise
 from bistable.runs import checkpoint
 from bistable.runs.failure import explain_failure
 from bistable.runs.files import (
@@ -31,14 +33,12 @@ from bistable.runs.files import (
 from bistable.runs.history import as_csv
 from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.repair import lines
-from bistable.runs.shorter import list_finished, shorter_jobs
-from bistable.runs.staleness import edits, of_other_code
+from bistable.runs.shorter import index_finished, shorter_jobs
+from bistable.runs.staleness import edits, other_code_warnings
 from bistable.runs.state import capture
-from bistable.core.signals import Interrupted, is_interruption
 from bistable.runs.summary import Summary
 from bistable.solvers.steps import callbacks_of
 from bistable.training.callbacks.evaluation import Evaluation
-from bistable.distributed.callbacks import any_interrupted, resume
 
 # Seconds between two updates of the step in the summary, which the progress bar reads.
 HEARTBEAT = 1.0
@@ -94,7 +94,7 @@ class Recorder(Checkpoint):
             return None
         for folder, other in shorter_jobs(self.folder, self.summary):
             if (
-                of_other_code(other)
+                other_code_warnings(other)
                 or other.code != self.summary.code
                 or edits(other, self.summary)
             ):
@@ -152,7 +152,7 @@ class Recorder(Checkpoint):
         self.summary.lines = {name: length for name, length in lengths.items() if length}
         self.write_summary()
         if self.from_shorter:
-            list_finished(self.folder, self.summary)
+            index_finished(self.folder, self.summary)
 
     def on_exception(self, trainer: Trainer, solver: Any, error: BaseException) -> None:
         if not self._started:
@@ -184,7 +184,7 @@ class Recorder(Checkpoint):
         content["stopped"] = bool(self.trainer.should_stop)
         content["lost"] += content["metrics"]["lost"]
         if content["lost"]:
-            cause = describe_lost(content["lost"])
+            cause = describe_unsavable(content["lost"])
             self.summary.say([Caution(f"This run could not be continued if it stopped: {cause}")])
         self._summarise()
         content["summary"] = self.summary.model_dump_json()

@@ -14,13 +14,13 @@ import numpy as np
 from numpy import ndarray
 
 from bistable.plugins.fastpath.kernels import first_layer
-from bistable.plugins.fastpath.kernels.arguments import GROUP, Adjoint, Draw, Gathered
+from bistable.plugins.fastpath.kernels.arguments import GROUP, Adjoint, Batches, Gathered
 from bistable.plugins.fastpath.kernels.jit import jit
 from bistable.plugins.fastpath.kernels.products import add_product, clear, copy, scale
 
 
 @jit
-def start(A: Adjoint, U: Gathered, train: Draw, val: Draw, B: int) -> None:
+def start(A: Adjoint, U: Gathered, train: Batches, val: Batches, B: int) -> None:
     """Set A = 0. In the factored form, compute each batch's Gram matrix with the earlier ones.
 
     U holds the validation batch, on entry and on return. B is the size of a training batch.
@@ -58,7 +58,7 @@ def start(A: Adjoint, U: Gathered, train: Draw, val: Draw, B: int) -> None:
 
 @jit
 def apply(
-    Z: ndarray, U: Gathered, A: Adjoint, train: Draw, offset: int, pending_scale: float
+    Z: ndarray, U: Gathered, A: Adjoint, train: Batches, offset: int, pending_scale: float
 ) -> float:
     """Compute Z = Uₜ A for the training batch that starts at sample `offset`.
 

@@ -28,7 +28,7 @@ class Inputs(NamedTuple):
     pixels: np.ndarray
 
 
-class Draw(NamedTuple):
+class Batches(NamedTuple):
     """One replica's batches, concatenated.
 
     Attributes:
@@ -95,7 +95,7 @@ class Adjoint(NamedTuple):
         D: The factor in A = Uᵀ D. It has no rows in the dense form.
         gram: The Gram matrix U Uᵀ, in the factored form.
         block: The workspace for one batch's rows of `gram`.
-        holds: One number: the key of the `Draw` that `layer` and `gram` were computed for, or -1.
+        holds: One number: the key of the `Batches` that `layer` and `gram` were computed for, or -1.
     """
 
     layer: Layer
@@ -105,7 +105,7 @@ class Adjoint(NamedTuple):
     holds: np.ndarray
 
 
-class Work(NamedTuple):
+class LowRankWorkspace(NamedTuple):
     """One thread's workspace for `lowrank.hypergradient`, whose module explains the letters."""
 
     # Kept from the forward sweep: H, P and E of every sample, and V before every step.
@@ -125,8 +125,8 @@ class Work(NamedTuple):
     O_dot: np.ndarray
 
 
-class Weighted(NamedTuple):
-    """One batch for every replica, with the fields of `Draw` stacked, and sample weights.
+class WeightedBatch(NamedTuple):
+    """One batch for every replica, with the fields of `Batches` stacked, and sample weights.
 
     Consecutive replicas may share a row of `rows`. If `weights` is empty, all weights are 1.
     """
@@ -138,7 +138,7 @@ class Weighted(NamedTuple):
     weights: np.ndarray
 
 
-class Standard(NamedTuple):
+class Standardisation(NamedTuple):
     """The standardisation of the inputs: a sample u enters the model as (u − mean) ⊙ scale.
 
     Consecutive replicas may share a row of `mean` and `scale`.
@@ -178,7 +178,7 @@ def room(dtype: torch.dtype, *shapes: tuple[int, int]) -> list[np.ndarray]:
     return [flat[at : at + m * n].reshape(m, n) for at, (m, n) in zip(starts, shapes, strict=False)]
 
 
-def room_to_gather(samples: int, features: int, listed: int, dtype: torch.dtype) -> Gathered:
+def allocate_gathered(samples: int, features: int, listed: int, dtype: torch.dtype) -> Gathered:
     """Allocate a `Gathered` for batches of up to `samples` rows.
 
     `listed` is the length of the longest other list of indices that the kernel slices from `every`.

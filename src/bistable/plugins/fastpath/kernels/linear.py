@@ -11,10 +11,16 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from bistable.plugins.fastpath.kernels.arguments import Block, Inputs, Layer, Standard, Weighted
+from bistable.plugins.fastpath.kernels.arguments import (
+    Block,
+    Inputs,
+    Layer,
+    Standardisation,
+    WeightedBatch,
+)
 from bistable.plugins.fastpath.kernels.jit import jit
-from bistable.plugins.fastpath.kernels.simd import prefetch
 from bistable.plugins.fastpath.kernels.products import add_column_sums, clear, copy
+from bistable.plugins.fastpath.kernels.simd import prefetch
 from bistable.plugins.fastpath.kernels.softmax import errors, errors_dot, row_dot
 from bistable.plugins.fastpath.kernels.thin import outputs, slopes
 
@@ -30,8 +36,8 @@ def derivatives(
     y: Layer,
     v: Layer,
     decay: float,
-    batch: Weighted,
-    standard: Standard,
+    batch: WeightedBatch,
+    standard: Standardisation,
     share: int,
     shares: int,
     block: Block,

@@ -20,7 +20,14 @@ from numpy import ndarray
 
 from bistable.plugins.fastpath.kernels import adjoint
 from bistable.plugins.fastpath.kernels.activations import activate, times_bend, times_slope
-from bistable.plugins.fastpath.kernels.arguments import NONE, Adjoint, Draw, Gathered, Model, Work
+from bistable.plugins.fastpath.kernels.arguments import (
+    NONE,
+    Adjoint,
+    Batches,
+    Gathered,
+    LowRankWorkspace,
+    Model,
+)
 from bistable.plugins.fastpath.kernels.first_layer import add, apply, decay, gather
 from bistable.plugins.fastpath.kernels.jit import jit
 from bistable.plugins.fastpath.kernels.products import (
@@ -41,11 +48,11 @@ def hypergradient(
     model: Model,
     lrs: ndarray,
     weight_decay: float,
-    train: Draw,
-    val: Draw,
+    train: Batches,
+    val: Batches,
     U: Gathered,
     A: Adjoint,
-    work: Work,
+    work: LowRankWorkspace,
 ) -> None:
     """Take the inner steps on `model` in place, and add the hypergradient ∂f/∂x to `gradient`.
 

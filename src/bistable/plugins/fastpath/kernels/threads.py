@@ -34,7 +34,7 @@ def for_replicas(
         shapes: The arguments of `make_workspace`, which must be hashable.
     """
     n_threads = min(count, torch.get_num_threads())
-    workspaces = kept_rooms(make_workspace, shapes, n_threads, get_ident())
+    workspaces = cached_workspaces(make_workspace, shapes, n_threads, get_ident())
     function = kernel(name, arguments(0, workspaces[0]))
     if n_threads == 1:
         for replica in range(count):
@@ -71,7 +71,7 @@ def _next_or_none(take: Callable[[], int]) -> int | None:
 
 
 @lru_cache(maxsize=2)
-def kept_rooms(
+def cached_workspaces(
     make: Callable[..., Any], shapes: tuple[Any, ...], count: int, caller: int
 ) -> list[Any]:
     """Return `count` workspaces, each from `make(*shapes)`.

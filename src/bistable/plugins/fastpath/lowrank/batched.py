@@ -9,9 +9,9 @@ from bistable.core.params import Params
 from bistable.data.batch import Batch
 from bistable.data.matrices import Matrices, stretch
 from bistable.hypergradients.base import InnerSteps
+from bistable.models.runners.stacked import StackedMLP
 from bistable.plugins.fastpath.lowrank.deferred import Deferred, Layer, gram
 from bistable.plugins.fastpath.lowrank.heads import HiddenHead, LinearHead
-from bistable.models.runners.stacked import StackedMLP
 
 Head = LinearHead | HiddenHead
 

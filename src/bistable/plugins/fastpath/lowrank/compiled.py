@@ -10,11 +10,19 @@ from torch import Tensor
 from bistable.core.params import Params
 from bistable.data.batch import Batch, Drawn
 from bistable.hypergradients.base import InnerSteps
-from bistable.plugins.fastpath.kernels.arguments import Adjoint, Draw, Gathered, Layer, Work, room, room_to_gather
-from bistable.plugins.fastpath.kernels.threads import for_replicas
 from bistable.models.runners.stacked import StackedMLP
+from bistable.plugins.fastpath.kernels.arguments import (
+    Adjoint,
+    Batches,
+    Gathered,
+    Layer,
+    LowRankWorkspace,
+    allocate_gathered,
+    room,
+)
+from bistable.plugins.fastpath.kernels.threads import for_replicas
 
-Room = tuple[Gathered, Adjoint, Work]
+Room = tuple[Gathered, Adjoint, LowRankWorkspace]
 _keys = itertools.count()
 
 
@@ -43,7 +51,7 @@ def hypergradient(
     return y, torch.from_numpy(gradient)
 
 
-def _draws(batch: Drawn, features: int) -> list[Draw]:
+def _draws(batch: Drawn, features: int) -> list[Batches]:
     """One for each replica."""
     inputs, rows = batch.in_place(features)
     labels = np.ascontiguousarray(batch.targets.numpy(), np.int64)
@@ -53,7 +61,8 @@ def _draws(batch: Drawn, features: int) -> list[Draw]:
     lists = [(listed, next(_keys)) for listed in rows]
     shared = (lists[r * len(lists) // count] for r in range(count))
     return [
-        Draw(inputs, listed, labels[r], positions[r], key) for r, (listed, key) in enumerate(shared)
+        Batches(inputs, listed, labels[r], positions[r], key)
+        for r, (listed, key) in enumerate(shared)
     ]
 
 
@@ -74,5 +83,9 @@ def _room(widths: tuple[int, ...], T: int, B: int, B_val: int, dtype: torch.dtyp
         *[(classes if hidden else 0, width), (1, classes)],
         *[(most, hidden), (most, hidden), (B, hidden), (B, hidden), (B, classes), (B, classes)],
     )
-    U = room_to_gather(most, features, max(classes, terms), dtype)
-    return U, Adjoint(Layer(A, A_bias), D, gram, block, np.full(1, -1, np.int64)), Work(*work)
+    U = allocate_gathered(most, features, max(classes, terms), dtype)
+    return (
+        U,
+        Adjoint(Layer(A, A_bias), D, gram, block, np.full(1, -1, np.int64)),
+        LowRankWorkspace(*work),
+    )

@@ -7,9 +7,8 @@ from bistable.core.errors import InputError
 from bistable.core.params import Params
 from bistable.data.batch import Batch, Drawn
 from bistable.hypergradients.base import Hypergradient, InnerSteps
-from bistable.plugins.fastpath.lowrank import batched
-from bistable.plugins.fastpath.lowrank import compiled
 from bistable.models.runners.stacked import StackedMLP
+from bistable.plugins.fastpath.lowrank import batched, compiled
 from bistable.problems.base import Problem
 from bistable.problems.reweighting import Reweighting
 

@@ -18,7 +18,12 @@ from bistable.plugins.files.keys import refuse_idle, start_reader
 from bistable.plugins.files.limits import KEYS, Given, PathLike, locate, locate_sets
 from bistable.plugins.files.phrases import quoted
 from bistable.plugins.files.reading import Reading
-from bistable.plugins.files.table.features import as_written, encode_features, fit_features, input_ranges
+from bistable.plugins.files.table.features import (
+    as_written,
+    encode_features,
+    fit_features,
+    input_ranges,
+)
 from bistable.plugins.files.table.files import check_format_keys, from_frame, load_table
 from bistable.plugins.files.table.layout import Table
 from bistable.plugins.files.table.numbers import common_unit, read_numbers, share_mark

@@ -19,7 +19,14 @@ from bistable.plugins.files.limits import check_bytes, check_shape
 from bistable.plugins.files.packed import open_unpacked
 from bistable.plugins.files.phrases import listing
 from bistable.plugins.files.reading import Reading
-from bistable.plugins.files.table.layout import HEAD, TEXT, Table, cut_table, name_columns, named_header
+from bistable.plugins.files.table.layout import (
+    HEAD,
+    TEXT,
+    Table,
+    cut_table,
+    name_columns,
+    named_header,
+)
 
 _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 

@@ -16,12 +16,12 @@ from tqdm import tqdm
 
 from bistable.core.errors import Caution, InputError
 from bistable.data.strata import check_source_count
-from bistable.plugins.language.windows import TokenFile
+from bistable.plugins.files.reading import Reading
 from bistable.plugins.language.corpus.files import Sources
 from bistable.plugins.language.corpus.overlap import marks
 from bistable.plugins.language.corpus.texts import Piece, pieces
 from bistable.plugins.language.corpus.tokenizers import Tokenizer
-from bistable.plugins.files.reading import Reading
+from bistable.plugins.language.windows import TokenFile
 
 # Raise it whenever the same files would give other tokens.
 VERSION = 2

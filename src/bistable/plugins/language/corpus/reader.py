@@ -9,15 +9,15 @@ import pandas as pd
 
 from bistable.core.errors import InputError
 from bistable.data.samples import Role, Samples
-from bistable.plugins.language.windows import PADDING, Windows
-from bistable.plugins.language.corpus.cache import Tokenised, tokenised
-from bistable.plugins.language.corpus.files import refuse_idle_keys, sources_in
-from bistable.plugins.language.corpus.overlap import shared
-from bistable.plugins.language.corpus.tokenizers import tokenizer_named
 from bistable.plugins.files.embedding import model_name
 from bistable.plugins.files.limits import KEYS, Given, locate
 from bistable.plugins.files.phrases import counted, listing, quote, quoted
 from bistable.plugins.files.reading import Reading, start
+from bistable.plugins.language.corpus.cache import Tokenised, tokenised
+from bistable.plugins.language.corpus.files import refuse_idle_keys, sources_in
+from bistable.plugins.language.corpus.overlap import shared
+from bistable.plugins.language.corpus.tokenizers import tokenizer_named
+from bistable.plugins.language.windows import PADDING, Windows
 
 # The training windows that an evaluation scores.
 SCORED = 512

@@ -13,13 +13,13 @@ from pandas.util import hash_array
 
 from bistable.core.errors import InputError, first_line
 from bistable.data.doubts import few
-from bistable.plugins.language.corpus.files import PLAIN, Sources, kind_of
 from bistable.plugins.files.groups import group_names
 from bistable.plugins.files.packed import open_unpacked
 from bistable.plugins.files.phrases import counted, printable
 from bistable.plugins.files.reading import Reading
 from bistable.plugins.files.table.files import load_table
 from bistable.plugins.files.table.layout import Table
+from bistable.plugins.language.corpus.files import PLAIN, Sources, kind_of
 
 # The characters of a text file that are read at a time.
 PIECE = 2**16
