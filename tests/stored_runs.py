@@ -6,14 +6,14 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from support import ROOT, summary_of
 
-from bistable.runs.migrations import configs as upgrade
+from bistable.migrations.summaries import migrate_summary
+from tests.support import ROOT, summary_of
 
 
 @cache
 def _template():
-    return upgrade.summary(summary_of(ROOT / "tests/fixtures/format1")) | {"format": 2}
+    return migrate_summary(summary_of(ROOT / "tests/fixtures/format1")) | {"format": 2}
 
 
 def write_run(folder, columns=None, summary=None, steps=None, **settings):

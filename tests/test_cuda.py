@@ -9,9 +9,18 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
-from support import BISTABLE, QUIET, ROOT, blobs, metrics_by_job, replicas, solver_for, summary_of
 
 from bistable import load_model, load_run, load_variables, predict, run
+from tests.support import (
+    BISTABLE,
+    QUIET,
+    ROOT,
+    blobs,
+    metrics_by_job,
+    replicas,
+    solver_for,
+    summary_of,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 

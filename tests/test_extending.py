@@ -9,10 +9,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support import QUIET, ROOT, TINY, metrics_by_job, summary_of
 
 import bistable as package
 from bistable import load_run
+from tests.support import QUIET, ROOT, TINY, metrics_by_job, summary_of
 
 PAGE = (ROOT / "docs/extending.md").read_text()
 FILES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.S))
@@ -21,7 +21,8 @@ FILES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.S))
 # The real command, killed in the 15th and then in the 23rd step of a launch.
 KILLER = """
 import os, signal
-from bistable.cli import job, main
+from bistable.cli import main
+from bistable.cli.job import running
 from bistable import Solver
 
 step, calls = Solver.step_along, iter(range(1, 10**6))

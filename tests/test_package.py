@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import QUIET, ROOT, SMALL
 
 import bistable as package
+from tests.support import QUIET, ROOT, SMALL
 
 
 @pytest.mark.slow

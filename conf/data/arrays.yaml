@@ -17,6 +17,20 @@ n_train: null  # how many training samples to use; null is all of them
 n_val: null  # the same for trusted samples
 n_test: null  # the same for test samples
 noise: 0.0  # users' labels stay as they are
-source:  # gets the keys above, and reads the files as docs/data-files.md describes
+source:  # reads the files as docs/data-files.md describes
   _target_: bistable.plugins.files.arrays.read_arrays
   seed: ${seed}
+  train: ${data.train}
+  val: ${data.val}
+  test: ${data.test}
+  inputs: ${data.inputs}
+  label: ${data.label}
+  id: ${data.id}
+  trusted: ${data.trusted}
+  document: ${data.document}
+  task: ${data.task}
+  standardise: ${data.standardise}
+  verbatim: ${data.verbatim}
+  allow: ${data.allow}
+  holdout: ${data.holdout}
+  root: ${data.root}

@@ -28,5 +28,25 @@ data:
   n_val: null  # the same for the target
   n_test: null  # the same for test windows
   noise: 0.0  # text stays as it is
-  source:  # gets the keys above
+  source:  # reads the files as docs/sources.md describes
     _target_: bistable.plugins.language.corpus.reader.read_corpus
+    train: ${data.train}
+    val: ${data.val}
+    test: ${data.test}
+    text: ${data.text}
+    group: ${data.group}
+    document: ${data.document}
+    window: ${data.window}
+    tokenizer: ${data.tokenizer}
+    special_tokens: ${data.special_tokens}
+    json_lines: ${data.json_lines}
+    skip: ${data.skip}
+    max_windows: ${data.max_windows}
+    encoding: ${data.encoding}
+    separator: ${data.separator}
+    header: ${data.header}
+    quotes: ${data.quotes}
+    sheet: ${data.sheet}
+    verbatim: ${data.verbatim}
+    allow: ${data.allow}
+    root: ${data.root}

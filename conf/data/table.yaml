@@ -27,6 +27,30 @@ n_train: null  # how many training samples to use; null is all of them
 n_val: null  # the same for trusted samples
 n_test: null  # the same for test samples
 noise: 0.0  # users' labels stay as they are
-source:  # gets the keys above, and reads the files as docs/data-files.md describes
+source:  # reads the files as docs/data-files.md describes
   _target_: bistable.plugins.files.table.reader.read_table
   seed: ${seed}
+  train: ${data.train}
+  val: ${data.val}
+  test: ${data.test}
+  label: ${data.label}
+  id: ${data.id}
+  trusted: ${data.trusted}
+  group: ${data.group}
+  document: ${data.document}
+  task: ${data.task}
+  text: ${data.text}
+  embed: ${data.embed}
+  drop: ${data.drop}
+  keep: ${data.keep}
+  categorical: ${data.categorical}
+  encoding: ${data.encoding}
+  separator: ${data.separator}
+  header: ${data.header}
+  quotes: ${data.quotes}
+  decimal: ${data.decimal}
+  sheet: ${data.sheet}
+  verbatim: ${data.verbatim}
+  allow: ${data.allow}
+  holdout: ${data.holdout}
+  root: ${data.root}

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 from bistable.cli.config.schema import checked, describe
-from bistable.cli.config.usage import CONF
 from bistable.cli.job.build import ALONE, Builder
+from bistable.core.conf import CONF
 from bistable.core.memory import PeakMemory
 from bistable.training.fit import fit
 

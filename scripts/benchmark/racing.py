@@ -27,7 +27,7 @@ class Contender:
 
     @property
     def megabytes(self) -> float:
-        cached_workspaces.cache_clear()  # so that the kernel makes its room anew, where it is counted
+        cached_workspaces.cache_clear()  # so that the workspaces are allocated anew, and counted
         with PeakMemory() as memory:
             self.step(0)
         return (memory.peak + self.outside_torch()) / 1e6 / self.replicas

@@ -11,6 +11,7 @@ from .core.params import gradient as gradient
 from .core.params import leaves as leaves
 from .core.params import scaled as scaled
 from .core.params import trainable as trainable
+from .core.plugin import Plugin as Plugin
 from .core.settings import Level as Level
 from .core.settings import Split as Split
 from .data.batch import Batch as Batch
@@ -37,8 +38,8 @@ from .models.zoo.mlp import MLP as MLP
 from .plugins.cleaning.one_call import clean as clean
 from .plugins.fastpath.lowrank import LowRank as LowRank
 from .plugins.language.source_weights import SourceWeights as SourceWeights
-from .plugins.theory.bounds import Evidence as Evidence
-from .plugins.theory.bounds import Statement as Statement
+from .plugins.theory.statements import Evidence as Evidence
+from .plugins.theory.statements import Statement as Statement
 from .problems.base import Problem as Problem
 from .problems.classification import Classification as Classification
 from .problems.classification import ClassifierProblem as ClassifierProblem
@@ -71,4 +72,5 @@ from .solvers.tsgd import TSGD as TSGD
 from .solvers.ttsa import TTSA as TTSA
 from .solvers.ud import UD as UD
 from .training.callbacks.evaluation import Evaluation as Evaluation
+from .training.job import Job as Job
 from .training.running import run as run

@@ -2,8 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from stored_runs import write_run
-from support import QUIET, TINY, metrics_by_job, summary_of
+
+from tests.stored_runs import write_run
+from tests.support import QUIET, TINY, metrics_by_job, summary_of
 
 OPTUNA = "-m hydra/sweeper=optuna"
 CASES = {

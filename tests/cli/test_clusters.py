@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
-from support import BISTABLE, TINY, isolated, metrics_by_job
 
 from bistable.cli.sweep import launchers
+from tests.support import BISTABLE, TINY, isolated, metrics_by_job
 
 SWEEP = ["-m", *TINY, "T=1,2,3", "K=2", "threads=1"]
 

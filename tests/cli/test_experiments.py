@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from support import QUIET, ROOT, summary_of
 
 from bistable import load_run
+from tests.support import QUIET, ROOT, summary_of
 
 SHORT = "repeats=2 data.n_train=40 data.n_test=20 logger=none"
 ONE = "hydra/launcher=basic"

@@ -11,10 +11,10 @@ from hydra._internal.utils import get_args_parser
 from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
-from support import QUIET, ROOT, SMALL, TINY, summary_of
 
 from bistable.cli.config.loader import Loader
 from bistable.cli.config.targets import factory
+from tests.support import QUIET, ROOT, SMALL, TINY, summary_of
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
 

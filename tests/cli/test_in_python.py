@@ -17,10 +17,10 @@ import pytest
 import torch
 from hydra.core.hydra_config import HydraConfig
 from nbclient import NotebookClient
-from support import ROOT, TINY, metrics_by_job, summary_of
 
 from bistable import InputError
 from bistable.cli.in_python import sweep
+from tests.support import ROOT, TINY, metrics_by_job, summary_of
 
 GRID = [*TINY, "solver=tsgd,soba", "K=2", "T=1"]
 

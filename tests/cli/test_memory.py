@@ -1,11 +1,11 @@
 import pytest
 import torch
-from support import QUIET, TINY, summary_of
 
 from bistable.cli.job import dry_run as rehearsal
 from bistable.cli.job.build import Builder
 from bistable.core import memory
 from bistable.runs.summary import Launch
+from tests.support import QUIET, TINY, summary_of
 
 GB = 10**9
 

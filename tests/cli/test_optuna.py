@@ -5,11 +5,11 @@ import optuna
 import pandas as pd
 import pytest
 import yaml
-from support import SMALL, TINY
 
 from bistable import Sweep
 from bistable.cli.sweep.search import BETTER
 from bistable.report.names import METRICS
+from tests.support import SMALL, TINY
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
 SEARCH = ["-m", *TINY, "T=1", "K=4", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=0"]

@@ -7,11 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import QUIET, ROOT, metrics_by_job, solver_for, summary_of
 
 import bistable as package
 from bistable.core.signals import STOP
 from bistable.solvers.tsgd import TSGD
+from tests.support import QUIET, ROOT, metrics_by_job, solver_for, summary_of
 
 TOY = [*QUIET, "data=logistic", "model=linear", "T=1", "repeats=2", "data.n_test=20"]
 TOY += ["data.n_train=20", "data.n_val=20"]

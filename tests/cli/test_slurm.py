@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import BISTABLE, ROOT, TINY, isolated, metrics_by_job, summary_of
 
 from bistable import load_run
+from tests.support import BISTABLE, ROOT, TINY, isolated, metrics_by_job, summary_of
 
 pytestmark = [
     pytest.mark.slow,

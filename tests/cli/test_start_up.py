@@ -13,7 +13,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from PIL import Image
-from support import BISTABLE, ROOT, TINY
+
+from tests.support import BISTABLE, ROOT, TINY
 
 INTERRUPTED = """
 import signal, sys

@@ -6,12 +6,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from support import BISTABLE, QUIET, SMALL, TINY, isolated, metrics_by_job, summary_of
 
 from bistable.cli.sweep import plan
 from bistable.runs.files import exclusive
 from bistable.runs.summary import Description
 from bistable.solvers.tsgd import TSGD
+from tests.support import BISTABLE, QUIET, SMALL, TINY, isolated, metrics_by_job, summary_of
 
 SWEEP = ["-m", *TINY, "T=1,2", "K=3,8", "eval_every=2", "optimizer=adam", "threads=1"]
 

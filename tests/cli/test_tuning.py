@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import BISTABLE, isolated, metrics_by_job, summary_of
 
 import bistable as package
 from bistable.cli.sweep.tuning import choose
 from bistable.core.signals import STOP, STOP_FILE
 from bistable.runs.tuning import Candidate
 from bistable.solvers.soba import SOBA
+from tests.support import BISTABLE, isolated, metrics_by_job, summary_of
 
 DATA = ["data=logistic", "data.n_train=40", "data.n_val=20", "data.n_test=20", "model=linear"]
 BASE = [*DATA, "K=4", "repeats=2", "logger=none", "report=false", "threads=1"]

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from pytorch_lightning import Trainer
 from scipy.sparse import csr_matrix
-from support import BARE, QUIET, blobs, mlp, replicas, solver_for, summary_of, train
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from bistable import InputError, Replicas, Reweighting, Samples, Split, predict
+from tests.support import BARE, QUIET, blobs, mlp, replicas, solver_for, summary_of, train
 
 BLOBS = blobs(n=120)
 PLAIN = TensorDataset(torch.tensor(BLOBS.inputs), torch.tensor(BLOBS.targets))

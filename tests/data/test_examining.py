@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import QUIET, summary_of
 from torch.utils.data import Dataset, Subset
 
 from bistable import InputError, Replicas, Samples, Split
 from bistable.core.errors import Caution
 from bistable.data.checking import as_source
+from tests.support import QUIET, summary_of
 
 X, Y = np.random.default_rng(0).normal(size=(200, 6)), np.arange(200) % 2
 

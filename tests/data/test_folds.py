@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import blobs, final, mlp, replicas, solver_for
 
 import bistable
 from bistable import InputError, Level, Replicas, Reweighting, Role, Split, WeightDecay
 from bistable.problems.features import Features
+from tests.support import blobs, final, mlp, replicas, solver_for
 
 SOLVERS = "TSGD SSGD UD SOBA SABA AmIGO StocBiO TTSA F2SA BOME PBGD RandomSearch".split()  # noqa: SIM905
 FIXED = replace(blobs(n=50), roles=np.repeat([Role.TRAIN, Role.TRUSTED], [30, 20]))

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import blobs, final, replicas, solver_for
 
 import bistable
 from bistable import InputError, Level, Replicas, Role, Split
@@ -14,6 +13,7 @@ from bistable.data.checking import as_source
 from bistable.measurements.columns import measure
 from bistable.measurements.rows import Mean, Refitted, SharedRows
 from bistable.plugins.files.table.reader import read_table
+from tests.support import blobs, final, replicas, solver_for
 
 NAMES = np.repeat(["web", "books", "code", "target"], [40, 7, 3, 30])
 ROLES = np.repeat([Role.TRAIN, Role.TRUSTED], [50, 30])

@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import pytest
 import torchvision
-from stand_ins import Quiet, serving
 
 from bistable import InputError, Role
 from bistable.data.datasets import mnist
+from tests.stand_ins import Quiet, serving
 
 IMAGES = np.random.default_rng(0).integers(256, size=(5, 28, 28), dtype=np.uint8)
 LABELS = np.array([3, 1, 4, 1, 5], np.uint8)

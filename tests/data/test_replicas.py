@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from support import blobs, replicas
 
 from bistable import InputError, Replicas, Samples, Split
 from bistable.core.randomness import Positions
 from bistable.data.samples import Role
+from tests.support import blobs, replicas
 
 MANY = blobs(n=6000, classes=10)
 

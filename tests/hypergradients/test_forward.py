@@ -5,19 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import (
-    QUIET,
-    ROOT,
-    assert_matches_finite_differences,
-    blobs,
-    estimate_with,
-    mlp,
-    regression_replicas,
-    replicas,
-    solver_for,
-    summary_of,
-    train,
-)
 from torch import nn
 
 from bistable import (
@@ -47,6 +34,19 @@ from bistable.distributed.sharding import Sharding, sharded
 from bistable.plugins.language.tiny_lm import TinyLM
 from bistable.problems import regimes
 from bistable.problems.features import Features
+from tests.support import (
+    QUIET,
+    ROOT,
+    assert_matches_finite_differences,
+    blobs,
+    estimate_with,
+    mlp,
+    regression_replicas,
+    replicas,
+    solver_for,
+    summary_of,
+    train,
+)
 
 COMMON = {"batch_size": 6, "weight_decay": 0.1}
 RULES = {

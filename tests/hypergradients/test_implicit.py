@@ -1,9 +1,9 @@
 import pytest
 import torch
-from support import estimate_with, regression_replicas, solver_for
 
 from bistable import ConjugateGradient, Level, Neumann, Unrolled
 from bistable.problems.regimes import StronglyConvex
+from tests.support import estimate_with, regression_replicas, solver_for
 
 
 @pytest.mark.parametrize("decay", [0.0, 0.2])

@@ -5,7 +5,14 @@ from functools import partial
 
 import pytest
 import torch
-from support import (
+
+import bistable
+from bistable import TSGD, UD, InputError, Level, Reweighting, Truncated, Unrolled
+from bistable.hypergradients.finite_difference import FiniteDifference
+from bistable.hypergradients.forward import Forward
+from bistable.plugins.fastpath.lowrank import LowRank
+from bistable.problems.features import Features
+from tests.support import (
     assert_matches_finite_differences,
     estimate_with,
     final,
@@ -14,13 +21,6 @@ from support import (
     solver_for,
     train,
 )
-
-import bistable
-from bistable import TSGD, UD, InputError, Level, Reweighting, Truncated, Unrolled
-from bistable.hypergradients.finite_difference import FiniteDifference
-from bistable.hypergradients.forward import Forward
-from bistable.plugins.fastpath.lowrank import LowRank
-from bistable.problems.features import Features
 
 COMMON = {"batch_size": 4, "weight_decay": 0.1, "schedule": "inverse_sqrt"}
 RULES = {

@@ -1,13 +1,5 @@
 import pytest
 import torch
-from support import (
-    assert_matches_finite_differences,
-    estimate_with,
-    mlp,
-    regression_replicas,
-    replicas,
-    solver_for,
-)
 
 from bistable import Level, Reweighting, Truncated, Unrolled
 from bistable.core.memory import PeakMemory
@@ -16,6 +8,14 @@ from bistable.hypergradients.direct import Direct
 from bistable.hypergradients.neumann import Neumann
 from bistable.problems import regimes
 from bistable.problems.features import Features
+from tests.support import (
+    assert_matches_finite_differences,
+    estimate_with,
+    mlp,
+    regression_replicas,
+    replicas,
+    solver_for,
+)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from support import final, mlp, regression_replicas, replicas, solver_for, train
 
 from bistable import SGD, Classification, Evaluation, Level, Reweighting
 from bistable.core.params import trainable
@@ -11,6 +10,7 @@ from bistable.measurements.weights import auroc
 from bistable.problems.regimes import StronglyConvex
 from bistable.statistics.intervals import estimate
 from bistable.training.fit import fit
+from tests.support import final, mlp, regression_replicas, replicas, solver_for, train
 
 
 def bilevel(model=None, **options):

@@ -9,7 +9,6 @@ import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
 from scipy import stats
-from support import ROOT, blobs, solver_for, summary_of
 
 from bistable import Evaluation, Replicas, Split, Sweep, mnist10k, run
 from bistable.measurements import rows
@@ -19,6 +18,7 @@ from bistable.report.series import series
 from bistable.report.verdicts import Verdicts
 from bistable.statistics.intervals import estimate, ratio
 from bistable.statistics.row_error import RowError
+from tests.support import ROOT, blobs, solver_for, summary_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:40 test samples are too few")
 FILES = replace(blobs(120), roles=np.repeat([0, 1, 2], [50, 30, 40]))

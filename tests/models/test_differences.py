@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import TINY, replicas, solver_for, summary_of, train
 from torch import nn
 
 from bistable import InputError, Reweighting, load_model, run, unchecked
 from bistable.models.checks.differences import Verdict, judge_slope
+from tests.support import TINY, replicas, solver_for, summary_of, train
 
 PLACES = [sign * 10.0**power for power in np.arange(-11, -5, 0.25) for sign in (1, -1)]
 # Each has the slope 1 at 0, and something else at a place nearby.

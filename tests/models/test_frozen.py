@@ -3,10 +3,10 @@
 import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
-from support import replicas, solver_for
 from torch import nn
 
 from bistable import F2SA, UD, Level, Reweighting, load_model, load_variables, run
+from tests.support import replicas, solver_for
 
 BYTES = 8 * 400 * 400
 

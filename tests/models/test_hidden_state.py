@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_matches_finite_differences, blobs, replicas, solver_for, train
 from torch import nn
 
 from bistable import SOBA, InputError, Level, Reweighting, Samples, Unrolled, load_model, run
 from bistable.models.checks.hidden_state import require_reproducible
 from bistable.models.restore import tensors_of
+from tests.support import assert_matches_finite_differences, blobs, replicas, solver_for, train
 
 
 def around(middle):

@@ -2,7 +2,13 @@ import copy
 
 import pytest
 import torch
-from support import (
+from torch import nn
+
+from bistable import InputError, Level, Reweighting, Unrolled
+from bistable.models.restore import tensors_of
+from bistable.models.zoo.cnn import CNN
+from bistable.models.zoo.mlp import RandomShift
+from tests.support import (
     assert_matches_finite_differences,
     blobs,
     final,
@@ -11,12 +17,6 @@ from support import (
     solver_for,
     train,
 )
-from torch import nn
-
-from bistable import InputError, Level, Reweighting, Unrolled
-from bistable.models.restore import tensors_of
-from bistable.models.zoo.cnn import CNN
-from bistable.models.zoo.mlp import RandomShift
 
 IMAGES = blobs(shape=(1, 6, 6))
 

@@ -4,19 +4,19 @@ from collections import namedtuple
 
 import pytest
 import torch
-from support import (
-    QUIET,
-    assert_matches_finite_differences,
-    replicas,
-    solver_for,
-    train,
-)
 from torch import nn
 from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 from bistable import SGD, Classification, InputError, Level, Reweighting, Unrolled, predict
 from bistable.problems.features import Features
+from tests.support import (
+    QUIET,
+    assert_matches_finite_differences,
+    replicas,
+    solver_for,
+    train,
+)
 
 Outputs = namedtuple("Outputs", ["logits", "aux_logits"])
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_matches_finite_differences, final, mlp, replicas, solver_for
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -22,6 +21,7 @@ from bistable import (
     predict,
     run,
 )
+from tests.support import assert_matches_finite_differences, final, mlp, replicas, solver_for
 
 RNG = np.random.default_rng(0)
 IDS = RNG.integers(1, 7, size=(120, 5))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import timm
 import torch
-from support import replicas, solver_for
 from torchvision.models import get_model
 
 from bistable import InputError, Reweighting, Samples, mnist10k
+from tests.support import replicas, solver_for
 
 pytestmark = pytest.mark.slow
 

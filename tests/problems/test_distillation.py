@@ -3,7 +3,11 @@
 import pandas as pd
 import pytest
 import torch
-from support import (
+from torch.nn.functional import cross_entropy
+
+from bistable import UD, Distillation, Sweep, Unrolled, load_run
+from bistable.report.figures.learned import learned
+from tests.support import (
     assert_matches_finite_differences,
     blobs,
     final,
@@ -12,10 +16,6 @@ from support import (
     solver_for,
     summary_of,
 )
-from torch.nn.functional import cross_entropy
-
-from bistable import UD, Distillation, Sweep, Unrolled, load_run
-from bistable.report.figures.learned import learned
 
 
 def distiller(model, per_class=2, **options):

@@ -4,7 +4,6 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import assert_matches_finite_differences, blobs, estimate_with, final, mlp, train
 from torch import nn
 from torch.nn.functional import cross_entropy, layer_norm
 
@@ -25,6 +24,7 @@ from bistable import (
 )
 from bistable.models.zoo.group_norm_cnn import GroupNormCNN
 from bistable.solvers.amigo import AmIGO
+from tests.support import assert_matches_finite_differences, blobs, estimate_with, final, mlp, train
 
 GLYPHS = blobs(n=600, shape=(1, 6, 6), classes=20)
 CNN = partial(GroupNormCNN, channels=(3,))

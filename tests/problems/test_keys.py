@@ -5,14 +5,14 @@ from functools import partial
 import pytest
 import torch
 import yaml
-from support import ROOT, TINY, blobs, mlp, regression_replicas, replicas, solver_for
 
 import bistable
 from bistable import InputError, Level
 from bistable.core.arguments import bind_accepted
 from bistable.core.user_code import locate
 from bistable.data.datasets.gridworld import gridworld
-from bistable.runs.migrations.idle_keys import reset_idle_keys
+from bistable.migrations.idle_keys import reset_idle_keys
+from tests.support import ROOT, TINY, blobs, mlp, regression_replicas, replicas, solver_for
 
 IMAGES = blobs(n=1000, shape=(1, 4, 4), classes=25)
 MLP_KEYS = {"hidden": [3], "activation": "tanh", "init_scale": 0.5, "dropout": 0.5}

@@ -1,10 +1,10 @@
 import pytest
 import torch
-from support import mlp, regression_replicas, replicas, solver_for
 
 from bistable import Reweighting
 from bistable.core.params import added, dot, gradient, leaves
 from bistable.problems.regimes import Convex, Holder, NonConvex, StronglyConvex
+from tests.support import mlp, regression_replicas, replicas, solver_for
 
 
 @pytest.mark.parametrize(

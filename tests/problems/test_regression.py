@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import QUIET, assert_matches_finite_differences, final, mlp, replicas, solver_for
 
 from bistable import SGD, Classification, InputError, Level, Reweighting, Samples, predict, run
+from tests.support import QUIET, assert_matches_finite_differences, final, mlp, replicas, solver_for
 
 RNG = np.random.default_rng(0)
 INPUTS = RNG.normal(size=(600, 3))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import log_softmax, softmax
-from support import QUIET, replicas
 
 from bistable import (
     TSGD,
@@ -18,6 +17,7 @@ from bistable import (
     load_variables,
 )
 from bistable.data.datasets.gridworld import Gridworld, gridworld
+from tests.support import QUIET, replicas
 
 UNSHARDED = {"inner": Level(lr=1.0, batch_size=None), "outer": Level(lr=1.0, batch_size=None)}
 

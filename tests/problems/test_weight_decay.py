@@ -5,14 +5,6 @@ import pandas as pd
 import pytest
 import torch
 from scipy.optimize import minimize
-from support import (
-    SMALL,
-    assert_matches_finite_differences,
-    final,
-    mlp,
-    replicas,
-    solver_for,
-)
 
 from bistable import (
     BOME,
@@ -31,6 +23,14 @@ from bistable import (
 )
 from bistable.core.arguments import bind_accepted
 from bistable.solvers.random_search import RandomSearch
+from tests.support import (
+    SMALL,
+    assert_matches_finite_differences,
+    final,
+    mlp,
+    replicas,
+    solver_for,
+)
 
 
 @pytest.mark.parametrize(("per", "count"), [("model", 1), ("layer", 2), ("parameter", 53)])

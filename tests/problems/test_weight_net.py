@@ -2,7 +2,11 @@ import pandas as pd
 import pytest
 import torch
 from scipy.integrate import trapezoid
-from support import (
+from torch import nn
+
+from bistable import Unrolled, WeightNet, gradient, leaves, load_variables
+from bistable.hypergradients.finite_difference import FiniteDifference
+from tests.support import (
     QUIET,
     assert_matches_finite_differences,
     estimate_with,
@@ -10,10 +14,6 @@ from support import (
     replicas,
     solver_for,
 )
-from torch import nn
-
-from bistable import Unrolled, WeightNet, gradient, leaves, load_variables
-from bistable.hypergradients.finite_difference import FiniteDifference
 
 
 def as_module(x):

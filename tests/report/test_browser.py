@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from stored_runs import noisy, write_bounds, write_run
 
 from bistable import write_report
+from tests.stored_runs import noisy, write_bounds, write_run
 
 pytestmark = [
     pytest.mark.slow,

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from stored_runs import write_run
 
 from bistable import Sweep
 from bistable.report.verdicts import MARGIN, Verdicts
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import estimate
+from tests.stored_runs import write_run
 
 STEPS, BOUND = [0, 10, 20], 1.0
 GAPS = ("swap_gap", "gap", "replace_one_gap")

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import mlp
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
 from bistable.core.schedule import is_due
@@ -16,6 +15,7 @@ from bistable.runs.reading import Run
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary
 from bistable.statistics.row_error import RowError, held_out_widening
+from tests.support import mlp
 
 STEPS, REPEATS, ROWS = np.arange(12), 5, 40
 

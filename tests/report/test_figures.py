@@ -9,10 +9,10 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from matplotlib.figure import Figure
-from stored_runs import noisy, write_run
 
 from bistable import InputError, Sweep, plot, write_report
 from bistable.report import names
+from tests.stored_runs import noisy, write_run
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from stored_runs import noisy, write_run
 
 from bistable import InputError, Sweep
 from bistable.runs.finding import find_runs
+from tests.stored_runs import noisy, write_run
 
 
 def test_several_folders_make_one_report(report, tmp_path):

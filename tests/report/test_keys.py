@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from stored_runs import noisy, write_run
-from support import ROOT, TINY
 
 import bistable as package
 from bistable import MLP, Level, Replicas, Split, Sweep, load_run
 from bistable.report import tables
 from bistable.runs.finding import find_runs
 from bistable.runs.reading import option_of
+from tests.stored_runs import noisy, write_run
+from tests.support import ROOT, TINY
 
 
 def test_the_logger_is_no_axis_and_the_step_size_is(report, tmp_path):

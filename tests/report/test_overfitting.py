@@ -8,8 +8,6 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
-from stored_runs import noisy, write_run
-from support import blobs, solver_for
 
 from bistable import Level, Replicas, Split, Sweep
 from bistable import run as run_in_python
@@ -19,6 +17,8 @@ from bistable.report.answer_text import findings
 from bistable.report.figures import stopping
 from bistable.runs.overfitting import answer_of, least_at
 from bistable.runs.reading import Run
+from tests.stored_runs import noisy, write_run
+from tests.support import blobs, solver_for
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from stored_runs import noisy, write_bounds, write_run
-from support import QUIET, SMALL
 
 from bistable import Sweep
 from bistable.report.series import series
 from bistable.tracking.run import WandbRun
+from tests.stored_runs import noisy, write_bounds, write_run
+from tests.support import QUIET, SMALL
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(These jobs|Each seed|differs? between jobs)")
 

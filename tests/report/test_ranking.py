@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from stored_runs import noisy, write_run
-from support import SMALL, summary_of
 
 from bistable import Sweep, write_report
+from bistable.migrations.summaries import IGNORED_BY
 from bistable.report import answer
-from bistable.runs.migrations.configs import IGNORED_BY
+from tests.stored_runs import noisy, write_run
+from tests.support import SMALL, summary_of
 
 SOLVERS = "tsgd soba saba amigo stocbio ttsa f2sa bome pbgd random_search".split()  # noqa: SIM905
 NOISE = 0.01 * np.array([1, -1, 0, 2, -2])

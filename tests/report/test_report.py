@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from stored_runs import noisy, write_bounds, write_run
-from support import SMALL
 
 from bistable import Sweep, load_run, write_report
 from bistable.report import writing
 from bistable.report.series import series
 from bistable.tracking.workspace import workspace as workspace_for
+from tests.stored_runs import noisy, write_bounds, write_run
+from tests.support import SMALL
 
 HTML = "</script><img src=x onerror=document.title='injected'>"
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from stored_runs import noisy, write_run
 
 from bistable import Sweep
 from bistable.report.answer import findings
 from bistable.report.verdicts import Verdicts
+from tests.stored_runs import noisy, write_run
 
 
 def said(folder):

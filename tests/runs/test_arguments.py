@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning.callbacks import Callback, EarlyStopping
-from support import blobs, mlp, replicas, solver_for
 from torch import nn
 
 import bistable as package
 from bistable import InputError, Level, Replicas, Reweighting, Role, Samples, Split, run
 from bistable.core.arguments import parameter_names
 from bistable.data.datasets.gridworld import gridworld
+from tests.support import blobs, mlp, replicas, solver_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too few to tell")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import QUIET, TINY, summary_of
 
 from bistable import load_run
 from bistable.runs import files
+from tests.support import QUIET, TINY, summary_of
 
 TOY = [*QUIET, "data=logistic", "model=linear", "T=1", "repeats=3", "data.n_test=20"]
 TOY += ["data.n_train=20", "data.n_val=20"]

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock, Timeout
-from support import ROOT, TINY, metrics_by_job, summary_of
 
 from bistable import InputError, load_model, load_run, predict
 from bistable.runs import files
 from bistable.runs.repair import restore_metrics
 from bistable.runs.summary import Summary
+from tests.support import ROOT, TINY, metrics_by_job, summary_of
 
 RUN = [*TINY, "T=1", "K=4", "eval_every=2", "hydra.run.dir=out"]
 

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import QUIET, ROOT, summary_of
 
 from bistable.cli.config import schema as config
+from tests.support import QUIET, ROOT, summary_of
 
 TOY = [*QUIET, "data=logistic", "model=linear", "T=1", "repeats=2", "data.n_test=20"]
 TOY += ["data.n_train=20", "data.n_val=20"]
@@ -17,8 +17,8 @@ RUN = [*TOY, "K=2", "hydra.run.dir=out"]
 def release(monkeypatch, tmp_path):
     """Changes a default in a copy of the package's config, as a later release would."""
     conf = shutil.copytree(ROOT / "conf", tmp_path / "conf")
-    for module in ("config", "loader", "usage"):
-        monkeypatch.setattr(f"bistable.cli.{module}.CONF", conf)
+    for module in ("schema", "loader", "usage"):
+        monkeypatch.setattr(f"bistable.cli.config.{module}.CONF", conf)
 
     def change(old, new, file="config.yaml"):
         text = (conf / file).read_text(encoding="utf-8")

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import summary_of
 
 from bistable import Sweep, load_model, load_run
 from bistable.runs.files import exclusive
+from tests.support import summary_of
 
 MINE = """
 from torch import nn

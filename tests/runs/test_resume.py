@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, metrics_by_job, summary_of
 
 from bistable import load_model, load_run
 from bistable.runs.files import exclusive
+from tests.support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, metrics_by_job, summary_of
 
 SWEEP = ["-m", *TINY, "T=1,2", "K=5,12", "eval_every=4", "optimizer=adam", "model.dropout=0.2"]
 
@@ -23,7 +23,8 @@ SWEEP = ["-m", *TINY, "T=1,2", "K=5,12", "eval_every=4", "optimizer=adam", "mode
 # A fault is a signal that the process sends itself in its n-th step or checkpoint write.
 KILLER = """
 import os, signal, sys
-from bistable.cli import job, main
+from bistable.cli import main
+from bistable.cli.job import running
 from bistable.solvers.base import Solver
 
 def inject(owner, name, count, number, tear=False):

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import QUIET, ROOT, mlp, replicas, solver_for, summary_of, train
 from torch import nn
 
 from bistable import (
@@ -29,6 +28,7 @@ from bistable.core.signals import Interrupted
 from bistable.core.user_code import source_hash
 from bistable.runs.staleness import edits
 from bistable.runs.summary import Summary
+from tests.support import QUIET, ROOT, mlp, replicas, solver_for, summary_of, train
 
 NOTEBOOK = """
 from torch import nn

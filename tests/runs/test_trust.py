@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, summary_of
 
 from bistable import InputError, load_model, predict
 from bistable.runs.trust import is_known_model
+from tests.support import ROOT, summary_of
 
 NET = """
 from pathlib import Path

@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import Trainer
-from support import blobs, final, mlp, regression_replicas, replicas, solver_for, train
 
 from bistable import (
     SSGD,
@@ -23,6 +22,7 @@ from bistable import (
 )
 from bistable.problems.regimes import StronglyConvex
 from bistable.statistics.intervals import estimate
+from tests.support import blobs, final, mlp, regression_replicas, replicas, solver_for, train
 
 
 class Linear(Problem):

@@ -5,7 +5,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support import QUIET, SMALL, mlp, replicas, solver_for
 
 from bistable import (
     F2SA,
@@ -21,6 +20,7 @@ from bistable import (
     Unrolled,
 )
 from bistable.training.fit import fit
+from tests.support import QUIET, SMALL, mlp, replicas, solver_for
 
 COUNTS = ["samples", "gradients", "products"]
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support import QUIET, ROOT, final, mlp, regression_replicas, replicas, summary_of, train
 from torch import nn
 
 from bistable import InputError, Level, Reweighting, WeightDecay, WeightNet, descend, load_run
@@ -26,6 +25,7 @@ from bistable.solvers.saba import SABA
 from bistable.solvers.soba import SOBA
 from bistable.solvers.stocbio import StocBiO
 from bistable.solvers.ttsa import TTSA
+from tests.support import QUIET, ROOT, final, mlp, regression_replicas, replicas, summary_of, train
 
 KINDS = {
     "soba": SOBA,

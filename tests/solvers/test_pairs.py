@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
-from support import QUIET, ROOT, summary_of, train, vendors
 
 from bistable.cli.config.schema import checked, describe
 from bistable.cli.job.build import Builder
+from tests.support import QUIET, ROOT, summary_of, train, vendors
 
 CONF = ROOT / "conf"
 SOLVERS, PROBLEMS = (

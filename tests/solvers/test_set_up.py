@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from support import mlp, replicas, solver_for, train
 
 from bistable import SGD, TSGD, UD, Classification, InputError, Level, Reweighting, trainable
+from tests.support import mlp, replicas, solver_for, train
 
 JOBS = {
     "no copies": {},

@@ -5,13 +5,13 @@ import pytest
 import torch
 from scipy.optimize import NonlinearConstraint, minimize
 from scipy.special import log_softmax
-from support import final, mlp, replicas, train
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from bistable import SGD, Classification, InputError, Level
 from bistable.models.restore import restore
 from bistable.solvers.exact import Exact
+from tests.support import final, mlp, replicas, train
 
 
 def module_of(solver, params):

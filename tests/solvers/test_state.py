@@ -5,11 +5,11 @@ from collections import deque
 import numpy as np
 import pytest
 import torch
-from support import final, mlp, replicas, solver_for, train
 
 import bistable
 from bistable import TSGD, InputError, Reweighting, Unrolled, added, scaled
-from bistable.plugins.theory.bounds import check_bounds
+from bistable.plugins.theory.checking import check_bounds
+from tests.support import final, mlp, replicas, solver_for, train
 
 
 class Average:

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from pytorch_lightning import LightningModule, Trainer
-from support import BARE, ROOT
+
+from tests.support import BARE, ROOT
 
 OF_A_TRAINER = [
     "callbacks",

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
-from support import QUIET, TINY, blobs, mlp, replicas, solver_for, summary_of
 
 from bistable import (
     InputError,
@@ -20,6 +19,7 @@ from bistable import (
     run,
 )
 from bistable.core.schedule import is_due
+from tests.support import QUIET, TINY, blobs, mlp, replicas, solver_for, summary_of
 
 NOISY = blobs(n=300, shape=(12,), classes=2)
 NOISY.inputs[:] = NOISY.inputs / 5 + np.random.default_rng(1).normal(size=(300, 12))

@@ -2,11 +2,11 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import Trainer
-from support import BARE, TINY, estimate_with, mlp, replicas, solver_for
 
 from bistable import Evaluation, InputError, Reweighting, Sweep, load_variables, run
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.hypergradients.finite_difference import FiniteDifference
+from tests.support import BARE, TINY, estimate_with, mlp, replicas, solver_for
 
 HALF = "trainer.precision=bf16-mixed"
 

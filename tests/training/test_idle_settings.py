@@ -5,10 +5,10 @@ import pytest
 import torch
 from pytorch_lightning import Trainer, callbacks
 from pytorch_lightning.loggers import CSVLogger
-from support import BARE, TINY, solver_for
 
 from bistable import InputError, run
 from bistable.runs.files import CHECKPOINT
+from tests.support import BARE, TINY, solver_for
 
 # The arguments of each callback that is refused, and a word of its cure.
 REFUSED = {

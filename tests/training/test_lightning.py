@@ -7,13 +7,13 @@ import pytest
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
-from support import BARE, TINY, mlp, replicas, solver_for, summary_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bistable as package
 from bistable import TSGD, Evaluation, InputError, Level, load_model, load_run
 from bistable.core import clock
 from bistable.training.fit import fit
+from tests.support import BARE, TINY, mlp, replicas, solver_for, summary_of
 
 SCRIPTED = [9, 5, 3, 4, 2, 2.5, 2.6, 1, 0, 0, 0]  # a patience of 2 runs out at the seventh
 

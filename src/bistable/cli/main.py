@@ -15,12 +15,13 @@ from yaml import YAMLError
 
 from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, parser
 from bistable.cli.conclusion import fail
-from bistable.cli.config.loader import parsed
-from bistable.cli.config.usage import CONF, known_keys, options_with, usage
+from bistable.cli.config.loader import find_plugin_configs, parsed
+from bistable.cli.config.usage import known_keys, options_with, usage
 from bistable.cli.job.launch import launch
 from bistable.cli.progress import console, warn
 from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
+from bistable.core.conf import CONF
 from bistable.core.errors import InputError, Unwritable, did_you_mean
 from bistable.core.signals import STOP, Interrupted
 from bistable.runs.files import unwritable
@@ -80,6 +81,7 @@ def _print_with_hydra(overrides: list[str], multirun: bool) -> None:
         warn("This is the config of the sweep's first job.")
     sys.argv[1:] = overrides + flags
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors arrive here
+    find_plugin_configs()
     hydra.main(str(CONF), "config", version_base="1.3")(launch)()
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from bistable.cli.command import FOLDER_KEYS, parser
 from bistable.cli.config.overrides import is_hydras, key_of
-from bistable.cli.config.usage import CONF
+from bistable.core.conf import CONF
 from bistable.core.errors import InputError, first_line
+from bistable.core.registry import config_folders
 from bistable.core.user_code import targets_in
 from bistable.runs.files import CANDIDATES, MANIFEST, SUMMARY, damaged
 from bistable.runs.summary import Description, Manifest, Summary
@@ -174,8 +175,9 @@ def require_trust(untrusted: Iterator[str], folder: Path) -> None:
 
 @cache
 def _packaged_targets() -> set[str]:
-    """Return every `_target_` of the package's own configs, and the public names of those."""
-    texts = (path.read_text(encoding="utf-8") for path in CONF.rglob("*.yaml"))
+    """Return every `_target_` in the configs of the package and its plugins, by any name."""
+    paths = [path for folder in (CONF, *config_folders()) for path in folder.rglob("*.yaml")]
+    texts = (path.read_text(encoding="utf-8") for path in paths)
     found = {name for text in texts for name in re.findall(r"_target_: (\w+\.[\w.]+)", text)}
     ours = [name.rpartition(".")[2] for name in found if name.startswith("bistable.")]
     return found | {f"bistable.{name}" for name in ours}

@@ -29,6 +29,9 @@ class Batch:
         draws: Stands in for `random`. Compiled code gets its random numbers as an input.
     """
 
+    #: Whether its samples were drawn from the data, so that no tensor of it depends on x or y.
+    is_drawn = False
+
     def __init__(
         self,
         shared: Mapping[str, Tensor],
@@ -99,6 +102,10 @@ class Batch:
             {**(self.shared if same else {}), **given}, self.seeds, self.aliases, self.draws
         )
 
+    def holding(self, tensors: Mapping[str, Tensor], seeds: np.ndarray | None = None) -> "Batch":
+        """Return a batch of exactly these tensors, with this one's aliases and by default seeds."""
+        return Batch(tensors, self.seeds if seeds is None else seeds, self.aliases)
+
     def random(self, draw: Random) -> list[Tensor]:
         """What `draw` makes of the seeds."""
         return draw(self.seeds) if self.draws is None else self.draws(draw)
@@ -117,6 +124,8 @@ class Drawn(Batch):
         fresh: Whether a `Dataset`'s random transforms follow the seeds, as in training. Otherwise
             each sample looks the same every time.
     """
+
+    is_drawn = True
 
     def __init__(
         self,

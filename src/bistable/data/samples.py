@@ -77,6 +77,11 @@ class Samples:
     copies_only: bool = False
 
     @property
+    def nothing_trusted(self) -> bool:
+        """Whether the samples have roles, and none of them is trusted enough to validate on."""
+        return self.roles is not None and Role.TRUSTED not in self.roles
+
+    @property
     def has_features(self) -> bool:
         """Whether batches hold the inputs as floats. Token ids and the like keep their type."""
         kind, shape = self.inputs.dtype, self.inputs.shape

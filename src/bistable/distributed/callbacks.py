@@ -1,5 +1,6 @@
 """Keeping a job's processes in step, so that they resume from one state and stop at one step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,28 +10,19 @@ from pytorch_lightning.callbacks import Checkpoint
 from bistable.core.errors import InputError
 from bistable.core.signals import STOP, Interrupted
 from bistable.distributed.process_group import broadcast
-from bistable.runs.state import restore_state
-from bistable.solvers.base import Solver
-from bistable.solvers.steps import callbacks_of
-from bistable.training.callbacks.evaluation import Evaluation
 
 
-def resume(
-    trainer: Trainer, solver: Solver, evaluation: Evaluation, content: dict[str, Any] | None
-) -> None:
-    """Restore every process's state from the `content` of rank 0's checkpoint, if there is one.
+def checkpoint_of_rank_zero(
+    content: dict[str, Any] | None, fingerprint: str
+) -> dict[str, Any] | None:
+    """Return the checkpoint `content` that rank 0 passes, in every process.
 
-    Raise InputError in a process whose data differ from rank 0's.
+    Raise InputError in a process whose data have another `fingerprint` than rank 0's.
     """
-    if trainer.world_size > 1:
-        own = solver.data.fingerprint()
-        fingerprint, content = broadcast((own, content))
-        if fingerprint != own:
-            raise InputError("It has other data than process 0. Give every machine the same files.")
-    if content is not None:
-        restore_state(content, solver, [c for c in callbacks_of(trainer) if c is not evaluation])
-        evaluation.load_state_dict(content["metrics"])
-        trainer.should_stop = content.get("stopped", False) or evaluation.all_diverged
+    expected, content = broadcast((fingerprint, content))
+    if fingerprint != expected:
+        raise InputError("It has other data than process 0. Give every machine the same files.")
+    return content
 
 
 def any_interrupted(trainer: Trainer) -> bool:
@@ -49,11 +41,11 @@ def any_interrupted(trainer: Trainer) -> bool:
 class WorkerCheckpoint(Checkpoint):
     """Takes the `Recorder`'s place in the workers, which resume and stop but write nothing."""
 
-    def __init__(self, evaluation: Evaluation) -> None:
-        self.evaluation = evaluation
+    def __init__(self, resume: Callable[[Trainer, Any], None]) -> None:
+        self.resume = resume
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
-        resume(trainer, solver, self.evaluation, None)
+        self.resume(trainer, solver)
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
         if solver.k != trainer.max_steps and any_interrupted(trainer):

@@ -7,14 +7,13 @@ import torch
 from bistable.core.errors import Caution, InputError
 from bistable.core.settings import HALF
 from bistable.distributed.sharding import Sharding
-from bistable.models.network import networks_of
 
 
 def named(sharding: Sharding) -> str:
     return "several processes" if sharding.world_size > 1 else f"trainer.precision={HALF}"
 
 
-def check_sharding(solver: Any, sharding: Sharding) -> list[str]:
+def check_sharding(solver: Any, sharding: Sharding, has_network: bool) -> list[str]:
     """Raises `InputError` for what would go wrong, and returns cautions for what gains nothing."""
     if sharding.plain:
         return []
@@ -26,7 +25,8 @@ def check_sharding(solver: Any, sharding: Sharding) -> list[str]:
     }
     for what in filter(spoiled.get, spoiled) if sharding.half else ():
         raise InputError(f"trainer.precision={HALF} is too coarse for {what}. Leave it out.")
-    if networks_of(problem := getattr(solver, "problem", None)):
+    if has_network:
         return []
+    problem = getattr(solver, "problem", None)
     cause = f"{type(problem).__name__} has no model in a Network"
     return [Caution(f"{cause}, so it is computed whole, and gains nothing by {named(sharding)}.")]

@@ -85,8 +85,8 @@ class ProcessGroup:
             return torch.device("cuda", 0)
         if first + self.ranks.local_world_size > seen:
             raise InputError(
-                f"{self.ranks.local_world_size} processes need a GPU each, from cuda:{first} on, and this "
-                f"machine shows {seen}. Lower trainer.devices."
+                f"{self.ranks.local_world_size} processes need a GPU each, from cuda:{first} on, "
+                f"and this machine shows {seen}. Lower trainer.devices."
             )
         return torch.device("cuda", first + self.ranks.local_rank)
 
@@ -117,8 +117,9 @@ class ProcessGroup:
                 store.get(f"ready/{r}") != store.get("ready/0") for r in range(ranks.world_size)
             ):
                 raise InputError(
-                    f"The {ranks.world_size} processes of this launch would train one job, and were given "
-                    "different ones. Give all the same, or trainer.devices=1 to keep them apart."
+                    f"The {ranks.world_size} processes of this launch would train one job, and "
+                    "were given different ones. Give all the same, or trainer.devices=1 to keep "
+                    "them apart."
                 )
             self._busy = True
             if kind == "cuda" and device.index is not None:
@@ -265,7 +266,8 @@ def _store_at_address(ranks: Ranks) -> distributed.Store:
         store, *_ = next(distributed.rendezvous(url, ranks.rank, ranks.world_size, timeout=timeout))
     except (RuntimeError, ValueError) as error:
         raise InputError(
-            f"The {ranks.world_size} processes did not meet at {address}:{port} ({first_line(error)}). "
-            "Set MASTER_ADDR to the first machine, and MASTER_PORT to a free port there."
+            f"The {ranks.world_size} processes did not meet at {address}:{port} "
+            f"({first_line(error)}). Set MASTER_ADDR to the first machine, and MASTER_PORT to a "
+            "free port there."
         ) from None
     return distributed.PrefixStore(f"bistable/{os.getenv('TORCHELASTIC_RESTART_COUNT')}", store)

@@ -22,9 +22,9 @@ class Ranks:
         rank: The global rank.
         world_size: The world size.
         local_rank: The local rank, on this machine.
-        nearby: The local world size, which is the number of processes on this machine.
-        starts_workers: Whether this process starts the other local ones itself, and shares the cores with
-            them.
+        local_world_size: The number of processes on this machine.
+        starts_workers: Whether this process starts the other local ones itself, and shares the
+            cores with them.
     """
 
     rank: int = 0
@@ -106,7 +106,8 @@ def ranks_for(trainer: Mapping[str, Any], device: str) -> Ranks:
     machines = -(-ranks.world_size // ranks.local_world_size)
     if devices not in (None, ranks.local_world_size) or nodes not in (None, machines):
         raise InputError(
-            f"The launcher has started {ranks.local_world_size} process(es) on each of {machines} machine(s). "
-            "Leave out trainer.devices and trainer.num_nodes, or set them to these numbers."
+            f"The launcher has started {ranks.local_world_size} process(es) on each of {machines} "
+            "machine(s). Leave out trainer.devices and trainer.num_nodes, or set them to these "
+            "numbers."
         )
     return ranks

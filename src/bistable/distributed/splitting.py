@@ -1,9 +1,11 @@
 """A model on each process's part of a batch, with the results that one process would have."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,12 +17,14 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 from bistable.core.errors import InputError
 from bistable.core.params import Params, detached, trainable
 from bistable.core.randomness import globally_seeded
-from bistable.data.batch import Batch, Drawn
 from bistable.distributed.random_draws import Following, Irregular, Noting, RandomCall, by_sample
 from bistable.distributed.sharding import Sharding, spread, summed
-from bistable.models.runners.looped import Held, Looped
 
-Then = Callable[[Any, Batch], Any]
+if TYPE_CHECKING:
+    from bistable.data.batch import Batch
+    from bistable.models.runners.looped import Held, Looped
+
+Then = Callable[[Any, "Batch"], Any]
 # A module is tried on so many samples, and on these parts of them.
 TRIED, PARTS = 5, (range(2), range(2, 5))
 
@@ -42,9 +46,9 @@ class Splitter:
         length = -(-total // sharding.world_size)
         first = min(sharding.rank * length, total)
         own = range(start := min(first, total - length), start + length)
-        if not isinstance(batch, Drawn):  # a problem has made it, perhaps of x
-            batch = Batch(_spread(dict(batch.shared), sharding), batch.seeds, batch.aliases)
-        part = Batch(batch[own.start : own.stop].shared, batch.seeds, batch.aliases)
+        if not batch.is_drawn:  # a problem has made it, perhaps of x
+            batch = batch.holding(_spread(dict(batch.shared), sharding))
+        part = batch.holding(batch[own.start : own.stop].shared)
         kind = train, *((name, value.shape[2:]) for name, value in part.shared.items())
         if kind not in self._draws:
             self._draws[kind] = self._examine(params, batch[:TRIED], train)
@@ -77,7 +81,7 @@ class Splitter:
         total: int,
         half: bool = False,
     ) -> Any:
-        engine = partial(Looped.__call__, self.engine) if draws else self.engine
+        engine = self.engine.one_by_one if draws else self.engine
         try:
             with Following(draws, own, total) if draws else nullcontext():
                 return _run(engine, params, part, train, half)
@@ -87,14 +91,14 @@ class Splitter:
     @torch.no_grad()
     def _examine(self, params: Held, batch: Batch, train: bool) -> list[RandomCall]:
         """Refuses a module whose parts do not give the whole. Returns the draws that it makes."""
-        loop, places = partial(Looped.__call__, self.engine), np.arange(TRIED) % len(batch)
+        loop, places = self.engine.one_by_one, np.arange(TRIED) % len(batch)
         point = {name: value[:1] for name, value in detached(dict(params)).items()}
         device = next(iter(point.values())).device
 
         def on(samples: range, run: Callable[..., Any]) -> tuple[list[Tensor], list[Tensor]]:
             tensors = {name: v[:1, places[samples]] for name, v in batch.shared.items()}
             with globally_seeded(0, device):
-                part = Batch(tensors, np.zeros(1, int), batch.aliases)
+                part = batch.holding(tensors, np.zeros(1, int))
                 outputs = tree_leaves(run(state := dict(point), part, train))
             return [v for v in outputs if isinstance(v, Tensor)], list(state.values())
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from subprocess import DEVNULL, Popen
 from tempfile import TemporaryDirectory
@@ -23,13 +24,16 @@ from bistable.core.signals import STOP, Interrupted
 from bistable.distributed.ranks import Ranks
 
 if TYPE_CHECKING:
-    pass
+    from bistable.distributed.process_group import ProcessGroup
 
 STOPPING = {signal.SIGINT, signal.SIGTERM}
-_launched: list["Team"] = []
+# The module of the function that rank 0 sends. It takes seconds to import, so a worker imports it
+# while rank 0 does the same, and not when the first job arrives.
+JOB_MODULE = "bistable.cli.job.running"
+_launched: list["ProcessGroup"] = []
 
 
-def launched_process_group(ranks: Ranks) -> "Team":
+def launched_process_group(ranks: Ranks) -> "ProcessGroup":
     """Return the process group of a torchrun, srun or multi-node launch, creating it once.
 
     The group lasts for all the jobs of the launch.
@@ -44,7 +48,7 @@ def launched_process_group(ranks: Ranks) -> "Team":
 
 
 @contextmanager
-def process_group_for_job(ranks: Ranks) -> Iterator["Team | None"]:
+def process_group_for_job(ranks: Ranks) -> Iterator["ProcessGroup | None"]:
     """Yield the process group for one job, or None if the job has a single process.
 
     Workers that are started here for one machine rendezvous through a file, and end with the job.
@@ -87,11 +91,11 @@ def _start_workers(ranks: Ranks, purpose: str, rendezvous: str) -> list[Popen[by
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def run_worker(process_group: "Team") -> None:
+def run_worker(process_group: "ProcessGroup") -> None:
     """Work on each job that rank 0 sends, until there are no more. Rank 0 reports any error."""
-    from bistable.cli.job import running as job  # noqa: F401 (slow, so import it while rank 0 does the same)
     from bistable.distributed.process_group import broadcast
 
+    import_module(JOB_MODULE)
     STOP.listen()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)
     with suppress(Interrupted):

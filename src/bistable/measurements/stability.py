@@ -23,16 +23,6 @@ def stability(solver: Subject) -> dict[str, Tensor]:
     return _Neighbours(solver).columns()
 
 
-def drawn_by_schedule(solver: Subject) -> np.ndarray:
-    """`solver.drawn` for a checkpoint of format 1, where each step drew one batch."""
-    data, size = solver.data, solver.perturbed_batch_size
-    seen = np.zeros((len(data.groups), data.size(data.perturbed)), dtype=bool)
-    for start in range(0, solver.k if data.neighbours else 0, 64):
-        steps = range(start, min(start + 64, solver.k))
-        np.put_along_axis(seen, data.positions(data.perturbed, size, steps), True, axis=1)
-    return np.take_along_axis(seen, data.edited, axis=1)
-
-
 class _Neighbours:
     def __init__(self, solver: Subject) -> None:
         self.solver, self.data = solver, solver.data

@@ -1,6 +1,7 @@
 """What a solver needs to know about a problem."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +15,6 @@ from bistable.measurements.columns import Measurement
 from bistable.measurements.constants import Constants
 from bistable.measurements.learned import Learned
 from bistable.models.network import networks_of
-from bistable.plugins.theory.bounds import Statements
 
 
 class Problem(RecordsArguments, ABC):
@@ -85,6 +85,6 @@ class Problem(RecordsArguments, ABC):
         """Functions of the solver that each evaluation calls, beside the solver's own."""
         return []
 
-    def statements(self) -> Statements:
+    def statements(self) -> dict[str, Callable[[Any], Any]]:
         """Theory about this problem, beside that about the solver."""
         return {}

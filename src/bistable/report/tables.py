@@ -115,6 +115,6 @@ def refusals(sweep: Sweep) -> list[str]:
     lines = (
         f"{name} does not apply to problem={run.settings['problem']}: {reason}."
         for run in sweep.runs
-        for name, reason in run.summary.refused_bounds.items()
+        for name, reason in (run.summary.entry("refused_bounds", dict[str, str]) or {}).items()
     )
     return list(dict.fromkeys(lines))

@@ -10,8 +10,9 @@ from bistable.core.errors import InputError
 from bistable.core.object_code import target_hashes
 from bistable.core.settings import HALF
 from bistable.core.user_code import targets_in
+from bistable.migrations.configs import complete_config
+from bistable.migrations.python_runs import is_real_difference
 from bistable.runs.files import CHECKPOINT, MANIFEST, METRICS, SUMMARY
-from bistable.runs.migrations import configs as upgrade
 from bistable.runs.summary import Description, Summary
 
 # The keys that say what the report shows. The latest launch sets them, for finished jobs too.
@@ -45,7 +46,7 @@ def is_incidental(key: str) -> bool:
 
 def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
     """Return the value of each dotted key that can change the results, except for `without`."""
-    flat = flatten(upgrade.config(dict(config)))
+    flat = flatten(complete_config(dict(config)))
     if flat.get("trainer.precision") != HALF:  # the other precisions follow the dtype
         flat.pop("trainer.precision", None)
     return {key: value for key, value in flat.items() if key != without and not is_incidental(key)}
@@ -113,30 +114,10 @@ def _differences_from(stored: Summary, job: Description) -> Differences:
         found = {
             key: pair
             for key, pair in found.items()
-            if _is_real_difference(key, then, now, attributes)
+            if is_real_difference(key, then, now, attributes)
         }
     shared = [path for path in attributes if path in stored.attributes]
     return found or _unequal(stored.attributes, attributes, shared)
-
-
-def _is_real_difference(
-    key: str, then: dict[str, Any], now: dict[str, Any], attributes: dict[str, Any]
-) -> bool:
-    """Return whether a differing key is a real change, for a Python run from before format 4.
-
-    Those formats guessed the config from the solver's attributes. Such a config has only numbers
-    and strings, and an attribute need not equal the constructor's argument.
-    """
-    section = key.partition(".")[0]
-    if key.endswith("._target_") or section in ("settings", "trainer", "optimizer"):
-        return True
-    if section not in ("solver", "problem", "hypergradient", "inner", "outer"):
-        return key in then and key in now
-    # Attributes that both runs have are compared with each other. That leaves a change of None.
-    attribute = attributes.get(key.removeprefix("solver."))
-    if key not in now or isinstance(attribute, list) or now[key] != attribute:
-        return False
-    return (then.get(key) is None) != (attribute is None)
 
 
 def resume_command(folder: Path) -> str:

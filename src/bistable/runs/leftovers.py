@@ -6,15 +6,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from bistable.runs.files import ADAPTER, CHECKPOINT, REPORT_LOCK
+from bistable.runs.files import CHECKPOINT, REPORT_LOCK
 
 PARTIAL = ".*.partial"
-PATTERNS = (
-    PARTIAL,
-    f"{Path(CHECKPOINT).parent}/{PARTIAL}",
-    f"{ADAPTER}/{PARTIAL}",
-    f".finished/*/{PARTIAL}",
-)
+PATTERNS = (PARTIAL, f"{Path(CHECKPOINT).parent}/{PARTIAL}", f".finished/*/{PARTIAL}")
 
 
 def remove_partial(folder: Path, names: Iterable[str]) -> None:

@@ -13,14 +13,15 @@ from torch import nn
 
 from bistable.core.errors import InputError
 from bistable.core.params import Params
+from bistable.core.registry import plugins
 from bistable.data.checking import checked
 from bistable.data.pool import Pool
 from bistable.data.samples import Samples
+from bistable.migrations.continuing import model_was_never_checked
 from bistable.models.building import main_logits
 from bistable.models.calling import call
 from bistable.models.checks.hidden_state import require_reproducible
 from bistable.models.restore import restore
-from bistable.plugins.files.new_data import encode
 from bistable.runs import checkpoint
 from bistable.runs.files import CHECKPOINT, FINAL_MODEL, damaged
 from bistable.runs.staleness import other_code_warnings
@@ -45,8 +46,8 @@ def load_model(
 
     Args:
         folder: The folder of one run.
-        repeat: The repeat whose model to load. None takes a cleaning run's final model, and for
-            other runs the first repeat's.
+        repeat: The repeat whose model to load. None takes the run's `model.pt` if it has one, and
+            otherwise the first repeat's.
         into: A module to load the weights into. Without it, one is built from the run's config.
         ckpt_path: A file that a `ModelCheckpoint` of the run wrote, to load in place of the run's
             last checkpoint.
@@ -70,7 +71,7 @@ def load_model(
     build = partial(build_model, summary, folder, trust_code, accept_edits)
     with torch.random.fork_rng(devices=[]):
         module = build() if into is None else into
-        if into is None and summary.began_in_format < 3:  # which did not check this in training
+        if into is None and model_was_never_checked(summary.began_in_format):
             require_reproducible(module, build)
         _warn_of_faults(summary)
         return restore(module, params)
@@ -124,22 +125,12 @@ def predict(
     model = load_model(folder, repeat, into, None, trust_code, at, accept_edits)
     if not trust_code:
         require_no_pretrained_within(summary.data.encoding, Path(folder))
-    if summary.data.encoding.get("kind") == "corpus":
-        raise InputError(
-            f"The model in {folder} is a language model, which has no one prediction for a row. "
-            "Get it with load_model, and give it token ids."
-        )
     if tuple(summary.data.for_model.get("input_shape", ())) not in ((), summary.data.input_shape):
         raise InputError(
             f"The model in {folder} learned from tasks, and has no classes of its own. "
             "Get it with load_model, and adapt it to a support set."
         )
-    if isinstance(data, Mapping):
-        samples = checked(Samples(data))
-        ids = [str(row + 1) for row in range(len(samples.inputs))]
-    else:
-        inputs, ids = encode(summary.data.encoding, data, Path(folder), allow)
-        samples = Samples(inputs, np.zeros(len(inputs)))
+    samples, ids = _new_samples(data, summary, Path(folder), allow)
     logits = _outputs(model, samples, summary)
     finite = logits.isfinite().all(dim=1)
     if not finite.all():
@@ -158,6 +149,23 @@ def predict(
     best = logits.softmax(1).max(1)
     labels = [summary.data.classes[index] for index in best.indices]
     return pd.DataFrame({"id": ids, "prediction": labels, "probability": best.values.numpy()})
+
+
+def _new_samples(
+    data: Any, summary: Summary, folder: Path, allow: str | Sequence[str]
+) -> tuple[Samples, list[str]]:
+    """Return new data as samples that are prepared as the run's own were, and their ids."""
+    for plugin in plugins(summary.config):
+        if encoded := plugin.encode(summary.data.encoding, data, folder, allow):
+            inputs, ids = encoded
+            return Samples(inputs, np.zeros(len(inputs))), ids
+    if isinstance(data, Mapping):
+        samples = checked(Samples(data))
+    elif isinstance(data, np.ndarray):
+        samples = Samples(data, np.zeros(len(data)))
+    else:
+        raise InputError("The model was not trained on files: give it a NumPy array of inputs.")
+    return samples, [str(row + 1) for row in range(len(samples.inputs))]
 
 
 @torch.no_grad()

@@ -42,8 +42,10 @@ def option_of(target: str) -> str:
         return name.lower()
     if modules[:1] != ["bistable"]:
         return name
-    if len(modules) > 2 and modules[2] != "regimes":  # that module has several problems
-        return modules[2]
+    # The package's options are named as the modules that define them. A few modules have several.
+    named_by_module = [each for each in modules[2:] if each not in ("regimes", "estimator")]
+    if named_by_module:
+        return named_by_module[-1]
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 

@@ -12,41 +12,50 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from bistable.core.errors import InputError
+from bistable.core.registry import plugins
 from bistable.core.schedule import is_due
 from bistable.runs.files import CHECKPOINT, METRICS, RESULTS, ROWS, damaged, write_text
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary
 
 
+def result_files(summary: Summary) -> list[str]:
+    """Return the names of the files that a run can write again, its plugins' files included."""
+    added = [name for plugin in plugins(summary.config) for name in plugin.result_files]
+    return [*RESULTS, *added]
+
+
 def lines(path: Path) -> int:
     """Return a measure of a result file's length, or 0 if it is missing or unreadable.
 
-    That is the number of lines for a table, the number of bytes for an adapter's file, and 1 for an
-    archive whose checksums hold.
+    That is the number of lines of a table, 1 for an archive whose checksums hold, and the number of
+    bytes of any other file.
     """
     try:
         if path.suffix == ".csv":
             return path.read_bytes().count(b"\n")
-        if path.suffix in (".json", ".safetensors"):
-            return path.stat().st_size
-        with ZipFile(path) as archive:
-            return int(archive.testzip() is None)
+        if path.suffix in (".npz", ".pt"):
+            with ZipFile(path) as archive:
+                return int(archive.testzip() is None)
+        return path.stat().st_size
     except (OSError, BadZipFile, ValueError):
         return 0
 
 
 def missing_results(folder: Path, summary: Summary) -> list[str]:
     """Return the names of the result files that have been deleted or truncated."""
-    return [name for name in RESULTS if lines(folder / name) < summary.lines.get(name, 0)]
+    names = result_files(summary)
+    return [name for name in names if lines(folder / name) < summary.lines.get(name, 0)]
 
 
 @contextmanager
-def keeping_edits(folder: Path, warn: Callable[[str], None]) -> Iterator[None]:
+def keeping_edits(folder: Path, summary: Summary, warn: Callable[[str], None]) -> Iterator[None]:
     """Protect the user's edits to result tables while the results are written again.
 
     If a table held anything that its new version does not start with, it is kept as NAME.bak.
     """
-    tables = [path for name in RESULTS if (path := folder / name).match("*.csv") and path.is_file()]
+    paths = [folder / name for name in result_files(summary)]
+    tables = [path for path in paths if path.suffix == ".csv" and path.is_file()]
     copies = {path: _copied(path) for path in tables}
     try:
         yield
@@ -67,7 +76,7 @@ def _copied(path: Path) -> Path:
 
 
 def read_row_scores(folder: Path, summary: Summary, warn: Callable[[str], None]) -> RowScores:
-    """Read `rows.npz`, or the checkpoint's copy if it is lost. Formats 1 and 2 have neither."""
+    """Read `rows.npz`, or the checkpoint's copy if it is lost. An old run may have neither."""
     path, shared = folder / ROWS, summary.data.shares_rows
     with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(path) as stored:
         return RowScores(stored, summary.fingerprint, shared)

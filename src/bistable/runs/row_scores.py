@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bistable.migrations.checkpoints import migrate_row_scores
 from bistable.runs.files import replacing
 from bistable.statistics.row_error import UNKNOWN, RowError
 
@@ -113,12 +114,12 @@ class RowScores:
         return tensors | {"metrics": list(self._sizes)} if self else None
 
     def _restore(self, stored: dict[str, Any]) -> None:
+        stored = migrate_row_scores(stored)
         steps = stored["k"].tolist()
         self._sizes = dict(
             zip(stored["metrics"].tolist(), map(tuple, stored["sizes"]), strict=True)
         )
-        # Format 3 does not say which metrics it traced. The control's were not among them.
-        traced = stored.get("traced", [name in TRACED for name in self._sizes])
+        traced = stored["traced"]
         self._traced = list(compress(self._sizes, traced))
         self._squares = dict(zip(steps, stored["squares"], strict=True))
         self._traces = dict(zip(steps, stored["traces"], strict=True))

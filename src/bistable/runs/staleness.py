@@ -1,13 +1,12 @@
 """Checking that the data and the user's code have not changed since a stored run was trained."""
 
 import math
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from bistable.core.errors import Caution, InputError
-from bistable.core.user_code import source_hash
+from bistable.migrations.python_runs import hash_as_stored
 from bistable.runs.summary import Summary
 
 # Rounding, thread counts and library versions change a number by less than this relative amount.
@@ -91,8 +90,7 @@ def _hashes_differ(name: str, old: str, new: str) -> bool:
     A hash of bytecode starts with Python's version and a colon, and is compared only with hashes of
     the same version.
     """
-    if name.startswith("__main__.") and ":" not in old:  # format 2 hashed the script's file
-        new = source_hash(sys.modules["__main__"])
+    new = hash_as_stored(name, old, new)
     return old not in (new, "mixed") and old.rpartition(":")[0] == new.rpartition(":")[0]
 
 

@@ -5,11 +5,13 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, TypeAdapter
 
 from bistable.core.errors import Caution, InputError
+from bistable.migrations.known_faults import known_faults
+from bistable.migrations.summaries import migrate_manifest, migrate_summary
 from bistable.runs.files import (
     CHECKPOINT,
     FORMAT,
@@ -19,10 +21,9 @@ from bistable.runs.files import (
     damaged,
     write_json,
 )
-from bistable.runs.migrations import configs as upgrade
-from bistable.runs.migrations.known_faults import known_faults
 from bistable.runs.tuning import Tuning
 
+Entry = TypeVar("Entry")
 Status = Literal["pending", "running", "finished", "interrupted", "diverged", "failed"]
 
 
@@ -87,20 +88,6 @@ class Data(BaseModel):
     options: dict[str, Any] = {}
 
 
-class Cleaning(BaseModel):
-    """What a summary records of a label-cleaning run."""
-
-    flagged: int
-    samples: int
-    top: list[dict[str, Any]]
-    #: Whose labels the comparison was tested on.
-    basis: Literal["test", "trusted", "given"] = "test"
-    by_class: list[dict[str, Any]] = []
-    #: The histograms of the samples' scores.
-    scores: dict[str, list[int | float]] | None = None
-    warnings: list[str] = []
-
-
 class WandbProgress(BaseModel):
     """How much of a run has been sent to Weights & Biases."""
 
@@ -114,6 +101,8 @@ class WandbProgress(BaseModel):
 
 class Summary(Description):
     """The content of a run's `summary.json`. A job that has not started has only a description."""
+
+    model_config = ConfigDict(extra="allow")  # for the entries of plugins
 
     format: int = FORMAT
     #: The format of the release that took its first steps.
@@ -160,8 +149,6 @@ class Summary(Description):
     results: dict[str, dict[str, int | float | None]] = {}
     diverged_repeats: list[int] = []
     weights: dict[str, list[int | float]] | None = None
-    refused_bounds: dict[str, str] = {}
-    cleaning: Cleaning | None = None
     #: The length of each result file when the run ended, as `repair.lines` measures it.
     lines: dict[str, int] = {}
 
@@ -169,6 +156,20 @@ class Summary(Description):
     def ended(self) -> bool:
         """Whether a second launch has nothing to add."""
         return self.status in ("finished", "diverged")
+
+    def add_entry(self, key: str, entry: Any) -> None:
+        """Store a plugin's entry under a key that the summary has no field for."""
+        if key in type(self).model_fields:
+            raise InputError(f"{SUMMARY} has a field {key!r} already. Choose another key.")
+        setattr(self, key, entry)
+
+    def entry(self, key: str, kind: type[Entry]) -> Entry | None:
+        """Return a plugin's entry, validated as the type `kind`, or None if there is none."""
+        stored = (self.model_extra or {}).get(key)
+        try:
+            return None if stored is None else TypeAdapter(kind).validate_python(stored)
+        except ValueError as error:
+            raise damaged(Path(f"The entry {key!r} of {SUMMARY}"), error) from None
 
     def say(self, notes: Iterable[str]) -> None:
         """Add each text to `warnings` if it is a warning and otherwise to `notes`, once only."""
@@ -197,7 +198,7 @@ class Summary(Description):
     @classmethod
     def read(cls, folder: Path) -> Self | None:
         """Return the folder's summary in today's format, or None if it has none."""
-        summary: Self | None = _read(cls, folder / SUMMARY, upgrade.summary)
+        summary: Self | None = _read(cls, folder / SUMMARY, migrate_summary)
         if summary is not None:
             summary.note_known_faults()
         return summary
@@ -244,22 +245,22 @@ class Manifest(Launch):
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        return _read(cls, folder / MANIFEST, upgrade.manifest)
+        return _read(cls, folder / MANIFEST, migrate_manifest)
 
     def write(self, folder: Path) -> None:
         content = self.model_dump(exclude_none=True) | {"format": FORMAT}
         write_json(folder / MANIFEST, content, durable=True)
 
 
-def _read(kind: Any, path: Path, upgraded: Any) -> Any:
+def _read(kind: Any, path: Path, migrate: Any) -> Any:
     """Read a JSON file into the pydantic model `kind`. Return None if the file is missing.
 
-    `upgraded` converts the content of an older format to today's.
+    `migrate` converts the content of an older format to today's.
     """
     try:
         content = _content(path)
         check_format(content["format"], path)
-        return kind.model_validate(upgraded(content) | {"format": FORMAT})
+        return kind.model_validate(migrate(content) | {"format": FORMAT})
     except (FileNotFoundError, NotADirectoryError):
         return None
     except InputError:

@@ -12,24 +12,23 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from bistable.core.registry import plugins
 from bistable.core.user_code import VERSIONED, is_library, locate
 from bistable.runs.files import MANIFEST, SUMMARY
 
 OUR_MODELS = (
     "bistable.MLP",
-    "bistable.plugins.language.causal_lm.CausalLM",
     "bistable.models.zoo.cnn.CNN",
     "bistable.models.zoo.group_norm_cnn.GroupNormCNN",
     "bistable.models.zoo.mlp.MLP",
-    "bistable.plugins.language.tiny_lm.TinyLM",
 )
 # The arguments that name a pretrained model or tokenizer, whose files steer what a library loads.
 PRETRAINED = ("name", "model", "embed", "tokenizer")
 
 
 def is_known_model(name: str) -> bool:
-    """Return whether the dotted `name` is a model of this package or one of torchvision's."""
-    if name in OUR_MODELS:
+    """Return whether the dotted `name` is a model of this package, a plugin or torchvision."""
+    if name in OUR_MODELS or any(name in each.models for each in plugins({"_target_": name})):
         return True
     if not re.fullmatch(r"torchvision\.models(\.[a-z]\w*){1,2}", name):
         return False

@@ -28,10 +28,10 @@ from bistable.measurements.columns import Measurement
 from bistable.measurements.constants import Constants
 from bistable.measurements.gaps import gaps
 from bistable.measurements.heldout import held_out
-from bistable.measurements.stability import drawn_by_schedule, stability
+from bistable.measurements.stability import stability
 from bistable.measurements.weights import has_weights, separation
+from bistable.migrations.checkpoints import migrate_solver_state
 from bistable.models.network import networks_of
-from bistable.plugins.theory.bounds import Statements
 from bistable.solvers.frozen import adopt, frozen_weights
 from bistable.solvers.steps import BOOKKEEPING, Stepping, Steps
 
@@ -102,8 +102,8 @@ class Solver(RecordsArguments, Stepping, ABC):
             found.append(separation)
         return [*found, stability] if self.data.neighbours else found
 
-    def statements(self) -> Statements:
-        """The theory about it, which `bounds.check=true` holds against the measurements."""
+    def statements(self) -> dict[str, Callable[[Any], Any]]:
+        """Return your own statements about this solver, as `Problem.statements` does."""
         return {}
 
     def constants(self) -> Constants | None:
@@ -136,7 +136,9 @@ class Solver(RecordsArguments, Stepping, ABC):
         raise InputError(f"{self.name} has no inner step to compile. Set compile=false.")
 
     def accept(self, sharding: Sharding) -> None:
-        self._cautions += [c for c in check_sharding(self, sharding) if c not in self._cautions]
+        has_network = bool(networks_of(getattr(self, "problem", None)))
+        cautions = check_sharding(self, sharding, has_network)
+        self._cautions += [c for c in cautions if c not in self._cautions]
 
     @property
     def perturbed_batch_size(self) -> int | None:
@@ -284,19 +286,18 @@ class Solver(RecordsArguments, Stepping, ABC):
         return own | {"frozen": frozen, "order": self._listed()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        refuse_unsavable(state.get("lost", []))
-        self._of_earlier_release = state.get("of_earlier_release", True)
-        self.k, frozen = state["k"], state.get("frozen", {})
+        state = migrate_solver_state(state, self)
+        refuse_unsavable(state["lost"])
+        self._of_earlier_release = state["of_earlier_release"]
+        self.k, frozen = state["k"], state["frozen"]
         stored = {part: frozen.get(part, {}) | state[part] for part in self.variables()}
         adopt(self, stored)
         for part, params in self.variables().items():
             for name, value in params.items():
                 value.detach().copy_(stretch(stored[part][name], len(value)))
-        # Formats 1 and 2 had all frozen weights among the variables, and aliases count them.
-        self._order = state.get("order") or [(part, n) for part in stored for n in state[part]]
-        drawn = state.get("drawn")
-        self.drawn[:] = drawn_by_schedule(self) if drawn is None else drawn.cpu().numpy()
-        self._pending = state.get("state", {})
+        self._order = state["order"]
+        self.drawn[:] = state["drawn"].cpu().numpy()
+        self._pending = state["state"]
         self._tracked().restore(self, self._pending, self._codec())
 
     def _begin(self) -> None:

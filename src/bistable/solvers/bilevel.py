@@ -1,5 +1,6 @@
 """What bilevel solvers share: x, y and their batches."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +20,6 @@ from bistable.measurements.columns import Measurement
 from bistable.measurements.constants import Constants
 from bistable.models.network import networks_of
 from bistable.models.runners.compiled import CompiledStep, require_compiler
-from bistable.plugins.language.shares import shares, table_of
-from bistable.plugins.theory.bilevel_statements import THEOREM_1
-from bistable.plugins.theory.bounds import Statements
 from bistable.problems.base import Problem
 from bistable.solvers.base import Optimizer, Solver
 from bistable.solvers.objective import Objective
@@ -205,11 +203,10 @@ class BilevelSolver(Solver):
         return self.problem.sample_weights(output["x"], output["y"], batch)
 
     def measurements(self) -> list[Measurement]:
-        own = [shares] if table_of(self, self.original()) else []
-        return [*super().measurements(), *own, *self.problem.measurements()]
+        return [*super().measurements(), *self.problem.measurements()]
 
-    def statements(self) -> Statements:
-        return THEOREM_1 | self.problem.statements()
+    def statements(self) -> dict[str, Callable[[Any], Any]]:
+        return self.problem.statements()
 
     def constants(self) -> Constants | None:
         return self.problem.constants(self.data)

@@ -4,8 +4,6 @@ from pydantic import NonNegativeFloat, PositiveFloat, validate_call
 
 from bistable.core.settings import STRICT
 from bistable.data.replicas import Replicas
-from bistable.plugins.theory import single_level_statements
-from bistable.plugins.theory.bounds import Statements
 from bistable.problems.classification import Classification
 from bistable.solvers.single_level import SingleLevelSolver
 
@@ -29,9 +27,6 @@ class Exact(SingleLevelSolver):
         if k == 0:
             self.w = self.minimise(self.w, self.data.draw("train", None, range(1)))
         self.finish_step()
-
-    def statements(self) -> Statements:
-        return {"tikhonov": single_level_statements.tikhonov}
 
     @property
     def perturbed_batch_size(self) -> None:

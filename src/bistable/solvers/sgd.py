@@ -19,8 +19,6 @@ from bistable.hypergradients.base import total
 from bistable.measurements import closed_forms
 from bistable.measurements.columns import Measurement
 from bistable.models.runners.compiled import CompiledStep, require_compiler
-from bistable.plugins.theory import single_level_statements as theory
-from bistable.plugins.theory.bounds import Statements
 from bistable.problems.classification import Classification
 from bistable.solvers.base import Optimizer
 from bistable.solvers.single_level import SingleLevelSolver
@@ -116,14 +114,6 @@ class SGD(SingleLevelSolver):
 
     def measurements(self) -> list[Measurement]:
         return super().measurements() + ([closed_forms.excess_loss] if self.excess_loss else [])
-
-    def statements(self) -> Statements:
-        rates = {"convex": theory.convex_rate, "strongly_convex": theory.strongly_convex_rate}
-        return {
-            "sgd_stability": theory.sgd_stability,
-            "uniform_stability": theory.uniform_stability,
-            **({f"{self.rate}_rate": rates[self.rate]} if self.rate else {}),
-        }
 
     @property
     def perturbed_batch_size(self) -> int | None:

@@ -3,7 +3,6 @@
 import secrets
 from typing import Any
 
-import pandas as pd
 from pytorch_lightning import Callback, Trainer
 
 from bistable.core.errors import Caution
@@ -13,16 +12,14 @@ from bistable.runs.reading import Run
 from bistable.runs.summary import WandbProgress
 from bistable.tracking.run import Group, WandbRun
 from bistable.tracking.settings import WandbSettings
-from bistable.training.callbacks.recorder import Recorder
+from bistable.training.job import Job
 
 
 class MirrorToWandb(Callback):
     """A continued run keeps its id, and sends the evaluations that it has not sent yet."""
 
-    def __init__(
-        self, recorder: Recorder, settings: WandbSettings, name: str, group: Group | None
-    ) -> None:
-        self.recorder, self.summary, self.name = recorder, recorder.summary, name
+    def __init__(self, job: Job, settings: WandbSettings, name: str, group: Group | None) -> None:
+        self.job, self.summary, self.name = job, job.summary, name
         self.progress = self.summary.wandb or WandbProgress(id=secrets.token_hex(6))
         self.summary.wandb, self.progress.failed, self.progress.where = self.progress, False, None
         self.run, self._rows, self._open = WandbRun(settings, self._warn, group), 0, False
@@ -33,12 +30,12 @@ class MirrorToWandb(Callback):
 
     def on_train_start(self, trainer: Trainer, solver: Any) -> None:
         progress, self._open = self.progress, True
-        self.run.start_job(self.recorder.folder, self.summary, progress.id, self.name, progress.k)
+        self.run.start_job(self.job.folder, self.summary, progress.id, self.name, progress.k)
         progress.where = self.run.where
         self.on_train_batch_end(trainer, solver)
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        evaluation = self.recorder.evaluation
+        evaluation = self.job.evaluation
         history = evaluation.history
         if len(history) == self._rows or not self.run.active:
             return
@@ -48,22 +45,14 @@ class MirrorToWandb(Callback):
         self._rows, self.progress.k = len(history), self.run.k
 
     def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
-        self.recorder.bring_up_to_date()
         if not self._open:
             self.on_train_start(trainer, solver)
         self.on_train_batch_end(trainer, solver)
-        if self.summary.cleaning and self.run.active:
-            folder = self.recorder.folder
-            tables = {"comparison": pd.read_csv(folder / "comparison.csv")}
-            if self.run.settings.share_samples:
-                text = dict.fromkeys(("id", "label", "suggested_label"), str)
-                tables["suspects"] = pd.read_csv(
-                    folder / "suspects.csv", nrows=1000, converters=text
-                )
-            self.run.log_files([], tables)
-        status = "diverged" if self.recorder.evaluation.all_diverged else "finished"
+        if self.job.wandb_tables and self.run.active:
+            self.run.log_files([], self.job.wandb_tables)
+        status = "diverged" if self.job.evaluation.all_diverged else "finished"
         ended = self.summary.model_copy(update={"status": status})
-        self.run.log_answer(Run(self.recorder.folder, self.name, ended))
+        self.run.log_answer(Run(self.job.folder, self.name, ended))
         self.run.finish(status)
 
     def on_exception(self, trainer: Trainer, solver: Any, error: BaseException) -> None:

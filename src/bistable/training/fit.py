@@ -95,7 +95,8 @@ def fit(
 ) -> None:
     """Train up to step K. `options` are further arguments of the `Trainer`.
 
-    `sharding`, and no option, says how many processes there are. They are within a `ProcessGroup`'s job.
+    `sharding`, and no option, says how many processes there are. With several, call this within
+    `ProcessGroup.job`.
     """
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bistable.core.errors import Caution, InputError
+from bistable.core.errors import Caution
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
+from bistable.migrations.continuing import require_same_suspects
 from bistable.models.network import networks_of
-from bistable.plugins.files.new_data import as_json
 from bistable.runs.files import finite
 from bistable.runs.staleness import require_same_code, require_same_data
 from bistable.runs.summary import Data, Summary
@@ -27,6 +27,9 @@ def describe_data(summary: Summary, data: Replicas) -> None:
     samples = data.made_of or data.samples
     ids = [] if samples.ids is None else list(map(str, samples.ids))
     lengths = None if samples.lengths is None else np.asarray(samples.lengths, np.int64).tobytes()
+    encoding = dict(data.samples.encoding)
+    if "arrays" in encoding:  # they go to a file of their own, and the summary has their names
+        encoding["arrays"] = list(encoding["arrays"])
     summary.fingerprint = data.fingerprint()
     summary.data = Data(
         sizes={name: data.size(name) for name in data.sets},
@@ -34,7 +37,7 @@ def describe_data(summary: Summary, data: Replicas) -> None:
         classes=[str(name) for name in data.samples.classes],
         groups=list(data.samples.groups),
         ids=_hash(ascii(ids).encode()),
-        encoding=finite(as_json(data.samples.encoding)),
+        encoding=finite(encoding),
         generated=data.generated,
         shares_rows=data.shares_rows,
         options={
@@ -74,16 +77,7 @@ def describe_solver(summary: Summary, solver: Solver) -> None:
 def require_same_run(earlier: Summary, summary: Summary, data: Replicas, folder: Path) -> None:
     """Raise InputError if the data or the user's code differ from the stored run `earlier`'s."""
     require_same_data(earlier, summary, folder)
-    ids = data.samples.ids
-    suspects = earlier.cleaning.top if earlier.cleaning else []
-    if earlier.data.ids is None and ids is not None and suspects and not data.split.noise:
-        # Formats 1 and 2 hold no ids but those of the top suspects.
-        labels = [data.samples.classes[target] for target in data.samples.targets]
-        if {(s["id"], s["label"]) for s in suspects} - set(zip(ids, labels, strict=True)):
-            raise InputError(
-                f"{folder} holds a run on other data: their ids have changed. "
-                "Restore the data to continue it, or choose another folder."
-            )
+    require_same_suspects(earlier, data, folder)
     require_same_code(earlier, summary, folder)
 
 
@@ -92,7 +86,7 @@ def _use_of_samples(data: Replicas) -> list[str]:
     if data.samples.roles is None:
         return []
     train, val, ghost, test = map(data.size, ("train", "val", "ghost", "test"))
-    if Role.TRUSTED not in data.samples.roles:
+    if data.samples.nothing_trusted:
         return [f"No sample is trusted, so no weights are learned. All {train} labels are scored."]
     details = f" in {data.folds} folds" if data.folds else ""
     if ghost:

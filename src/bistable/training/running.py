@@ -1,6 +1,5 @@
 """`bistable.run`, which trains a solver into a run folder without Hydra."""
 
-import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,7 +14,7 @@ from pytorch_lightning import Callback
 
 from bistable.core.attributes import Attributes
 from bistable.core.codec import Codec
-from bistable.core.errors import Caution, InputError
+from bistable.core.errors import InputError
 from bistable.core.object_code import object_hash
 from bistable.core.schedule import DEFAULT_EVAL_EVERY
 from bistable.core.settings import HALF, STRICT
@@ -24,9 +23,9 @@ from bistable.distributed.ranks import ranks_for
 from bistable.distributed.sharding import Sharding
 from bistable.measurements.columns import Measurement
 from bistable.measurements.table import KEYS
+from bistable.migrations.python_runs import restore_old_defaults, unrecorded_settings_warning
 from bistable.runs.files import FORMAT, exclusive
 from bistable.runs.identity import code_hashes
-from bistable.runs.migrations import configs as upgrade
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.python_config import config_of, parts_of
@@ -78,9 +77,7 @@ def run(
         earlier = Summary.read(folder) if sharding.rank == 0 else None
         if sharding.world_size > 1:
             earlier = broadcast(earlier)
-        restored = {}
-        if earlier and not earlier.defaults:  # the run began in format 1 or 2
-            restored = _restore_old_defaults(solver, earlier)
+        restored = restore_old_defaults(solver, earlier)
         config: dict[str, Any] = config_of(solver, measurements, callbacks) | {
             "K": K,
             "eval_every": eval_every,
@@ -111,7 +108,7 @@ def run(
         if earlier and earlier.lacks_arguments:
             for part, key in restored:  # which the earlier release knew nothing of
                 summary.attributes.pop(f"{part}.{key}".removeprefix("solver."), None)
-            summary.say(_unrecorded_settings_warning(summary, earlier, solver))
+            summary.say(unrecorded_settings_warning(summary, earlier, solver))
         record = Record(folder, summary, measurements)
         metrics = train(solver, K, record, callbacks, sharding, **trainer)
     for text in [*summary.known_faults, *summary.warnings]:
@@ -127,10 +124,11 @@ def _join_job(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator
     """
     kind = solver.data.pool.device.type
     ranks = ranks_for(trainer, kind)
-    if ranks.starts_workers and ranks.local_world_size > 1:
+    processes = ranks.local_world_size
+    if ranks.starts_workers and processes > 1:
         raise InputError(
             f"run() starts no processes. Start the script by torchrun --nproc-per-node "
-            f'{ranks.local_world_size}, or use sweep(["trainer.devices={ranks.local_world_size}", ...], folder).'
+            f'{processes}, or use sweep(["trainer.devices={processes}", ...], folder).'
         )
     with ExitStack() as stack:
         if ranks.world_size > 1:
@@ -142,52 +140,3 @@ def _join_job(solver: Solver, folder: Path, trainer: dict[str, Any]) -> Iterator
 
 # The processes connect once, however many runs the script makes.
 _process_group = cache(ProcessGroup)
-
-
-def _restore_old_defaults(solver: Solver, earlier: Summary) -> dict[tuple[str, str], Any]:
-    """Set the arguments that were added after format 2 to values that behave as it did.
-
-    Only arguments that are at today's defaults are changed. Return the values that were set, by the
-    section and the key that they have in the config.
-    """
-    problem: Any = getattr(solver, "problem", None)
-    restored = {}
-    for part, owner in {"problem": problem, "solver": solver}.items():
-        ours = (base for base in type(owner).__mro__ if base.__module__.startswith("bistable."))
-        bases = {base.__name__: base for base in ours}
-        for (_, name), added in upgrade.ADDED_ARGUMENTS[part].items():
-            if name not in bases:
-                continue
-            for key, value in added.items():
-                if getattr(owner, key) == inspect.signature(bases[name]).parameters[key].default:
-                    setattr(owner, key, value)
-                    problem.join(solver)
-                    restored[part, key] = value
-    return restored
-
-
-def _unrecorded_settings_warning(
-    summary: Summary, earlier: Summary, solver: Solver
-) -> list[Caution]:
-    """Return a warning about the tuples among the settings, which earlier formats left out."""
-    unused = {*solver.ignored(), "outer.betas", "level.betas"}
-    paths = [
-        path
-        for path, value in summary.attributes.items()
-        if isinstance(value, list) and path not in earlier.attributes and path not in unused
-    ]
-    paths = [path for path in paths if _is_argument(path, summary.config)]
-    if not paths:
-        return []
-    return [
-        Caution(
-            f"An earlier release began this run, and kept no record of {', '.join(paths)}. If "
-            "you have changed them since, these results are not theirs: choose another folder."
-        )
-    ]
-
-
-def _is_argument(path: str, config: dict[str, Any]) -> bool:
-    """Return whether the attribute at the dotted `path` is a constructor's argument too."""
-    section, _, key = path.rpartition(".")
-    return key in (config.get(section or "solver") or {})

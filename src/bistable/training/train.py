@@ -1,8 +1,9 @@
-"""The one function that assembles and trains a run, for the command, `run` and `clean` alike."""
+"""The one function that assembles and trains a run, for the command and for `bistable.run`."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +13,25 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 
 from bistable.core.errors import InputError, did_you_mean
+from bistable.core.registry import plugins
 from bistable.core.settings import HALF
 from bistable.core.signals import STOP
+from bistable.data.replicas import Replicas
 from bistable.distributed.callbacks import DestroyProcessGroup, WorkerCheckpoint
 from bistable.distributed.sharding import UNSHARDED, Sharding
 from bistable.measurements.columns import Measurement
 from bistable.measurements.table import KEYS
-from bistable.plugins.files.new_data import ARRAYS
-from bistable.plugins.language.adapter import WriteAdapter
-from bistable.runs.files import replacing
+from bistable.runs.files import ENCODING_ARRAYS, replacing
 from bistable.runs.identity import earlier_summary
 from bistable.runs.staleness import other_code_warnings
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.callbacks.best import WriteBestModel
 from bistable.training.callbacks.evaluation import Evaluation
-from bistable.training.callbacks.recorder import Recorder
+from bistable.training.callbacks.recorder import Recorder, resume
 from bistable.training.callbacks.seeding import SeedEachStep
 from bistable.training.fit import fit
+from bistable.training.job import Job
 from bistable.training.opening import describe_solver, require_same_run
 
 # Without K, epochs or a budget, a run takes DEFAULT_EPOCHS epochs, but at least FEWEST_STEPS steps
@@ -49,7 +51,8 @@ class Record:
     Attributes:
         summary: The run's summary, with its `config` and the hashes of its `code`. Training fills
             in the rest.
-        writers: Functions that each build a callback, which adds files to the recorder's folder.
+        mirror: Builds a callback that copies the results elsewhere, such as to W&B.
+        new_solver: Builds another solver with the same settings, for plugins.
         from_shorter: Whether the run may start from the final checkpoint of a job beside its folder
             that differs only by a smaller K.
     """
@@ -57,7 +60,8 @@ class Record:
     folder: Path
     summary: Summary
     measurements: Sequence[Measurement] = ()
-    writers: Sequence[Callable[[Recorder], Callback]] = ()
+    mirror: Callable[[Job], Callback] | None = None
+    new_solver: Callable[[Replicas], Solver] | None = None
     from_shorter: bool = False
 
 
@@ -85,7 +89,8 @@ def train(
     own = [SeedEachStep(summary.say), evaluation, _CheckColumns(summary.config, evaluation)]
     trainer.setdefault("default_root_dir", folder / "lightning")
     if sharding.rank:
-        fit(solver, K, [*own, *callbacks, WorkerCheckpoint(evaluation)], sharding, **trainer)
+        worker = WorkerCheckpoint(partial(resume, evaluation=evaluation, content=None))
+        fit(solver, K, [*own, *callbacks, worker], sharding, **trainer)
         return evaluation.metrics
 
     summary.status = "running"
@@ -100,17 +105,28 @@ def train(
         summary.inherit_origin(earlier)
     summary.note_known_faults()
     if arrays := solver.data.samples.encoding.get("arrays"):  # the summary only names them
-        with replacing(folder / ARRAYS) as file:
+        with replacing(folder / ENCODING_ARRAYS) as file:
             np.savez_compressed(file, **arrays)
 
     recorder = Recorder(folder, summary, evaluation, record.from_shorter)
     writers: list[Callback] = [DestroyProcessGroup()] if sharding.world_size > 1 else []
-    writers += [writer(recorder) for writer in record.writers]
-    if solver.data.folds:
-        writers.append(WriteBestModel(folder, evaluation))
-    writers.append(WriteAdapter(folder, evaluation))
+    writers += _writers(Job(recorder, solver, record.new_solver), record)
     fit(solver, K, [*own, *callbacks, *writers, recorder], sharding, **trainer)
     return evaluation.metrics
+
+
+def _writers(job: Job, record: Record) -> list[Callback]:
+    """Return the callbacks that add to a run's results, in the order in which they end the run."""
+    writers: list[Callback] = [
+        LambdaCallback(on_fit_end=lambda *_: job.recorder.bring_up_to_date())
+    ]
+    for plugin in plugins(job.config):
+        writers += plugin.callbacks(job)
+    if record.mirror:
+        writers.append(record.mirror(job))
+    if job.solver.data.folds:
+        writers.append(WriteBestModel(job.folder, job.evaluation))
+    return writers
 
 
 class _CheckColumns(Callback):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from bistable.cli.config.overrides import key_of
 from bistable.core.errors import InputError
+from bistable.core.registry import plugins
 from bistable.runs.identity import flatten
 from bistable.runs.summary import Description
 
@@ -47,7 +48,6 @@ CONDITIONS = {
         " while K or budget sets the length of the run. Add K=null, and leave out any budget.",
     ),
     "budget": Condition(lambda c: c["K"] is None, " while K sets the length. Add K=null."),
-    "bounds.gamma": Condition(lambda c: c["bounds.check"], " without bounds.check=true. Add that."),
     "tuning.seed": _TUNES,
     "tuning.repeats": _TUNES,
     "objective": Condition(
@@ -66,9 +66,6 @@ CONDITIONS = {
     "data.noise_kind": Condition(
         lambda c: c["data.noise"], " without wrong labels to plant. Set data.noise above 0."
     ),
-    "logger.share_samples": Condition(
-        lambda c: "clean.method" in c, " without experiment=clean, whose suspects it shares."
-    ),
 }
 # A key that is set to one of these values is not meant to have an effect, so it is never refused.
 OFF = ("null", "false")
@@ -76,13 +73,23 @@ OFF = ("null", "false")
 
 def refuse_idle_keys(overrides: Iterable[str], jobs: Iterable[Description]) -> None:
     """Raise `InputError` for an override that none of the jobs would make use of."""
-    typed = [each for each in overrides if each.partition("=")[2].lower() not in OFF]
-    idle = [key_of(each) for each in typed if key_of(each) in CONDITIONS and each[0] != "~"]
-    if not idle:
-        return
+    switched_on = [each for each in overrides if each.partition("=")[2].lower() not in OFF]
+    suspects = [key_of(each) for each in switched_on if not each.startswith("~")]
+    cures: dict[str, str] = {}
     for job in jobs:
-        config = flatten(job.config)
-        idle = [key for key in idle if not CONDITIONS[key].holds(config)]
-        if not idle:
+        cures = _idle_in(job.config, suspects)
+        suspects = list(cures)
+        if not suspects:
             return
-    raise InputError(f"{idle[0]} has no effect{CONDITIONS[idle[0]].cure}")
+    for key, cure in cures.items():
+        raise InputError(f"{key} has no effect{cure}")
+
+
+def _idle_in(config: dict[str, Any], keys: list[str]) -> dict[str, str]:
+    """Return those of the `keys` that have no effect in this config, each with its cure."""
+    flat = flatten(config)
+    conditions = {key: CONDITIONS[key] for key in keys if key in CONDITIONS}
+    idle = {key: each.cure for key, each in conditions.items() if not each.holds(flat)}
+    for plugin in plugins(config):
+        idle |= plugin.idle_keys(config)
+    return {key: idle[key] for key in keys if key in idle}

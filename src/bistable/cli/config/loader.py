@@ -3,22 +3,39 @@
 from argparse import Namespace
 from contextlib import suppress
 from copy import deepcopy
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
 from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
 from hydra.errors import ConfigCompositionException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from bistable.cli.config.usage import CONF
+from bistable.core.conf import CONF
 from bistable.core.errors import InputError
+from bistable.core.registry import config_folders
+
+
+class PluginConfigs(SearchPathPlugin):
+    """Lets Hydra find the options in the `conf/` folders of installed plugins."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for folder in config_folders():
+            search_path.append("bistable plugin", f"file://{folder}")
+
+
+@cache
+def find_plugin_configs() -> None:
+    """Tell Hydra about `PluginConfigs`, once. Call this before composing a config."""
+    Plugins.instance().register(PluginConfigs)
 
 
 @lru_cache(maxsize=1024)
@@ -36,6 +53,7 @@ class Loader(ConfigLoaderImpl):
     """
 
     def __init__(self, args: Namespace) -> None:
+        find_plugin_configs()
         path = create_config_search_path(args.config_path or str(CONF))
         if args.config_dir:
             if not (own := Path(args.config_dir).absolute()).is_dir():

@@ -22,13 +22,15 @@ from pydantic import (
 )
 
 from bistable.cli.config.overrides import key_of
-from bistable.cli.config.usage import CONF, option
+from bistable.cli.config.usage import option
 from bistable.core.arguments import explain_validation_errors
+from bistable.core.conf import CONF
 from bistable.core.errors import InputError, did_you_mean, first_line
+from bistable.core.registry import plugins
 from bistable.core.schedule import DEFAULT_EVAL_EVERY
-from bistable.core.settings import STRICT, Fraction, Level, Sampling, Seed, Split
+from bistable.core.settings import STRICT, Level, Sampling, Seed, Split
+from bistable.migrations.configs import complete_config
 from bistable.runs.identity import flatten
-from bistable.runs.migrations import configs as upgrade
 from bistable.runs.summary import Description
 
 Node = dict[str, Any]
@@ -45,36 +47,25 @@ def _by_task(with_classes: float, in_regression: float, *, _root_: DictConfig) -
 OmegaConf.register_new_resolver("by_task", _by_task, replace=True)
 
 
-class Section(BaseModel):
+class Strict(BaseModel):
     """A section of the config, which refuses unknown keys."""
 
     model_config = STRICT
 
 
-class Stability(Section):
+class Stability(Strict):
     neighbours: NonNegativeInt
     orders: PositiveInt
 
 
-class Bounds(Section):
-    check: bool
-    gamma: PositiveFloat | None
-
-
-class TuningSettings(Section):
+class TuningSettings(Strict):
     """The section `tuning`: the seed and the repeats of a tuned sweep's candidates."""
 
     seed: Seed
     repeats: PositiveInt | None
 
 
-class Cleaning(Section):
-    method: Literal["scores", "weights"]
-    threshold: Fraction
-    refit: Node
-
-
-class Config(Section):
+class Config(Strict):
     """A job's validated config. A `Node` is a section that is checked when it is built."""
 
     K: PositiveInt | None
@@ -105,7 +96,6 @@ class Config(Section):
     inner: Level
     outer: Level
     stability: Stability
-    bounds: Bounds
     data: Node
     problem: Node
     solver: Node
@@ -116,7 +106,12 @@ class Config(Section):
     callbacks: dict[str, Node]
     measurements: dict[str, Node]
     model: Node | None = None
-    clean: Cleaning | None = None
+    _given: Node
+
+    @property
+    def given(self) -> Node:
+        """The whole config as nested dictionaries, with the sections of plugins."""
+        return self._given
 
     @property
     def copies(self) -> int:
@@ -168,7 +163,7 @@ def describe(composed: DictConfig, hydra: Any) -> Description:
     }
     own_keys = set(_keys_in_own_files(hydra))
     own_keys.update(key_of(each) for each in overrides if "${" in each)
-    config = upgrade.config({"model": None} | config)
+    config = complete_config({"model": None} | config)
     _apply_custom_targets(config, choices, list(map(key_of, overrides)))
     for group in ("callbacks", "measurements", "trainer"):  # null switches an entry off
         entries = config[group] or {}
@@ -242,7 +237,12 @@ def _fill_dependent_defaults(config: Node) -> None:
 
 def checked(config: Node) -> Config:
     """Return the validated config, or raise `InputError` naming the key that is wrong."""
+    sections = {plugin.name for plugin in plugins(config) if plugin.Settings}
     with explain_validation_errors():
-        result = Config(**config)
+        result = Config(**{key: value for key, value in config.items() if key not in sections})
+    result._given = config
     _ = result.split
+    for plugin in plugins(config):
+        plugin.settings(config)
+        plugin.check_config(config)
     return result

@@ -6,11 +6,9 @@ from typing import Any
 
 import yaml
 
+from bistable.core.conf import CONF
+from bistable.core.registry import config_folders
 from bistable.runs.identity import flatten
-
-# In a checkout conf/ lies at the top, and in a wheel inside the package.
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 INTRODUCTION = """\
 Stochastic bilevel optimization, its stability and its generalization.
@@ -34,9 +32,11 @@ def _groups() -> dict[str, list[Path]]:
 
 def usage() -> str:
     """Return the text that `bistable --help` prints."""
-    groups = [
-        f"  {name}: {', '.join(o.stem for o in options)}" for name, options in _groups().items()
-    ]
+    options = _groups()
+    for folder in config_folders():
+        for path in sorted(folder.glob("*/*.yaml")):
+            options.setdefault(path.parent.name, []).append(path)
+    groups = [f"  {name}: {', '.join(o.stem for o in paths)}" for name, paths in options.items()]
     text = (CONF / "config.yaml").read_text(encoding="utf-8")
     keys = text[text.index("\nK:") : text.index("\nhydra:")].replace("\n", "\n  ").rstrip()
     return "\n".join(

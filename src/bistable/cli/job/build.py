@@ -16,6 +16,7 @@ from bistable.core.arguments import parameter_names
 from bistable.core.counts import spent
 from bistable.core.errors import Caution, InputError
 from bistable.core.randomness import globally_seeded
+from bistable.core.registry import plugins
 from bistable.core.settings import HALF
 from bistable.data.checking import as_source
 from bistable.data.replicas import Replicas
@@ -23,7 +24,6 @@ from bistable.data.samples import Source
 from bistable.distributed.process_group import ProcessGroup
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.models.checks.unchecked import unchecked
-from bistable.plugins.cleaning.known import nothing_trusted
 from bistable.problems.base import Problem
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
@@ -62,7 +62,7 @@ class Builder:
         home: The directory in which relative paths to data start.
         stored_K: The K of a run that has begun. It keeps the number of steps that its budget or its
             epochs gave it then.
-        team: The process group, or None for a single process.
+        process_group: The process group, or None for a single process.
     """
 
     def __init__(
@@ -74,11 +74,11 @@ class Builder:
     ) -> None:
         self.config, self.stored_K, self.process_group = config, stored_K, process_group
         self.device = device_of(config, process_group)
-        if config.clean and config.folds:
-            raise InputError("Cleaning holds labels out in its own way. Set folds=0.")
         node = config.data.get("source", {})
-        #: False when cleaning by scores, which sets no samples aside as trusted ones or for tests.
-        self.hold_out = not (config.clean and config.clean.method == "scores")
+        #: Whether some training samples may be set aside, as trusted ones or for tests.
+        self.hold_out = not any(
+            plugin.uses_all_samples(config.given) for plugin in plugins(config.given)
+        )
         if "holdout" in node and not self.hold_out:
             node = node | {"holdout": 0}
         with contextlib.chdir(home if home.is_dir() else "."):
@@ -139,7 +139,7 @@ class Builder:
 
     def steps(self, data: Replicas) -> int:
         """Return K, the number of outer steps."""
-        if nothing_trusted(data):  # so no weights can be learned
+        if data.samples.nothing_trusted:  # so there is nothing to learn x from
             return 0
         config = self.config
         size = data.size("train")

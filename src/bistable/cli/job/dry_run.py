@@ -106,7 +106,7 @@ def _measure_peak(builder: Builder, data: Replicas, T: int) -> int:
     if K is None and builder.config.budget:  # counting a step's samples would take that step
         K = 1
     builder.config = builder.config.model_copy(update={"T": T, "K": K})
-    cached_workspaces.cache_clear()  # so that the kernels' workspaces are allocated anew, and counted
+    cached_workspaces.cache_clear()  # so that the workspaces are allocated anew, and counted
     with PeakMemory() as memory:
         solver = builder.solver(data)
         memory.restart()  # checking a model takes the same memory for any number of replicas

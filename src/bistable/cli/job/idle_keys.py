@@ -1,6 +1,6 @@
 """Refusing config keys that would have no effect, where only the job's data or problem can tell.
 
-`idle_keys.py` has the keys for which the config alone tells.
+`cli/config/idle_keys.py` has the keys for which the config alone tells.
 """
 
 from bistable.cli.config.overrides import key_of
@@ -30,11 +30,9 @@ def refuse_idle_data_keys(config: Config, overrides: list[str], source: Source) 
     if not isinstance(samples, Samples) or samples.benchmark:
         return
     idle: dict[str, str] = {}
-    if config.clean and config.clean.method == "scores":
-        idle["holdout"] = "cleaning by scores needs no stand-in for trusted rows"
-    if config.clean and samples.roles is not None and Role.TRUSTED not in samples.roles:
+    if samples.nothing_trusted:
         idle["n_val"] = "no rows are trusted"
-        if Role.TEST not in samples.roles:
+        if samples.roles is not None and Role.TEST not in samples.roles:
             idle["n_test"] = "no rows are trusted, and there is no data.test"
     if isinstance(source, Population):
         idle["document"] = "this problem draws its tasks from all rows of a class alike"

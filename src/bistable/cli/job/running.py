@@ -2,7 +2,7 @@
 
 import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,6 @@ import cloudpickle
 import torch
 from pytorch_lightning import Callback
 
-from bistable.cli.cleaning import cleaning
 from bistable.cli.config.schema import Config
 from bistable.cli.config.stored_settings import has_older_defaults
 from bistable.cli.job import extensions
@@ -23,7 +22,6 @@ from bistable.cli.sweep.launchers import with_main_objects
 from bistable.core.signals import STOP
 from bistable.distributed.process_group import ProcessGroup, broadcast
 from bistable.distributed.sharding import UNSHARDED
-from bistable.plugins.theory.callback import CheckBounds
 from bistable.report.figures import figure_named
 from bistable.runs.files import CHECKPOINT, damaged
 from bistable.runs.identity import SHOWN, code_hashes
@@ -33,7 +31,7 @@ from bistable.runs.summary import Description, Summary
 from bistable.tracking.callback import MirrorToWandb
 from bistable.tracking.run import Group
 from bistable.tracking.settings import WandbSettings
-from bistable.training.callbacks.recorder import Recorder
+from bistable.training.job import Job
 from bistable.training.opening import describe_data, describe_solver, require_same_run
 from bistable.training.train import Record, train
 
@@ -57,7 +55,7 @@ def run_job(
         described: The config, choices and overrides that the summary records.
         earlier: The summary that the folder holds already, if any.
         place: The job's folder, name and sweep.
-        team: The process group, or None for a single process.
+        process_group: The process group, or None for a single process.
         only_check: Refuse a stored run of other data or code as usual, but write nothing.
     """
     gc.collect()  # frees the previous job, whose trainer and solver refer to each other
@@ -107,7 +105,7 @@ def _keep_ended_run(
     restore_metrics(folder, earlier, warn)
     remove_leftovers(folder)
     if lost:
-        with keeping_edits(folder, warn):
+        with keeping_edits(folder, earlier, warn):
             _train(builder, summary, place)
         warn(f"{folder} had lost all or part of {lost}, now rebuilt from the checkpoint.")
     elif accepted != earlier:
@@ -165,23 +163,20 @@ def _fit(builder: Builder, summary: Summary, place: Place) -> None:
     from_shorter = (
         sweep is not None and not has_stateful_extensions and not builder.depends_on_K(solver)
     )
-    record = Record(folder, summary, measurements, list(_writers(builder, place)), from_shorter)
+    record = Record(
+        folder, summary, measurements, _wandb_mirror(config, place), builder.solver, from_shorter
+    )
     trainer = {"logger": extensions.logger(config, folder)} | config.trainer
     sharding = builder.process_group.sharding if builder.process_group else UNSHARDED
     callbacks = extensions.callbacks(config, folder)
     train(solver, builder.steps(solver.data), record, callbacks, sharding, **trainer)
 
 
-def _writers(builder: Builder, place: Place) -> Iterator[Callable[[Recorder], Callback]]:
-    """Yield factories for the callbacks that add to a run's record: bounds, cleaning and W&B."""
-    config = builder.config
-    depth = len(Path(place.name).parts)
-    if config.bounds.check:
-        yield partial(CheckBounds, gamma=config.bounds.gamma)
-    if config.clean:
-        yield partial(cleaning, config.clean, builder)
-    group = (
-        Group(place.sweep.group, place.folder.parents[depth - 1], depth) if place.sweep else None
-    )
+def _wandb_mirror(config: Config, place: Place) -> Callable[[Job], Callback]:
+    """Return what builds the callback that mirrors the job in W&B, within its sweep's group."""
+    group = None
+    if place.sweep:
+        depth = len(Path(place.name).parts)
+        group = Group(place.sweep.group, place.folder.parents[depth - 1], depth)
     settings = WandbSettings.of(config.logger)
-    yield partial(MirrorToWandb, settings=settings, name=place.name, group=group)
+    return partial(MirrorToWandb, settings=settings, name=place.name, group=group)

@@ -34,10 +34,10 @@ from bistable.cli.sweep.plan import Job
 from bistable.core.errors import InputError, first_line
 from bistable.core.memory import available_bytes
 from bistable.core.signals import STOP
+from bistable.runs.continuation import index_finished
 from bistable.runs.files import CHECKPOINT, in_use
 from bistable.runs.identity import earlier_summary, signature
 from bistable.runs.leftovers import remove_leftovers
-from bistable.runs.shorter import index_finished
 from bistable.runs.summary import Description, Launch, Manifest, PlannedJob
 
 

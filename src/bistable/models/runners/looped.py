@@ -49,6 +49,10 @@ class Looped:
 
     def __call__(self, params: Held, batch: Batch, train: bool = False) -> Any:
         """The outputs, each with an axis of replicas. Training rebinds the buffers in `params`."""
+        return self.one_by_one(params, batch, train)
+
+    def one_by_one(self, params: Held, batch: Batch, train: bool = False) -> Any:
+        """Return the outputs from a loop over the replicas, however a subclass computes them."""
         columns = {name: value.unbind() for name, value in self._named(params, train)}
         given, count, results = self._given(batch), len(batch.seeds), []
         device = next(iter(batch.shared.values())).device

@@ -1,1 +1,52 @@
-"""From learned weights to label scores, suspects, a final model and its baselines."""
+"""Finding wrong labels, and training a final model without them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel
+
+from bistable.core.errors import InputError
+from bistable.core.plugin import Plugin
+from bistable.core.settings import STRICT, Fraction
+
+if TYPE_CHECKING:
+    from bistable.training.job import Job
+
+
+class CleaningPlugin(Plugin):
+    """Ends a run that has the section `clean` with its suspects, a model and the baselines."""
+
+    class Settings(BaseModel):
+        """The section `clean`, which conf/experiment/clean.yaml describes."""
+
+        model_config = STRICT
+        method: Literal["scores", "weights"]
+        threshold: Fraction
+        refit: dict[str, Any]
+
+    result_files = ("suspects.csv", "noise.csv", "comparison.csv")
+
+    def check_config(self, config: Mapping[str, Any]) -> None:
+        if self.settings(config) and config["folds"]:
+            raise InputError("Cleaning holds labels out in its own way. Set folds=0.")
+
+    def idle_keys(self, config: Mapping[str, Any]) -> dict[str, str]:
+        if not self.settings(config):
+            return {"logger.share_samples": " without experiment=clean, whose suspects it shares."}
+        if self.uses_all_samples(config) and config["data"].get("holdout"):
+            reason = "cleaning by scores needs no stand-in for trusted rows"
+            return {"data.holdout": f", since {reason}. Remove it."}
+        return {}
+
+    def uses_all_samples(self, config: Mapping[str, Any]) -> bool:
+        settings = self.settings(config)
+        return settings is not None and settings.method == "scores"
+
+    def callbacks(self, job: Job) -> list[Any]:
+        if not (settings := self.settings(job.config)):
+            return []
+        from bistable.plugins.cleaning.callback import Clean
+
+        return [Clean(job, dict(settings))]

@@ -1,5 +1,6 @@
 """The callback that ends a run with its suspects, a final model and the baselines."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -7,71 +8,75 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from bistable.measurements.table import healthy, latest
-from bistable.models.restore import tensors_of
 from bistable.plugins.cleaning import classes
-from bistable.plugins.cleaning.comparison import Cleaner, basis, has_own_model
+from bistable.plugins.cleaning.comparison import basis, has_own_model
+from bistable.plugins.cleaning.entry import CleaningEntry
+from bistable.plugins.cleaning.recipe import cleaner
 from bistable.plugins.cleaning.suspects import histograms, previews, suspects
-from bistable.runs import checkpoint
-from bistable.runs.files import FINAL_MODEL, write_table
-from bistable.runs.summary import Cleaning
-from bistable.training.callbacks.recorder import Recorder
+from bistable.training.job import Job
+
+# W&B gets at most this many rows of suspects.csv.
+UPLOADED_SUSPECTS = 1000
 
 
 class Clean(Callback):
-    """Suspects and model are the first sound repeat's. The comparison has all of them.
+    """Writes the suspects, the final model and its comparison with the baselines.
 
-    But without test samples or planted faults, repeats would only cross-validate the same labels
-    again, so the first stands for all.
+    The suspects and the model are those of the first repeat that has not diverged. The comparison
+    has every such repeat. But without test samples or planted noise, further repeats would only
+    cross-validate the same labels again, so the first then stands for all.
 
-    Unless the user has `set_threads`, a plain MLP gets one: its steps are so small that more gain
-    little, and they wait for each other at every step when other programs hold the cores.
+    Args:
+        settings: The config's section `clean`.
     """
 
-    def __init__(self, recorder: Recorder, cleaner: Cleaner, set_threads: bool) -> None:
-        self.recorder, self.cleaner, self.set_threads = recorder, cleaner, set_threads
+    def __init__(self, job: Job, settings: Mapping[str, Any]) -> None:
+        assert job.new_solver is not None, "only a config can ask for cleaning"
+        self.job = job
+        self.cleaner = cleaner(settings, job.new_solver, lambda: job.solver)
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self.cleaner.check(solver)
-        if not (self.set_threads or has_own_model(solver)):
+        # A plain MLP's steps are so small that more threads gain little, and threads wait for each
+        # other at every step when other programs hold the cores.
+        if self.job.config["threads"] is None and not has_own_model(solver):
             torch.set_num_threads(1)
-            self.recorder.summary.threads = 1
+            self.job.summary.threads = 1
 
     def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
-        recorder, folder, summary = self.recorder, self.recorder.folder, self.recorder.summary
-        recorder.bring_up_to_date()
-        if recorder.evaluation.all_diverged:
+        job, data, cleaner = self.job, solver.data, self.cleaner
+        if job.evaluation.all_diverged:
             return
-        data, names, cleaner = solver.data, summary.data.classes, self.cleaner
-        first, *others = healthy(latest(recorder.evaluation.metrics))["repeat"]
+        names, by_scores = job.summary.data.classes, cleaner.method == "scores"
+        first, *others = healthy(latest(job.evaluation.metrics))["repeat"]
 
-        self._announce("judging the labels")
+        job.announce("judging the labels")
         trial = cleaner.trial(solver, first)
-        table, by_scores = suspects(trial, data.samples), cleaner.method == "scores"
-        write_table(folder / "suspects.csv", table)
+        table = suspects(trial, data.samples)
+        job.write_table("suspects.csv", table)
         if by_scores:
             noise = classes.noise(trial, names).reset_index(allow_duplicates=True)
-            write_table(folder / "noise.csv", noise)
-        weights = {name: value.cpu() for name, value in tensors_of(trial.final).items()}
-        checkpoint.save(folder / FINAL_MODEL, {"w": weights})
+            job.write_table("noise.csv", noise)
+        job.write_model(trial.final)
 
-        self._announce("training the baselines")
+        job.announce("training the baselines")
         parts = [cleaner.compare(trial, data, first)]
         if data.size("test") or data.split.noise:
             parts += [cleaner.compare(cleaner.trial(solver, r), data, r) for r in others]
-        write_table(folder / "comparison.csv", pd.concat(parts))
-        summary.stage, summary.cleaning = (
-            None,
-            Cleaning(
-                flagged=table["flagged"].sum(),
-                samples=len(table),
-                top=previews(table, data.samples),
-                basis=basis(data),
-                by_class=classes.by_class(trial, names).to_dict("records"),
-                scores=histograms(trial) if by_scores else None,
-                warnings=classes.warnings(trial, names),
-            ),
-        )
+        comparison = pd.concat(parts, ignore_index=True)
+        job.write_table("comparison.csv", comparison)
+        job.announce(None)
 
-    def _announce(self, stage: str) -> None:
-        self.recorder.summary.stage = stage
-        self.recorder.write_summary()
+        entry = CleaningEntry(
+            flagged=table["flagged"].sum(),
+            samples=len(table),
+            top=previews(table, data.samples),
+            basis=basis(data),
+            by_class=classes.by_class(trial, names).to_dict("records"),
+            scores=histograms(trial) if by_scores else None,
+            warnings=classes.warnings(trial, names),
+        )
+        job.add_to_summary("cleaning", entry.model_dump(exclude_none=True))
+        job.wandb_tables["comparison"] = comparison
+        if job.config["logger"].get("share_samples"):
+            job.wandb_tables["suspects"] = table.head(UPLOADED_SUSPECTS)

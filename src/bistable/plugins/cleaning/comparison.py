@@ -13,7 +13,7 @@ from bistable.data.replicas import Replicas
 from bistable.measurements.weights import auroc, has_weights, weights_and_truth
 from bistable.models.runners.stacked import StackedMLP
 from bistable.plugins.cleaning import ridge
-from bistable.plugins.cleaning.known import Known, nothing_trusted
+from bistable.plugins.cleaning.known import Known
 from bistable.plugins.cleaning.near_duplicates import with_copies
 from bistable.plugins.cleaning.refit import Refit, log_probabilities
 from bistable.plugins.cleaning.trial import Learned, Means, Method, Trial
@@ -51,7 +51,7 @@ def has_own_model(solver: Solver) -> bool:
 def basis(data: Replicas) -> Basis:
     if data.size("test"):
         return "test"
-    return "given" if nothing_trusted(data) else "trusted"
+    return "given" if data.samples.nothing_trusted else "trusted"
 
 
 @dataclass(frozen=True)

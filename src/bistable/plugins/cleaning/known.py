@@ -10,10 +10,6 @@ from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
 
 
-def nothing_trusted(data: Replicas) -> bool:
-    return data.samples.roles is not None and Role.TRUSTED not in data.samples.roles
-
-
 def _first_of(names: np.ndarray) -> np.ndarray:
     """Return for each position the first one that has the same name."""
     _, first, which = np.unique(names, return_index=True, return_inverse=True)
@@ -38,7 +34,9 @@ class Known:
 
     @classmethod
     def of(cls, data: Replicas, repeat: int) -> Self:
-        sets = [data.sets[name] for name in ("train", "val")[: 1 if nothing_trusted(data) else 2]]
+        sets = [
+            data.sets[name] for name in ("train", "val")[: 1 if data.samples.nothing_trusted else 2]
+        ]
         rows = np.concatenate([each.rows[repeat] for each in sets])
         labels = np.concatenate([each.targets[repeat] for each in sets])
         trusted = np.arange(len(rows)) >= data.size("train")

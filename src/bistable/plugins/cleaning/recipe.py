@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
 
 from bistable.core.arguments import explain_validation_errors
+from bistable.core.conf import CONF
 from bistable.core.settings import Level, Split
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Samples
 from bistable.models.zoo.mlp import MLP
 from bistable.plugins.cleaning.comparison import Cleaner
-from bistable.plugins.cleaning.known import nothing_trusted
 from bistable.plugins.cleaning.refit import Refit
 from bistable.plugins.cleaning.trial import Trial
 from bistable.plugins.fastpath.lowrank import LowRank
@@ -57,7 +56,7 @@ def try_out(samples: Samples, seed: int) -> tuple[Cleaner, Replicas, Trial]:
     solver = _solver(data)
     ours = cleaner(config["clean"], _solver, lambda: solver)
     ours.check(solver)
-    if not nothing_trusted(data):
+    if not data.samples.nothing_trusted:
         per_step = config["T"] * config["inner"]["batch_size"]
         train(solver, steps_for(EPOCHS, data.size("train"), per_step) // 2)
     return ours, data, ours.trial(solver, 0)
@@ -78,9 +77,7 @@ def _solver(data: Replicas) -> TSGD:
 
 @cache
 def _config() -> dict[str, Any]:
-    package = Path(__file__).parents[1]  # a wheel has conf/ in it, and a checkout at its top
-    conf = package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
-    config: dict[str, Any] = yaml.safe_load((conf / "experiment/clean.yaml").read_bytes())
+    config: dict[str, Any] = yaml.safe_load((CONF / "experiment/clean.yaml").read_bytes())
     for key, value in QUICK.items():
         *sections, name = key.lstrip("+").split(".")
         node = config

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bistable.plugins.cleaning.entry import CleaningEntry, entry_of
 from bistable.plugins.cleaning.verdict import METHODS, SAMPLES, Basis, Verdict, contests, judge
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
-from bistable.runs.summary import Cleaning
 from bistable.statistics.intervals import estimate
 
 # The most rows of the tables by class. suspects.csv and noise.csv have all.
@@ -19,7 +19,7 @@ MOST = 12
 @dataclass(frozen=True)
 class CleaningReport:
     run: Run
-    summary: Cleaning
+    summary: CleaningEntry
 
     @property
     def basis(self) -> Basis:
@@ -45,7 +45,7 @@ class CleaningReport:
 
     @cached_property
     def verdict(self) -> Verdict:
-        jobs = [job.summary.cleaning for job in self.run.jobs if job.summary.cleaning]
+        jobs = [entry for job in self.run.jobs if (entry := entry_of(job.summary))]
         warnings = [text for job in jobs for text in job.warnings]
         return judge(self.results, self.basis, sum(job.flagged for job in jobs), warnings)
 
@@ -88,7 +88,7 @@ class CleaningReport:
 
 
 def cleanings(sweep: Sweep) -> list[CleaningReport]:
-    return [CleaningReport(run, run.summary.cleaning) for run in sweep.runs if run.summary.cleaning]
+    return [CleaningReport(run, entry) for run in sweep.runs if (entry := entry_of(run.summary))]
 
 
 def _text(values: pd.Series) -> str:

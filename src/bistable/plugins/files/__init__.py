@@ -1,1 +1,20 @@
-"""Readers of users' files: tables, arrays and folders of images."""
+"""The readers of users' own files: tables, arrays and folders of images."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bistable.core.plugin import Plugin
+
+
+class FilesPlugin(Plugin):
+    """Lets `predict` read new files as the training files were read."""
+
+    def encode(
+        self, encoding: dict[str, Any], data: Any, folder: Path, allow: str | Sequence[str]
+    ) -> Any:
+        if encoding.get("kind") not in ("table", "arrays", "folder") or isinstance(data, Mapping):
+            return None
+        from bistable.plugins.files.new_data import encode
+
+        return encode(encoding, data, folder, allow)

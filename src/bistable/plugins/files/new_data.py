@@ -6,21 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from bistable.core.errors import Caution, InputError
+from bistable.core.errors import Caution
 from bistable.plugins.files.arrays import encode_arrays
 from bistable.plugins.files.arrays_file import Archive
 from bistable.plugins.files.folder import encode_folder
 from bistable.plugins.files.reading import start
 from bistable.plugins.files.table.reader import FORMAT, encode_table
+from bistable.runs.files import ENCODING_ARRAYS
 
-# In a run's folder: the "arrays" of an encoding, which are too large for JSON.
-ARRAYS = "features.npz"
 _ENCODERS = {"table": encode_table, "arrays": encode_arrays, "folder": encode_folder}
-
-
-def as_json(encoding: dict[str, Any]) -> dict[str, Any]:
-    """`encoding` with only the names of its arrays."""
-    return encoding | {"arrays": list(encoding["arrays"])} if "arrays" in encoding else encoding
 
 
 def encode(
@@ -33,22 +27,18 @@ def encode(
     Args:
         encoding: The `Samples.encoding` of the training data.
         data: For a table, a path or a data frame. For arrays, a path or an array. For a folder,
-            the path of a folder or of one image. Without an encoding, an array of inputs.
+            the path of a folder or of one image.
         folder: The run's folder. An encoding that was stored has its "arrays" there.
         allow: Doubts to overrule, besides those that `data.allow` did for the training data.
     """
     if folder is not None and "arrays" in encoding:
-        stored = Archive(folder / ARRAYS)
+        stored = Archive(folder / ENCODING_ARRAYS)
         arrays = {name: stored.read(stored.name("text", name)) for name in encoding["arrays"]}
         encoding = encoding | {"arrays": arrays}
-    kind, ids = encoding.get("kind"), None
     reading = start(**{key: encoding.get(key) for key in FORMAT}, allow=allow)
     reading.allow.extend(encoding.get("allow", ["all"]))
-    if kind in _ENCODERS:
-        data, ids = _ENCODERS[kind](encoding, data, reading)
-    elif not isinstance(data, np.ndarray):
-        raise InputError("The model was not trained on files: give it a NumPy array of inputs.")
+    data, ids = _ENCODERS[encoding["kind"]](encoding, data, reading)
     for note in reading.notes:
         if isinstance(note, Caution):
-            warnings.warn(note, stacklevel=3)
+            warnings.warn(note, stacklevel=5)
     return data, [name or str(row) for row, name in enumerate(ids or [""] * len(data), 1)]

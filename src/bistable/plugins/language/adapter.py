@@ -1,32 +1,32 @@
-"""The trained adapter of a pretrained model, in the form of the library that it comes from."""
+"""Saving the trained adapter of a pretrained model, in the format of its own library."""
 
-from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from bistable.models.network import networks_of
+from bistable.models.network import Network
+from bistable.plugins.language import ADAPTER
 from bistable.plugins.language.corpus.tokenizers import load_tokenizer
-from bistable.runs.files import ADAPTER, unwritable
+from bistable.runs.files import unwritable
 from bistable.training.callbacks.best import first_at_best
+from bistable.training.job import Job
 
 
 class WriteAdapter(Callback):
     """Saves the first repeat's adapter and the data's tokenizer at the end of a run.
 
-    It applies to a module that has a method `save_adapter(folder)`.
+    The network's module must have a method `save_adapter(folder)`.
     """
 
-    def __init__(self, folder: Path, evaluation: Any) -> None:
-        self.folder, self.evaluation = folder / ADAPTER, evaluation
+    def __init__(self, job: Job, network: Network) -> None:
+        self.job, self.network = job, network
 
     def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
-        for network in networks_of(getattr(solver, "problem", None))[:1]:
-            if hasattr(network.module, "save_adapter"):
-                module: Any = network.module_with(first_at_best(solver, self.evaluation))
-                try:
-                    module.save_adapter(self.folder)
-                    if tokenizer := solver.data.samples.encoding.get("tokenizer"):
-                        load_tokenizer(tokenizer).save_pretrained(self.folder)
-                except OSError as error:
-                    raise unwritable(self.folder, error) from None
+        folder = self.job.folder / ADAPTER
+        module: Any = self.network.module_with(first_at_best(solver, self.job.evaluation))
+        try:
+            module.save_adapter(folder)
+            if tokenizer := solver.data.samples.encoding.get("tokenizer"):
+                load_tokenizer(tokenizer).save_pretrained(folder)
+        except OSError as error:
+            raise unwritable(folder, error) from None

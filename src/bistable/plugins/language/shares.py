@@ -1,31 +1,32 @@
-"""The share of each source, for a problem whose `learned` has a table of that title."""
+"""Measuring the share of each source in the mixture that `SourceWeights` learns."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from bistable.measurements.rows import Refitted
-from bistable.measurements.subject import Output, Subject
+from bistable.measurements.subject import Output
 from bistable.measurements.table import SHARE
 
 
-def shares(solver: Subject) -> dict[str, Tensor | Refitted]:
-    """With folds, their copies tell how far each share depends on the validation rows."""
-    own = table_of(solver, solver.original())
-    folds = [table_of(solver, solver.output_of("folds", i)) for i in range(solver.data.folds)]
-    return {
-        f"{SHARE}_{name}": Refitted(value, torch.stack([f[name] for f in folds], dim=1))
-        if folds
-        else value
-        for name, value in own.items()
-    }
+def shares(solver: Any) -> dict[str, Tensor | Refitted]:
+    """Return the column share_NAME for each source.
+
+    With folds, the copies that each leave one fold out tell how much a share depends on the
+    validation rows, and so widen its interval.
+    """
+    learned = _shares_in(solver, solver.original())
+    folds = [_shares_in(solver, solver.output_of("folds", i)) for i in range(solver.data.folds)]
+    columns: dict[str, Tensor | Refitted] = {}
+    for name, share in learned.items():
+        if folds:
+            by_fold = torch.stack([fold[name] for fold in folds], dim=1)
+            columns[f"{SHARE}_{name}"] = Refitted(share, by_fold)
+        else:
+            columns[f"{SHARE}_{name}"] = share
+    return columns
 
 
-@torch.no_grad()
-def table_of(solver: Any, output: Output) -> Mapping[str, Tensor]:
-    """Empty if the problem learns no shares of the data's groups."""
-    names = solver.data.samples.groups
-    found = solver.problem.learned(output["x"], output["y"]).get(SHARE) if len(names) else None
-    return found if isinstance(found, Mapping) and list(found) == list(names) else {}
+def _shares_in(solver: Any, output: Output) -> dict[str, Tensor]:
+    return dict(solver.problem.learned(output["x"], output["y"]).get(SHARE, {}))

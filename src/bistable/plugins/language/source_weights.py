@@ -9,10 +9,12 @@ from bistable.core.errors import InputError
 from bistable.core.params import Params
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.measurements.columns import Measurement
 from bistable.measurements.learned import Learned
 from bistable.models.building import Model
 from bistable.models.zoo.mlp import MLP
 from bistable.plugins.language.next_token import NextToken
+from bistable.plugins.language.shares import shares
 from bistable.problems.classification import ClassifierProblem
 
 
@@ -61,15 +63,18 @@ class SourceWeights(ClassifierProblem):
 
     def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
         """A sample weighs its group's share, over the group's part of the samples."""
-        shares, groups, parts = x["logits"].softmax(dim=1), batch["group"], self.parts
+        mixture, groups, parts = x["logits"].softmax(dim=1), batch["group"], self.parts
         if parts is None:
-            each = torch.full_like(groups, 1 / len(batch), dtype=shares.dtype)
-            parts = torch.zeros_like(shares).scatter_add(1, groups, each)
-        weights = shares.gather(1, groups) / parts.gather(1, groups)
+            each = torch.full_like(groups, 1 / len(batch), dtype=mixture.dtype)
+            parts = torch.zeros_like(mixture).scatter_add(1, groups, each)
+        weights = mixture.gather(1, groups) / parts.gather(1, groups)
         return weights * self.classifier.loss(y, batch, train=True)
 
     def parameters(self, x: Params, y: Params) -> Params:
         return y
+
+    def measurements(self) -> list[Measurement]:
+        return [shares, *super().measurements()]
 
     def learned(self, x: Params, y: Params) -> dict[str, Learned]:
         return {"share": dict(zip(self.names, x["logits"].softmax(dim=1).T, strict=True))}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from bistable.plugins.theory import theorem1
-from bistable.plugins.theory.bounds import AboutStability, Evidence, Statement, Statements
+from bistable.plugins.theory.statements import AboutStability, Evidence, Statement, Statements
 
 
 def _statement(

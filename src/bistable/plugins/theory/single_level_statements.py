@@ -5,7 +5,7 @@ from dataclasses import replace
 from bistable.measurements.constants import Constants
 from bistable.plugins.theory import sgd
 from bistable.plugins.theory.assumptions import known
-from bistable.plugins.theory.bounds import AboutStability, Evidence, Statement
+from bistable.plugins.theory.statements import AboutStability, Evidence, Statement
 
 
 @AboutStability

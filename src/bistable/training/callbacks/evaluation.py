@@ -1,5 +1,6 @@
 """The callback that takes every measurement that a solver declares, and the user's own."""
 
+import fnmatch
 import math
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -22,6 +23,7 @@ from bistable.measurements.columns import Measurement, measure
 from bistable.measurements.divergence import diverged
 from bistable.measurements.rows import SharedRows
 from bistable.measurements.table import KEYS, summarise
+from bistable.migrations.checkpoints import migrate_evaluation_state
 from bistable.runs.files import COSTS
 from bistable.runs.history import History
 from bistable.runs.row_scores import RowScores
@@ -82,6 +84,8 @@ class Evaluation(Callback):
         self.rows = RowScores()
         self._shared: SharedRows | None = None
         self._declared: list[Measurement] = []
+        #: Patterns of the columns that a continued run began without, and so goes on without.
+        self._never_measured: list[str] = []
         self._costs_at: dict[int, list[float]] = {}
         self._steps_at: dict[int, dict[str, float]] = {}
         self._costs, self._meters_at_step_start = np.zeros((2, len(COSTS)))
@@ -217,11 +221,9 @@ class Evaluation(Callback):
             return False
         self._declared = self._declared or solver.measurements()
         columns, means = measure(solver, self._declared + self.measurements)
-        if self.history and "heldout_loss" not in self.history.last:  # begun in format 1 or 2
-            new = [n for n in columns if n.startswith("heldout_") and n not in self.history.last]
-            columns = {name: values for name, values in columns.items() if name not in new}
-        if self.history and "control_val_loss" not in self.history.last:  # begun in format 3
-            columns.pop("control_val_loss", None)
+        for pattern in self._never_measured:
+            for name in fnmatch.filter(set(columns) - set(self.history.last), pattern):
+                del columns[name]
         rows = pd.DataFrame({"k": solver.k, "repeat": range(solver.data.repeats)} | columns)
         first_and_last = pd.concat([self.history.first, self.history.last])
         rows["diverged"] = diverged(solver, rows, first_and_last).astype(int)
@@ -247,23 +249,19 @@ class Evaluation(Callback):
             "state": state,
             "lost": lost,
             "by_device": True,
+            "never_measured": self._never_measured,
             "rows": self.rows.state(),
             "best": self.best.state(self.history.last) if self.best.variables else None,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restore the evaluations from a checkpoint of any format.
-
-        Format 1 has no costs, and format 2 only the seconds. Neither records the devices of
-        tensors.
-        """
-        refuse_unsavable(state_dict.get("lost", []))
-        self.history, self.best = History.restored(state_dict), Best(state_dict.get("best"))
-        self.rows = RowScores(state_dict.get("rows"), shared=self.rows.shared)
-        old_costs_at = {k: [s, *_UNKNOWN[1:]] for k, s in state_dict.get("seconds_at", {}).items()}
-        costs = state_dict.get("costs", [state_dict.get("seconds", math.nan), *_UNKNOWN[1:]])
-        self._costs = np.array(costs)
-        self._costs_at = dict(state_dict.get("costs_at", old_costs_at))
-        self._steps_at = dict(state_dict.get("steps_at", {}))
-        codec = self._codec if state_dict.get("by_device") else Codec(torch.device("cpu"))
-        self._attributes.restore(self._measurement_objects, state_dict.get("state", {}), codec)
+        state = migrate_evaluation_state(state_dict)
+        refuse_unsavable(state["lost"])
+        self.history, self.best = History.restored(state), Best(state["best"])
+        self.rows = RowScores(state["rows"], shared=self.rows.shared)
+        self._costs = np.array(state["costs"])
+        self._costs_at = dict(state["costs_at"])
+        self._steps_at = dict(state["steps_at"])
+        self._never_measured = list(state["never_measured"]) if self.history else []
+        codec = self._codec if state["by_device"] else Codec(torch.device("cpu"))
+        self._attributes.restore(self._measurement_objects, state["state"], codec)

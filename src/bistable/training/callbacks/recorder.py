@@ -13,17 +13,17 @@ from bistable.core.attributes import describe_unsavable
 from bistable.core.errors import Caution, InputError
 from bistable.core.schedule import is_due
 from bistable.core.signals import Interrupted, is_interruption
-from bistable.distributed.callbacks import any_interrupted, resume
+from bistable.distributed.callbacks import any_interrupted, checkpoint_of_rank_zero
 from bistable.measurements import weights
 from bistable.measurements.learned import learned_table
 from bistable.measurements.table import summarise
 from bistable.runs import checkpoint
+from bistable.runs.continuation import index_finished, shorter_jobs
 from bistable.runs.failure import explain_failure
 from bistable.runs.files import (
     CHECKPOINT,
     LEARNED,
     METRICS,
-    RESULTS,
     ROWS,
     STEPS,
     TIMING,
@@ -32,10 +32,9 @@ from bistable.runs.files import (
 )
 from bistable.runs.history import as_csv
 from bistable.runs.leftovers import remove_leftovers
-from bistable.runs.repair import lines
-from bistable.runs.shorter import index_finished, shorter_jobs
+from bistable.runs.repair import lines, result_files
 from bistable.runs.staleness import edits, other_code_warnings
-from bistable.runs.state import capture
+from bistable.runs.state import capture, restore_state
 from bistable.runs.summary import Summary
 from bistable.solvers.steps import callbacks_of
 from bistable.training.callbacks.evaluation import Evaluation
@@ -45,6 +44,18 @@ HEARTBEAT = 1.0
 # Each save writes all rows. To keep the total cost of saving linear in the number of rows, an
 # evaluation triggers a save only once the rows have grown by this factor since the last one.
 GROWTH = 1.25
+
+
+def resume(
+    trainer: Trainer, solver: Any, evaluation: Evaluation, content: dict[str, Any] | None
+) -> None:
+    """Restore this process's state from the `content` of rank 0's checkpoint, if there is one."""
+    if trainer.world_size > 1:
+        content = checkpoint_of_rank_zero(content, solver.data.fingerprint())
+    if content is not None:
+        restore_state(content, solver, [c for c in callbacks_of(trainer) if c is not evaluation])
+        evaluation.load_state_dict(content["metrics"])
+        trainer.should_stop = content.get("stopped", False) or evaluation.all_diverged
 
 
 class Recorder(Checkpoint):
@@ -148,7 +159,7 @@ class Recorder(Checkpoint):
         self.summary.stopped_early = (
             self.summary.status == "finished" and solver.k != self.summary.K
         )
-        lengths = {name: lines(self.folder / name) for name in RESULTS}
+        lengths = {name: lines(self.folder / name) for name in result_files(self.summary)}
         self.summary.lines = {name: length for name, length in lengths.items() if length}
         self.write_summary()
         if self.from_shorter:

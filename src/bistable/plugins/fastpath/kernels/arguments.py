@@ -95,7 +95,7 @@ class Adjoint(NamedTuple):
         D: The factor in A = Uᵀ D. It has no rows in the dense form.
         gram: The Gram matrix U Uᵀ, in the factored form.
         block: The workspace for one batch's rows of `gram`.
-        holds: One number: the key of the `Batches` that `layer` and `gram` were computed for, or -1.
+        holds: The key of the `Batches` that `layer` and `gram` were computed for, or -1.
     """
 
     layer: Layer

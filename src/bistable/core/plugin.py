@@ -1,0 +1,86 @@
+"""The interface through which an application adds to runs and reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel
+
+from bistable.core.arguments import explain_validation_errors
+
+if TYPE_CHECKING:
+    import numpy as np
+    from pytorch_lightning import Callback
+
+    from bistable.training.job import Job
+
+
+class Plugin:
+    """An application of bilevel optimization. Override only what yours needs.
+
+    The methods that take a `config` get a job's whole config, as nested dictionaries. A plugin is
+    imported before PyTorch is, so import slow packages inside the methods.
+
+    Args:
+        name: The name of its entry point, which is also the key of its section in a config.
+    """
+
+    #: The pydantic model that validates the plugin's section of a config, if it has one.
+    Settings: ClassVar[type[BaseModel] | None] = None
+    #: The files that its callbacks add to a run folder. If one is deleted or cut short, the next
+    #: launch loads the last checkpoint and lets the callbacks write it again.
+    result_files: ClassVar[tuple[str, ...]] = ()
+    #: The dotted names of its models. `load_model` builds these without `trust_code=True`.
+    models: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    # The config.
+
+    def settings(self, config: Mapping[str, Any]) -> Any:
+        """Return the plugin's section as its `Settings`, or None if the config has no section."""
+        if self.Settings is None or config.get(self.name) is None:
+            return None
+        with explain_validation_errors(self.name):
+            return self.Settings.model_validate(config[self.name])
+
+    def check_config(self, config: Mapping[str, Any]) -> None:
+        """Raise `InputError` if the config's other keys do not go with the plugin's section."""
+
+    def idle_keys(self, config: Mapping[str, Any]) -> dict[str, str]:
+        """Return the dotted keys that have no effect in this config, and what to do about each.
+
+        A user who types such a key is told "KEY has no effect", followed by its text.
+        """
+        return {}
+
+    def uses_all_samples(self, config: Mapping[str, Any]) -> bool:
+        """Return True if none of the user's training samples may be set aside to score on."""
+        return False
+
+    # Training.
+
+    def callbacks(self, job: Job) -> Sequence[Callback]:
+        """Return Lightning callbacks that write results, usually in `on_fit_end`.
+
+        They run in the first process only, and must leave the solver as it is.
+        """
+        return ()
+
+    # Predicting.
+
+    def encode(
+        self, encoding: dict[str, Any], data: Any, folder: Path, allow: str | Sequence[str]
+    ) -> tuple[np.ndarray, list[str]] | None:
+        """Return the inputs and ids of new data, or None if its readers did not make `encoding`.
+
+        Args:
+            encoding: The `Samples.encoding` of the data that the run was trained on.
+            data: What the user gave to `predict`.
+            folder: The run's folder.
+            allow: The doubts about the data that the user overrules.
+        """
+        return None

@@ -1,1 +1,0 @@
-"""Bringing what earlier releases stored to today's format, when it is loaded."""

@@ -1,0 +1,1 @@
+"""The tests. Their folders mirror the packages of src/bistable."""

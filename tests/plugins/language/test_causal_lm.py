@@ -1,0 +1,134 @@
+"""Hugging Face models with LoRA, against peft itself."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from bistable import InputError, load_model, load_run
+from bistable.plugins.language.causal_lm import CausalLM
+from bistable.plugins.language.corpus.tokenizers import load_tokenizer
+from tests.support import ROOT, summary_of
+
+pytestmark = pytest.mark.slow  # transformers takes seconds to import
+
+TEXT = ROOT / "examples/text"
+CORPUS = [
+    *("problem=source_weights", "data=corpus", "model=causal_lm", "logger=none", "data.root=cache"),
+    *(f"data.train={TEXT}/sources", f"data.val={TEXT}/target.txt", f"data.test={TEXT}/test.txt"),
+    *("data.window=8", "data.n_train=40", "data.n_val=10", "data.n_test=10", "hydra.run.dir=run"),
+]
+SMALL = [*CORPUS, "model.name=base", "data.tokenizer=null", "K=2", "T=2", "repeats=2"]
+
+
+def save_base(seed=0):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    torch.manual_seed(seed)
+    shape = {"vocab_size": 256, "n_positions": 8, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    config = GPT2Config(**shape, bos_token_id=0, eos_token_id=0, initializer_range=0.2)
+    GPT2LMHeadModel(config).save_pretrained("base")
+
+
+def assert_peft_loads_the_trained_adapter():
+    from peft import AutoPeftModelForCausalLM
+
+    ids = torch.arange(16).view(2, 8)
+    theirs = AutoPeftModelForCausalLM.from_pretrained("run/adapter").eval()
+    ours = load_model("run")(ids)
+    torch.testing.assert_close(theirs(ids).logits, ours, rtol=1e-4, atol=1e-4)
+    with theirs.disable_adapter():
+        assert (theirs(ids).logits - ours).abs().max() > 1e-2
+
+
+@pytest.mark.parametrize("options", ["folds=2", "hypergradient=unrolled", "solver=pbgd"])
+def test_the_adapter_is_the_trained_one(bistable, options):
+    save_base()
+    bistable(*SMALL, *options.split(), "eval_every=2")
+    assert summary_of("run")["status"] == "finished"
+    assert_peft_loads_the_trained_adapter()
+
+
+def test_the_control_shares_the_dropout_of_its_original(bistable):
+    save_base()
+    bistable(*SMALL, "outer.lr=0")
+    results = summary_of("run")["results"]
+    assert results["gain"]["mean"] == 0 and results["test_loss"]["interval"] > 0
+
+
+def test_other_weights_under_the_same_name_are_refused(bistable):
+    save_base()
+    bistable(*SMALL)
+    save_base(seed=1)
+    with pytest.raises(InputError, match="not those on which this adapter was trained"):
+        load_model("run")(torch.zeros(1, 8, dtype=torch.int64))
+
+
+@pytest.mark.parametrize("options", [{}, {"use_dora": True}, {"modules_to_save": ["ln_f"]}])
+def test_an_adapter_is_trained_further_from_its_weights(bistable, options):
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    save_base()
+    base = AutoModelForCausalLM.from_pretrained(Path("base").resolve())
+    config = LoraConfig(task_type="CAUSAL_LM", r=3, fan_in_fan_out=True, **options)
+    tuned, ids = get_peft_model(base, config).eval(), torch.arange(16).view(2, 8)
+    for value in tuned.parameters():
+        if value.requires_grad:
+            value.data += 0.2 * torch.randn_like(value)
+    tuned.save_pretrained("tuned")
+    torch.testing.assert_close(CausalLM("tuned").eval()(ids), tuned(ids).logits)
+    with pytest.raises(InputError, match=r"Remove model\.lora_rank"):
+        CausalLM("tuned", lora_rank=8)
+    bistable(*(word.replace("=base", "=tuned") for word in SMALL))
+    assert (load_model("run")(ids) - tuned(ids).logits).abs().max() > 1e-3
+    assert_peft_loads_the_trained_adapter()
+
+
+def test_all_linear_layers_are_adapted_where_peft_knows_no_targets(tmp_path, monkeypatch):
+    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as known
+    from transformers import AutoModelForCausalLM, SmolLM3Config
+
+    monkeypatch.delitem(known, "smollm3", raising=False)
+    shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 9}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    config = SmolLM3Config(**shape, **heads, pad_token_id=0, bos_token_id=0, eos_token_id=0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    model = CausalLM(str(tmp_path))
+    assert len(model.adapter) == 2 * 7  # four layers of attention, and three of the perceptron
+    assert not model._base.model.use_kernels
+    with pytest.raises(InputError, match=r"no layer 'vproj'.*'v_proj'"):
+        CausalLM(str(tmp_path), lora_targets=["q_proj", "vproj"])
+
+
+def test_a_masked_model_is_refused(bistable):
+    from transformers import BertConfig, BertForMaskedLM
+
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    BertForMaskedLM(BertConfig(vocab_size=256, **shape, num_attention_heads=2)).save_pretrained(
+        "base"
+    )
+    assert "is not causal" in bistable(*SMALL, fails=True).err
+
+
+def test_code_that_comes_with_a_model_is_not_run(bistable):
+    save_base()
+    Path("base/own.py").write_text(f"open({str(Path('ran').resolve())!r}, 'w')")
+    own = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    Path("base/config.json").write_text(json.dumps({"model_type": "own", "auto_map": own}))
+    assert "is never run" in " ".join(bistable(*SMALL, fails=True).err.split())
+    assert not Path("ran").exists()
+
+
+def test_ten_replicas_of_distilgpt2_learn_and_make_a_small_checkpoint(bistable):
+    given = ["model.name=distilbert/distilgpt2", "repeats=5", "K=1", "T=2", "inner.batch_size=4"]
+    bistable(*CORPUS, *given, "outer.batch_size=2", "data.n_train=12")
+    assert summary_of("run")["replicas"] == 10
+    assert Path("run/checkpoints/last.ckpt").stat().st_size < 30e6
+    losses = load_run("run").pivot_table("train_loss", "k", "repeat")
+    assert (losses.loc[1] < losses.loc[0]).all()
+    assert summary_of("run")["hypergradient"] == "forward"
+    assert load_tokenizer("run/adapter").eos_token_id == 50256
+    assert Path("run/adapter/tokenizer.json").exists()
+    assert_peft_loads_the_trained_adapter()

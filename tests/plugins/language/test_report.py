@@ -1,0 +1,124 @@
+"""The answer about sources, from shares and gains that are known."""
+
+import json
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from bistable import InputError, Sweep, predict
+from bistable.cli.results import present
+from bistable.plugins.language import report as sources
+from bistable.plugins.language.figures import sources as draw
+from tests.stored_runs import write_run
+from tests.support import ROOT
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+HOSTILE = '=<b>"a", $x$'
+SHARES = {"books": [0.2, 0.25, 0.3], HOSTILE: [0.1, 0.1, 0.1], "web": [0.7, 0.65, 0.6000001]}
+# The repeats differ by far more than any gain, so that only pairing can tell.
+LOSS = np.array([2.0, 3.0, 4.0])
+
+
+def write(folder, gain, **settings):
+    """The losses fall by 1 at each evaluation."""
+    loss = LOSS + np.array([[2], [1], [0]])
+    columns = {f"share_{name}": values for name, values in SHARES.items()}
+    columns |= {"test_loss": loss, "val_loss": loss}
+    if gain is not None:
+        columns |= {"gain": gain, "control_loss": loss + gain, "control_val_loss": loss + gain}
+    write_run(folder, columns, {"data": {"groups": list(SHARES)}}, **settings)
+
+
+def said(folder):
+    return [astuple(finding) for finding in sources.findings(Sweep(folder))]
+
+
+@pytest.mark.parametrize(
+    ("gain", "verdict", "numbers"),
+    [
+        ([0.09, 0.1, 0.11], "shares beat equal", "is 3.1. The gain is 0.100 ± 0.025"),
+        ([-0.09, -0.1, -0.11], "do worse than equal", "The gain is -0.100 ± 0.025"),
+        ([0.0, 0.1, 0.2], "do not clearly beat equal", "no reason to leave equal weights"),
+        (None, "not compared with equal", "control=true"),
+    ],
+)
+def test_the_verdict_is_paired(tmp_path, gain, verdict, numbers):
+    write(tmp_path / "run", gain)
+    (text, detail, _), (largest, *_) = said(tmp_path / "run")
+    assert verdict in text and numbers in detail
+    interval = stats.t.ppf(0.975, 2) * stats.sem(SHARES["web"])
+    assert f"go to web (0.65 ± {interval:.2f}) and books" in largest
+
+
+def test_many_jobs_keep_their_verdicts_and_are_told_how_many_may_be_chance(tmp_path):
+    for T in range(1, 6):
+        write(tmp_path / f"T={T}", [0.065, 0.1, 0.135] if T == 1 else [-0.1, 0, 0.11], T=T)
+    assert "shares beat" in said(tmp_path / "T=1")[0][0]
+    [(text, detail, _)] = said(tmp_path)
+    assert "in 1 of 5 jobs" in text and "0 of the 1 that beat it still do" in detail
+    [path] = sources.write_mixture(Sweep(tmp_path), tmp_path)
+    verdicts = [each["beats_control"] for each in json.loads(path.read_text()).values()]
+    assert verdicts == ["yes", *["not clearly"] * 4]
+
+
+def test_the_mixture_is_that_of_the_step_that_its_verdict_is_about(tmp_path):
+    own = LOSS + np.array([[2], [0], [3]])
+    control = own + np.array([0.09, 0.1, 0.11])
+    web = np.array([[0.5], [0.7], [0.99]])
+    columns = {"val_loss": own, "test_loss": own, "share_web": web, "share_books": 1 - web}
+    columns |= {"control_loss": control, "control_val_loss": control}
+    write_run(tmp_path / "a", columns, {"data": {"groups": ["web", "books"]}})
+    [path] = sources.write_mixture(Sweep(tmp_path), tmp_path)
+    mixture = json.loads(path.read_text())
+    assert (mixture["k"], mixture["beats_control"]) == (5, "yes")
+    assert mixture["probabilities"] == pytest.approx([0.7, 0.3])
+
+
+def test_a_longer_sweep_leaves_no_stale_mixture_even_without_a_report(tmp_path):
+    for T, name in (1, "mixture.json"), (2, "mixtures.json"):
+        write(tmp_path / f"T={T}", [0.09, 0.1, 0.11], T=T, report=False)
+        present(tmp_path, [run.summary for run in Sweep(tmp_path).runs])
+        assert [path.name for path in tmp_path.iterdir() if path.is_file()] == [name]
+
+
+def test_the_report_has_the_shares_everywhere(tmp_path, report):
+    write(folder := tmp_path / "run", [0.09, 0.1, 0.11])
+    outcome = report(folder)
+    assert HOSTILE in outcome.out and "beat equal weights" in outcome.out
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert "<td>0.65 ± 0.12</td>" in page and HOSTILE not in page and 'alt="sources.png"' in page
+    mixture = json.loads((folder / "mixture.json").read_text())
+    assert mixture["sources"] == list(SHARES)
+    assert mixture["beats_control"] == "yes" and mixture["verdict"] in outcome.out
+    assert mixture["best_gain"] == pytest.approx(0.1)
+    assert mixture["probabilities"] == pytest.approx([0.25, 0.1, 0.65])
+    assert sum(mixture["probabilities"]) == pytest.approx(1, abs=1e-12)
+    _, courses, gain = draw(Sweep(folder)).axes
+    ends = {line.get_label(): line.get_ydata()[-1] for line in courses.lines}
+    assert ends["web"] == pytest.approx(0.65) and gain.lines[0].get_ydata()[-1] == pytest.approx(
+        0.1
+    )
+
+
+@pytest.mark.slow
+def test_the_manuals_example_finds_its_targets_sources(bistable):
+    Path("examples").symlink_to(ROOT / "examples")
+    command = (ROOT / "docs/sources.md").read_text(encoding="utf-8").split("```")[1]
+    _, _, *words = command.replace("\\\n", "").split()
+    short = ["K=24", "T=4", "repeats=3", "data.root=cache", "logger=none", "hydra.run.dir=run"]
+    out = bistable(*words, *short).out
+    assert "The learned shares beat equal weights on held-out text" in out
+    learned = pd.read_csv("run/learned.csv").pivot_table("value", "repeat", "name")
+    assert learned.shape == (3, 4) and np.allclose(learned.sum(axis=1), 1)
+    assert (
+        learned[["weather", "recipes"]].min(axis=1) > learned[["chess", "code"]].max(axis=1)
+    ).all()
+    mixture = json.loads(Path("run/mixture.json").read_text())
+    assert np.allclose(learned[mixture["sources"]].mean(), mixture["probabilities"])
+    with pytest.raises(InputError, match="language model"):
+        predict("run", "examples/text/test.txt")

@@ -1,0 +1,191 @@
+import json
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import wandb
+
+from bistable import load_variables
+from bistable.training.callbacks.recorder import Recorder
+from tests.support import SMALL, TINY, summary_of
+
+SHORT = [*SMALL, "T=1", "K=2", "report=false", "hydra.run.dir=out"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_session():
+    """W&B reads its variables once."""
+    wandb.teardown()
+    yield
+    wandb.teardown()
+
+
+def records(folder):
+    """Of each offline piece of a run, oldest first."""
+    wandb.teardown()
+    pieces = []
+    for path in sorted(Path(folder).glob("wandb/offline-*/*.wandb")):
+        command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", path]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        pieces += [json.loads(line) for line in lines.splitlines()]
+    return pieces
+
+
+def history(pieces):
+    return [record["history"]["item"] for record in pieces if "history" in record]
+
+
+def test_a_two_by_two_sweep_leaves_four_runs_and_a_summary(bistable):
+    bistable("-m", *SMALL, "T=1,2", "K=2,4", "eval_every=2", "hydra.sweep.dir=out")
+    runs = []
+    for folder in Path("out").glob("T=*"):
+        pieces, summary = records(folder), summary_of(folder)
+        runs.append(next(record["run"] for record in pieces if "run" in record))
+        assert runs[-1]["display_name"] == folder.name
+        rows = history(pieces)
+        assert [row["k"] for row in rows] == list(range(0, summary["K"] + 1, 2))
+        for name in ("gap", "swap_gap", "train_val_gap"):
+            result = summary["results"][name]
+            assert rows[-1][name] == result["mean"]
+            assert rows[-1][f"within/high/{name}"] == result["mean"] + result["interval"]
+        assert sum(rows[-1]["weights/right.values"] + rows[-1]["weights/wrong.values"]) == 2 * 60
+    assert len({run["run_id"] for run in runs}) == 4
+    assert len({run["run_group"] for run in runs}) == 1
+    [logged] = history(pieces := records("out"))
+    assert (logged["figure1._type"], logged["results.nrows"]) == ("image-file", 4)
+    assert logged["comparisons.nrows"] == len(pd.read_csv("out/comparisons.csv"))
+    assert (logged["repeats.nrows"], logged["learned_weights.nrows"]) == (4 * 2, 4 * 40)
+    assert logged["verdicts.nrows"] > 2 and logged["verdicts_claims.nrows"] == 4
+    assert "The gap grows with T" in [r["run"].get("notes") for r in pieces if "run" in r][-1]
+
+
+@pytest.mark.slow
+def test_the_axes_and_the_steps_are_those_of_the_whole_run(bistable):
+    job = [*SMALL, "T=3", "eval_every=1", "outer.schedule=inverse", "problem=weight_decay"]
+    job += [
+        "optimizer=sgd",
+        "outer.lr=2",
+        "inner.lr=0.1",
+        "inner.batch_size=5",
+        "outer.batch_size=7",
+    ]
+    bistable("-m", *job, "K=1,2", "dtype=float64", "hydra.sweep.dir=out")
+    start, first, second = history(records("out/K=2"))
+    assert [(row["KT"], row["samples"]) for row in (start, first, second)] == [
+        (0, 0),
+        (3, 22),
+        (6, 44),
+    ]
+    assert first["seconds"] == history(records("out/K=1"))[-1]["seconds"] < second["seconds"]
+    assert [(row["inner_lr"], row["outer_lr"]) for row in (first, second)] == [(0.1, 2), (0.1, 1)]
+    moves = [
+        [load_variables(f"out/K={K}", repeat=r)["x"] for K in (1, 2)] for r in range(2)
+    ]  # at a step size of 1, the move is the hypergradient
+    lengths = [math.hypot(*(float(a[n] - b[n]) for n in a)) for a, b in moves]
+    assert second["hypergradient_norm"] == pytest.approx(sum(lengths) / 2, rel=1e-6)
+    assert history(records("out"))[0]["learned_values.nrows"] == 2 * 2 * 2
+
+
+@pytest.mark.slow
+def test_a_resumed_run_keeps_its_id_and_logs_each_step_once(bistable, monkeypatch):
+    run, save = (
+        [*SMALL, "T=1", "K=6", "eval_every=2", "report=false", "hydra.run.dir=out"],
+        Recorder.save,
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Recorder, "save", lambda self: save(self) if self.solver.k < 4 else 1 / 0)
+        bistable(*run, fails=True)
+    bistable(*run)
+    pieces = records("out")
+    assert {r["run"]["run_id"] for r in pieces if "run" in r} == {summary_of("out")["wandb"]["id"]}
+    assert [(row["k"], row["_step"]) for row in history(pieces)] == [(k, k) for k in (0, 2, 4, 6)]
+    assert all(run["resume"] for run in runs_in("out"))
+
+
+def test_training_outlives_wandb_with_one_warning(bistable, monkeypatch):
+    monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
+    outcome = bistable("-m", *SMALL, "T=1,2", "K=2", "hydra.sweep.dir=out")
+    assert outcome.err.count("W&B failed") == 1
+    assert summary_of("out/T=2")["status"] == "finished"
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_users_ids_go_to_wandb_only_on_request(bistable, share):
+    rows = [f"secret{i},{i % 7},{'ab'[i % 2]}" for i in range(40)]
+    Path("rows.csv").write_text("\n".join(["name,size,kind", *rows]))
+    data = "data=table data.train=rows.csv data.label=kind data.id=name model=linear"
+    bistable(
+        "experiment=clean",
+        *data.split(),
+        "K=2",
+        "repeats=1",
+        "report=false",
+        f"logger.share_samples={share}",
+        "hydra.run.dir=out",
+    )
+    wandb.teardown()
+    sent = b"".join(path.read_bytes() for path in Path("out/wandb").rglob("*") if path.is_file())
+    assert (b"secret1" in sent) == share
+
+
+def runs_in(folder):
+    return [record["run"] for record in records(folder) if "run" in record]
+
+
+def test_an_offline_launch_says_so_once_with_the_command_that_uploads(bistable):
+    outcome = bistable("-m", *SMALL, "T=1,2", "K=2", "report=false", "hydra.sweep.dir='a b'")
+    [line] = [line for line in outcome.err.splitlines() if "W&B is offline" in line]
+    paths = line.split("wandb sync ")[1]
+    listed = subprocess.run(f"ls {paths}", shell=True, capture_output=True, text=True, check=True)
+    assert listed.stdout.count("offline-run-") == 2
+
+
+@pytest.mark.parametrize("neighbours", [0, 2])
+def test_the_first_twelve_panels_show_the_losses_and_the_gaps(bistable, neighbours):
+    bistable(*SHORT, f"stability.neighbours={neighbours}")
+    names = [n for n in history(records("out"))[-1] if n[0] != "_" and "weights/" not in n]
+    first = {name.removeprefix("Main/") for name in sorted(names)[:12]}
+    assert {"train_loss", "val_loss", "test_loss", "gap", "swap_gap", "train_val_gap"} <= first
+    assert not [name for name in first if "/" in name]
+
+
+@pytest.mark.slow
+def test_wandbs_variables_count_and_an_agent_merges_no_jobs(bistable, monkeypatch, tmp_path):
+    variables = {"PROJECT": "mine", "ENTITY": "team", "DIR": str(tmp_path / "elsewhere")}
+    for name, value in (variables | {"SWEEP_ID": "search", "RUN_ID": "agents"}).items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    bistable("-m", *SMALL, "T=1,2", "K=2", "hydra.sweep.dir=out")
+    runs = runs_in("elsewhere")
+    assert {(run["project"], run["entity"]) for run in runs} == {("mine", "team")}
+    ids = {summary_of(f"out/T={T}")["wandb"]["id"] for T in (1, 2)}
+    assert {run["run_id"] for run in runs} == ids | {"agents"}
+    assert not list(Path("out").rglob("*.wandb"))
+
+
+@pytest.mark.slow
+def test_any_folder_can_be_sent_later(bistable, report):
+    bistable("-m", *TINY, "T=1,2", "K=4", "eval_every=2", "hydra.sweep.dir=out")
+    outcome = report("out", "--send")
+    [folder] = Path("out").glob("wandb-*")
+    assert outcome.code == 0 and f"wandb sync {folder.absolute()}/wandb" in outcome.out
+    assert {run["display_name"] for run in runs_in(folder)} == {"T=1", "T=2", "summary"}
+    rows = [row for row in history(records(folder)) if "val_loss" in row]
+    assert sorted(row["k"] for row in rows) == [0, 0, 2, 2, 4, 4]
+    assert all({"seconds", "KT", "hypergradient_norm"} <= row.keys() for row in rows if row["k"])
+    means = {summary_of(f"out/T={T}")["results"]["val_loss"]["mean"] for T in (1, 2)}
+    assert sorted(row["val_loss"] for row in rows if row["k"] == 4) == pytest.approx(sorted(means))
+
+
+def test_a_run_with_folds_says_its_answer_there_too(bistable):
+    printed = " ".join(bistable(*SHORT, "folds=2").out.split())
+    pieces = records("out")
+    notes = [record["run"].get("notes") for record in pieces if "run" in record][-1]
+    parts = re.split(r"(?<=\.) (?=Where|Did)", notes)
+    assert len(parts) == 3 and all(part in printed for part in parts)
+    updates = json.dumps([record["summary"] for record in pieces if "summary" in record])
+    assert all(f'"{key}"' in updates for key in ("best_k", "stop_k", "answer", "overfitted"))
+    assert {"heldout_loss", "within/high/fold_gap"} <= history(pieces)[-1].keys()
