@@ -1,9 +1,11 @@
+import gc
 import importlib
 import os
 import signal
 import sys
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -15,6 +17,43 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def frozen_garbage():
+    """Each job collects garbage, which would go through all that earlier tests have imported."""
+    gc.collect()
+    gc.freeze()
+
+
+_merged_configs = {}
+
+
+@pytest.fixture
+def cached_configs(monkeypatch):
+    """Merges the packaged config files once for all tests that make the same choices.
+
+    That would otherwise be half of a small launch. A launch that may read any other file, such as
+    a user's or a plugin's, merges its own.
+    """
+    from bistable.cli.config.loader import Loader
+    from tests.support import ROOT
+
+    merge = Loader._merged
+
+    def merge_once(loader, name, choices, mode):
+        paths = {entry.path for entry in loader.get_search_path().get_path()}
+        folders = {path.removeprefix("file://") for path in paths if "/" in path.split("://")[-1]}
+        is_packaged = folders == {str(ROOT / "conf")}
+        if not is_packaged or any("hydra." in choice for choice in choices):
+            return merge(loader, name, choices, mode)
+        key = name, choices, mode
+        if key not in _merged_configs:
+            _merged_configs[key] = merge(loader, name, choices, mode)
+        _merged_configs[key].hydra.runtime.cwd = str(Path.cwd())
+        return _merged_configs[key]
+
+    monkeypatch.setattr(Loader, "_merged", merge_once)
+
+
 @dataclass
 class Outcome:
     code: int
@@ -23,7 +62,7 @@ class Outcome:
 
 
 @pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
+def command(monkeypatch, capsys, tmp_path, cached_configs):
     """Calls a command's entry point in this process, from an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

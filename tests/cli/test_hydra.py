@@ -13,7 +13,7 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 from bistable.cli.config.loader import Loader
-from bistable.cli.config.targets import factory
+from bistable.cli.config.targets import _bound, factory
 from tests.support import QUIET, ROOT, SMALL, TINY, summary_of
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
@@ -89,3 +89,29 @@ def test_targets_are_found_and_built_as_hydra_does():
     assert ours.func is theirs.func
     assert ours.keywords["now"][0]["a"].equal(theirs.keywords["now"][0]["a"])
     assert ours.keywords["later"](5) == theirs.keywords["later"](5) == 5
+
+
+@pytest.mark.parametrize("text", ["${K}", r"\${K}", "???", "100%25 ${"])
+def test_text_beside_a_nested_target_stays_as_it_is(text):
+    node = {
+        "_target_": "builtins.dict",
+        "text": text,
+        "n": {"_target_": "builtins.list", "_args_": [[text]]},
+    }
+    assert _bound(node, "model")() == {"text": text, "n": [text]}
+
+
+def test_a_nested_target_that_does_not_exist_gets_one_message(bistable):
+    refusal = bistable(*QUIET, "+model.part._target_=nowhere.Part", fails=True)
+    assert "within model cannot be loaded" in refusal.err and "nowhere.Part" in refusal.err
+
+
+def test_a_launch_merges_its_config_files_once(bistable, monkeypatch, tmp_path):
+    merges, merge = [], ConfigLoaderImpl._compose_config_from_defaults_list
+    monkeypatch.setattr(
+        ConfigLoaderImpl,
+        "_compose_config_from_defaults_list",
+        lambda *args, **kwargs: merges.append(1) or merge(*args, **kwargs),
+    )
+    bistable("--config-dir", tmp_path, *QUIET, "K=1", "T=1", "data=logistic", "model=linear")
+    assert len(merges) == 1

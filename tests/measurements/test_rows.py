@@ -197,7 +197,7 @@ def test_built_in_data_keep_their_intervals():
 
 def test_the_rows_survive_an_interruption_and_the_loss_of_their_file(tmp_path):
     def crash(trainer, solver, *_):
-        if solver.k == 3:
+        if solver.k == 3 and not (tmp_path / "mended").exists():
             raise RuntimeError("power cut")
 
     whole, cut = tmp_path / "whole", tmp_path / "cut"
@@ -205,7 +205,8 @@ def test_the_rows_survive_an_interruption_and_the_loss_of_their_file(tmp_path):
     with pytest.raises(RuntimeError, match="power cut"):
         callbacks = [LambdaCallback(on_train_batch_end=crash)]
         run(solver_on(swap=True), cut, K=5, eval_every=2, callbacks=callbacks)
-    run(solver_on(swap=True), cut, K=5, eval_every=2, callbacks=[LambdaCallback()])
+    (tmp_path / "mended").touch()
+    run(solver_on(swap=True), cut, K=5, eval_every=2, callbacks=callbacks)
     stored = (whole / "rows.npz").read_bytes()
     assert (cut / "rows.npz").read_bytes() == stored
     for damage in b"", stored[:200]:

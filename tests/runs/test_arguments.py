@@ -50,7 +50,7 @@ VALUES = {
     "ways": (2, 3),
     "shots": (1, 2),
     "queries": (1, 2),
-    "features": (3, 4),
+    "features": (64, 4),
     "discount": (0.9, 0.8),
     "per": ("layer", "model"),
     "start_at": (-7.0, -6.0),
@@ -185,7 +185,7 @@ OTHER_SAMPLES = {
     "roles": np.arange(1, 101) % len(Role),
     "ids": list(map(str, range(100))),
     "novel": [1],
-    "fields": {"document": np.arange(100) // 50},
+    "fields": {"document": np.arange(100) % 30},
     "groups": ["x", "y"],
     "aliases": {"x": "inputs"},
     "benchmark": True,
@@ -196,7 +196,8 @@ OTHER_SAMPLES = {
 
 def test_a_change_of_any_argument_of_the_samples_is_refused(tmp_path):
     only_shown = {"cells", "encoding", "notes", "pictures"}
-    assert parameter_names(Samples) == {*OTHER_SAMPLES, *only_shown}
+    about_doubts = {"allow", "examined", "copies_only"}  # no run from Python computes with these
+    assert parameter_names(Samples) == {*OTHER_SAMPLES, *only_shown, *about_doubts}
     run(solver_for(replicas(Samples(**SAMPLES))), tmp_path, K=1)
     for name, other in OTHER_SAMPLES.items():
         changed = solver_for(replicas(Samples(**SAMPLES | {name: other})))

@@ -6,15 +6,16 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock, Timeout
 
-from bistable import InputError, load_model, load_run, predict
+from bistable import InputError, load_model, load_run, predict, run
 from bistable.runs import files
 from bistable.runs.repair import restore_metrics
 from bistable.runs.summary import Summary
-from tests.support import ROOT, TINY, metrics_by_job, summary_of
+from tests.support import ROOT, TINY, metrics_by_job, solver_for, summary_of
 
 RUN = [*TINY, "T=1", "K=4", "eval_every=2", "hydra.run.dir=out"]
 
@@ -150,3 +151,10 @@ def test_two_writers_of_one_file_do_not_meet(tmp_path):
         outer.write(b"outer")
         files.write_text(tmp_path / "file", "inner")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["outer"]
+
+
+def test_predict_takes_an_array_if_the_run_read_no_files(tmp_path):
+    run(solver_for(), tmp_path, K=1)
+    assert predict(tmp_path, np.zeros((3, 6)))["id"].tolist() == ["1", "2", "3"]
+    with pytest.raises(InputError, match="give it a NumPy array"):
+        predict(tmp_path, "new.csv")

@@ -222,7 +222,7 @@ SMALL = ["model=linear", "data.n_train=64", "data.n_val=64", "data.n_test=20", "
         ("solver=random_search T=1 outer.lr=1 optimizer=adam", "outer.lr optimizer"),
         ("solver=amigo inner.optimizer=adam inner.momentum=0.5", "inner.momentum"),
         ("solver=f2sa inner.optimizer=adam", "inner.optimizer"),
-        ("solver=bome inner.eps=0.1", "inner.eps"),
+        ("solver=soba inner.optimizer=adam inner.eps=0.1", "inner.optimizer"),
     ],
 )
 def test_an_ignored_setting_is_named(bistable, given, named):

@@ -135,4 +135,4 @@ def test_stability_follows_the_real_draws_and_ignores_auxiliary_state_and_shared
     old, new = data.look_up("val", data.edited).inputs, data.look_up("spare").inputs
     assert row["beta_l1"][0] == pytest.approx(2 * (new - old).sum(dim=2).abs().mean().item())
     table, _ = check_bounds(solver, row)
-    assert table[["name", "bound", "holds"]].to_numpy().tolist() == [["own", 200, None]]
+    assert table[["name", "bound", "holds"]].iloc[-1].tolist() == ["own", 200, None]

@@ -117,9 +117,7 @@ def train(
 
 def _writers(job: Job, record: Record) -> list[Callback]:
     """Return the callbacks that add to a run's results, in the order in which they end the run."""
-    writers: list[Callback] = [
-        LambdaCallback(on_fit_end=lambda *_: job.recorder.bring_up_to_date())
-    ]
+    writers: list[Callback] = [_BringUpToDate(job.recorder)]
     for plugin in plugins(job.config):
         writers += plugin.callbacks(job)
     if record.mirror:
@@ -127,6 +125,16 @@ def _writers(job: Job, record: Record) -> list[Callback]:
     if job.solver.data.folds:
         writers.append(WriteBestModel(job.folder, job.evaluation))
     return writers
+
+
+class _BringUpToDate(Callback):
+    """Sees to it that the last step has been measured before any other callback ends the run."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+    def on_fit_end(self, trainer: Trainer, solver: Any) -> None:
+        self.recorder.bring_up_to_date()
 
 
 class _CheckColumns(Callback):

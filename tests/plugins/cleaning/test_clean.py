@@ -171,7 +171,7 @@ def test_a_loaded_model_has_the_runs_test_loss(bistable, choice):
     summary = summary_of("out")
     summary["config"]["model"] = {"_target_": "os.mkdir", "path": "made"}
     Path("out/summary.json").write_text(json.dumps(summary))
-    with pytest.raises(InputError, match=r"not a plain nn\.Module class"):
+    with pytest.raises(InputError, match=r"os\.mkdir is neither.*trust_code=True"):
         load_model("out")
 
 

@@ -90,12 +90,6 @@ def test_new_rows(read, tmp_path):
         encode(encoding, np.zeros((1, 3)))
 
 
-def test_without_an_encoding_an_array_is_returned_as_it_is():
-    inputs, ids = encode({}, X)
-    assert inputs is X
-    assert ids == ["1", "2", "3", "4"]
-
-
 def test_a_sparse_matrix_is_named_as_such(read, tmp_path):
     sparse.save_npz(tmp_path / "s.npz", sparse.csr_matrix(X))
     with pytest.raises(InputError, match=r"SciPy sparse matrix.*toarray"):

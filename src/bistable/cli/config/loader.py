@@ -68,7 +68,7 @@ class Loader(ConfigLoaderImpl):
         given = list(map(parsed, overrides))
         self.validate_sweep_overrides_legal(given, run_mode, from_shell=True)
         choices = tuple(line for line in overrides if self._chooses(parsed(line)))
-        config = deepcopy(self._merged(config_name, choices, run_mode))
+        config = deepcopy(self._base(config_name, choices, run_mode))
         excused = [ConfigCompositionException] if run_mode == RunMode.MULTIRUN else []
         for line, override in zip(overrides, given, strict=True):
             if line not in choices and not override.is_sweep_override():
@@ -89,6 +89,19 @@ class Loader(ConfigLoaderImpl):
         key = override.get_key_element().lstrip("+~")
         is_group = key in self.groups or "/" in key or "@" in key
         return is_group or key in ("hydra.searchpath", "hydra.job.env_copy")
+
+    def _base(self, name: str, choices: tuple[str, ...], mode: RunMode) -> DictConfig:
+        """Return the merged files of these choices, before any value is overridden.
+
+        A launch does not know its mode until it has read `hydra.mode`, so it first asks for a
+        sweep's config. Unless a group is swept or still lacks a choice, that is also a job's
+        config, so both modes share one merge.
+        """
+        is_swept = any(parsed(line).is_sweep_override() for line in choices)
+        if mode == RunMode.MULTIRUN and not is_swept:
+            with suppress(ConfigCompositionException):
+                return self._merged(name, choices, RunMode.RUN)
+        return self._merged(name, choices, mode)
 
     @lru_cache(maxsize=256)  # noqa: B019 (so that the configs do not travel to workers)
     def _merged(self, name: str, choices: tuple[str, ...], mode: RunMode) -> DictConfig:

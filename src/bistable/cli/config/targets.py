@@ -3,14 +3,17 @@
 import inspect
 from functools import partial
 from typing import Any
+from urllib.parse import quote
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
 
 from bistable.cli.config.schema import Node
 from bistable.core.arguments import bind_accepted, explain_validation_errors, takes_any_keyword
-from bistable.core.errors import InputError, did_you_mean
-from bistable.core.user_code import locate
+from bistable.core.errors import InputError, did_you_mean, first_line
+from bistable.core.user_code import locate, targets_in
 
-# The keys that Hydra's `instantiate` reserves. This module replaces that function, which would
-# resolve an escaped \${...} a second time.
+# The keys that say how Hydra builds a node, and are not arguments of its `_target_`.
 RESERVED = ("_target_", "_args_", "_partial_", "_recursive_", "_convert_")
 
 
@@ -44,24 +47,36 @@ def _bound(node: Node, section: str) -> "partial[Any]":
             f"{section}._target_={name} cannot be loaded: {error}. "
             "Name a class or function that Python can import from this folder."
         ) from error
-    given = {key: value for key, value in node.items() if key not in RESERVED}
-    positional = node.get("_args_", [])
-    if node.get("_recursive_", True):
-        positional = _built(positional, section)
-        given = {key: _built(value, f"{section}.{key}") for key, value in given.items()}
-    return partial(target, *positional, **given)
+    keywords = {key: value for key, value in node.items() if key not in RESERVED}
+    arguments = [node.get("_args_", []), keywords]
+    if node.get("_recursive_", True) and any(targets_in(arguments)):
+        arguments = _instantiated(arguments, section)
+    return partial(target, *arguments[0], **arguments[1])
 
 
-def _built(value: Any, section: str) -> Any:
-    """Return `value` with each nested `_target_` node replaced by the object that it describes."""
+def _instantiated(arguments: list[Any], section: str) -> Any:
+    """Return the arguments with each nested `_target_` node replaced by its object."""
+    try:
+        return instantiate(_protected(arguments), _convert_="all")
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        if not isinstance(cause, ImportError | InstantiationException):
+            raise cause from None  # an error in the user's own code
+        raise InputError(
+            f"A _target_ within {section} cannot be loaded: {first_line(cause).rstrip('.:')}. "
+            "Name a class or function that Python can import from this folder."
+        ) from error
+
+
+def _protected(value: Any) -> Any:
+    """Wrap each string that OmegaConf would interpret, since the config is resolved already."""
+    if isinstance(value, dict):
+        return {key: _protected(entry) for key, entry in value.items()}
     if isinstance(value, list):
-        return [_built(entry, section) for entry in value]
-    if not isinstance(value, dict):
-        return value
-    if "_target_" not in value:
-        return {key: _built(entry, f"{section}.{key}") for key, entry in value.items()}
-    function = _bound(value, section)
-    return function if value.get("_partial_") else function()
+        return [_protected(entry) for entry in value]
+    if isinstance(value, str) and ("${" in value or value == "???"):
+        return {"_target_": "urllib.parse.unquote", "string": quote(value)}
+    return value
 
 
 def make(node: Node, section: str, **offered: Any) -> Any:
