@@ -5,7 +5,7 @@ import pytest
 
 from bistable.core.errors import Caution, InputError
 from bistable.data.samples import Role
-from bistable.plugins.files.joining import Part, Pool
+from bistable.plugins.files.joining import JoinedRows, Part
 from bistable.plugins.files.reading import start
 
 
@@ -15,7 +15,7 @@ def pooled(labels, val=None, seed=0, holdout=0.2, **columns):
         parts.append(Part("b.csv", Role.TRUSTED, val))
     reading = start(holdout=holdout, seed=seed)
     inputs = [np.arange(len(part.labels))[:, None] + part.role / 2 for part in parts]
-    samples = Pool(parts, {}, reading).samples(inputs)
+    samples = JoinedRows(parts, {}, reading).samples(inputs)
     return samples, " ".join("Warning: " * isinstance(n, Caution) + n for n in samples.notes)
 
 

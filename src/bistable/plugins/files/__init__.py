@@ -13,6 +13,7 @@ class FilesPlugin(Plugin):
     def encode(
         self, encoding: dict[str, Any], data: Any, folder: Path, allow: str | Sequence[str]
     ) -> Any:
+        """Return the inputs and ids of new data, or None if these readers do not apply."""
         if encoding.get("kind") not in ("table", "arrays", "folder") or isinstance(data, Mapping):
             return None
         from bistable.plugins.files.new_data import encode

@@ -1,4 +1,4 @@
-"""Reads the arrays of an NPZ file, or of NPY files side by side. Nothing is ever unpickled."""
+"""Reading the arrays of an NPZ file, or of NPY files side by side. Nothing is ever unpickled."""
 
 import math
 import zipfile
@@ -16,12 +16,20 @@ from bistable.plugins.files.limits import check_file, check_shape, locate
 from bistable.plugins.files.phrases import quoted
 
 Prepare = Callable[[np.ndarray], np.ndarray]
-USUAL = {"inputs": ("x", "inputs", "embeddings", "features"), "label": ("y", "labels", "targets")}
+# The names that are looked for if `data.inputs` or `data.label` is not set.
+USUAL_NAMES = {
+    "inputs": ("x", "inputs", "embeddings", "features"),
+    "label": ("y", "labels", "targets"),
+}
 _DAMAGED = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
 class Archive:
-    """The arrays of one set, by their names. Beside X_val.npy, y is y_val.npy."""
+    """The named arrays of one set: those in an NPZ file, or the NPY files that go together.
+
+    NPY files go together if they share a folder and the end of their names. So beside X_val.npy,
+    the array "y" is the file y_val.npy.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.is_npy = path, path.suffix.lower() == ".npy"
@@ -45,20 +53,23 @@ class Archive:
             )
 
     def find(self, key: str, given: str | int | None) -> list[str]:
-        """The arrays that `data.<key>` may name, or without it, those with a usual name."""
+        """Return the names of the arrays that may be meant by `data.<key>=<given>`.
+
+        If `given` is None, these are the arrays that have a usual name for that key.
+        """
         if self.is_npy and (key == "inputs" or str(given).endswith(".npy")):
             return [self.path.name if key == "inputs" else str(given)]
         if str(given) in list(self.names):
             return [str(given)]
         if key == "inputs" and len(self.names) == 1:
             return list(self.names)
-        sought = USUAL[key] if given is None else (str(given).casefold(),)
+        sought = USUAL_NAMES[key] if given is None else (str(given).casefold(),)
         return [name for name in self.names if name.casefold() in sought]
 
     def name(self, key: str, given: str | int | None) -> str:
-        """The only array that `find` finds."""
-        if len(found := self.find(key, given)) == 1:
-            return found[0]
+        """Return the name of the one array that `find` finds, or raise InputError."""
+        if len(matches := self.find(key, given)) == 1:
+            return matches[0]
         cause = f"does not show which array is the {key}."
         if given is not None:
             cause = f"has no array {str(given)!r}.{did_you_mean(str(given), self.names)}"
@@ -68,11 +79,15 @@ class Archive:
         )
 
     def unused(self, used: set[str]) -> list[str]:
-        """Return the names of the other arrays. An NPY file may be used by its file's name."""
-        files = {Path(name).name for name in used} if self.is_npy else set()
-        return [n for n in self.names if n not in used and not (files and self.names[n] in files)]
+        """Return the names of the arrays that are not in `used`, which may also name NPY files."""
+        unused = [name for name in self.names if name not in used]
+        if not self.is_npy:
+            return unused
+        used_files = {Path(name).name for name in used}
+        return [name for name in unused if self.names[name] not in used_files]
 
     def read(self, name: str) -> np.ndarray:
+        """Return an array, memory-mapped if it is an NPY file. Raise InputError if unusable."""
         where = f"{self.path}, array {name!r}"
         file = self.path.parent / self.names.get(name, name) if self.is_npy else None
         if file and not file.exists():
@@ -92,7 +107,10 @@ class Archive:
         return array
 
     def text(self, name: str, rows: int, one_hot: bool = False) -> list[str]:
-        """An array with one value for each of `rows` samples, or one-hot rows, as text."""
+        """Return an array's values as text. Raise InputError unless it has `rows` values.
+
+        With `one_hot`, a matrix of one-hot rows is accepted too, and gives each row's class number.
+        """
         array = self.read(name)
         is_matrix = array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf"
         if one_hot and is_matrix and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
@@ -104,13 +122,17 @@ class Archive:
             )
         if array.dtype.kind == "S":
             array = np.char.decode(array, "utf-8", "replace")
-        if array.dtype.kind == "f":  # as whole numbers become where one is missing
+        if array.dtype.kind == "f":  # integers are stored as floats if one of them is missing
             return ["" if np.isnan(v) else str(v).removesuffix(".0") for v in array.ravel()]
         return [str(value).strip() for value in array.ravel()]
 
 
-class Mapped:
-    """Reads like `np.concatenate([prepare(a) for a in arrays])[order]`, and holds none of it."""
+class LazyRows:
+    """Several arrays that read like one, without being copied into memory.
+
+    Indexing gives what `np.concatenate([prepare(a) for a in arrays])[order]` would give, but reads
+    and prepares only the rows that are asked for.
+    """
 
     def __init__(self, arrays: Sequence[np.ndarray], order: np.ndarray, prepare: Prepare) -> None:
         self._arrays, self._order, self._prepare = arrays, order, prepare
@@ -124,11 +146,11 @@ class Mapped:
 
     def __getitem__(self, index: int | slice | np.ndarray) -> np.ndarray:
         rows = np.asarray(self._order[index])
-        found = np.empty((*rows.shape, *self.shape[1:]), self.dtype)
+        result = np.empty((*rows.shape, *self.shape[1:]), self.dtype)
         for array, start in zip(self._arrays, self._starts, strict=False):
-            here = (start <= rows) & (rows < start + len(array))
-            found[here] = self._prepare(np.asarray(array[rows[here] - start]))
-        return found
+            in_array = (start <= rows) & (rows < start + len(array))
+            result[in_array] = self._prepare(np.asarray(array[rows[in_array] - start]))
+        return result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

@@ -1,4 +1,8 @@
-"""Which of a user's rows belong together: by `data.document`, or plainly so without it."""
+"""Finding the rows that belong together, such as one patient's, and so form a document.
+
+The user names documents with `data.document`. Without that key, `doubt_grouped` looks for signs
+that it is needed.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
@@ -21,10 +25,14 @@ _HARM = "so scores would look better and surer than they are"
 
 
 class Documents:
-    """The documents of all rows, given each file's names for them.
+    """The document of each row of a user's files.
 
     A row without a name is a document of its own. Two files never share a document: either they
     share no name, or the user has said that each file numbers its own.
+
+    Args:
+        files: For each file, the value of `data.document` in each of its rows.
+        reading: The keys of `data`.
     """
 
     def __init__(self, files: Sequence[Sequence[str]], reading: Reading) -> None:
@@ -43,7 +51,10 @@ class Documents:
         self.first = np.where(self.names == "", rows, first)
 
     def check(self, rows: np.ndarray, roles: np.ndarray, sets: SetNames) -> None:
-        """Stop if two sets have rows of one document, and tell how many documents each set has."""
+        """Raise a doubt if two sets share a document's name, and note how many each set has.
+
+        `rows` are the positions of the rows that are used, and `roles` has the set of each.
+        """
         names = {role: set(self.names.iloc[rows[roles == role]]) - {""} for role in Role}
         for earlier, later in combinations(Role, 2):
             if both := sorted(names[earlier] & names[later]):
@@ -61,10 +72,13 @@ class Documents:
                 self.reading.note(f"There are {count:,} documents in {sets[role]}.")
 
     def with_copies(self, rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
-        """Return for each of the `rows` the first one that its document, or a copy, ties it to.
+        """Merge the documents that share a copy, and return the first row of each row's document.
 
-        A stock phrase that stands in many documents would tie them all together. If copies chain
-        up documents like that, they count only among the rows that have no document.
+        `originals` has, for each of the `rows`, the row that it is a copy of, or the row itself.
+
+        A stock phrase that occurs in many documents would merge them all. If the largest merged
+        document grows that large, only the rows that have no document are merged with their
+        originals.
         """
         named = self.first[rows]
         joined = _connected(len(self.first), rows, named, originals)
@@ -76,23 +90,30 @@ class Documents:
 
 
 def _connected(count: int, rows: np.ndarray, *targets: np.ndarray) -> np.ndarray:
-    """Return a number for each of the `rows`, which those share that the `targets` link."""
+    """Return the connected component of each of the `rows`, in a graph of `count` nodes.
+
+    Each array of `targets` links `rows[i]` to its own entry i.
+    """
     ends = np.tile(rows, len(targets)), np.concatenate(targets)
     links = coo_array((np.ones(len(ends[0])), ends), shape=(count, count))
     return np.asarray(connected_components(links, directed=False)[1][rows])
 
 
 def doubt_grouped(rows: Rows, columns: Iterable[Column], sets: SetNames, reading: Reading) -> None:
-    """Stop where rows plainly belong together, although `data.document` is not set."""
+    """Raise a doubt if rows seem to belong together, although `data.document` is not set.
+
+    The signs are a column of ids that repeat, or rows of the trusted or test set that lie in tight
+    clusters away from the training rows.
+    """
     if repeating := repeating_id(columns, rows):
         name, count, distinct = repeating
-        found = f"{quote(name)} looks like an id, and has {distinct:,} values in {count:,} rows"
-        reading.doubt("grouped", f"{found}. Rows that share one seem to belong together, {_HARM}")
+        finding = f"{quote(name)} looks like an id, and has {distinct:,} values in {count:,} rows"
+        reading.doubt("grouped", f"{finding}. Rows that share one seem to belong together, {_HARM}")
         return
     for role in Role.TRUSTED, Role.TEST:
-        if share := clumped_share(rows, role):
+        if fraction := clumped_share(rows, role):
             reading.doubt(
                 "grouped",
-                f"{share:.0%} of the rows of {sets[role]} lie far closer to a few others of it "
+                f"{fraction:.0%} of the rows of {sets[role]} lie far closer to a few others of it "
                 f"than to any training row. They seem to belong together, {_HARM}",
             )

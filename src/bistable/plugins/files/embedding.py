@@ -1,4 +1,4 @@
-"""Features from pretrained models. No code that comes with a model is ever run."""
+"""Computing and caching the features of pretrained models. No code of a model is ever run."""
 
 import hashlib
 import json
@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,39 +15,54 @@ from tqdm import tqdm
 
 from bistable.core.errors import InputError
 from bistable.plugins.files.limits import PathLike
+from bistable.plugins.files.scratch import remove_abandoned, scratch_folder
 
 BATCH = 64
 Encoder = Callable[[Any], np.ndarray]
 
 
 def model_name(given: PathLike) -> str:
-    """A name on the Hugging Face Hub as it is, and a folder by a path that holds anywhere."""
+    """Return the absolute path if `given` is a folder, and otherwise the name on the Hub."""
     folder = Path(str(given)).expanduser()
     return str(folder.resolve() if folder.is_dir() else given)
 
 
 def embed(model: str, items: Sequence[str] | np.ndarray, root: PathLike | None) -> np.ndarray:
-    """The features of texts, or of 8-bit images (n, c, h, w). They are kept under `root`."""
+    """Return a pretrained model's features, shaped (items, features).
+
+    Args:
+        model: A name on the Hugging Face Hub, or a folder.
+        items: Texts, or 8-bit images shaped (n, channels, height, width).
+        root: The folder below which features are cached. With None, nothing is cached.
+    """
     if root is None:
         return _compute(model, items)
-    images = isinstance(items, np.ndarray)
-    saved = sorted(file.stat().st_mtime_ns for file in Path(model).glob("*"))
-    key = hashlib.sha256(json.dumps([model, saved, np.shape(items) if images else items]).encode())
-    if isinstance(items, np.ndarray):
-        key.update(np.ascontiguousarray(items).data)
-    path = Path(root).expanduser() / "features" / f"{key.hexdigest()[:32]}.npy"
+    cache = Path(root).expanduser() / "features"
+    remove_abandoned(cache)
+    path = cache / f"{_cache_key(model, items)}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(path))
     features = _compute(model, items)
-    with suppress(OSError):  # without a cache, the next run computes them again
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent) as scratch:
-            np.save(whole := Path(scratch, path.name), features)
-            whole.replace(path)
+    # If the cache cannot be written, the next run computes the features again.
+    with suppress(OSError), scratch_folder(cache) as scratch:
+        np.save(scratch / path.name, features)
+        (scratch / path.name).replace(path)
     return features
 
 
+def _cache_key(model: str, items: Sequence[str] | np.ndarray) -> str:
+    """Return a hash of the items, the model's name and, for a folder, when its files changed."""
+    modified = sorted(file.stat().st_mtime_ns for file in Path(model).glob("*"))
+    if isinstance(items, np.ndarray):
+        key = hashlib.sha256(json.dumps([model, modified, items.shape]).encode())
+        key.update(np.ascontiguousarray(items).data)
+    else:
+        key = hashlib.sha256(json.dumps([model, modified, items]).encode())
+    return key.hexdigest()[:32]
+
+
 def _compute(model: str, items: Sequence[str] | np.ndarray) -> np.ndarray:
+    """Load the model, and return its features of the items, computed batch by batch."""
     extra, load = ("images", _timm) if isinstance(items, np.ndarray) else ("text", _sentences)
     try:
         with torch.random.fork_rng(devices=[]):
@@ -64,7 +78,7 @@ def _compute(model: str, items: Sequence[str] | np.ndarray) -> np.ndarray:
             f"({str(error).strip().partition(chr(10))[0].rstrip('.')}). Check the name and the "
             "connection to the Hugging Face Hub, or name a folder that holds the model."
         ) from error
-    # The bar needs the terminal itself, which the job's own bar has wrapped.
+    # The job's progress bar has wrapped stderr, and tqdm needs the terminal itself.
     terminal = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
     starts = tqdm(range(0, len(items), BATCH), model, unit="batch", file=terminal, mininterval=1)
     with torch.no_grad():
@@ -73,6 +87,7 @@ def _compute(model: str, items: Sequence[str] | np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=1)
 def _sentences(model: str) -> Encoder:
+    """Return a function that embeds texts with a sentence-transformers model."""
     from sentence_transformers import SentenceTransformer
 
     network = SentenceTransformer(model, device="cpu", trust_remote_code=False)
@@ -81,17 +96,22 @@ def _sentences(model: str) -> Encoder:
 
 @lru_cache(maxsize=1)
 def _timm(model: str) -> Encoder:
+    """Return a function that embeds 8-bit images with a timm model."""
     import timm
     from torchvision.transforms import functional
 
-    source = "local-dir:" if Path(model).is_dir() else "hf-hub:" if "/" in model else ""
+    source = ""
+    if Path(model).is_dir():
+        source = "local-dir:"
+    elif "/" in model:
+        source = "hf-hub:"
     network: Any = timm.create_model(source + model, pretrained=True, num_classes=0).eval()
-    about = network.pretrained_cfg
+    config = network.pretrained_cfg
 
     def encoder(images: np.ndarray) -> np.ndarray:
         pixels = torch.tensor(images).expand(-1, 3, -1, -1) / 255
-        if about.get("fixed_input_size"):
-            pixels = functional.resize(pixels, about["input_size"][1:])
-        return np.asarray(network(functional.normalize(pixels, about["mean"], about["std"])))
+        if config.get("fixed_input_size"):
+            pixels = functional.resize(pixels, config["input_size"][1:])
+        return np.asarray(network(functional.normalize(pixels, config["mean"], config["std"])))
 
     return encoder

@@ -1,4 +1,4 @@
-"""From the cells of the column `data.group` to each row's source."""
+"""Reading each row's source from the column that `data.group` names."""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,10 @@ from bistable.plugins.files.table.layout import Table
 
 
 def group_names(table: Table, reading: Reading, needed: np.ndarray) -> np.ndarray:
-    """Each row's, in its commonest spelling. The rows at the places `needed` must have one."""
+    """Return the name of each row's source, in its commonest spelling.
+
+    Raise InputError if one of the rows at the positions `needed` has no source.
+    """
     cells = table.cells[table.require(str(reading.group), "Check data.group.")]
     if len(blank := needed[cells.eq("").to_numpy(dtype=bool)[needed]]):
         raise InputError(
@@ -21,7 +24,8 @@ def group_names(table: Table, reading: Reading, needed: np.ndarray) -> np.ndarra
     spellings: dict[str, list[str]] = {}
     for cell in cells.value_counts().index:
         spellings.setdefault(cell if reading.verbatim else fold(cell), []).append(cell)
-    if merged := [" and ".join(map(quote, each)) for each in spellings.values() if each[1:]]:
+    merged = [" and ".join(map(quote, each)) for each in spellings.values() if len(each) > 1]
+    if merged:
         reading.warn(f"{table.file}: one source is called {listing(merged)}. {CURES['spellings']}")
     names = {
         cell: cell if reading.verbatim else tidy(each[0])

@@ -1,4 +1,4 @@
-"""Samples from a data frame or arrays in memory, by the rules for files."""
+"""Making samples from a DataFrame or arrays in memory, by the same rules as for files."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from bistable.plugins.files.table.reader import documents_in, table_samples
 
 
 def from_memory(X: Any, y: Any, trusted: Any = None, document: Any = None, **keys: Any) -> Samples:
-    """The id of a row of `X` is its position, from 0. An index is ignored.
+    """Return the samples in `X` and `y`. A row's id is its position from 0; an index is ignored.
 
     Args:
         X: A data frame, or an array with one row for each sample.
@@ -25,10 +25,11 @@ def from_memory(X: Any, y: Any, trusted: Any = None, document: Any = None, **key
         trusted: A mask of the rows whose labels are right, or a pair (X, y) of further rows.
         document: Which rows belong together: a column's name, or a name for each row of `X` and
             then for each row of a trusted pair.
-        keys: Those of `Reading`, such as `holdout`, and for a data frame `text` and `drop`.
+        **keys: Keys of `data`, such as `holdout`, and for a data frame `text` and `drop`.
     """
     is_column = isinstance(document, str | int)
-    keys |= {"document": document} if is_column else {}
+    if is_column:
+        keys["document"] = document
     reading, labels = start(**keys), _texts(y, "y", X)
     is_pair = isinstance(trusted, tuple | list) and len(trusted) == 2 and np.ndim(trusted[0]) > 0
     marks = None if trusted is None or is_pair else _texts(trusted, "trusted", X)
@@ -53,6 +54,7 @@ def from_memory(X: Any, y: Any, trusted: Any = None, document: Any = None, **key
 
 
 def _from_frames(frames: list[pd.DataFrame], parts: list[Part], reading: Reading) -> Samples:
+    """Return the samples made from one DataFrame of inputs for each of the `parts`."""
     tables = {
         part.role: from_frame(frame.reset_index(drop=True), part.file, reading)
         for frame, part in zip(frames, parts, strict=True)
@@ -66,7 +68,7 @@ def _from_frames(frames: list[pd.DataFrame], parts: list[Part], reading: Reading
 
 
 def _with_documents(parts: list[Part], document: Any, X: Any) -> list[Part]:
-    """Return the parts with their shares of `document`, which names the rows of all in turn."""
+    """Return the parts with their documents. `document` names the rows of all parts in turn."""
     sizes = [len(part.labels) for part in parts]
     if len(parts) == 1:
         return [parts[0]._replace(documents=_texts(document, "document", X))]
@@ -76,12 +78,18 @@ def _with_documents(parts: list[Part], document: Any, X: Any) -> list[Part]:
             f"{sizes[0]:,} rows of X, and then for each of the {sizes[1]:,} trusted rows."
         )
     names = _texts(document, "document", range(sum(sizes)))
-    shares = names[: sizes[0]], names[sizes[0] :]
-    return [part._replace(documents=own) for part, own in zip(parts, shares, strict=True)]
+    by_part = names[: sizes[0]], names[sizes[0] :]
+    return [
+        part._replace(documents=documents) for part, documents in zip(parts, by_part, strict=True)
+    ]
 
 
 def _texts(values: Any, name: str, X: Any) -> list[str]:
-    """One value for each row of `X`, as a file would hold it."""
+    """Return `values` as text, as a file would hold them, with "" for a missing one.
+
+    Raise InputError unless there is one value for each row of `X`, in the same order. `name` is
+    what messages call the values.
+    """
     if hasattr(X, "toarray"):
         raise InputError("X is a sparse matrix. Make it dense with .toarray().")
     if isinstance(X, str | dict) or not hasattr(X, "__len__") or not len(X):
@@ -92,8 +100,8 @@ def _texts(values: Any, name: str, X: Any) -> list[str]:
             f"{name} has the shape {column.shape}, and its X has {len(X):,} rows. "
             "Give one value for each row."
         )
-    both = isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame)
-    if both and not X.index.equals(values.index) and set(X.index) == set(values.index):
+    have_indexes = isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame)
+    if have_indexes and not X.index.equals(values.index) and set(X.index) == set(values.index):
         raise InputError(
             f"{name} has the index of its X in another order. Align them with .loc[X.index], "
             "or pair the rows as they stand with .to_numpy()."

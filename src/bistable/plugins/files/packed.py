@@ -1,4 +1,4 @@
-"""Files that may be compressed, as their ending says."""
+"""Opening files that may be compressed, which their suffix shows."""
 
 import io
 from pathlib import Path
@@ -9,12 +9,12 @@ CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 
 
 def unpacked_name(path: Path) -> Path:
-    """Return the file's name without the ending of its compression."""
+    """Return the file's name without the suffix of its compression: a.csv for a.csv.gz."""
     return Path(path.stem if path.suffix.lower() in CODECS else path.name)
 
 
 def open_unpacked(path: Path) -> io.BufferedReader:
-    """Open the file's content for reading from the start. A damaged one raises `OSError`."""
+    """Open a file to read its decompressed bytes. Reading a damaged one raises `OSError`."""
     if codec := CODECS.get(path.suffix.lower()):
         return io.BufferedReader(pa.input_stream(path.open("rb"), compression=codec))
     return path.open("rb")

@@ -1,4 +1,8 @@
-"""One reading of a user's data: the keys that steer it, and what it has to tell."""
+"""The settings with which a user's files are read, and the notes and warnings that result.
+
+A "doubt" is a sign that the data may be misread, such as a column that restates the label. It stops
+the run, unless it affects only a few rows or the user names it in `data.allow`.
+"""
 
 from dataclasses import field
 from typing import Annotated, Any, Literal
@@ -13,7 +17,16 @@ from bistable.data.doubts import check_allowed
 from bistable.plugins.files.phrases import escaped
 
 Name = Annotated[str, BeforeValidator(str)]  # Hydra turns a name like 64 into a number
-Names = Annotated[list[Name], BeforeValidator(lambda v: [v] if type(v) in (str, int) else v or [])]
+
+
+def _as_list(value: Any) -> Any:
+    """Return a single name as a list of one, and None as an empty list."""
+    if type(value) in (str, int):
+        return [value]
+    return value or []
+
+
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
 #: The doubts that `data.allow` can overrule, each with its cure.
 CURES = {
     "categories": "Spell each value alike in all sets, or use data.drop.",
@@ -45,7 +58,10 @@ CURES = {
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class Reading:
-    """The files in `conf/data` describe each key."""
+    """The keys of `data` that the readers use, and the notes collected while reading.
+
+    The files in `conf/data` describe each key.
+    """
 
     inputs: Name | None = None
     label: Name | None = None
@@ -79,37 +95,52 @@ class Reading:
     header: Any = None
     quotes: bool | None = None
     allow: Names = field(default_factory=list)
-    # A run of formats 1 to 3 reads its files as its release did: `all` also switches off what is
-    # mended, rounded and frequent copies stay, and newer doubts and refusals do not stop it.
+    # A run of formats 1 to 3 reads its files as its release did. Then `allow=all` also switches off
+    # the corrections, rounded and frequent copies stay, and newer checks do not stop the run.
     earlier_rules: bool = False
-    wanted: Names = field(default_factory=list)  # a header is recognised by one of these names
+    # The names of columns that a table should have. Its header is recognised by one of them.
+    wanted: Names = field(default_factory=list)
+    # The sentences that tell the user how the files were read. A warning is a `Caution`.
     notes: list[str] = field(default_factory=list)
 
     def allows(self, kind: str) -> bool:
-        """Return whether the run goes on where this doubt would stop it."""
+        """Return whether `data.allow` overrules the doubt `kind`."""
         return kind in self.allow or "all" in self.allow
 
     def switches_off(self, kind: str) -> bool:
-        """Return whether to leave as it is what would be mended. `all` does not ask for that."""
+        """Return whether the user has switched off the correction that belongs to a doubt.
+
+        For example, `allow=extremes` leaves extreme values as they are. `allow=all` lets the run go
+        on, but does not switch off any correction.
+        """
         return kind in self.allow or (self.earlier_rules and "all" in self.allow)
 
-    def doubt(self, kind: str, reading: str, rare: bool = False) -> None:
-        """Refuse to read the data so. If the case is `rare`, or allowed, warn and go on."""
+    def doubt(self, kind: str, finding: str, rare: bool = False) -> None:
+        """Raise InputError about a sign of misread data, or only warn if it is rare or allowed.
+
+        Args:
+            kind: The doubt's name, a key of `CURES`.
+            finding: What was found, as a sentence without its full stop.
+            rare: Whether so few rows are affected that a warning is enough.
+        """
         if not rare and not self.allows(kind):
             raise InputError(
-                f"{escaped(reading)}. {CURES[kind]} To go on as it is, add {kind} to data.allow, "
+                f"{escaped(finding)}. {CURES[kind]} To go on as it is, add {kind} to data.allow, "
                 f"as in data.allow={kind} (in Python, allow={kind!r})."
             )
-        self.warn(f"{reading}. {CURES[kind]}")
+        self.warn(f"{finding}. {CURES[kind]}")
 
     def note(self, sentence: str) -> None:
+        """Record a sentence about how the files were read."""
         self.notes.append(escaped(sentence))
 
     def warn(self, sentence: str) -> None:
+        """Record a sentence that is shown to the user as a warning."""
         self.notes.append(Caution(escaped(sentence)))
 
 
 def start(**keys: Any) -> Reading:
+    """Return the `Reading` for these keys of `data`. Raise InputError if one is invalid."""
     with explain_validation_errors("data"):
         reading = Reading(**keys)
     check_allowed(reading.allow, CURES, "files")

@@ -1,4 +1,4 @@
-"""Rows that stand more than once in a user's files: in two sets, or within one."""
+"""Finding the rows that occur more than once in a user's files: in two sets, or within one."""
 
 from itertools import combinations
 from typing import Any
@@ -17,14 +17,24 @@ from bistable.plugins.files.rounded import rounded_copies
 
 
 class Repetition:
-    """Compares rows by their `inputs`, and by their `ids`, which are "" where there is none."""
+    """Finds copies among rows, by comparing their inputs and their ids.
+
+    Equal inputs need not be copies: with a few discrete columns, separate samples are often equal.
+
+    Args:
+        inputs: An array (rows, ...), or an object that reads like one.
+        ids: Each row's id, or "" if it has none.
+        targets: Each row's target.
+        roles: The set that the user has put each row in.
+        reading: The keys of `data`.
+    """
 
     def __init__(
         self, inputs: Any, ids: np.ndarray, targets: np.ndarray, roles: np.ndarray, reading: Reading
     ) -> None:
         self.rows = pd.DataFrame({"key": row_keys(inputs), "id": ids})
         self.inputs, self.roles, self.reading = inputs, roles, reading
-        #: Which rows have inputs that many separate samples of their set have.
+        #: A mask of the rows whose inputs are so common in their set that they are no copies.
         self.common = pd.Series(False, self.rows.index)
         for _, keys in self.rows["key"].groupby(roles):
             if reading.earlier_rules:
@@ -32,66 +42,82 @@ class Repetition:
             else:
                 self.common[keys.index] = common_cases(inputs, keys, targets)
 
-    def replaced(self, names: SetNames, written: Any, dealt: np.ndarray) -> np.ndarray:
-        """Return which rows give way to their copy in a later set.
+    def replaced(self, names: SetNames, written: Any, final_roles: np.ndarray) -> np.ndarray:
+        """Return a mask of the rows to drop because a later set has a copy of them.
+
+        The sets are in the order training, trusted, test.
 
         Args:
+            names: What messages call each set.
             written: The rows' numbers as the user wrote them, to find rounded copies.
-            dealt: Each row's set, once any rows are chosen to stand in for trusted ones.
+            final_roles: Each row's set, after any rows were chosen to stand in for trusted ones.
         """
         replaced, reading = np.zeros(len(self.rows), bool), self.reading
         for earlier, later in combinations(Role, 2):
-            ours, theirs = self.rows[self.roles == earlier], self.rows[self.roles == later]
-            shared = self._shared(ours, theirs)
-            rounded = self._rounded(written, self.rows[dealt == earlier], self.rows[dealt == later])
+            earlier_rows, later_rows = (
+                self.rows[self.roles == earlier],
+                self.rows[self.roles == later],
+            )
+            shared = self._shared(earlier_rows, later_rows)
+            rounded = self._rounded(
+                written, self.rows[final_roles == earlier], self.rows[final_roles == later]
+            )
             if not len(copies := shared.union(rounded)):
                 continue
-            found = f"{counted(len(copies), 'row')} of {names[earlier]} stand in {names[later]} too"
+            count = counted(len(copies), "row")
+            finding = f"{count} of {names[earlier]} stand in {names[later]} too"
             if len(rounded.difference(shared)):
-                found += ", exactly or up to rounding"
-            empties_a_set = (replaced | self.rows.index.isin(copies))[ours.index].all()
+                finding += ", exactly or up to rounding"
+            empties_a_set = (replaced | self.rows.index.isin(copies))[earlier_rows.index].all()
             if empties_a_set or reading.switches_off("copies"):
-                reading.doubt("copies", f"{found}, so scores look too good")
+                reading.doubt("copies", f"{finding}, so scores look too good")
             else:
                 replaced[copies] = True
-                reading.warn(f"{found}, and count there only. To keep both, set data.allow=copies.")
+                cure = "To keep both, set data.allow=copies."
+                reading.warn(f"{finding}, and count there only. {cure}")
         return replaced
 
     def originals(self) -> np.ndarray:
-        """Return for each row the first one of its set that it is a copy of, or else itself."""
-        own = self.rows.index.to_series()
+        """Return for each row the first row of its set that it is a copy of, or else itself."""
+        positions = self.rows.index.to_series()
         if self.reading.switches_off("copies") or self.rows["key"].is_unique:
-            return own.to_numpy()
-        alike = [self.roles, self.rows["key"]]
+            return positions.to_numpy()
+        group_keys = [self.roles, self.rows["key"]]
         if can_be_equal(self.inputs, self.rows["key"]):
-            alike.append(self.rows["id"].astype(object).where(self.rows["id"] != "", own))
-        groups = own.groupby(alike, sort=False)
+            group_keys.append(
+                self.rows["id"].astype(object).where(self.rows["id"] != "", positions)
+            )
+        groups = positions.groupby(group_keys, sort=False)
         are_copies = (groups.transform("size") <= MOST_COPIES) | ~self.common
-        return np.where(are_copies, groups.transform("first"), own)
+        return np.where(are_copies, groups.transform("first"), positions)
 
-    def _shared(self, ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.Index:
-        """Return our rows that they have too, by their inputs or their ids, and not by chance."""
-        equal = ours["key"].isin(theirs["key"])
-        if not equal.any() or np.array_equal(ours["key"], theirs["key"]):
-            return ours.index[equal]
-        named = ours["id"].isin(set(theirs["id"]) - {""})
-        if len(ours[named].merge(theirs.drop_duplicates())) <= named.sum() / 2:
-            named[:] = False  # each set has numbered its own rows
-        # A new row has an equal among ours about as often as one of ours has, if any can be equal.
-        # That rate is uncertain, the more so as equal rows come in pairs. So take its upper end.
-        paired = ours["key"].duplicated(keep=False).sum()
-        chance = betaincinv(paired / 2 + 1, (len(ours) - paired) / 2 + 1e-3, 0.99)
-        if self.reading.earlier_rules:
-            chance = (paired + 1) / (len(ours) + 1)
-        by_chance = bdtrc(theirs["key"].isin(ours["key"]).sum() - 1, len(theirs), chance) > 1e-3
-        if by_chance and can_be_equal(self.inputs, ours["key"]):
-            return ours.index[named]
-        return ours.index[named | (equal & ~self.common[ours.index])]
+    def _shared(self, earlier: pd.DataFrame, later: pd.DataFrame) -> pd.Index:
+        """Return the rows of `earlier` that `later` has too, by their inputs or their ids.
 
-    def _rounded(self, written: Any, ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.Index:
-        """Return our rows that they have with more or fewer digits."""
+        Equal inputs do not count if separate samples would be equal that often by chance.
+        """
+        equal = earlier["key"].isin(later["key"])
+        if not equal.any() or np.array_equal(earlier["key"], later["key"]):
+            return earlier.index[equal]
+        same_id = earlier["id"].isin(set(later["id"]) - {""})
+        if len(earlier[same_id].merge(later.drop_duplicates())) <= same_id.sum() / 2:
+            same_id[:] = False  # each set has numbered its own rows
+        # A new row equals some row of `earlier` about as often as a row of `earlier` equals
+        # another. That rate is uncertain, the more so as equal rows come in pairs, so take the
+        # upper end of its confidence interval. Then test the number of equal rows against it.
+        paired = earlier["key"].duplicated(keep=False).sum()
+        chance = betaincinv(paired / 2 + 1, (len(earlier) - paired) / 2 + 1e-3, 0.99)
         if self.reading.earlier_rules:
-            return ours.index[:0]
-        left = ours["key"][~ours["key"].isin(theirs["key"]) & ~self.common[ours.index]]
-        distinct = (keys.drop_duplicates().index.to_numpy() for keys in (left, theirs["key"]))
-        return left.index[left.isin(left.loc[rounded_copies(written, *distinct)])]
+            chance = (paired + 1) / (len(earlier) + 1)
+        by_chance = bdtrc(later["key"].isin(earlier["key"]).sum() - 1, len(later), chance) > 1e-3
+        if by_chance and can_be_equal(self.inputs, earlier["key"]):
+            return earlier.index[same_id]
+        return earlier.index[same_id | (equal & ~self.common[earlier.index])]
+
+    def _rounded(self, written: Any, earlier: pd.DataFrame, later: pd.DataFrame) -> pd.Index:
+        """Return the rows of `earlier` that `later` has with more or fewer digits."""
+        if self.reading.earlier_rules:
+            return earlier.index[:0]
+        unmatched = earlier["key"][~earlier["key"].isin(later["key"]) & ~self.common[earlier.index]]
+        distinct = (keys.drop_duplicates().index.to_numpy() for keys in (unmatched, later["key"]))
+        return unmatched.index[unmatched.isin(unmatched.loc[rounded_copies(written, *distinct)])]

@@ -1,4 +1,4 @@
-"""Saving the trained adapter of a pretrained model, in the format of its own library."""
+"""Saving the trained LoRA adapter of a pretrained model, in peft's format."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A pretrained language model of Hugging Face, with LoRA (Hu et al., 2022)."""
+"""A pretrained language model from Hugging Face, trained with LoRA (Hu et al., 2022)."""
 
 import json
 import warnings
@@ -16,12 +16,12 @@ from torch.func import functional_call
 from bistable.core.errors import InputError, did_you_mean, first_line
 from bistable.core.settings import STRICT
 
-# Those of a new adapter, unless others are given.
+# The default rank and alpha of a new adapter.
 RANK, ALPHA = 4, 8
 
 
 class _Lora(NamedTuple):
-    """What the user has asked of the adapter."""
+    """The LoRA settings that the user gave. One that was not given is None or empty."""
 
     rank: int | None
     alpha: float | None
@@ -29,15 +29,16 @@ class _Lora(NamedTuple):
 
 
 class CausalLM(nn.Module):
-    """From token ids to logits. Its parameters are the adapter's alone.
+    """A frozen pretrained language model with a LoRA adapter, which holds all its parameters.
 
-    The base is loaded once, and all modules share it. A run stores just its checksum.
+    The base model is loaded once, and all instances share it. A run stores only its checksum.
 
     Args:
-        name: On the Hugging Face Hub, or a folder. Code that comes with it is never run. If it is
-            an adapter, that adapter is trained further from its weights, with its own settings.
-        lora_rank: That of a new adapter. None is 4.
-        lora_alpha: A new adapter is scaled by this over the rank. None is 8.
+        name: A model on the Hugging Face Hub, or a folder. Code that comes with it is never run. If
+            it is an adapter, that adapter is trained further from its weights, with its own
+            settings.
+        lora_rank: The rank of a new adapter. None means 4.
+        lora_alpha: A new adapter's output is scaled by `lora_alpha / lora_rank`. None means 8.
         lora_targets: The names of the layers to adapt. None takes peft's choice, or all linear
             layers of a model for which peft has none.
         lenient: Load as release 0.3 did, so that its stored runs continue. A new adapter then
@@ -59,28 +60,34 @@ class CausalLM(nn.Module):
         super().__init__()
         if (folder := Path(name).expanduser()).is_dir():
             name = str(folder.resolve())
-        saved = tuple(sorted(file.stat().st_mtime_ns for file in Path(name).glob("*")))
+        modified = tuple(sorted(file.stat().st_mtime_ns for file in Path(name).glob("*")))
         lora = _Lora(lora_rank, lora_alpha, tuple(lora_targets or ()))
-        self.name, self._base = name, _load(name, saved, lora, lenient)
+        self.name, self._base = name, _load(name, modified, lora, lenient)
         self.adapter = nn.ParameterList(self._base.start())
         self.checksum: Tensor
         self.register_buffer("checksum", torch.tensor(self._base.checksum))
 
     def forward(self, input_ids: Tensor) -> Tensor:
+        """Return next-token logits (samples, tokens, vocabulary) for ids (samples, tokens)."""
         model = self._model()
         options = {"input_ids": input_ids, "use_cache": False}
-        logits: Tensor = functional_call(model, self._named(), (), options).logits
+        logits: Tensor = functional_call(model, self._adapter_weights(), (), options).logits
         return logits
 
     def save_adapter(self, folder: str | Path) -> None:
-        """For `peft.AutoPeftModelForCausalLM.from_pretrained`."""
-        weights = {name: value.detach().cpu() for name, value in self._named().items()}
+        """Save the adapter in `folder`, for `peft.AutoPeftModelForCausalLM.from_pretrained`."""
+        weights = {name: value.detach().cpu() for name, value in self._adapter_weights().items()}
         self._model().save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
 
-    def _named(self) -> dict[str, Tensor]:
+    def _adapter_weights(self) -> dict[str, Tensor]:
+        """Return the adapter's parameters under the names that peft gives them."""
         return dict(zip(self._base.adapter, self.adapter, strict=True))
 
     def _model(self) -> Any:
+        """Return the shared peft model, in this module's device, dtype and training mode.
+
+        Raise InputError if its weights are not those on which this adapter was trained.
+        """
         if self.checksum != self._base.checksum:
             raise InputError(
                 f"The weights of {self.name} are not those on which this adapter was trained. "
@@ -93,12 +100,13 @@ class CausalLM(nn.Module):
 
 
 class _Base:
-    """A model of peft, and the checksum of all that comes from its files.
+    """A peft model, and a checksum of all the weights that were loaded from its files.
 
-    It is no `nn.Module`, so that no module counts its weights among its own.
+    It is not an `nn.Module`, so that its weights do not become parameters of a `CausalLM`.
 
     Args:
-        trained: Whether its adapter comes from those files too.
+        model: The peft model.
+        trained: Whether its adapter was loaded from those files too.
     """
 
     def __init__(self, model: Any, trained: bool) -> None:
@@ -122,7 +130,7 @@ class _Base:
 
 
 def _random_start(name: str, shape: torch.Size) -> nn.Parameter:
-    """As in peft, one factor is random and the other is zero."""
+    """Return the initial value of one LoRA factor. As in peft, one is random and one is zero."""
     if ".lora_A." in name:
         return nn.Parameter(nn.init.kaiming_uniform_(torch.empty(shape), a=5**0.5))
     return nn.Parameter(torch.randn(shape) if "embedding_B" in name else torch.zeros(shape))
@@ -138,8 +146,11 @@ def base_of_adapter(name: str) -> str | None:
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, saved: object, lora: _Lora, lenient: bool) -> _Base:
-    """Return the model with its adapter. `saved` renews the cache when its files change."""
+def _load(name: str, modified: object, lora: _Lora, lenient: bool) -> _Base:
+    """Return the model with its adapter. The result of the last call is cached.
+
+    `modified` holds the times at which a folder's files changed, so that a change renews the cache.
+    """
     try:
         import peft  # noqa: F401
     except ImportError as error:
@@ -164,7 +175,7 @@ def _load(name: str, saved: object, lora: _Lora, lenient: bool) -> _Base:
                 f"{min(missing)}. Name a model that predicts the next token."
             )
         if base:
-            return _Base(_with_own_adapter(model, name, lora), trained=True)
+            return _Base(_with_saved_adapter(model, name, lora), trained=True)
         return _Base(_with_new_adapter(model, name, lora, lenient), trained=False)
 
 
@@ -176,14 +187,14 @@ def _pretrained(name: str) -> tuple[Any, Collection[str]]:
         name,
         trust_remote_code=False,
         use_kernels=False,  # on CUDA, it would fetch code from the Hub and run it
-        attn_implementation="eager",  # which has a forward and a second derivative
+        attn_implementation="eager",  # it supports forward-mode and second derivatives
         dtype=torch.float32,
         output_loading_info=True,
     )
     return model, report["missing_keys"]
 
 
-def _with_own_adapter(model: Any, name: str, lora: _Lora) -> Any:
+def _with_saved_adapter(model: Any, name: str, lora: _Lora) -> Any:
     """Return the base `model` with the trained adapter that `name` holds."""
     from peft import PeftModel
 
@@ -193,7 +204,7 @@ def _with_own_adapter(model: Any, name: str, lora: _Lora) -> Any:
             f"model.name={name} is an adapter, which is trained further with its own settings. "
             f"Remove {' and '.join(given)}, or start a new adapter on top of it: {cure}"
         )
-    # Its base is then not the model that the adapter's config names, or not that alone.
+    # In both cases, the adapter was trained on other weights than just those that its config names.
     if any(Path(name).glob("model*.safetensors")) or hasattr(model, "peft_config"):
         raise InputError(f"model.name={name} is an adapter on top of other weights. {cure}")
     try:

@@ -1,4 +1,4 @@
-"""Trials of a language model before it trains: whether a batch fits, and whether it is causal."""
+"""Checking a language model before it trains: whether a batch fits, and whether it is causal."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,10 +16,11 @@ TRIAL_TOKENS = 128
 
 
 def bytes_to_train(predict: Predict, ids: Tensor) -> int:
-    """Estimate the memory of a gradient on this one window, without running all of it.
+    """Estimate the bytes that a gradient on the window `ids` (1, tokens) needs.
 
-    Each tensor that autograd saves is fitted by a parabola in the window's length, since attention
-    is quadratic. The result is 0 for a short window, and for a model that cannot be measured so.
+    Only short prefixes of the window are run. The size of each tensor that autograd saves is fitted
+    by a parabola in the length, since attention is quadratic. The result is 0 for a short window,
+    and for a model that cannot be measured so.
     """
     window, lengths = ids.shape[1], [TRIAL_TOKENS * n for n in (1, 2, 3)]
     if window <= lengths[-1]:
@@ -38,12 +39,12 @@ def _saved_bytes(predict: Predict, ids: Tensor) -> list[int]:
     """Return the size of each block of memory that autograd saves, in the order of saving."""
     blocks = {}
 
-    def note(value: Tensor) -> Tensor:
+    def record(value: Tensor) -> Tensor:
         storage = value.untyped_storage()
         blocks[storage.data_ptr()] = storage
         return value.detach()
 
-    with saved_tensors_hooks(note, lambda value: value), sdpa_kernel(SDPBackend.MATH):
+    with saved_tensors_hooks(record, lambda value: value), sdpa_kernel(SDPBackend.MATH):
         predict(ids).log_softmax(dim=-1)
     return [storage.nbytes() for storage in blocks.values()]
 
@@ -52,10 +53,10 @@ def _saved_bytes(predict: Predict, ids: Tensor) -> list[int]:
 def sees_later_tokens(predict: Predict, ids: Tensor, vocabulary: int) -> bool:
     """Return whether the logits at some place of this window change with the tokens after it."""
     window, logits = ids.shape[1], predict(ids)
-    rounding = 100 * torch.finfo(logits.dtype).eps * logits.nan_to_num(0, 0, 0).abs().max()
+    tolerance = 100 * torch.finfo(logits.dtype).eps * logits.nan_to_num(0, 0, 0).abs().max()
     # A model that mixes tokens only within blocks passes at a block's edge, so two cuts are close.
     for cut in {1, window // 2, window // 2 + 1, window - 1} - {0, window}:
         other = torch.cat([ids[:, :cut], (ids[:, cut:] + 1) % vocabulary], dim=1)
-        if (predict(other) - logits)[:, :cut].nan_to_num(0, 0, 0).abs().max() > rounding:
+        if (predict(other) - logits)[:, :cut].nan_to_num(0, 0, 0).abs().max() > tolerance:
             return True
     return False

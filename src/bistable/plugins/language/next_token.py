@@ -1,4 +1,4 @@
-"""A language model under its loss."""
+"""The loss of a language model: the cross-entropy of predicting each next token."""
 
 from collections.abc import MutableMapping
 from functools import partial
@@ -25,19 +25,28 @@ LOGITS = 2**21
 
 
 class NextToken(Classification):
-    """A sample is a window of tokens, and its loss the mean cross-entropy over the real ones.
+    """A language model with its loss, which takes the place of `Classification` on text.
 
-    The field `next` has the token that follows each input. The model returns a logit for each
-    place and token, bare or as its `logits`. Call `try_model` after `prepare`.
+    A sample is a window of tokens, and its loss is the mean cross-entropy over the tokens that are
+    not padding. The batch's field `next` has the token that follows each input. The model returns
+    logits (windows, tokens, vocabulary), as a tensor or under the key "logits". Call `try_model`
+    after `prepare`.
     """
 
     classifies = False
 
     def prepare(self, data: Replicas, outputs: int | None = None) -> None:
+        """Build the network for these data. `outputs` is unused: the model has a vocabulary."""
         self.network.prepare(data)
 
     def try_model(self, data: Replicas, batch_size: int, check_causal: bool) -> None:
-        """Refuse a model that cannot be trained on these windows, and note its vocabulary."""
+        """Raise InputError if the model cannot be trained on these windows. Set `vocabulary`.
+
+        Args:
+            data: The run's data, from which one training window is tried.
+            batch_size: The windows of a training batch, which must fit into memory.
+            check_causal: Whether to refuse a model whose predictions depend on later tokens.
+        """
         name, ids = type(self.network.module).__name__, data.look_up("train")[:1].inputs[0]
         cure = "Use model=tiny_lm or model=causal_lm, with a data.window that the model can take."
         self._check_memory(ids, batch_size)
@@ -70,12 +79,13 @@ class NextToken(Classification):
             return _logits(functional_call(self.network.module.eval(), params, ids.clone()))
 
     def _check_memory(self, ids: Tensor, batch_size: int) -> None:
-        """Refuse windows so long that even the rehearsal of one replica would run out of memory."""
+        """Raise InputError if even the dry run of one replica would run out of memory."""
         if ids.is_cuda:  # several GPUs may split the batch
             free, batch_size = torch.cuda.mem_get_info(ids.device)[1], 1
         else:
             free = available_bytes()
-        if (needed := batch_size * bytes_to_train(partial(self._predict, {}), ids)) > free:
+        needed = batch_size * bytes_to_train(partial(self._predict, {}), ids)
+        if needed > free:
             raise InputError(
                 f"With data.window={ids.shape[1]}, a batch of {batch_size} needs about "
                 f"{needed / 1e9:,.1f} GB to train, and there are {free / 1e9:.1f} GB. Lower "
@@ -83,7 +93,10 @@ class NextToken(Classification):
             )
 
     def _sees_later_tokens(self, ids: Tensor, vocabulary: int) -> bool:
-        """Try it on random tokens, and beside its start, where a layer of zeros hides nothing."""
+        """Return whether the model's predictions on random tokens depend on later tokens.
+
+        Noise is added to the parameters first, since a layer that starts at zero could hide that.
+        """
         with torch_seeded(0):
             params = {
                 name: value.detach() + 0.02 * torch.randn(value.shape).to(value)
@@ -94,16 +107,19 @@ class NextToken(Classification):
         return sees_later_tokens(partial(self._predict, params), random_ids, vocabulary)
 
     def loss(self, w: MutableMapping[str, Tensor], batch: Batch, train: bool = False) -> Tensor:
+        """Return each window's loss under the parameters `w`, shaped (replicas, windows)."""
         losses: Tensor = self.network(w, batch, train, then=_window_losses)
         return losses
 
     def score(self, w: Params, batch: Batch) -> dict[str, Tensor]:
+        """Return each window's "loss", computed in parts so that the logits fit into memory."""
         size = max(1, LOGITS // (self.vocabulary * batch["next"][0, 0].numel()))
         size *= current_sharding().world_size
         return {"loss": torch.cat([self.loss(w, part) for part in batch.split(size)], dim=1)}
 
 
 def _window_losses(output: Any, batch: Batch) -> Tensor:
+    """Return the mean cross-entropy of each window, from logits (replicas, windows, ...)."""
     logits, following = _logits(output).flatten(0, 2), batch["next"]
     losses = cross_entropy(logits, following.flatten(), ignore_index=PADDING, reduction="none")
     return losses.view_as(following).sum(dim=2) / (following != PADDING).sum(dim=2)

@@ -13,7 +13,7 @@ from bistable.measurements.table import SHARE
 def shares(solver: Any) -> dict[str, Tensor | Refitted]:
     """Return the column share_NAME for each source.
 
-    With folds, the copies that each leave one fold out tell how much a share depends on the
+    With folds, the replicas that each leave one fold out show how much a share depends on the
     validation rows, and so widen its interval.
     """
     learned = _shares_in(solver, solver.original())
@@ -29,4 +29,5 @@ def shares(solver: Any) -> dict[str, Tensor | Refitted]:
 
 
 def _shares_in(solver: Any, output: Output) -> dict[str, Tensor]:
+    """Return each source's share under the x of `output`, by the source's name."""
     return dict(solver.problem.learned(output["x"], output["y"]).get(SHARE, {}))

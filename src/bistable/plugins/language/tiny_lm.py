@@ -11,9 +11,15 @@ from bistable.core.settings import STRICT, Decay
 
 
 class TinyLM(nn.Module):
-    """From token ids (samples, tokens) to the logits of each one's successor.
+    """A small decoder-only transformer with learned position embeddings.
 
-    It has a position for each token of a window of `input_shape`, and takes shorter ones too.
+    Args:
+        input_shape: The shape (tokens,) of a window. The model takes shorter windows too.
+        vocabulary: The number of token ids. The default suits bytes.
+        width: The size of each token's hidden state.
+        layers: The number of transformer blocks.
+        heads: The number of attention heads, which must divide `width`.
+        dropout: The rate of dropout after each block's attention and its MLP.
     """
 
     @validate_call(config=STRICT)
@@ -37,13 +43,14 @@ class TinyLM(nn.Module):
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
 
     def forward(self, input_ids: Tensor) -> Tensor:
+        """Return next-token logits (samples, tokens, vocabulary) for ids (samples, tokens)."""
         hidden = self.tokens(input_ids) + self.places[: input_ids.shape[1]]
         logits: Tensor = self.head(self.norm(self.blocks(hidden)))
         return logits
 
 
 class Block(nn.Module):
-    """Causal attention and a perceptron, each on a normalised input and added to the stream."""
+    """A pre-norm transformer block: causal self-attention and then an MLP, each residual."""
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -55,15 +62,20 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
 
     def forward(self, hidden: Tensor) -> Tensor:
-        parts = self.project(self.norm(hidden)).unflatten(2, (3, self.heads, -1))
-        attended = self.attend(*parts.permute(2, 0, 3, 1, 4))
+        """Return the next hidden states, shaped (samples, tokens, width) like `hidden`."""
+        qkv = self.project(self.norm(hidden)).unflatten(2, (3, self.heads, -1))
+        attended = self.attend(*qkv.permute(2, 0, 3, 1, 4))
         hidden = hidden + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
         result: Tensor = hidden + self.dropout(self.perceptron(hidden))
         return result
 
     @staticmethod
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """PyTorch's fused version has no second derivative, and its other one is slow."""
+        """Return causal attention. All tensors are shaped (samples, heads, tokens, head size).
+
+        It is written out because PyTorch's fused attention has no second derivative, and its
+        unfused attention is slow.
+        """
         tokens, size = query.shape[2:]
         later = torch.full((tokens, tokens), -torch.inf, device=query.device).triu(1)
         return (query * size**-0.5 @ key.mT + later.to(query.dtype)).softmax(dim=3) @ value

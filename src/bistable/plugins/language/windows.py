@@ -1,4 +1,4 @@
-"""Windows of tokens that stay on disk."""
+"""Reading windows of tokens from memory-mapped files, so that a corpus need not fit in memory."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,15 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-#: Stands for the token that follows padding. PyTorch's cross-entropy ignores it.
+#: The target at a position that has no token to predict. PyTorch's cross-entropy ignores it.
 PADDING = -100
-# Pages that were read count as this process's memory until their file is mapped anew.
+# A file is mapped anew after this many windows, since until then the pages that were read count as
+# this process's memory.
 WINDOWS_PER_MAP = 2048
 
 
 @dataclass
 class TokenFile:
-    """Tokens on disk, and the `digest` of that file. Deleting the file does a run no harm."""
+    """A memory-mapped file of `count` tokens, whose SHA-256 is `digest`.
+
+    A run goes on unharmed if the file is deleted.
+    """
 
     path: Path
     dtype: np.dtype
@@ -32,6 +36,7 @@ class TokenFile:
         return np.asarray(np.memmap(self.path, self.dtype, "r", shape=self.count))
 
     def __getitem__(self, places: np.ndarray) -> np.ndarray:
+        """Return the tokens at `places` (windows, width). Past the end, the last one repeats."""
         if self._read > WINDOWS_PER_MAP:
             self._read = 0
             with suppress(OSError, ValueError):  # the file is gone, but the old map still holds it
@@ -42,10 +47,16 @@ class TokenFile:
 
 @dataclass
 class Windows:
-    """Reads like an array (windows, width), with `fill` after each window's `lengths` tokens.
+    """Windows of tokens that read like an int64 array (windows, width), but stay on disk.
 
-    `starts` count through the `files`, laid end to end. In the windows that are `headed`, the
-    first tokens are replaced by `head`.
+    Attributes:
+        files: The files of tokens, which are treated as one long sequence.
+        starts: The position of each window's first token in that sequence.
+        lengths: The number of real tokens in each window.
+        width: The length to which every window is padded.
+        fill: The value that pads a window.
+        head: The values that replace the first tokens of some windows, such as a start token.
+        headed: A mask of the windows that get the `head`.
     """
 
     files: Sequence[TokenFile]
@@ -64,19 +75,20 @@ class Windows:
         return len(self.starts)
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> np.ndarray:
-        starts, along = np.asarray(self.starts[rows]), np.arange(self.width)
-        found = np.empty((*starts.shape, self.width), self.dtype)
+        starts, offsets = np.asarray(self.starts[rows]), np.arange(self.width)
+        tokens = np.empty((*starts.shape, self.width), self.dtype)
         for file in self.files:
-            if (here := (starts >= 0) & (starts < file.count)).any():
-                found[here] = file[starts[here][:, None] + along]
+            if (in_file := (starts >= 0) & (starts < file.count)).any():
+                tokens[in_file] = file[starts[in_file][:, None] + offsets]
             starts = starts - file.count
         if self.head and self.headed is not None:
-            first = found[..., : len(self.head)]
+            first = tokens[..., : len(self.head)]
             first[...] = np.where(np.asarray(self.headed[rows])[..., None], self.head, first)
-        return np.where(along < np.asarray(self.lengths[rows])[..., None], found, self.fill)
+        return np.where(offsets < np.asarray(self.lengths[rows])[..., None], tokens, self.fill)
 
     @cached_property
     def digest(self) -> bytes:
+        """A hash that identifies the windows without reading their tokens."""
         digest = hashlib.sha256(repr([self.width, *(f.digest for f in self.files)]).encode())
         digest.update(self.starts.data)
         digest.update(self.lengths.data)

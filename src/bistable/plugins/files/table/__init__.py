@@ -1,1 +1,1 @@
-"""Tables as people save them: from a file to a grid, a header, numbers and features."""
+"""Reading tables as people save them: finding the header, parsing numbers, and making inputs."""

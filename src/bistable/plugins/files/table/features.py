@@ -1,4 +1,8 @@
-"""Decides how each column of a table becomes inputs, and makes them."""
+"""Deciding how each column of a table becomes inputs, and computing those inputs.
+
+A numeric column becomes one standardised input. A categorical column becomes a one-hot vector, with
+an input for each of its "levels", which are its commonest values.
+"""
 
 import re
 from collections import defaultdict
@@ -12,7 +16,7 @@ from bistable.core.errors import InputError
 from bistable.data.doubts import few
 from bistable.data.scaling import TAMED, extreme, fit_inputs, off_scale, standardise, usable
 from bistable.plugins.files.keys import refuse_idle
-from bistable.plugins.files.labels import BROKEN, fold
+from bistable.plugins.files.labels import BROKEN_CELL, fold
 from bistable.plugins.files.limits import check_shape
 from bistable.plugins.files.phrases import listing, quote, quoted
 from bistable.plugins.files.reading import CURES, Reading
@@ -20,122 +24,174 @@ from bistable.plugins.files.table.layout import Table
 from bistable.plugins.files.table.numbers import common_unit, read_numbers
 
 MAX_LEVELS = 50
-NEEDED = "The training data has that column: add it here, or train with data.drop=[COLUMN]."
-# A column in JSON's types: its "name", and either a `Scale` and a "unit", or "levels".
+_COLUMN_NEEDED = "The training data has that column: add it here, or train with data.drop=[COLUMN]."
+# A file with fewer rows than this is too short to show that its values are unlike the training's.
+SHORT_FILE = 5
+# The encoding of one column, in JSON's types. It has the column's "name", and either the entries of
+# a `Scale` and a "unit", or "levels" and "seen", the fraction of values that they cover.
 Feature = dict[str, Any]
 _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx|row|no|nr))\.?$|[a-z]I[dD]$")
-_TICK = "one number, or else missing"
+# The reasons for dropping a column are shown to the user. This one is typical of a tick box.
+_TICK_BOX = "one number, or else missing"
 _SURELY_USELESS = {"an index", "empty", "constant", "numbers the rows"}
 
 
 def fit_features(
     table: Table, uses: dict[str, str], rows: np.ndarray, reading: Reading
 ) -> list[Feature]:
-    """The encoding of the useful columns, by the statistics of `rows`."""
+    """Return the encoding of each useful column, fitted on the training `rows`.
+
+    `uses` maps each column that a key of `data` names to that key. Raise InputError if hardly
+    anything is left to learn from.
+    """
     if lists := [name for name in table.nested if uses.get(name) != "drop"]:
         reading.doubt("lists", f"{table.file}: column {quoted(lists)} holds lists or records")
     features, dropped = list[Feature](), defaultdict(list)
     for name in table.cells.columns:
         if uses.get(name) in (None, "keep", "categorical"):
-            found = _fit_column(table, name, uses.get(name), rows, reading)
-            dropped[found].append(name) if isinstance(found, str) else features.append(found)
+            fitted = _fit_column(table, name, uses.get(name), rows, reading)
+            if isinstance(fitted, str):
+                dropped[fitted].append(name)
+            else:
+                features.append(fitted)
     _refuse_dropped_by_name(table, dropped, reading)
     reasons = "; ".join(f"{quoted(columns)} ({reason})" for reason, columns in dropped.items())
     cure = "To use one, name it in data.keep, data.categorical or, if it is free text, data.text."
     names = [feature["name"] for feature in features]
     filled = ~table.missing[names].to_numpy(dtype=bool)[rows].all(axis=1)
     if filled.mean() < 0.25 and not reading.text and not uses.keys() & set(names):
-        left = f" Only {filled.mean():.0%} of the rows have a value in {quoted(names)}."
+        sparse = ""
+        if names:
+            sparse = f" Only {filled.mean():.0%} of the rows have a value in {quoted(names)}."
         raise InputError(
-            f"{table.file} has no column to learn from.{left * bool(names)} "
+            f"{table.file} has no column to learn from.{sparse} "
             f"Dropped: {reasons or 'none'}. {cure}"
         )
     if dropped:
         tell = reading.note if dropped.keys() <= _SURELY_USELESS else reading.warn
         tell(f"{table.file}: dropped the columns {reasons}. {cure}")
+    _note_features(features, reading)
+    return features
+
+
+def _note_features(features: list[Feature], reading: Reading) -> None:
+    """Tell the user which columns were read as numbers, and which as categories."""
     units = [quote(f["name"]) + (f["unit"] and f" in {f['unit']}") for f in features if "mean" in f]
     if units:
         reading.note(f"Standardised numbers: {listing(units)}. Name any codes in data.categorical.")
     if text := [f"{quote(f['name'])} ({len(f['levels'])})" for f in features if "levels" in f]:
         reading.note(f"Categories, one input for each value: {listing(text)}.")
-    return features
 
 
 def _refuse_dropped_by_name(table: Table, dropped: dict[str, list[str]], reading: Reading) -> None:
-    """Refuse a name in `data.keep` or `data.categorical` whose column still gives no input."""
+    """Raise InputError if a column in `data.keep` or `data.categorical` gives no input."""
     reasons = {column: reason for reason, columns in dropped.items() for column in columns}
     for key in ("categorical", "keep"):
         for name in getattr(reading, key):
             if reason := reasons.get(str(table.find(name))):
-                found = f"in the training rows of {table.file}, the column {name!r} is {reason}"
+                finding = f"in the training rows of {table.file}, the column {name!r} is {reason}"
                 cure = "Remove it from that list."
-                if reason == _TICK:
+                if reason == _TICK_BOX:
                     cure = "Name it in data.categorical instead."
-                refuse_idle(reading, key, found, cure)
+                refuse_idle(reading, key, finding, cure)
 
 
 def _fit_column(
     table: Table, name: str, use: str | None, rows: np.ndarray, reading: Reading
 ) -> Feature | str:
-    """A column's encoding, or the reason why it has none. Any `use` overrules the guesses."""
-    cells, where = table.present(name), f"{table.file}, column {name!r}"
-    taught = rows[~table.missing[name].to_numpy()[rows]]
+    """Return a column's encoding, fitted on the training `rows`, or the reason to drop it.
+
+    `use` is "keep" or "categorical" if that key of `data` names the column. Either overrules the
+    guess that the column is an index or an id.
+    """
+    filled = rows[~table.missing[name].to_numpy()[rows]]
     if not use and _INDEX_NAME.fullmatch(name):
         return "an index"
-    if not len(taught):
+    if not len(filled):
         return "empty"
     if use != "categorical":
-        values = read_numbers(table, name, unit := common_unit(table, name), reading.decimal)
-        share, numbers = np.mean(~np.isnan(values[taught])), values[usable(values)]
-        whole = not use and share > 0.5 and not np.modf(numbers)[0].any()
-        padded = whole and cells.str.fullmatch(r"0\d+").any()
-        if padded and cells.str.len().nunique() == 1 and not _mostly_differ(cells):
-            reading.note(f"{where} has codes with leading zeros. data.keep reads them as numbers.")
-        elif share > 0.5:
-            if len(np.unique(known := values[rows][usable(values[rows])])) < 2:
-                ticked = len(known) and len(taught) < len(rows)
-                return _TICK if ticked else "constant"
-            if whole and len(numbers) >= 10 and (np.diff(numbers) == 1).all():
-                return "numbers the rows" if numbers[0] in (0, 1) else "counts up from row to row"
-            if whole and _ID_NAME.search(name) and len(np.unique(numbers)) > 0.9 * len(numbers):
-                return "whole numbers that hardly repeat, named like an id"
-            if padded or (whole and cells.str.fullmatch(r"\d{10,}").all()):
-                example = quote(cells.min())
-                reading.doubt("codes", f"{where} counts as numbers, but {example} looks like an id")
-            return {"name": name, "unit": unit} | fit_inputs(
-                known, not reading.switches_off("extremes")
-            )
-        elif share > 0.1:
-            found = f"{where} mixes numbers ({share:.0%}) and text, and counts as text"
-            reading.doubt("strays", found, rare=len(np.unique(numbers)) <= 10)
+        numeric = _fit_numbers(table, name, use, rows, filled, reading)
+        if numeric is not None:
+            return numeric
+    return _fit_categories(table, name, use, rows, filled, reading)
 
-    keys = _categories(cells.loc[taught], reading)
+
+def _fit_numbers(
+    table: Table, name: str, use: str | None, rows: np.ndarray, filled: np.ndarray, reading: Reading
+) -> Feature | str | None:
+    """Return a numeric column's encoding or the reason to drop it, or None if it is not numeric.
+
+    `filled` are those of the training `rows` that have a value in this column.
+    """
+    cells, where = table.present(name), f"{table.file}, column {name!r}"
+    unit = common_unit(table, name)
+    values = read_numbers(table, name, unit, reading.decimal)
+    numeric_fraction, numbers = np.mean(~np.isnan(values[filled])), values[usable(values)]
+    if numeric_fraction <= 0.5:
+        if numeric_fraction > 0.1:
+            finding = f"{where} mixes numbers ({numeric_fraction:.0%}) and text, and counts as text"
+            reading.doubt("strays", finding, rare=len(np.unique(numbers)) <= 10)
+        return None
+
+    may_be_ids = not use and not np.modf(numbers)[0].any()  # all are whole numbers
+    zero_padded = may_be_ids and cells.str.fullmatch(r"0\d+").any()
+    if zero_padded and cells.str.len().nunique() == 1 and not _mostly_differ(cells):
+        reading.note(f"{where} has codes with leading zeros. data.keep reads them as numbers.")
+        return None
+    training = values[rows][usable(values[rows])]
+    if len(np.unique(training)) < 2:
+        is_tick_box = len(training) and len(filled) < len(rows)
+        return _TICK_BOX if is_tick_box else "constant"
+    if may_be_ids:
+        if len(numbers) >= 10 and (np.diff(numbers) == 1).all():
+            return "numbers the rows" if numbers[0] in (0, 1) else "counts up from row to row"
+        if _ID_NAME.search(name) and len(np.unique(numbers)) > 0.9 * len(numbers):
+            return "whole numbers that hardly repeat, named like an id"
+        if zero_padded or cells.str.fullmatch(r"\d{10,}").all():
+            example = quote(cells.min())
+            reading.doubt("codes", f"{where} counts as numbers, but {example} looks like an id")
+    return {"name": name, "unit": unit} | fit_inputs(training, not reading.switches_off("extremes"))
+
+
+def _fit_categories(
+    table: Table, name: str, use: str | None, rows: np.ndarray, filled: np.ndarray, reading: Reading
+) -> Feature | str:
+    """Return a categorical column's encoding, or the reason to drop it.
+
+    `filled` are those of the training `rows` that have a value in this column.
+    """
+    cells = table.present(name).loc[filled]
+    keys = _categories(cells, reading)
     counts = keys.value_counts().to_dict()
     if not use and _mostly_differ(keys):
         return "ids, dates or free text: most values are different"
-    if len(spelled := cells.loc[taught].value_counts()) > len(counts):
-        found = f"{where}: merged values that differ only in case or spaces"
-        if len(counts) == 1 and not few(spelled.iloc[1:].sum(), len(keys)):  # as AA, Aa and aa
-            reading.doubt("spellings", f"{found}, and no others are left")
-        reading.note(f"{found}. {CURES['spellings']}")
+    spellings = cells.value_counts()
+    if len(spellings) > len(counts):
+        finding = f"{table.file}, column {name!r}: merged values that differ only in case or spaces"
+        if len(counts) == 1 and not few(spellings.iloc[1:].sum(), len(keys)):  # as AA, Aa and aa
+            reading.doubt("spellings", f"{finding}, and no others are left")
+        reading.note(f"{finding}. {CURES['spellings']}")
     if max(counts.values()) == len(rows):
         return "constant"
     commonest = sorted(counts, key=lambda key: (-counts[key], key))[:MAX_LEVELS]
-    seen = sum(counts[key] for key in commonest if counts[key] > 1) / len(keys)  # as of new rows
+    # This estimates the fraction of new rows that have a known level, so singletons do not count.
+    seen = sum(counts[key] for key in commonest if counts[key] > 1) / len(keys)
     return {"name": name, "levels": sorted(commonest), "seen": seen}
 
 
 def _mostly_differ(cells: pd.Series) -> bool:
+    """Return whether the distinct values are more than five, and more than half the cells."""
     return bool(cells.nunique() > max(5, len(cells) / 2))
 
 
 def _categories(cells: pd.Series, reading: Reading) -> pd.Series:
+    """Return each cell's category, which ignores case and spacing unless `data.verbatim` is set."""
     return cells if reading.verbatim else cells.map({c: fold(c) for c in cells.unique().tolist()})
 
 
 def input_ranges(features: list[Feature], start: int = 0) -> dict[str, range]:
-    """Return the inputs that each column becomes, if the first one's begin at `start`."""
+    """Return the positions of each column's inputs, if those of the first begin at `start`."""
     ranges = {}
     for feature in features:
         width = len(feature["levels"]) if "levels" in feature else 1
@@ -147,34 +203,39 @@ def input_ranges(features: list[Feature], start: int = 0) -> dict[str, range]:
 def as_written(
     table: Table, encoding: dict[str, Any], inputs: np.ndarray, reading: Reading
 ) -> np.ndarray:
-    """Return each used column's numbers as they stand in the table, or its categories' numbers."""
+    """Return the used columns before standardising, shaped (rows, columns), to find copies.
+
+    A numeric column gives its numbers as the table has them. A categorical one gives the number of
+    each row's level from 1, or 0 for none, which is read from the one-hot `inputs`.
+    """
     features = encoding["features"]
     written = np.empty((len(features), len(table.cells)), np.float32)
     for values, feature, at in zip(written, features, input_ranges(features).values(), strict=True):
         if "levels" in feature:
             values[:] = inputs[:, at.start : at.stop] @ np.arange(1, len(at) + 1, dtype=np.float32)
         else:
-            name = table.require(feature["name"], NEEDED)
+            name = table.require(feature["name"], _COLUMN_NEEDED)
             numbers = read_numbers(table, name, feature["unit"], reading.decimal)
             values[:] = np.where(usable(numbers), numbers, np.nan)
     return written.T
 
 
 def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) -> np.ndarray:
-    """The inputs of every row of `table`."""
+    """Return the inputs (rows, inputs) of `table`, and report the values that do not fit."""
     features, count = encoding["features"], len(table.cells.columns)
     if count not in encoding.get("widths", [count]):
         raise InputError(
             f"{table.file} has {count} columns, and the training file {encoding['widths'][0]}. "
             "Without a header, all files need the same columns in the same order."
         )
-    names = [table.require(feature["name"], NEEDED) for feature in features]
+    names = [table.require(feature["name"], _COLUMN_NEEDED) for feature in features]
     widths = [len(places) for places in input_ranges(features).values()]
     check_shape(f"{table.file}, once encoded,", len(table.cells), sum(widths), wide=True)
     inputs = np.zeros((sum(widths), len(table.cells)), dtype=np.float32)
     remarks = defaultdict[tuple[str, str, bool], list[str]](list)
 
     def remark(what: str, chosen: Any, doubt: str = "", rare: bool = True) -> None:
+        """Record `what` happened to the rows of the current column that the mask `chosen` has."""
         if len(rows := np.flatnonzero(chosen)):
             value = f" holds {quote(cells.iloc[rows[0]])}" if cells.iloc[rows[0]] else ""
             more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
@@ -182,24 +243,27 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
 
     for name, feature, end in zip(names, features, accumulate(widths), strict=True):
         cells, missing = table.cells[name], table.missing[name].to_numpy()
-        short = len(cells) < 5  # too short to tell much
+        short = len(cells) < SHORT_FILE
         if levels := feature.get("levels"):
-            found = np.where(missing, -1, pd.Index(levels).get_indexer(_categories(cells, reading)))
-            inputs[end - len(levels) : end] = found == np.arange(len(levels))[:, None]
-            new = (found < 0) & ~missing
+            codes = np.where(missing, -1, pd.Index(levels).get_indexer(_categories(cells, reading)))
+            inputs[end - len(levels) : end] = codes == np.arange(len(levels))[:, None]
+            new = (codes < 0) & ~missing
+            # New values are usual up to 0.2 above the fraction that the training rows predict.
             usual = new.sum() < 5 or new.mean() < 1.2 - feature.get("seen", 1)
             doubt = "" if usual and len(levels) == MAX_LEVELS else "categories"
             remark("new or rare values count as no category", new, doubt, usual)
         else:
             values = read_numbers(table, name, feature["unit"], reading.decimal)
-            if (stray := np.isnan(values) & ~missing).mean() > 0.75:
+            stray = np.isnan(values) & ~missing
+            if stray.mean() > 0.75:
                 raise InputError(
                     f"{table.file}, column {name!r}, row {stray.argmax() + 1}: "
                     f"{quote(cells[stray].iloc[0])} is not a number as the training data writes "
                     "them, nor is most of the column. Write both alike, or use data.drop."
                 )
-            inputs[end - 1], stray = standardise(values, feature), ~usable(values) & ~missing
-            rare = few((~cells[stray].str.fullmatch(f"{BROKEN}|none")).sum(), len(cells))
+            inputs[end - 1] = standardise(values, feature)
+            stray = ~usable(values) & ~missing
+            rare = few((~cells[stray].str.fullmatch(f"{BROKEN_CELL}|none")).sum(), len(cells))
             remark("cells that are no finite numbers count as the mean", stray, "strays", rare)
             if feature["unit"] == "%":
                 bare = (np.abs(values) > 0) & ~cells.str.contains("%").to_numpy(dtype=bool)
@@ -208,10 +272,17 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
                 remark("values lie far outside the training rows' scale", ~missing, "units", short)
             remark(TAMED, extreme(values, feature), "extremes")
         what = f"missing values count as {'no category' if levels else 'the mean'}"
-        remark(what, missing, "strays" * bool(missing.all()), short or not missing.all())
+        if missing.all():
+            remark(what, missing, "strays", short)
+        else:
+            remark(what, missing)
     for (what, doubt, rare), places in remarks.items():
-        told = f"{table.file}: {what} in {listing(places)}"
-        reading.doubt(doubt, told, rare) if doubt else reading.note(f"{told}.")
-    if "text" not in encoding and (void := table.missing[names].all(axis=1)).any():
-        reading.warn(f"{table.file}: no input has a value in row {listing(void.index[void] + 1)}.")
+        finding = f"{table.file}: {what} in {listing(places)}"
+        if doubt:
+            reading.doubt(doubt, finding, rare)
+        else:
+            reading.note(f"{finding}.")
+    if "text" not in encoding and (empty := table.missing[names].all(axis=1)).any():
+        rows = listing(empty.index[empty] + 1)
+        reading.warn(f"{table.file}: no input has a value in row {rows}.")
     return np.ascontiguousarray(inputs.T)

@@ -1,4 +1,4 @@
-"""Finds the table in a grid of text: its header, its columns and its rows of data."""
+"""Finding the table in a grid of text: its header, its columns and its rows of data."""
 
 import re
 from collections import Counter
@@ -17,16 +17,19 @@ from bistable.plugins.files.phrases import counted, listing, quote, quoted
 from bistable.plugins.files.reading import Reading
 
 TEXT = "string[pyarrow]"
-HEAD = 50  # how many rows are searched for the header
+HEAD_ROWS = 50  # how many rows are searched for the header
 HEADERLESS = "Without a header, set data.header=false, and name columns by their place from 0."
-_WORDS = ("", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
-MISSING = sorted({"NaN", *_WORDS, *map(str.upper, _WORDS), *map(str.title, _WORDS)})
-Typed = Mapping[Any, Collection[str]]  # each column's cells like 1.234 that are held as text
+_MISSING_WORDS = ("", "-", "--", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
+MISSING = sorted(
+    {"NaN", *_MISSING_WORDS, *map(str.upper, _MISSING_WORDS), *map(str.title, _MISSING_WORDS)}
+)
+# For each column, the cells that look like 1.234 and are stored as text, not as numbers.
+NumbersAsText = Mapping[Any, Collection[str]]
 _TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 
 def name_key(name: str) -> str:
-    """What "Petal Length", "petal_length" and "petalLength" have in common."""
+    """Return a key that is equal for "Petal Length", "petal_length" and "petalLength"."""
     return re.sub(r"[\s_:-]", "", fold(name))
 
 
@@ -34,17 +37,24 @@ def name_key(name: str) -> str:
 class Table:
     """The cells of one file as trimmed text, with "" for an empty one.
 
-    `separator` is that of a text file. Other formats have none, and store numbers as numbers,
-    except for those in `as_text`.
+    Attributes:
+        file: What messages call the file.
+        cells: The rows of data, under the names of their columns.
+        as_text: For a format that stores numbers as numbers, each column's cells that look like
+            1.234 and are stored as text all the same.
+        separator: The separator of a text file such as CSV. Other formats have none.
+        nested: The columns that hold lists or records.
+        categories: The columns that a DataFrame declares to be categories.
+        mark: The decimal mark, for the columns whose numbers show none.
     """
 
     file: str
     cells: pd.DataFrame
-    as_text: Typed
+    as_text: NumbersAsText
     separator: str | None = None
-    nested: Collection[str] = ()  # the columns of lists or records
-    categories: Collection[str] = ()  # the columns that a data frame declares to be categories
-    mark: str | None = None  # the decimal mark, for the columns that show none
+    nested: Collection[str] = ()
+    categories: Collection[str] = ()
+    mark: str | None = None
 
     @cached_property
     def _by_key(self) -> Any:
@@ -52,48 +62,61 @@ class Table:
 
     @property
     def contents(self) -> str:
+        """The sentences that list the columns in an error message."""
         return f"Its columns are {quoted(self.cells.columns, 30)}. {HEADERLESS}"
 
     @cached_property
     def missing(self) -> pd.DataFrame:
+        """A mask of the cells that are empty, or hold a word such as "NA"."""
         return self.cells.isin(MISSING).astype(bool)
 
     def present(self, name: str) -> pd.Series:
+        """Return the cells of a column that are not missing."""
         return self.cells[name][~self.missing[name].to_numpy()]
 
     def find(self, name: str) -> str | None:
-        """The column of that name, or else the only one that differs just in case or spacing."""
+        """Return the column `name`, or the only one that differs in case or spacing, or None."""
         if name in self.cells.columns:
             return name
         near = self._by_key.get(name_key(name), [])
         return near[0] if len(near) == 1 else None
 
     def require(self, name: str, cure: str) -> str:
-        if (found := self.find(name)) is None:
+        """Return the column that `find` finds, or raise an InputError that suggests `cure`."""
+        if (column := self.find(name)) is None:
             raise InputError(
                 f"{self.file} has no column {name!r}.{did_you_mean(name, self.cells.columns)} "
                 f"{cure} {self.contents}"
             )
-        return found
+        return column
 
 
 def named_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int | None:
-    """The first row that is about as wide as the table and holds one of the `wanted` names."""
+    """Return the position of the first wide row that holds a `wanted` name, or None."""
     keys = {name_key(name) for name in wanted}
-    return next((i for i in _wide(rows) if any(c and name_key(c) in keys for c in rows[i])), None)
+    for i in _wide_rows(rows):
+        if any(cell and name_key(cell) in keys for cell in rows[i]):
+            return i
+    return None
 
 
-def _wide(rows: Sequence[Sequence[str]]) -> list[int]:
+def _wide_rows(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Return the positions of the rows with more than half as many values as the fullest."""
     filled = [sum(map(bool, row)) for row in rows]
     return [i for i, count in enumerate(filled) if count > max(filled) / 2]
 
 
 def trimmed(grid: pd.DataFrame) -> pd.DataFrame:
+    """Return `grid` as text without surrounding spaces, and with "" for a missing cell."""
     return pd.DataFrame({i: cells.astype(TEXT).fillna("").str.strip() for i, cells in grid.items()})
 
 
 def cut_table(grid: pd.DataFrame, file: str, reading: Reading) -> tuple[pd.DataFrame, Any]:
-    """The rows of data in `grid`, and its header."""
+    """Return the rows of data in `grid`, and its header.
+
+    Empty rows and rows above the header are skipped. Unless `data.header` is set, so are a row of
+    units and a row of totals. With `data.header=false`, columns are named by their positions.
+    """
     grid = trimmed(grid)
     filled = grid.ne("").to_numpy(dtype=bool)
     if not filled.any():
@@ -104,7 +127,7 @@ def cut_table(grid: pd.DataFrame, file: str, reading: Reading) -> tuple[pd.DataF
         check_shape(file, len(grid), len(places))
         return grid.reindex(columns=places, fill_value=""), places
     if given is None:
-        top = _find_header(grid.head(HEAD).to_numpy(dtype=object).tolist(), file, reading)
+        top = _find_header(grid.head(HEAD_ROWS).to_numpy(dtype=object).tolist(), file, reading)
     elif given is True or (type(given) is int and given - 1 in grid.index):
         top = 0 if given is True else grid.index.get_loc(given - 1)
     else:
@@ -122,7 +145,10 @@ def cut_table(grid: pd.DataFrame, file: str, reading: Reading) -> tuple[pd.DataF
 
 
 def _below_header(grid: pd.DataFrame, file: str, reading: Reading) -> pd.DataFrame:
-    """The rows after the first, less its repeats: files that were pasted together have those."""
+    """Return the rows below the header, which is the first row of `grid`.
+
+    Rows that repeat the header are dropped. Files that were pasted together have such rows.
+    """
     header, body = grid.iloc[0].tolist(), grid.iloc[1:]
     repeats = body.eq(header).to_numpy(dtype=bool).all(axis=1)
     if all(map(NUMBER.fullmatch, filter(None, header))):  # as pandas names columns by default
@@ -143,10 +169,12 @@ def _below_header(grid: pd.DataFrame, file: str, reading: Reading) -> pd.DataFra
 
 
 def _find_header(head: list[list[str]], file: str, reading: Reading) -> int:
+    """Return the header's position among the first rows, and object if it looks like data."""
     top = named_header(head, reading.wanted)
-    top = _wide(head)[0] if top is None else top
+    top = _wide_rows(head)[0] if top is None else top
     names, places = list(filter(None, head[top])), list(map(str, range(len(head[top]))))
-    if not any(_words_above_numbers(head[top], row) for row in head[top + 1 : top + 2]):
+    is_clearly_header = top + 1 < len(head) and _words_above_numbers(head[top], head[top + 1])
+    if not is_clearly_header:
         doubt = f"{file} seems to have no header: {quoted(names, 5)} looks like a row of data."
         numbers = list(filter(NUMBER.fullmatch, names))
         if reading.label in places and names != places[: len(names)]:
@@ -154,16 +182,20 @@ def _find_header(head: list[list[str]], file: str, reading: Reading) -> int:
         if numbers != places[: len(numbers)] and reading.label:
             reading.warn(f"{doubt} It was read as the header; data.header=true confirms that.")
     if top:
-        tell = reading.warn if _wide(head)[0] < top else reading.note
+        tell = reading.warn if _wide_rows(head)[0] < top else reading.note
         title = quote(next(filter(None, head[0])))
         tell(f"{file}: skipped {counted(top, 'row')} above the header (data.header): {title}.")
     return top
 
 
 def name_columns(
-    body: pd.DataFrame, header: Sequence[object], file: str, typed: Typed, reading: Reading
+    body: pd.DataFrame, header: Sequence[object], file: str, typed: NumbersAsText, reading: Reading
 ) -> Table:
-    """`body` under the names in `header`, less the columns that have no name."""
+    """Return the `Table` of `body` under the names in `header`, without unnamed columns.
+
+    Raise InputError if there are no rows, if two columns share a name, or if values lie beyond the
+    header's last name. `typed` becomes the table's `as_text`.
+    """
     if body.empty:
         raise InputError(f"{file} has no rows below its header. Add the data, or check the path.")
     names = {i: " ".join(str(name).split()) for i, name in zip(body.columns, header, strict=True)}
@@ -182,19 +214,21 @@ def name_columns(
                 "(R leaves out that of the first column). In a text file, put quotes around a "
                 "cell that contains the separator."
             )
-        tell = reading.note if i < min(named, default=1) else reading.warn  # or else an index
+        is_index = i < min(named, default=1)  # pandas writes its index first, without a name
+        tell = reading.note if is_index else reading.warn
         tell(f"{file}: dropped column {i + 1}, which has no name.")
     cells = body[list(named)].rename(columns=named).reset_index(drop=True)
     return Table(file, cells, {name: typed.get(i, ()) for i, name in named.items()})
 
 
 def _words_above_numbers(row: Sequence[str], below: Sequence[str]) -> bool:
+    """Return whether `row` has a word in some column in which `below` has a number."""
     above = (cell for cell, under in zip(row, below, strict=True) if NUMBER.fullmatch(under))
     return any(cell not in MISSING and not NUMBER.fullmatch(cell) for cell in above)
 
 
 def _starts_with_units(body: pd.DataFrame) -> bool:
-    """Whether the first row has words above numbers, and nothing in common with other rows."""
+    """Return whether the first row has words above numbers, and no value of another row."""
     first, second = body.iloc[0].tolist(), body.iloc[1].tolist()
     return (
         not any(re.search(r"\d", cell) and not re.search(r"[^\W\d]", cell) for cell in first)
@@ -204,5 +238,6 @@ def _starts_with_units(body: pd.DataFrame) -> bool:
 
 
 def _ends_with_totals(body: pd.DataFrame) -> bool:
+    """Return whether the last row starts with a word like "Total" that its column has once."""
     i, cell = next((i, cell) for i, cell in body.iloc[-1].items() if cell)
     return name_key(cell) in _TOTALS and body[i].eq(cell).sum() == 1

@@ -1,4 +1,4 @@
-"""Fields of nested records as columns, under names such as `meta.source`."""
+"""Making columns from the fields of nested records, under names such as `meta.source`."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -20,8 +20,7 @@ def with_fields(
 ) -> pd.DataFrame:
     """Return `frame` with a column for each of the dotted `names` that some row has.
 
-    Args:
-        parquet: The file from which to read the records, if `frame` was read without them.
+    If `frame` was read from a Parquet file without its nested columns, `parquet` is that file.
     """
     for name in names:
         column, _, inner = name.partition(".")

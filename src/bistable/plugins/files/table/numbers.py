@@ -1,4 +1,7 @@
-"""Reads numbers as people write them: 1234.5, 1.234,5, (1 234.50), $12 or 12 kg."""
+"""Parsing numbers as people write them: 1234.5, 1.234,5, (1 234.50), $12 or 12 kg.
+
+A "mark" is the decimal mark: a point or a comma.
+"""
 
 import re
 import unicodedata
@@ -13,15 +16,21 @@ from bistable.core.errors import InputError
 from bistable.plugins.files.table.layout import Table
 
 _DECIMALS: dict[str | None, str] = {"point": ".", "comma": ","}
-SEEN = 100  # cells show how a column is written
-_OTHER = {".": ",", ",": "."}
-_PLAIN = {m: rf"[-+]?([0-9]+[{m}]?[0-9]*|[{m}][0-9]+)([eE][-+]?[0-9]+)?" for m in _OTHER}
+# So many cells at the top of a column show its decimal mark and its unit.
+INSPECTED_CELLS = 100
+# So many unambiguous numbers vote on the decimal mark.
+VOTES = 19
+_OTHER_MARK = {".": ",", ",": "."}
+# For each mark, the pattern of a number without separators of thousands.
+_SIMPLE = {m: rf"[-+]?([0-9]+[{m}]?[0-9]*|[{m}][0-9]+)([eE][-+]?[0-9]+)?" for m in _OTHER_MARK}
+# For each mark, the pattern of a number with or without them.
 _WRITTEN = {
     mark: re.compile(
-        rf"{_PLAIN[mark]}|[-+]?[1-9]\d{{0,2}}([{other} '’]\d{{3}})+([{mark}]\d*)?", re.ASCII
+        rf"{_SIMPLE[mark]}|[-+]?[1-9]\d{{0,2}}([{other} '’]\d{{3}})+([{mark}]\d*)?", re.ASCII
     )
-    for mark, other in _OTHER.items()
+    for mark, other in _OTHER_MARK.items()
 }
+# A number such as 1,234, whose mark may also separate thousands.
 _AMBIGUOUS = r"[^0-9.,]*[1-9][0-9]{0,2}[MARK][0-9]{3}[^0-9.,]*"
 _UNIT = re.compile(r"[$€£¥₹]|(?<=\d)(?![eE][-+]?\d) ?(?:[%°]|[^\W\d])[^\d()]{0,10}[23]?$")
 # An exponent or a footnote's mark, which NFKC would turn into one more digit: 10² into 102.
@@ -29,10 +38,14 @@ _SMALL_DIGIT = "[⁰¹²³⁴-⁹₀-₉①-⑳]"
 _ANNOTATED = re.compile(rf"\d{_SMALL_DIGIT}|{_SMALL_DIGIT}\d")
 
 
-def share_mark(tables: Sequence[Table], known: str | None = None) -> str | None:
-    """The run's decimal mark, which holds for each table that shows none of its own."""
+def set_decimal_marks(tables: Sequence[Table], known: str | None = None) -> str | None:
+    """Set each table's decimal mark, and return the mark of the run.
+
+    A table whose numbers show no mark gets the run's. That is `known`, or else the first one that a
+    table shows.
+    """
     for table in tables:
-        texts = (text for _, cells in table.cells.items() for text in cells.head(SEEN))
+        texts = (text for _, cells in table.cells.items() for text in cells.head(INSPECTED_CELLS))
         # Stored numbers say nothing about those typed as text.
         table.mark = _evident_mark(text for text in texts if table.separator or "," in text)
         known = known or table.mark
@@ -42,11 +55,22 @@ def share_mark(tables: Sequence[Table], known: str | None = None) -> str | None:
 
 
 def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.ndarray:
-    """A column as floats, with NaN for each cell that is missing or no number."""
+    """Return a column as floats, with NaN for each cell that is missing or not a number.
+
+    Args:
+        table: The table.
+        name: The column's name.
+        unit: The unit or currency sign that a cell may carry, or "".
+        decimal: The value of `data.decimal`. With None, the mark is inferred, and InputError is
+            raised if a number could be read in two ways.
+    """
     cells = table.present(name)
-    mark = _DECIMALS.get(decimal, decimal) or _evident_mark(cells.head(SEEN)) or table.mark
+    mark = (
+        _DECIMALS.get(decimal, decimal) or _evident_mark(cells.head(INSPECTED_CELLS)) or table.mark
+    )
     doubted = ".," if table.separator == ";" else ","  # elsewhere, 1.234 is in no real doubt
-    if not mark and len(unsure := cells[cells.str.fullmatch(_AMBIGUOUS.replace("MARK", doubted))]):
+    ambiguous = _AMBIGUOUS.replace("MARK", doubted)
+    if not mark and len(unsure := cells[cells.str.fullmatch(ambiguous)]):
         raise InputError(
             f"{table.file}, column {name!r}, row {unsure.index[0] + 1}: {unsure.iloc[0]!r} "
             "can be read with a decimal point or a decimal comma. "
@@ -57,31 +81,33 @@ def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.
         if mark == ".":
             values[cells.index] = pa.array(cells).cast(pa.float64())
             return values
-    plain = cells.str.fullmatch(_PLAIN[mark]).to_numpy(dtype=bool)
-    values[cells.index[plain]] = pa.array(cells[plain].str.replace(",", ".")).cast(pa.float64())
-    others = cells[~plain].unique().tolist()
-    typed = set(others) if table.separator else table.as_text[name]
-    parsed = {text: _parse(text, mark, unit, stored=text not in typed) for text in others}
-    values[cells.index[~plain]] = cells[~plain].map(parsed)
+    is_simple = cells.str.fullmatch(_SIMPLE[mark]).to_numpy(dtype=bool)
+    values[cells.index[is_simple]] = pa.array(cells[is_simple].str.replace(",", ".")).cast(
+        pa.float64()
+    )
+    others = cells[~is_simple].unique().tolist()
+    stored_as_text = set(others) if table.separator else table.as_text[name]
+    parsed = {text: _parse(text, mark, unit, stored=text not in stored_as_text) for text in others}
+    values[cells.index[~is_simple]] = cells[~is_simple].map(parsed)
     return values
 
 
 def common_unit(table: Table, name: str) -> str:
-    """The unit or currency sign that most of a column's values carry, or nothing."""
-    units = [_split(text)[1] for text in table.present(name).head(SEEN)]
+    """Return the unit or currency sign that most of a column's values carry, or ""."""
+    units = [_split_unit(text)[1] for text in table.present(name).head(INSPECTED_CELLS)]
     return next((unit for unit in set(units) if units.count(unit) > 0.8 * len(units)), "")
 
 
 def _evident_mark(texts: Iterable[str]) -> str | None:
-    """The decimal mark of most of the first numbers that can be read in one way only."""
-    numbers = (_split(text)[0] for text in texts if "." in text or "," in text)
-    fitting = ([mark for mark in _OTHER if _WRITTEN[mark].fullmatch(n)] for n in numbers)
-    votes = list(islice((marks[0] for marks in fitting if len(marks) == 1), 19))
+    """Return the decimal mark of most of the first unambiguous numbers, or None if none is."""
+    numbers = (_split_unit(text)[0] for text in texts if "." in text or "," in text)
+    fitting = ([mark for mark in _OTHER_MARK if _WRITTEN[mark].fullmatch(n)] for n in numbers)
+    votes = list(islice((marks[0] for marks in fitting if len(marks) == 1), VOTES))
     return max(votes, key=votes.count, default=None)
 
 
-def _split(text: str) -> tuple[str, str]:
-    """A cell's number, with its sign in front, and its unit."""
+def _split_unit(text: str) -> tuple[str, str]:
+    """Split a cell into its number and its unit. Both (5) and 5- give the number -5."""
     if _ANNOTATED.search(text):
         return text, ""
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
@@ -95,11 +121,18 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _parse(text: str, mark: str, unit: str, stored: bool) -> float:
+    """Return the number in a cell, or NaN if it has none or has another unit than `unit`.
+
+    The decimal mark `mark` is tried first, and then the other one. `stored` says that the file held
+    the cell as a number, whose mark is always a point.
+    """
     if text.casefold().lstrip("+-") in ("inf", "infinity", "∞"):
         return np.inf
-    digits, found = _split(text)
-    if found in ("", unit):
-        for point in "." if stored and re.fullmatch(_PLAIN["."], text) else (mark, _OTHER[mark]):
+    digits, cell_unit = _split_unit(text)
+    if cell_unit in ("", unit):
+        is_stored_number = stored and re.fullmatch(_SIMPLE["."], text)
+        marks = ["."] if is_stored_number else [mark, _OTHER_MARK[mark]]
+        for point in marks:
             if _WRITTEN[point].fullmatch(digits):
-                return float(re.sub(f"[{_OTHER[point]} '’]", "", digits).replace(",", "."))
+                return float(re.sub(f"[{_OTHER_MARK[point]} '’]", "", digits).replace(",", "."))
     return np.nan

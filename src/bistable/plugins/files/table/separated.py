@@ -1,4 +1,4 @@
-"""Reads text whose cells are separated by a character, such as CSV."""
+"""Reading text whose cells are separated by a character, such as CSV."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ from bistable.plugins.files.packed import open_unpacked
 from bistable.plugins.files.phrases import listing
 from bistable.plugins.files.reading import Reading
 from bistable.plugins.files.table.layout import (
-    HEAD,
+    HEAD_ROWS,
     TEXT,
     Table,
     cut_table,
@@ -32,13 +32,14 @@ _SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space":
 
 
 def read_text(path: Path, reading: Reading) -> bytes:
-    """The file's text, in UTF-8. Its lines are counted before it is held in memory."""
+    """Return a file's text, encoded as UTF-8. Its size is checked before it is held in memory."""
     with open_unpacked(path) as file:
         lines = size = 0
         while piece := file.read(2**22):
             lines += max(piece.count(b"\n"), piece.count(b"\r"))
             check_shape(path, lines - 1)
-            check_bytes(path, size := size + len(piece))
+            size += len(piece)
+            check_bytes(path, size)
     with open_unpacked(path) as file:
         raw = file.read()
     given = reading.encoding
@@ -55,20 +56,14 @@ def read_text(path: Path, reading: Reading) -> bytes:
 
 
 def read_separated(path: Path, reading: Reading) -> Table:
+    """Return the table in a text file. Its separator and header are guessed unless given."""
     data = read_text(path, reading)
-    given = reading.separator and _SEPARATORS.get(reading.separator, reading.separator)
-    if given and len(given := given.replace("\\t", "\t")) != 1:
-        raise InputError(f"data.separator must be one character, or {', '.join(_SEPARATORS)}.")
+    given = _known_separator(data, reading)
     quoting = csv.QUOTE_NONE if reading.quotes is False else csv.QUOTE_MINIMAL
-    alone = re.match(rb"[\w-]+(?=[\r\n])", data)  # a header of one name, above free text
-    if not given and alone and named_header([[alone[0].decode()]], reading.wanted) is not None:
-        given = ","
     dialect: dict[str, Any] = {"skipinitialspace": True, "quoting": quoting}
-    heads = {
-        s: list(islice(filter(None, _rows(data, s, dialect)), HEAD))
-        for s in ([given] if given else _SEPARATORS.values())
-    }
-    separator = max(heads, key=lambda s: _fit(heads[s], s, reading))
+    candidates = [given] if given else list(_SEPARATORS.values())
+    heads = {s: list(islice(filter(None, _rows(data, s, dialect)), HEAD_ROWS)) for s in candidates}
+    separator = max(heads, key=lambda s: _separator_score(heads[s], s, reading))
     width = max(map(len, heads[separator]), default=0)
     check_shape(path, max(data.count(b"\n"), data.count(b"\r")) - 1, width)
     reading.note(f"{path}: cells are separated by {separator!r} (data.separator).")
@@ -76,7 +71,7 @@ def read_separated(path: Path, reading: Reading) -> Table:
         io.BytesIO(data),
         sep=r"\s+" if separator == " " else separator,
         header=None,
-        names=range(width + 1),  # one more, as pandas can drop cells beyond them without a word
+        names=range(width + 1),  # one more, since pandas may silently drop surplus cells
         dtype=TEXT,
         na_filter=False,
         skip_blank_lines=False,
@@ -87,7 +82,37 @@ def read_separated(path: Path, reading: Reading) -> Table:
     body, header = cut_table(grid, str(path), reading)
     table = name_columns(body, header, str(path), {}, reading)
     table.separator = separator
-    # pandas fills a short row up at its end, though any of its cells may be the one that it lacks.
+    _check_short_rows(data, body, header, separator, dialect, path, reading)
+    return table
+
+
+def _known_separator(data: bytes, reading: Reading) -> str | None:
+    """Return the character that `data.separator` names, or None if it has to be guessed."""
+    if reading.separator:
+        given = _SEPARATORS.get(reading.separator, reading.separator).replace("\\t", "\t")
+        if len(given) != 1:
+            raise InputError(f"data.separator must be one character, or {', '.join(_SEPARATORS)}.")
+        return given
+    # A header of one name stands above free text, whose spaces must not be taken for separators.
+    only_name = re.match(rb"[\w-]+(?=[\r\n])", data)
+    if only_name and named_header([[only_name[0].decode()]], reading.wanted) is not None:
+        return ","
+    return None
+
+
+def _check_short_rows(
+    data: bytes,
+    body: pd.DataFrame,
+    header: Any,
+    separator: str,
+    dialect: dict[str, Any],
+    path: Path,
+    reading: Reading,
+) -> None:
+    """Raise a doubt if a row has fewer cells than the header.
+
+    pandas pads such a row at its end, although the missing cell may be any of them.
+    """
     last = max((i for i, name in enumerate(header) if name != ""), default=0)
     short = body.iloc[:, last].eq("").to_numpy(dtype=bool)
     if short.any() and separator != " ":
@@ -104,17 +129,21 @@ def read_separated(path: Path, reading: Reading) -> Table:
                 "and remove a # in front of the header."
             )
         reading.doubt("short_rows", found)
-    return table
 
 
 def _rows(data: bytes, separator: str, dialect: dict[str, Any]) -> Iterator[list[str]]:
+    """Yield the cells of each row, and stop at the first row that cannot be parsed."""
     lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
     with suppress(csv.Error):  # a field beyond the module's limit, as the wrong separator makes
         yield from csv.reader(lines, delimiter=separator, **dialect)
 
 
-def _fit(rows: list[list[str]], separator: str, reading: Reading) -> tuple[bool, float]:
-    """Is there a header, and how many rows are alike? Spaces are the last resort."""
+def _separator_score(rows: list[list[str]], separator: str, reading: Reading) -> tuple[bool, float]:
+    """Score a separator by the first `rows` that it gives. A higher score is better.
+
+    The score is whether there is a header with a wanted name, and then how many rows have the same
+    width. That count is halved for a space, which is the last resort.
+    """
     alike = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
     named = reading.header is not False and named_header(rows, reading.wanted) is not None
     return named, alike / 2 if separator == " " else alike
@@ -123,17 +152,21 @@ def _fit(rows: list[list[str]], separator: str, reading: Reading) -> tuple[bool,
 def _check_quotes(
     grid: pd.DataFrame, path: Path, separator: str, widths: set[int], reading: Reading
 ) -> None:
-    """Object to cells of several lines that look like rows: a stray quote makes those."""
-    long = {i: cells[cells.str.contains("[\r\n]", na=False)] for i, cells in grid.items()}
-    spans = sorted((row, i, cell) for i, cells in long.items() for row, cell in cells.items())
+    """Raise a doubt if a cell has several lines that look like rows, as a stray quote causes.
+
+    `widths` are the numbers of cells that the file's first rows have.
+    """
+    multiline = {i: cells[cells.str.contains("[\r\n]", na=False)] for i, cells in grid.items()}
+    spans = sorted((row, i, cell) for i, cells in multiline.items() for row, cell in cells.items())
     values = set(grid.to_numpy(object, na_value="").ravel()) - {""} if spans else set()
-    suspects, extra = [], 0
+    suspects, extra_lines = [], 0
     for row, column, cell in spans:
-        first, *whole, _ = [line.count(separator) + 1 for line in re.split("[\r\n]+", cell)]
-        if separator in cell and ({column + first, *whole} <= widths or separator.isspace()):
+        first, *middle, _ = [line.count(separator) + 1 for line in re.split("[\r\n]+", cell)]
+        if separator in cell and ({column + first, *middle} <= widths or separator.isspace()):
             is_prose = values.isdisjoint(re.split(f"[\r\n{re.escape(separator)}]", cell))
-            suspects.append((is_prose, row + extra + 1))
-        extra += len(re.findall("\r\n?|\n", cell))
-    for is_prose, line in sorted(suspects)[:1]:
-        found = f"{path}, line {line}: a quote opens a cell whose lines look like rows"
-        reading.doubt("quotes", found, rare=is_prose and len(suspects) <= len(spans) / 2)
+            suspects.append((is_prose, row + extra_lines + 1))
+        extra_lines += len(re.findall("\r\n?|\n", cell))
+    if suspects:
+        is_prose, line = min(suspects)
+        finding = f"{path}, line {line}: a quote opens a cell whose lines look like rows"
+        reading.doubt("quotes", finding, rare=is_prose and len(suspects) <= len(spans) / 2)

@@ -1,4 +1,8 @@
-"""A set's text as tokens on disk, made once for each content and each way of reading it."""
+"""Tokenising a set's text, and caching the tokens on disk.
+
+An entry of the cache is named by a hash of the files, the tokenizer and the keys that affect the
+tokens. It has three files: the tokens, the marks that `overlap` compares, and an index.
+"""
 
 import hashlib
 import json
@@ -8,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +20,7 @@ from tqdm import tqdm
 from bistable.core.errors import Caution, InputError
 from bistable.data.strata import check_source_count
 from bistable.plugins.files.reading import Reading
+from bistable.plugins.files.scratch import remove_abandoned, scratch_folder
 from bistable.plugins.language.corpus.files import Sources
 from bistable.plugins.language.corpus.overlap import marks
 from bistable.plugins.language.corpus.texts import Piece, pieces
@@ -27,17 +31,22 @@ from bistable.plugins.language.windows import TokenFile
 VERSION = 2
 # The characters that are tokenised at a time.
 BATCH = 2**20
-# The keys of `data` that decide on the tokens.
-KEYS = ["text", "group", "document", "verbatim", "allow", "json_lines"]
-KEYS += ["encoding", "separator", "header", "quotes", "sheet"]
+# The keys of `data` that affect the tokens.
+TOKEN_KEYS = ["text", "group", "document", "verbatim", "allow", "json_lines"]
+TOKEN_KEYS += ["encoding", "separator", "header", "quotes", "sheet"]
+# One text: its number of tokens, the number of its source, and the hash of its document.
 TEXT = np.dtype([("tokens", "<i8"), ("source", "<i8"), ("document", "<u8")])
 
 
 @dataclass(frozen=True)
 class Tokenised:
-    """`texts` has a row for each document of each source, in the order of the `tokens`.
+    """The tokens of one set.
 
-    `marks` is the file by which `overlap` compares this set with another.
+    Attributes:
+        tokens: The tokens of all texts, one after the other.
+        marks: The file by which `overlap` compares this set with another.
+        texts: A `TEXT` row for each document of each source, in the order of the tokens.
+        sources: The name of each source, by its number.
     """
 
     tokens: TokenFile
@@ -57,25 +66,25 @@ class _Placed(NamedTuple):
 def tokenised(
     path: Path, sources: Sources, key: str, tokenizer: Tokenizer, reading: Reading
 ) -> Tokenised:
-    """Return the set `data.<key>`, from the cache if that holds it undamaged.
+    """Return the tokens of the set `data.<key>`, from the cache if that holds them undamaged.
 
-    The notes of the set's first reading are told again.
+    The notes that were made when the set was first read are added to `reading` in either case.
     """
     digests = {file: _digest(file) for files in sources.values() for file in files}
-    about = [VERSION, key, tokenizer.identity, sources, digests]
-    name = hashlib.sha256(ascii([*about, *(getattr(reading, k) for k in KEYS)]).encode())
+    identity = [VERSION, key, tokenizer.identity, sources, digests]
+    name = hashlib.sha256(ascii([*identity, *(getattr(reading, k) for k in TOKEN_KEYS)]).encode())
     folder = Path(reading.root or "~/.cache/bistable").expanduser().absolute() / "tokens"
     stem, dtype = folder / name.hexdigest()[:32], np.min_scalar_type(tokenizer.vocabulary - 1)
+    remove_abandoned(folder)
     with suppress(Exception):  # damage raises many kinds of error, and the cure is the same
         return _load(stem, dtype, reading)
-    first = replace(reading, notes=[])
+    fresh = replace(reading, notes=[])  # collects this set's notes, to store them with its tokens
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder) as scratch:
-            batches = _batches(_placed(pieces(sources, digests, first, key)), str(path))
-            _write(Path(scratch, stem.name), batches, key, tokenizer, dtype, first.notes)
+        with scratch_folder(folder) as scratch:
+            batches = _batches(_placed(pieces(sources, digests, fresh, key)), str(path))
+            _write(scratch / stem.name, batches, key, tokenizer, dtype, fresh.notes)
             for suffix in ".tokens", ".marks", ".npz":
-                Path(scratch, stem.name + suffix).replace(stem.with_suffix(suffix))
+                (scratch / stem.name).with_suffix(suffix).replace(stem.with_suffix(suffix))
         return _load(stem, dtype, reading)
     except OSError as error:
         raise InputError(
@@ -85,6 +94,7 @@ def tokenised(
 
 
 def _digest(path: Path) -> bytes:
+    """Return the SHA-256 of a user's file. Raise InputError if it cannot be read."""
     if not path.is_file():
         raise InputError(f"{path} is no ordinary file, or a link to nothing. Save the text there.")
     try:
@@ -98,11 +108,16 @@ def _sha256(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _placed(found: Iterable[Piece]) -> Iterator[_Placed]:
-    """Yield each piece with its place in its text. An empty text gets no special tokens."""
-    for (source, document), own in groupby(found, key=lambda piece: (piece.source, piece.document)):
+def _placed(all_pieces: Iterable[Piece]) -> Iterator[_Placed]:
+    """Yield each piece, and whether it is the first and the last of its text.
+
+    An empty text gives one piece that is neither, so that it gets no special tokens.
+    """
+    for (source, document), of_text in groupby(
+        all_pieces, key=lambda piece: (piece.source, piece.document)
+    ):
         held, first = None, True  # a piece is held until it is known whether another follows
-        for piece in own:
+        for piece in of_text:
             if not piece.text:
                 continue
             if held:
@@ -115,14 +130,16 @@ def _placed(found: Iterable[Piece]) -> Iterator[_Placed]:
             yield _Placed(Piece(source, document, ""), first=False, last=False)
 
 
-def _batches(found: Iterable[_Placed], title: str) -> Iterator[list[_Placed]]:
+def _batches(all_pieces: Iterable[_Placed], title: str) -> Iterator[list[_Placed]]:
+    """Yield the pieces in batches of about `BATCH` characters, and show a progress bar."""
     batch, size = list[_Placed](), 0
-    # The bar needs the terminal itself, which the job's own bar has wrapped.
+    # The job's progress bar has wrapped stderr, and tqdm needs the terminal itself.
     terminal = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
     with tqdm(desc=title, unit=" characters", unit_scale=True, delay=2, file=terminal) as bar:
-        for placed in found:
+        for placed in all_pieces:
             batch.append(placed)
-            if (size := size + len(placed.piece.text)) > BATCH:
+            size += len(placed.piece.text)
+            if size > BATCH:
                 yield batch
                 bar.update(size)
                 batch, size = [], 0
@@ -136,14 +153,14 @@ def _encoded(batch: list[_Placed], tokenizer: Tokenizer, dtype: np.dtype) -> lis
         piece.text.removesuffix("\n") if last and tokenizer.end else piece.text
         for piece, _, last in batch
     ]
-    found = []
+    encoded = []
     for (_, first, last), ids in zip(batch, tokenizer.encode(texts), strict=True):
         if first and tokenizer.start:
             ids = [*tokenizer.start, *ids]
         if last and tokenizer.end:
             ids = [*ids, *tokenizer.end]
-        found.append(np.asarray(ids, dtype))
-    return found
+        encoded.append(np.asarray(ids, dtype))
+    return encoded
 
 
 def _write(
@@ -159,25 +176,27 @@ def _write(
     paths = stem.with_suffix(".tokens"), stem.with_suffix(".marks")
     with paths[0].open("wb") as token_file, paths[1].open("wb") as mark_file:
         for batch in batches:
-            own = [placed.piece for placed in batch]
-            sources = [names.setdefault(piece.source, len(names)) for piece in own]
+            batch_pieces = [placed.piece for placed in batch]
+            sources = [names.setdefault(piece.source, len(names)) for piece in batch_pieces]
             if key == "train":
                 check_source_count(len(names))
             ids = _encoded(batch, tokenizer, dtype)
             token_file.write(np.concatenate(ids).data)
-            mark_file.write(marks([piece.text for piece in own], sources).tobytes())
-            rows = zip(map(len, ids), sources, (piece.document for piece in own), strict=True)
+            mark_file.write(marks([piece.text for piece in batch_pieces], sources).tobytes())
+            rows = zip(
+                map(len, ids), sources, (piece.document for piece in batch_pieces), strict=True
+            )
             parts.append(np.array(list(rows), TEXT))
-    about = {
+    metadata = {
         "sources": list(names),
         "digests": [_sha256(path).hex() for path in paths],
         "notes": [(note, isinstance(note, Caution)) for note in notes],
     }
-    np.savez(stem, texts=_merged(np.concatenate(parts)), about=json.dumps(about))
+    np.savez(stem, texts=_merged(np.concatenate(parts)), metadata=json.dumps(metadata))
 
 
 def _merged(parts: np.ndarray) -> np.ndarray:
-    """Consecutive pieces of one source and document are one text."""
+    """Return one `TEXT` row for each run of consecutive pieces of one source and document."""
     starts = np.ones(len(parts), bool)
     starts[1:] = parts[["source", "document"]][1:] != parts[["source", "document"]][:-1]
     texts = parts[starts]
@@ -187,11 +206,13 @@ def _merged(parts: np.ndarray) -> np.ndarray:
 
 def _load(stem: Path, dtype: np.dtype, reading: Reading) -> Tokenised:
     """Return a cached set, or raise an error if any of its files is absent or damaged."""
-    with np.load(stem.with_suffix(".npz")) as stored:  # which has checksums of its own
-        texts, about = stored["texts"], json.loads(stored["about"].item())
+    with np.load(stem.with_suffix(".npz")) as stored:  # an NPZ file has checksums of its own
+        texts, metadata = stored["texts"], json.loads(stored["about"].item())
     paths = stem.with_suffix(".tokens"), stem.with_suffix(".marks")
-    if [_sha256(path).hex() for path in paths] != about["digests"]:
+    if [_sha256(path).hex() for path in paths] != metadata["digests"]:
         raise OSError(f"{stem} is damaged")
-    tokens = TokenFile(paths[0], dtype, int(texts["tokens"].sum()), about["digests"][0])
-    reading.notes.extend(Caution(note) if warns else note for note, warns in about["notes"])
-    return Tokenised(tokens, paths[1], texts, about["sources"])
+    tokens = TokenFile(paths[0], dtype, int(texts["tokens"].sum()), metadata["digests"][0])
+    reading.notes.extend(
+        Caution(note) if is_warning else note for note, is_warning in metadata["notes"]
+    )
+    return Tokenised(tokens, paths[1], texts, metadata["sources"])

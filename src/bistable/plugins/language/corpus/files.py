@@ -1,4 +1,4 @@
-"""Which files make up a set of text, which source each belongs to, and what kind of file it is."""
+"""Finding the files of a set of text, the source that each belongs to, and its format."""
 
 import json
 from collections import Counter
@@ -17,18 +17,20 @@ from bistable.plugins.files.table.nested import field_of
 SEPARATED, WORKBOOKS = {".csv", ".tsv"}, {".xlsx", ".xlsm"}
 JSON_LINES, PARQUET = {".jsonl", ".ndjson", ".json"}, {".parquet", ".pq"}
 TABLES = SEPARATED | WORKBOOKS | JSON_LINES | PARQUET
-# Stands among those endings for a file that is no table.
-PLAIN = ".txt"
+# The format of any file that is no table, whatever its suffix.
+PLAIN_TEXT = ".txt"
 # The bytes of a file's first line that are read to see whether it is a JSON object.
 LONGEST_RECORD = 2**26
 
+#: The files of each source, by the source's name.
 Sources = dict[str, list[Path]]
 
 
 def sources_in(path: Path, key: str, reading: Reading) -> Sources:
-    """Return the files of the set `data.<key>`, by the entry of its folder that they belong to.
+    """Return the files of the set `data.<key>`, grouped by source.
 
-    An entry goes by its name, without the ending unless that tells two entries apart.
+    Each file or sub-folder of `path` is one source. A file's source is named without its suffix,
+    unless two sources would then have the same name. If `path` is a file, it is the only source.
     """
     if not path.is_dir():
         return {unpacked_name(path).stem: [path]}
@@ -59,25 +61,26 @@ def sources_in(path: Path, key: str, reading: Reading) -> Sources:
 
 
 def _is_skipped(path: Path, reading: Reading) -> bool:
+    """Return whether the file's name matches a pattern in `data.skip`, in any case."""
     return any(fnmatchcase(path.name.lower(), pattern.lower()) for pattern in reading.skip)
 
 
 def kind_of(path: Path, reading: Reading) -> str:
-    """Return the ending by which the file is read: one of `TABLES`, or `PLAIN`."""
+    """Return the suffix that decides how a file is read: one of `TABLES`, or `PLAIN_TEXT`."""
     suffix = unpacked_name(path).suffix.lower()
     if suffix in TABLES:
         return suffix
     record = _first_record(path) if reading.json_lines else None
     if record is None:
-        return PLAIN
+        return PLAIN_TEXT
     name = reading.text or "text"
     has_text = name in record or field_of(record, name) is not None
     # Under another ending, such as .ipynb, an object without that field is itself the text.
-    return ".jsonl" if has_text or not suffix else PLAIN
+    return ".jsonl" if has_text or not suffix else PLAIN_TEXT
 
 
 def _first_record(path: Path) -> dict[str, object] | None:
-    """Return the file's first line if that is a JSON object."""
+    """Return the JSON object on the file's first line, or None if that line is not one."""
     try:
         with open_unpacked(path) as file:
             if b"{" not in file.peek(8)[:8]:
@@ -89,7 +92,7 @@ def _first_record(path: Path) -> dict[str, object] | None:
 
 
 def refuse_idle_keys(sets: Sequence[Sources], reading: Reading) -> None:
-    """Refuse each key of `data` that none of the files would use. The training set comes first."""
+    """Raise InputError for a key of `data` that no file would use. `sets[0]` is for training."""
     train, *targets = ([file for files in each.values() for file in files] for each in sets)
     everywhere = [file for files in (train, *targets) for file in files if file.is_file()]
     if reading.group and not any(kind_of(f, reading) in TABLES for f in train if f.is_file()):
@@ -104,7 +107,7 @@ def refuse_idle_keys(sets: Sequence[Sources], reading: Reading) -> None:
         "quotes": ("CSV and TSV files", SEPARATED),
         "header": ("CSV and TSV files and workbooks", SEPARATED | WORKBOOKS),
         "sheet": ("workbooks", WORKBOOKS),
-        "encoding": ("files of text", SEPARATED | JSON_LINES | {PLAIN}),
+        "encoding": ("files of text", SEPARATED | JSON_LINES | {PLAIN_TEXT}),
     }
     for key, (title, kinds) in used_by.items():
         if getattr(reading, key) is None:

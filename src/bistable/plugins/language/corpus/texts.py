@@ -1,4 +1,4 @@
-"""The text of a file or a folder, piece by piece, with its source and its document."""
+"""Reading the text of files piece by piece, each piece with its source and its document."""
 
 import io
 import unicodedata
@@ -19,16 +19,19 @@ from bistable.plugins.files.phrases import counted, printable
 from bistable.plugins.files.reading import Reading
 from bistable.plugins.files.table.files import load_table
 from bistable.plugins.files.table.layout import Table
-from bistable.plugins.language.corpus.files import PLAIN, Sources, kind_of
+from bistable.plugins.language.corpus.files import PLAIN_TEXT, Sources, kind_of
 
 # The characters of a text file that are read at a time.
 PIECE = 2**16
-# A text with a larger share of unreadable characters has another encoding.
+# A file with a larger fraction of unreadable characters is taken to have another encoding.
 UNREADABLE = 1e-3
 
 
 class Piece(NamedTuple):
-    """Consecutive pieces of one source and document are one text. A source may have no text."""
+    """A part of a document. Consecutive pieces of one source and document form one text.
+
+    `document` is a hash that identifies the document. A source without text has one empty piece.
+    """
 
     source: str
     document: int
@@ -38,15 +41,18 @@ class Piece(NamedTuple):
 def pieces(
     sources: Sources, digests: dict[Path, bytes], reading: Reading, key: str
 ) -> Iterator[Piece]:
-    """Yield the text of the set `data.<key>`. Every document ends in one line break."""
+    """Yield the text of the set `data.<key>`. Every document ends in one line break.
+
+    A file that is no table is one document, which its hash in `digests` identifies.
+    """
     for name, files in sources.items():
         source = unicodedata.normalize("NFC", printable(name))
         if not files:
             yield Piece(source, 0, "")
         for file in files:
-            if (kind := kind_of(file, reading)) == PLAIN:
+            if (kind := kind_of(file, reading)) == PLAIN_TEXT:
                 document = int.from_bytes(digests[file][:8])
-                yield from (Piece(source, document, text) for text in _stretches(file, reading))
+                yield from (Piece(source, document, text) for text in _file_parts(file, reading))
             else:
                 yield from _rows(file, kind, source, reading, key)
 
@@ -66,8 +72,8 @@ def _rows(path: Path, kind: str, source: str, reading: Reading, key: str) -> Ite
             f"field of the records, as in data.text={column}.FIELD."
         )
     cells = table.cells[column].str.replace("\r\n?", "\n", regex=True)
-    texts = names = np.array([_composed(cell, reading) for cell in cells], object)
-    _tell_of_empty_rows(texts, table, column, reading)
+    texts = names = np.array([_normalised(cell, reading) for cell in cells], object)
+    _report_empty_rows(texts, table, column, reading)
     if reading.document:
         named = table.cells[table.require(reading.document, "Check data.document.")]
         names = np.where(named.eq("").to_numpy(bool), texts, named.to_numpy(object))
@@ -81,24 +87,24 @@ def _rows(path: Path, kind: str, source: str, reading: Reading, key: str) -> Ite
         sources = group_names(table, reading, np.flatnonzero(texts != ""))
     order = np.lexsort((pd.factorize(documents)[0], pd.factorize(sources, sort=True)[0]))
     for row in order[sources[order] != ""].tolist():
-        yield Piece(sources[row], int(documents[row]), texts[row] and texts[row] + "\n")
+        yield Piece(sources[row], int(documents[row]), texts[row] + "\n" if texts[row] else "")
 
 
-def _tell_of_empty_rows(texts: np.ndarray, table: Table, column: str, reading: Reading) -> None:
-    """A few rows without text are skipped. Many suggest that their text is in another column."""
+def _report_empty_rows(texts: np.ndarray, table: Table, column: str, reading: Reading) -> None:
+    """Note a few rows without text. Raise a doubt for many: their text may be elsewhere."""
     empty = int(np.sum(texts == ""))
     if not few(empty, len(texts)):
-        found = f"{table.file}: {empty:,} of {len(texts):,} rows have nothing in {column!r}"
-        reading.doubt("textless", found)
+        finding = f"{table.file}: {empty:,} of {len(texts):,} rows have nothing in {column!r}"
+        reading.doubt("textless", finding)
     elif empty:
         reading.note(f"{table.file}: skipped {counted(empty, 'row')} without text.")
 
 
-def _stretches(path: Path, reading: Reading) -> Iterator[str]:
+def _file_parts(path: Path, reading: Reading) -> Iterator[str]:
     """Yield a text file in parts, without the white space at both ends of the file."""
-    size, unreadable, held = 0, 0, ""
+    size, unreadable, trailing_space = 0, 0, ""
     try:
-        encoding = reading.encoding or _encoding(path, reading)
+        encoding = reading.encoding or _guess_encoding(path, reading)
         with open_unpacked(path) as raw:
             file = io.TextIOWrapper(raw, encoding, errors="replace")
             while text := file.read(PIECE) + file.readline(PIECE):
@@ -107,34 +113,37 @@ def _stretches(path: Path, reading: Reading) -> Iterator[str]:
                         f"{path} is not text: it has zero bytes. Remove it or add it to data.skip, "
                         "unpack it, save it as plain text, or set data.encoding."
                     )
-                text = held + text if size else text.lstrip("\ufeff").lstrip()
+                text = trailing_space + text if size else text.lstrip("\ufeff").lstrip()
                 body = text.rstrip()
-                held, size = text[len(body) :][:PIECE], size + len(body)
+                trailing_space, size = text[len(body) :][:PIECE], size + len(body)
                 unreadable += body.count("\ufffd")
-                yield _composed(body, reading)
+                yield _normalised(body, reading)
     except (OSError, EOFError, LookupError, UnicodeError) as error:
         raise InputError(
             f"{path} cannot be read ({first_line(error)}). Check that it is whole and may be read, "
             "and check data.encoding."
         ) from error
-    found = f"{path}, read as {encoding}, has {counted(unreadable, 'unreadable character')}."
+    finding = f"{path}, read as {encoding}, has {counted(unreadable, 'unreadable character')}."
     if unreadable > max(1, UNREADABLE * size):
-        raise InputError(f"{found} Save all of it as UTF-8, or set data.encoding.")
+        raise InputError(f"{finding} Save all of it as UTF-8, or set data.encoding.")
     if unreadable:
-        reading.warn(found)
+        reading.warn(finding)
     yield "\n" if size else ""
 
 
-def _encoding(path: Path, reading: Reading) -> str:
-    """Judge by the file's first part that is not ASCII. A few broken characters leave it UTF-8."""
+def _guess_encoding(path: Path, reading: Reading) -> str:
+    """Return a file's encoding, judged by its first part that is not ASCII.
+
+    A file with only a few broken characters still counts as UTF-8.
+    """
     with open_unpacked(path) as raw:
         while (part := raw.read(2**20)) and part.isascii():
             pass
     text = part.decode(errors="replace")
-    broken, foreign = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
+    broken, non_ascii = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
     if part.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "utf-16"
-    if 2 * broken <= foreign:
+    if 2 * broken <= non_ascii:
         return "utf-8"
     encoding: str = ftfy.guess_bytes(part)[1]
     name = encoding.removeprefix("sloppy-")
@@ -142,5 +151,6 @@ def _encoding(path: Path, reading: Reading) -> str:
     return encoding
 
 
-def _composed(text: str, reading: Reading) -> str:
+def _normalised(text: str, reading: Reading) -> str:
+    """Return `text` with its accents composed (Unicode NFC), unless `data.verbatim` is set."""
     return text if reading.verbatim else unicodedata.normalize("NFC", text)

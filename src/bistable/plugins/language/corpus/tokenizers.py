@@ -1,4 +1,4 @@
-"""From text to token ids: its bytes, or what a Hugging Face tokenizer makes of it."""
+"""Turning text into token ids: either its UTF-8 bytes, or a Hugging Face tokenizer's ids."""
 
 import hashlib
 import json
@@ -14,9 +14,14 @@ from bistable.plugins.language.causal_lm import base_of_adapter
 
 
 class Tokenizer(NamedTuple):
-    """Two with one `identity` give the same ids, which lie below `vocabulary`.
+    """A tokenizer, reduced to what the corpus reader needs.
 
-    `encode` adds no special tokens. Those that begin and end a document are `start` and `end`.
+    Attributes:
+        identity: A key for the cache. Two tokenizers with the same identity give the same ids.
+        vocabulary: The number of token ids. All ids lie below it.
+        encode: Returns the ids of each text in a list, without special tokens.
+        start: The special tokens that begin a document.
+        end: The special tokens that end a document.
     """
 
     identity: str
@@ -27,16 +32,21 @@ class Tokenizer(NamedTuple):
 
 
 def tokenizer_named(name: str | None, special_tokens: bool) -> Tokenizer:
-    """Return the tokenizer on the Hub or in a folder. None stands for the bytes of UTF-8."""
+    """Return the tokenizer `name`, on the Hub or in a folder. None gives the bytes of UTF-8.
+
+    Without `special_tokens`, documents get no start or end tokens.
+    """
     if name is None:
         return Tokenizer("bytes", 256, lambda texts: [_bytes(text) for text in texts])
     loaded = load_tokenizer(name)
-    known, whole = loaded.get_vocab(), getattr(loaded, "backend_tokenizer", None)
+    vocabulary, backend = loaded.get_vocab(), getattr(loaded, "backend_tokenizer", None)
     start, end = _start_and_end(loaded) if special_tokens else ((), ())
-    about = json.dumps([version("transformers"), whole.to_str() if whole else known, start, end])
+    description = json.dumps(
+        [version("transformers"), backend.to_str() if backend else vocabulary, start, end]
+    )
     return Tokenizer(
-        hashlib.sha256(about.encode()).hexdigest(),
-        max(known.values()) + 1,
+        hashlib.sha256(description.encode()).hexdigest(),
+        max(vocabulary.values()) + 1,
         lambda texts: loaded(texts, add_special_tokens=False, verbose=False)["input_ids"],
         start,
         end,
@@ -44,7 +54,7 @@ def tokenizer_named(name: str | None, special_tokens: bool) -> Tokenizer:
 
 
 def load_tokenizer(name: str) -> Any:
-    """Return transformers' tokenizer. An adapter that comes without one has its base's.
+    """Return transformers' tokenizer. An adapter without one uses that of its base model.
 
     No code that comes with a tokenizer is run.
     """
@@ -75,10 +85,17 @@ def load_tokenizer(name: str) -> Any:
 
 
 def _start_and_end(loaded: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Return what the tokenizer puts before a text, and what after it or else its end token."""
+    """Return the special tokens that the tokenizer puts before a text, and those after it.
+
+    If it puts none after a text, its end-of-sequence token is used, if it has one.
+    """
     sample = loaded("a 1", return_special_tokens_mask=True)
-    ids, own = sample["input_ids"], np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
-    start, end = (ids[: own[0]], ids[own[-1] + 1 :]) if len(own) else (ids[:1], ids[1:])
+    ids = sample["input_ids"]
+    ordinary = np.flatnonzero(np.equal(sample["special_tokens_mask"], 0))
+    if len(ordinary):
+        start, end = ids[: ordinary[0]], ids[ordinary[-1] + 1 :]
+    else:
+        start, end = ids[:1], ids[1:]
     if not end and loaded.eos_token_id is not None:
         end = [loaded.eos_token_id]
     return tuple(start), tuple(end)
