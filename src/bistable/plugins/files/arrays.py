@@ -18,7 +18,14 @@ from bistable.plugins.files.agreement import doubt_restated
 from bistable.plugins.files.arrays_file import Archive
 from bistable.plugins.files.joining import JoinedRows, Part
 from bistable.plugins.files.keys import refuse_idle, start_reader
-from bistable.plugins.files.limits import OptionalPath, PathLike, check_shape, locate, locate_sets
+from bistable.plugins.files.limits import (
+    SHORT_FILE,
+    OptionalPath,
+    PathLike,
+    check_shape,
+    locate,
+    locate_sets,
+)
 from bistable.plugins.files.phrases import listing
 from bistable.plugins.files.reading import Reading
 
@@ -26,8 +33,6 @@ from bistable.plugins.files.reading import Reading
 SAMPLED = 2**24
 # The rows that are sampled to check a file's scale.
 CHECKED_ROWS = 1000
-# A file with fewer rows than this is too short to show that its values are on another scale.
-SHORT_FILE = 5
 
 
 def read_arrays(

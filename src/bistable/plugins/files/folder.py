@@ -198,7 +198,7 @@ def _load(
         ranges += extremes
     if not kept:
         raise InputError(
-            f"{root} has no image that can be read: {listing(failed, 3) or 'none was finding'}. "
+            f"{root} has no image that can be read: {listing(failed, 3) or 'none was found'}. "
             "Save the images as PNG or JPEG."
         )
     if failed:

@@ -136,9 +136,8 @@ class JoinedRows:
         labels = pd.Series(targets).groupby(documents).agg(["min", "max"])
         has_one_label = labels["min"].eq(labels["max"]).all()
         classes = labels["min"].to_numpy() if has_one_label else np.zeros(len(labels), int)
-        return np.asarray(
-            rows[np.isin(documents, labels.index[_hold_out(classes, fraction, seed)])]
-        )
+        held_out = labels.index[_hold_out(classes, fraction, seed)]
+        return np.asarray(rows[np.isin(documents, held_out)])
 
     def _require_both_sets(self, train: Part, roles: np.ndarray) -> None:
         """Raise InputError if the training set or the trusted set has no rows."""

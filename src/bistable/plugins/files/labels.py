@@ -104,8 +104,9 @@ def check_classes(
         reading.warn(message)
     if len(classes) > MAX_CLASSES or len(present) > max(20, len(train) / 2):
         raise InputError(
-            f"{subject} look like ids or measurements. There can be a class for every two rows, and "
-            f"{MAX_CLASSES:,} at most. Check data.label, group them, or set data.task=regression."
+            f"{subject} look like ids or measurements. There can be a class for every two rows, "
+            f"and {MAX_CLASSES:,} at most. Check data.label, group them, or set "
+            "data.task=regression."
         )
     # Beside 0 and 1, the label -1 (class number 0) is a real class if another file has it too.
     is_class = reading.verbatim or (classes == ["-1", "0", "1"] and 0 in others)

@@ -11,6 +11,8 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 50_000
 MAX_CELLS = 500_000_000
 MAX_CLASSES = 10_000
+# A file with fewer rows than this is too short to show that it is unlike the training file.
+SHORT_FILE = 5
 _USE_LESS = "Use a part of the data."
 
 PathLike = str | Path

@@ -54,11 +54,8 @@ class Repetition:
         """
         replaced, reading = np.zeros(len(self.rows), bool), self.reading
         for earlier, later in combinations(Role, 2):
-            earlier_rows, later_rows = (
-                self.rows[self.roles == earlier],
-                self.rows[self.roles == later],
-            )
-            shared = self._shared(earlier_rows, later_rows)
+            earlier_rows = self.rows[self.roles == earlier]
+            shared = self._shared(earlier_rows, self.rows[self.roles == later])
             rounded = self._rounded(
                 written, self.rows[final_roles == earlier], self.rows[final_roles == later]
             )
@@ -84,9 +81,9 @@ class Repetition:
             return positions.to_numpy()
         group_keys = [self.roles, self.rows["key"]]
         if can_be_equal(self.inputs, self.rows["key"]):
-            group_keys.append(
-                self.rows["id"].astype(object).where(self.rows["id"] != "", positions)
-            )
+            # Separate samples may be equal, so only rows that also share an id are copies.
+            ids = self.rows["id"]
+            group_keys.append(ids.astype(object).where(ids != "", positions))
         groups = positions.groupby(group_keys, sort=False)
         are_copies = (groups.transform("size") <= MOST_COPIES) | ~self.common
         return np.where(are_copies, groups.transform("first"), positions)

@@ -17,7 +17,7 @@ from bistable.data.doubts import few
 from bistable.data.scaling import TAMED, extreme, fit_inputs, off_scale, standardise, usable
 from bistable.plugins.files.keys import refuse_idle
 from bistable.plugins.files.labels import BROKEN_CELL, fold
-from bistable.plugins.files.limits import check_shape
+from bistable.plugins.files.limits import SHORT_FILE, check_shape
 from bistable.plugins.files.phrases import listing, quote, quoted
 from bistable.plugins.files.reading import CURES, Reading
 from bistable.plugins.files.table.layout import Table
@@ -25,8 +25,6 @@ from bistable.plugins.files.table.numbers import common_unit, read_numbers
 
 MAX_LEVELS = 50
 _COLUMN_NEEDED = "The training data has that column: add it here, or train with data.drop=[COLUMN]."
-# A file with fewer rows than this is too short to show that its values are unlike the training's.
-SHORT_FILE = 5
 # The encoding of one column, in JSON's types. It has the column's "name", and either the entries of
 # a `Scale` and a "unit", or "levels" and "seen", the fraction of values that they cover.
 Feature = dict[str, Any]
@@ -232,57 +230,90 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
     widths = [len(places) for places in input_ranges(features).values()]
     check_shape(f"{table.file}, once encoded,", len(table.cells), sum(widths), wide=True)
     inputs = np.zeros((sum(widths), len(table.cells)), dtype=np.float32)
-    remarks = defaultdict[tuple[str, str, bool], list[str]](list)
-
-    def remark(what: str, chosen: Any, doubt: str = "", rare: bool = True) -> None:
-        """Record `what` happened to the rows of the current column that the mask `chosen` has."""
-        if len(rows := np.flatnonzero(chosen)):
-            value = f" holds {quote(cells.iloc[rows[0]])}" if cells.iloc[rows[0]] else ""
-            more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-            remarks[what, doubt, rare].append(f"{quote(name)} (row {rows[0] + 1}{value}{more})")
-
+    remarks = _Remarks(table)
     for name, feature, end in zip(names, features, accumulate(widths), strict=True):
-        cells, missing = table.cells[name], table.missing[name].to_numpy()
-        short = len(cells) < SHORT_FILE
         if levels := feature.get("levels"):
-            codes = np.where(missing, -1, pd.Index(levels).get_indexer(_categories(cells, reading)))
-            inputs[end - len(levels) : end] = codes == np.arange(len(levels))[:, None]
-            new = (codes < 0) & ~missing
-            # New values are usual up to 0.2 above the fraction that the training rows predict.
-            usual = new.sum() < 5 or new.mean() < 1.2 - feature.get("seen", 1)
-            doubt = "" if usual and len(levels) == MAX_LEVELS else "categories"
-            remark("new or rare values count as no category", new, doubt, usual)
+            inputs[end - len(levels) : end] = _one_hot(table, name, feature, remarks, reading)
         else:
-            values = read_numbers(table, name, feature["unit"], reading.decimal)
-            stray = np.isnan(values) & ~missing
-            if stray.mean() > 0.75:
-                raise InputError(
-                    f"{table.file}, column {name!r}, row {stray.argmax() + 1}: "
-                    f"{quote(cells[stray].iloc[0])} is not a number as the training data writes "
-                    "them, nor is most of the column. Write both alike, or use data.drop."
-                )
-            inputs[end - 1] = standardise(values, feature)
-            stray = ~usable(values) & ~missing
-            rare = few((~cells[stray].str.fullmatch(f"{BROKEN_CELL}|none")).sum(), len(cells))
-            remark("cells that are no finite numbers count as the mean", stray, "strays", rare)
-            if feature["unit"] == "%":
-                bare = (np.abs(values) > 0) & ~cells.str.contains("%").to_numpy(dtype=bool)
-                remark("numbers without % count as percent", bare, "units", False)
-            if off_scale(values, feature):
-                remark("values lie far outside the training rows' scale", ~missing, "units", short)
-            remark(TAMED, extreme(values, feature), "extremes")
+            inputs[end - 1] = _standardised(table, name, feature, remarks, reading)
+        missing = table.missing[name].to_numpy()
         what = f"missing values count as {'no category' if levels else 'the mean'}"
         if missing.all():
-            remark(what, missing, "strays", short)
+            remarks.add(name, what, missing, "strays", rare=len(missing) < SHORT_FILE)
         else:
-            remark(what, missing)
-    for (what, doubt, rare), places in remarks.items():
-        finding = f"{table.file}: {what} in {listing(places)}"
-        if doubt:
-            reading.doubt(doubt, finding, rare)
-        else:
-            reading.note(f"{finding}.")
+            remarks.add(name, what, missing)
+    remarks.report(reading)
     if "text" not in encoding and (empty := table.missing[names].all(axis=1)).any():
         rows = listing(empty.index[empty] + 1)
         reading.warn(f"{table.file}: no input has a value in row {rows}.")
     return np.ascontiguousarray(inputs.T)
+
+
+class _Remarks:
+    """Collects what was odd in a table's columns, to report each kind once for all columns."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.places = defaultdict[tuple[str, str, bool], list[str]](list)
+
+    def add(self, name: str, what: str, mask: Any, doubt: str = "", rare: bool = True) -> None:
+        """Record that `what` holds for the rows in `mask` of the column `name`, if there are any.
+
+        `doubt` and `rare` are passed to `Reading.doubt`. Without a `doubt`, it becomes a note.
+        """
+        rows = np.flatnonzero(mask)
+        if len(rows):
+            cell = self.table.cells[name].iloc[rows[0]]
+            value = f" holds {quote(cell)}" if cell else ""
+            more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+            self.places[what, doubt, rare].append(f"{quote(name)} (row {rows[0] + 1}{value}{more})")
+
+    def report(self, reading: Reading) -> None:
+        for (what, doubt, rare), places in self.places.items():
+            finding = f"{self.table.file}: {what} in {listing(places)}"
+            if doubt:
+                reading.doubt(doubt, finding, rare)
+            else:
+                reading.note(f"{finding}.")
+
+
+def _one_hot(
+    table: Table, name: str, feature: Feature, remarks: _Remarks, reading: Reading
+) -> np.ndarray:
+    """Return a categorical column as a mask (levels, rows). An unknown value has no level."""
+    levels, missing = feature["levels"], table.missing[name].to_numpy()
+    categories = _categories(table.cells[name], reading)
+    codes = np.where(missing, -1, pd.Index(levels).get_indexer(categories))
+    new = (codes < 0) & ~missing
+    # New values are usual up to 0.2 above the fraction that the training rows predict.
+    usual = new.sum() < 5 or new.mean() < 1.2 - feature.get("seen", 1)
+    doubt = "" if usual and len(levels) == MAX_LEVELS else "categories"
+    remarks.add(name, "new or rare values count as no category", new, doubt, usual)
+    return np.asarray(codes == np.arange(len(levels))[:, None])
+
+
+def _standardised(
+    table: Table, name: str, feature: Feature, remarks: _Remarks, reading: Reading
+) -> np.ndarray:
+    """Return a numeric column, standardised. Raise InputError if it is mostly not numbers."""
+    cells, missing = table.cells[name], table.missing[name].to_numpy()
+    values = read_numbers(table, name, feature["unit"], reading.decimal)
+    unparsed = np.isnan(values) & ~missing
+    if unparsed.mean() > 0.75:
+        raise InputError(
+            f"{table.file}, column {name!r}, row {unparsed.argmax() + 1}: "
+            f"{quote(cells[unparsed].iloc[0])} is not a number as the training data writes "
+            "them, nor is most of the column. Write both alike, or use data.drop."
+        )
+    standardised = standardise(values, feature)
+    stray = ~usable(values) & ~missing
+    rare = few((~cells[stray].str.fullmatch(f"{BROKEN_CELL}|none")).sum(), len(cells))
+    remarks.add(name, "cells that are no finite numbers count as the mean", stray, "strays", rare)
+    if feature["unit"] == "%":
+        bare = (np.abs(values) > 0) & ~cells.str.contains("%").to_numpy(dtype=bool)
+        remarks.add(name, "numbers without % count as percent", bare, "units", rare=False)
+    if off_scale(values, feature):
+        what = "values lie far outside the training rows' scale"
+        remarks.add(name, what, ~missing, "units", rare=len(cells) < SHORT_FILE)
+    remarks.add(name, TAMED, extreme(values, feature), "extremes")
+    return standardised

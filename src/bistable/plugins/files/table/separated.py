@@ -122,13 +122,14 @@ def _check_short_rows(
         short = lengths.reindex(body.index).between(fewest, last).to_numpy()
     if short.any():
         rows = listing(np.flatnonzero(short) + 1, 5)
-        found = f"{path} has too few cells in row {rows}, so values may stand under the wrong names"
+        harm = "values may stand under the wrong names"
+        finding = f"{path} has too few cells in row {rows}, so {harm}"
         if separator == " ":
             raise InputError(
-                f"{found}. Write NA for each missing value, put quotes around names with spaces, "
+                f"{finding}. Write NA for each missing value, put quotes around names with spaces, "
                 "and remove a # in front of the header."
             )
-        reading.doubt("short_rows", found)
+        reading.doubt("short_rows", finding)
 
 
 def _rows(data: bytes, separator: str, dialect: dict[str, Any]) -> Iterator[list[str]]:

@@ -125,9 +125,8 @@ def _windows(
     rounded_up = ((predicted - lead).clip(1) + stride - 1) // stride
     counts = np.where(predicted > 0, rounded_up, 0)  # the windows of each text
     numbers = {name: number for number, name in enumerate(names)}
-    groups = np.array([numbers[n] if training else -1 for n in corpus.sources], int)[
-        texts["source"]
-    ]
+    group_of_source = np.array([numbers[n] if training else -1 for n in corpus.sources], int)
+    groups = group_of_source[texts["source"]]
     if not counts.any():
         raise InputError(f"{path} holds no text. Add some, or check data.{key} and data.text.")
     if training and (empty := numbers.keys() - {names[g] for g in np.unique(groups[counts > 0])}):
@@ -135,6 +134,7 @@ def _windows(
             f"{path}: the source {quoted(sorted(empty))} has no text. Add some, remove it, or "
             "check data.skip."
         )
+    # Each source gets an equal part of the limit on windows.
     present = np.unique(groups)
     limits: Any = reading.max_windows
     most = max(1, limits.get(key, 2**62) // len(present))
@@ -176,7 +176,8 @@ def _check_overlap(sets: dict[Role, Tokenised], paths: dict[Role, Path], reading
             fraction, sources = overlap_fraction(later_set.marks, earlier_set.marks)
         except OSError as error:
             raise InputError(
-                f"{later_set.marks.parent} was deleted while the text was read. Launch the job again."
+                f"{later_set.marks.parent} was deleted while the text was read. "
+                "Launch the job again."
             ) from error
         if fraction:
             finding = f"{fraction:.1%} of the text of {here} stands in {there} too"
