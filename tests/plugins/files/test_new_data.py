@@ -17,5 +17,5 @@ def test_a_warning_points_at_the_users_line(tmp_path):
     with pytest.warns(UserWarning, match="missing or infinite") as caught:
         model.predict(new)
         model.predict_proba(new)
-        FilesPlugin().encode(encoding, new, tmp_path, ())
+        FilesPlugin("files").encode(encoding, new, tmp_path, ())
     assert [warning.filename for warning in caught] == [__file__] * 3

@@ -230,7 +230,9 @@ def _best_sheet(sheets: dict[str, Any], path: Path, reading: Reading) -> str:
     """
     ranks = {}
     for name, sheet in sheets.items():
-        head = [list(map(str, row.values())) for _, row in islice(_rows(sheet, path), layout.HEAD)]
+        head = [
+            list(map(str, row.values())) for _, row in islice(_rows(sheet, path), layout.HEAD_ROWS)
+        ]
         fits = layout.named_header(head, reading.wanted) is not None
         ranks[name] = fits, sheet.sheet_state == "visible", len(head) > 3
     first, *others = [name for name in ranks if ranks[name] == max(ranks.values())]

@@ -192,7 +192,7 @@ def _write(
         "digests": [_sha256(path).hex() for path in paths],
         "notes": [(note, isinstance(note, Caution)) for note in notes],
     }
-    np.savez(stem, texts=_merged(np.concatenate(parts)), metadata=json.dumps(metadata))
+    np.savez(stem, texts=_merged(np.concatenate(parts)), about=json.dumps(metadata))
 
 
 def _merged(parts: np.ndarray) -> np.ndarray:
