@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from bistable.core.errors import Caution, InputError
 from bistable.plugins.files import limits
 from bistable.plugins.files.arrays import read_arrays
 from bistable.plugins.files.new_data import encode
+from bistable.runs.loading import _new_samples
 
 X = np.array([[10, 5], [1, 5], [3, 5], [20, 6]])
 STANDARD = [[-1, 0], [1, 0], [8, 0], [18, 1]]
@@ -90,9 +92,10 @@ def test_new_rows(read, tmp_path):
         encode(encoding, np.zeros((1, 3)))
 
 
-def test_without_an_encoding_an_array_is_returned_as_it_is():
-    inputs, ids = encode({}, X)
-    assert inputs is X
+def test_without_an_encoding_an_array_is_returned_as_it_is(tmp_path):
+    summary = SimpleNamespace(config={}, data=SimpleNamespace(encoding={}))
+    samples, ids = _new_samples(X, summary, tmp_path, ())
+    assert samples.inputs is X
     assert ids == ["1", "2", "3", "4"]
 
 

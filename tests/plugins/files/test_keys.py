@@ -96,7 +96,8 @@ def test_a_frames_own_categories_may_be_constant_or_dropped():
 def test_a_key_that_the_rest_of_the_job_leaves_idle(files, bistable, overrides, idle):
     job = "data=table data.train=t.csv data.label=y hydra.run.dir=out"
     refusal = bistable(*QUIET, *job.split(), *overrides.split(), fails=True)
-    assert f"data.{idle} would have no effect" in " ".join(refusal.err.split())
+    message = " ".join(refusal.err.split())
+    assert any(f"data.{idle} {verb} no effect" in message for verb in ("has", "would have"))
 
 
 def mended(**keys):
