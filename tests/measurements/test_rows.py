@@ -211,9 +211,8 @@ def test_the_rows_survive_an_interruption_and_the_loss_of_their_file(tmp_path):
     assert (cut / "rows.npz").read_bytes() == stored
     for damage in b"", stored[:200]:
         (cut / "rows.npz").write_bytes(damage)
-        with pytest.warns(UserWarning, match="restored from the checkpoint"):
-            assert only(cut).results == only(whole).results
-        assert (cut / "rows.npz").read_bytes() == stored
+        assert only(cut).results == only(whole).results  # from the checkpoint's copy
+        assert (cut / "rows.npz").read_bytes() == damage  # reading writes nothing
 
 
 def test_a_longer_job_that_continues_a_shorter_one_has_the_same_rows(bistable):
