@@ -1,1 +1,1 @@
-"""From a source to splits, replicas and batches."""
+"""Turning a source of data into splits, replicas and batches."""

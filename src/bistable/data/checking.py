@@ -1,4 +1,4 @@
-"""From what a user gives as data to a source whose inputs and targets fit each other."""
+"""Converting what a user gives as data to `Samples`, and checking its shapes and types."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,12 +18,13 @@ from bistable.data.samples import Population, Role, Samples, Source
 
 
 def as_source(given: Any, allow: str | Sequence[str] = (), earlier_rules: bool = False) -> Source:
-    """Return what a user gives as data as a checked source, or refuse it.
+    """Return what a user gives as data as a checked source, or raise InputError.
 
     Args:
+        given: `Samples`, a `Population` or a map-style `Dataset`.
         allow: The doubts to overrule, besides those that the data name in their own `allow`.
-        earlier_rules: For a run of formats 1 to 3, whose release had no doubts about such data,
-            and whose cleaning took no notice of their documents.
+        earlier_rules: Treat the data as earlier releases did, to continue one of their runs. No
+            doubts are raised, and cleaning takes no notice of the documents.
     """
     if isinstance(given, Population):
         return given
@@ -48,13 +49,17 @@ def _as_samples(given: Any) -> Samples:
 
 
 def _is_dataset(given: Any) -> bool:
+    """Return whether `given` is a map-style dataset, and not an array or a plain container."""
     others = IterableDataset, str, dict, tuple
     indexed = hasattr(given, "__len__") and hasattr(given, "__getitem__")
     return indexed and not isinstance(given, others) and not hasattr(given, "__array__")
 
 
 def _from_dataset(dataset: Any) -> Samples:
-    """One whole number or text is a class, and floats are targets of a regression."""
+    """Wrap a dataset as `Samples`, and infer the task from its targets.
+
+    A single whole number or text is a class. Floats are the targets of a regression.
+    """
     items = Items(dataset)
     fields = items.fixed()
     targets = fields.pop("targets", np.empty((len(items), 0), np.int64))
@@ -78,7 +83,10 @@ def _from_dataset(dataset: Any) -> Samples:
 
 
 def _with_fields(samples: Samples) -> Samples:
-    """The inputs as one array, and the others as fields. Groups and documents get numbers."""
+    """Return the samples with one array of inputs, and all other entries as checked fields.
+
+    Groups and documents that are given as text are numbered.
+    """
     if isinstance(samples.inputs, Mapping):
         given, aliases = by_role(samples.inputs)
         inputs, targets = given.pop("inputs", []), given.pop("targets", samples.targets)
@@ -97,24 +105,29 @@ def _with_fields(samples: Samples) -> Samples:
             )
         fields[name] = array
     if "group" in fields:
-        fields["group"], groups = _numbered(np.asarray(fields["group"]), groups, samples.roles)
-    called = samples.aliases or getattr(inputs, "aliases", {})
-    return replace(samples, inputs=inputs, fields=fields, groups=groups, aliases=called)
+        fields["group"], groups = _number_groups(np.asarray(fields["group"]), groups, samples.roles)
+    input_aliases = samples.aliases or getattr(inputs, "aliases", {})
+    return replace(samples, inputs=inputs, fields=fields, groups=groups, aliases=input_aliases)
 
 
-def _numbered(given: np.ndarray, names: Any, roles: Any) -> tuple[np.ndarray, list[str]]:
-    """The groups that have training samples, from 0. Without names, each goes by its value."""
+def _number_groups(given: np.ndarray, names: Any, roles: Any) -> tuple[np.ndarray, list[str]]:
+    """Number the groups that have training samples from 0, and give any other group −1.
+
+    Return each sample's number, and the groups' names. Without `names`, a group is named by its
+    value.
+    """
     values = np.unique(given if roles is None else given[np.asarray(roles) == Role.TRAIN])
     if given.size != len(given) or (len(names) and not np.isin(values, range(len(names))).all()):
         raise InputError(
             "Each sample has one group: a text, or a number, which counts from 0 among any "
             f"`groups`. These have the shape {given.shape}, and values up to {given.max()}."
         )
-    called = [str(names[int(value)] if len(names) else value) for value in values]
-    return pd.Index(values).get_indexer(given.ravel()), called
+    group_names = [str(names[int(value)] if len(names) else value) for value in values]
+    return pd.Index(values).get_indexer(given.ravel()), group_names
 
 
 def checked(samples: Samples) -> Samples:
+    """Return the samples with arrays of matching shapes and valid types, or raise InputError."""
     samples = _with_fields(samples)
     inputs, targets = samples.inputs, _array(samples.targets)
     if targets.shape == (0, 0):
@@ -139,20 +152,21 @@ def checked(samples: Samples) -> Samples:
             f"With classes, each sample has one class number, and the targets have the shape "
             f"{targets.shape}. Use targets.ravel(), or targets.argmax(1) if they are one-hot."
         )
-    if classes and len(odd := targets[~np.isin(targets, np.arange(len(classes)))]):
+    if classes and len(invalid := targets[~np.isin(targets, np.arange(len(classes)))]):
         raise InputError(
             f"The targets of {len(classes)} classes are the numbers 0 to {len(classes) - 1}, and "
-            f"one is {odd[0]}. Number them so, or leave out the classes for a regression."
+            f"one is {invalid[0]}. Number them so, or leave out the classes for a regression."
         )
     return replace(samples, targets=targets, classes=classes)
 
 
 def _is_array(given: Any) -> bool:
-    """What has a shape and a NumPy type already stays as it is, and so on disk if it is there."""
+    """Return whether `given` acts like a NumPy array, and so can stay where it is, even on disk."""
     return isinstance(getattr(given, "dtype", None), np.dtype) and not hasattr(given, "iloc")
 
 
 def _inputs(given: Any) -> Any:
+    """Return the inputs as an array of numbers, or as `Items` if they are a dataset."""
     if issparse(given):
         raise InputError("The inputs are a sparse matrix. Make them dense, with .toarray().")
     if not _is_array(given):

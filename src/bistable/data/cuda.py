@@ -7,7 +7,10 @@ import torch.utils.deterministic
 
 
 def make_exact() -> None:
-    """They hold for the whole process, since a solver may run under anyone's trainer."""
+    """Turn off TF32 in convolutions, and ask PyTorch for deterministic algorithms.
+
+    The settings hold for the whole process, since a solver may run under anyone's trainer.
+    """
     # Otherwise convolutions round their inputs to 11 bits, which swamps small differences.
     torch.backends.cudnn.allow_tf32 = False
     # Otherwise sums are taken in whichever order the threads arrive, and no run can be repeated.

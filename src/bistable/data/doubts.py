@@ -1,4 +1,8 @@
-"""The doubts that files and data given in Python have in common."""
+"""Checks of the data that the file readers share with data given in Python.
+
+A *doubt* is a sign that the data are not what the user meant. It stops the run unless `data.allow`
+names it.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -8,18 +12,19 @@ import pandas as pd
 
 from bistable.core.errors import InputError, did_you_mean
 
-# "None" and "-" are in neither: they name real classes. So, now and then, do the `UNSURE`.
+# Labels that mean "no label". Those in `UNSURE` sometimes name a real class. "None" and "-" often
+# do, and so are in neither set.
 UNSURE = {"?", "na", "n/a", "null"}
 NO_LABEL = {"", "#n/a", "nan", "<na>", *UNSURE}
 
 
 def few(count: int, among: float) -> bool:
-    """Return whether so many cases are slips, which get a warning and do not stop the run."""
+    """Return whether `count` cases are few enough to be only warned of: one, or 2% of `among`."""
     return count <= max(1, among / 50)
 
 
 def check_allowed(allow: Iterable[str], doubts: Collection[str], data: str) -> None:
-    """Refuse a name in `data.allow` that is none of the `doubts` about this kind of `data`."""
+    """Raise InputError for a name in `data.allow` that is not a doubt about this kind of `data`."""
     for name in allow:
         if name != "all" and name not in doubts:
             raise InputError(
@@ -40,12 +45,16 @@ def placeholder(classes: Sequence[str], codes: str = "-(1|9+)") -> str | None:
 
 
 def restating(columns: pd.DataFrame, classes: np.ndarray) -> list[object]:
-    """Return the columns that have one value in each class, if together they tell all apart."""
-    large = pd.Series(classes).groupby(classes).transform("size").to_numpy() >= 5
-    if large.sum() < 30:
+    """Return the columns that leak the label, or an empty list.
+
+    These are the columns that are constant within each class, provided that together they tell all
+    classes apart. Classes of fewer than five rows are ignored.
+    """
+    in_large_class = pd.Series(classes).groupby(classes).transform("size").to_numpy() >= 5
+    if in_large_class.sum() < 30:
         return []
-    by_class = columns[large].groupby(classes[large])
-    least = by_class.min()
-    settled = least.eq(by_class.max()).all() & (columns.notna().mean() > 0.5)
-    values = least.loc[:, settled & (least.min() < least.max())]
+    by_class = columns[in_large_class].groupby(classes[in_large_class])
+    minima = by_class.min()
+    is_constant = minima.eq(by_class.max()).all() & (columns.notna().mean() > 0.5)
+    values = minima.loc[:, is_constant & (minima.min() < minima.max())]
     return [] if values.empty or values.duplicated().any() else list(values.columns)

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# Inputs that stand in a set more often than this may be a common case, and not one sample.
+# Inputs that occur in a set more often than this may be a common case, and not one sample.
 MOST_COPIES = 10
 # If two independent rows are equal with a higher chance than this, equal rows prove nothing.
 CHANCE = 1e-7
 # A set with fewer distinct rows than this is a list of cases, each of which occurs many times.
 FEWEST_DISTINCT = 50
-# The distinct rows from which chances are estimated.
+# The number of distinct rows from which chances are estimated.
 SAMPLED = 200
+# Equal inputs can be copies of one sample only if this fraction of them has the same target.
+AGREEMENT = 0.9
 
 
 def row_key(row: np.ndarray) -> bytes:
@@ -26,14 +28,14 @@ def can_be_equal(inputs: Any, keys: pd.Series) -> bool:
 
     `keys` has the hashes of one set's rows, and is indexed by their places in `inputs`.
     """
-    some = _distinct_rows(inputs, keys)
-    return _is_likely(np.mean(some == np.roll(some, 1, 0), 0))
+    rows = _distinct_rows(inputs, keys)
+    return _is_likely(np.mean(rows == np.roll(rows, 1, 0), 0))
 
 
 def common_cases(inputs: Any, keys: pd.Series, targets: np.ndarray) -> pd.Series:
     """Return which rows have inputs that many separate samples of their set have.
 
-    Inputs that stand more than `MOST_COPIES` times are either one sample that was copied, as by
+    Inputs that occur more than `MOST_COPIES` times are either one sample that was copied, as by
     oversampling, or a common case, such as an empty form. They are a common case if their targets
     differ, if they are blank or made of usual values, or if the set has few distinct rows.
     `targets` has one value for each row of `inputs`, and `keys` is as in `can_be_equal`.
@@ -45,10 +47,10 @@ def common_cases(inputs: Any, keys: pd.Series, targets: np.ndarray) -> pd.Series
     for key, same in keys[frequent].groupby(keys[frequent]):
         rows = same.index.to_numpy()
         row = inputs[rows[:1]]
-        agree = pd.Series(targets[rows]).value_counts(normalize=True).iloc[0] >= 0.9
+        targets_agree = pd.Series(targets[rows]).value_counts(normalize=True).iloc[0] >= AGREEMENT
         is_blank = row.size > 1 and row.min() == row.max()
-        shares = (np.sum(others == row, 0) - 1).clip(0) / len(others)  # less the row itself
-        if not agree or is_blank or _is_likely(shares):
+        frequencies = (np.sum(others == row, 0) - 1).clip(0) / len(others)  # less the row itself
+        if not targets_agree or is_blank or _is_likely(frequencies):
             common.append(key)
     return keys.isin(common)
 
@@ -58,6 +60,6 @@ def _distinct_rows(inputs: Any, keys: pd.Series) -> np.ndarray:
     return np.asarray(inputs[keys.drop_duplicates().sort_values().index[:SAMPLED].to_numpy()])
 
 
-def _is_likely(shares: np.ndarray) -> bool:
+def _is_likely(chances: np.ndarray) -> bool:
     """Return whether whole rows may be equal, given the chance that each of their values is."""
-    return bool(shares.clip(1e-3).prod() > CHANCE)
+    return bool(chances.clip(1e-3).prod() > CHANCE)

@@ -1,7 +1,8 @@
-"""The doubts about a `Dataset`, or about `Samples` that were made in Python.
+"""Looking for signs of mistakes, or *doubts*, in a `Dataset` or in `Samples` made in Python.
 
-A reader mends what it can in a user's files. These data are the user's own code, and stay as they
-are. So what would change the result stops the run, until it is mended there or allowed.
+A file reader mends what it can. But these data come from the user's own code, and are never
+changed. So a doubt that would affect the result stops the run, until the user mends the data or
+allows it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -40,7 +41,7 @@ SAMPLED_ROWS, SAMPLED_VALUES = 2000, 2**18
 
 
 class Finding(NamedTuple):
-    """What gives rise to a doubt. If it is `rare`, it gets a warning and does not stop the run."""
+    """A doubt: its key in `CURES`, and what was seen. A `rare` one only gets a warning."""
 
     kind: str
     text: str
@@ -59,85 +60,97 @@ def examined(samples: Samples, allow: str | Sequence[str] = ()) -> Samples:
     name = samples.inputs.name if isinstance(samples.inputs, Items) else "Samples"
     warnings = []
     for kind, text, rare in _findings(samples):
-        said = f"{name}: {text}. {CURES[kind]}"
+        message = f"{name}: {text}. {CURES[kind]}"
         if not (rare or kind in allowed or "all" in allowed):
             raise InputError(
-                f"{said} To go on as it is, add {kind} to data.allow, as in data.allow={kind} "
+                f"{message} To go on as it is, add {kind} to data.allow, as in data.allow={kind} "
                 f"(in Python, give the Dataset an attribute allow={kind!r}, or Samples that "
                 "argument)."
             )
-        warnings.append(Caution(said))
+        warnings.append(Caution(message))
     return replace(samples, notes=[*samples.notes, *warnings], examined=True)
 
 
 def _names(given: str | Sequence[str] | None) -> list[str]:
+    """Return the names in an `allow` setting, which is one name, several or None."""
     return [str(name) for name in np.ravel(np.array(given or [], object))]
 
 
 def _findings(samples: Samples) -> Iterator[Finding]:
+    """Run every check that applies to the samples, and yield the findings."""
     if samples.classes:
-        yield from _about_classes(samples)
+        yield from _check_classes(samples)
     else:
-        yield from _about_targets(samples)
-    yield from _about_documents(samples)
+        yield from _check_targets(samples)
+    yield from _check_documents(samples)
     if samples.has_features:
-        yield from _about_columns(samples)
+        yield from _check_columns(samples)
     inputs = samples.inputs
     if isinstance(inputs, Items):
         if inputs.survey is None:  # Samples(dataset, targets) promises not to read every item
             return
-        keys, finite, named = inputs.survey
+        keys, finite, id_columns = inputs.survey
     else:
-        keys, named = row_keys(inputs), {}
+        keys, id_columns = row_keys(inputs), {}
         by_piece = (np.isfinite(piece).reshape(len(piece), -1) for piece in pieces(inputs))
         finite = np.concatenate([each.all(axis=1) for each in by_piece])
     if len(rows := np.flatnonzero(np.logical_not(finite))):
         yield Finding("strays", f"the inputs are missing or infinite in {_listed(rows)}")
-    named = named | {n: v for n, v in samples.fields.items() if named_like_an_id(n) and v.ndim == 1}
+    id_columns = id_columns | {
+        n: v for n, v in samples.fields.items() if named_like_an_id(n) and v.ndim == 1
+    }
     if samples.has_features:  # windows of tokens are often equal
-        yield from _about_copies(samples, pd.Series(keys))
+        yield from _check_copies(samples, pd.Series(keys))
     if "document" not in samples.fields:
-        yield from _about_groups(samples, np.array(keys, object), named)
+        yield from _check_groups(samples, np.array(keys, object), id_columns)
 
 
-def _about_classes(samples: Samples) -> Iterator[Finding]:
+def _check_classes(samples: Samples) -> Iterator[Finding]:
+    """Yield findings for labels that mean "no label", are spelt twice, or are too few or many."""
     names = [str(samples.classes[int(number)]) for number in np.unique(samples.targets)]
-    words = [name for name in names if name.strip().casefold() in NO_LABEL]
-    for name in [*words, *filter(None, [placeholder(names, _CODES)])]:
+    placeholders = [name for name in names if name.strip().casefold() in NO_LABEL]
+    if code := placeholder(names, _CODES):
+        placeholders.append(code)
+    for name in placeholders:
         yield Finding("placeholders", f"the label {name!r} counts as a class")
     folded = pd.Series(names).str.casefold().str.split().str.join(" ")
-    if twice := [repr(name) for name in pd.Series(names)[folded.duplicated(keep=False)]][:4]:
-        yield Finding("spellings", f"the labels {', '.join(twice)} count as different classes")
+    if alike := [repr(name) for name in pd.Series(names)[folded.duplicated(keep=False)]][:4]:
+        yield Finding("spellings", f"the labels {', '.join(alike)} count as different classes")
     if len(names) == 1:
         yield Finding("classes", f"all samples are of one class, {names[0]!r}")
     if len(names) > max(20, len(samples.targets) / 2):
-        found = f"{len(samples.targets):,} samples have {len(names):,} classes"
-        yield Finding("classes", f"{found}, so the labels look like ids or measurements")
+        text = f"{len(samples.targets):,} samples have {len(names):,} classes"
+        yield Finding("classes", f"{text}, so the labels look like ids or measurements")
 
 
-def _about_targets(samples: Samples) -> Iterator[Finding]:
+def _check_targets(samples: Samples) -> Iterator[Finding]:
+    """Yield a finding if a regression with a single target has extreme values."""
     targets = samples.targets
     if targets.dtype.kind == "f" and targets.size == len(targets):
         values = targets.ravel()
         if len(rows := np.flatnonzero(extreme(values, fit_inputs(values)))):
-            found = f"the targets of {_listed(rows)}, such as {values[rows[0]]:g}, dwarf the others"
-            yield Finding("extremes", found)
+            text = f"the targets of {_listed(rows)}, such as {values[rows[0]]:g}, dwarf the others"
+            yield Finding("extremes", text)
 
 
-def _about_documents(samples: Samples) -> Iterator[Finding]:
+def _check_documents(samples: Samples) -> Iterator[Finding]:
+    """Yield a finding if `document` is not one value for each sample, or spans two sets."""
     if "document" not in samples.fields:
         return
     documents = np.asarray(samples.fields["document"])
     if documents.ndim > 1:
-        found = f"each `document` has the shape {documents.shape[1:]}"
-        yield Finding("documents", f"{found}, and only a single value keeps samples together")
+        text = f"each `document` has the shape {documents.shape[1:]}"
+        yield Finding("documents", f"{text}, and only a single value keeps samples together")
     elif shared := pd.Series(_roles(samples)).groupby(documents).nunique().gt(1).sum():
-        found = f"{shared:,} of the documents have samples in two sets"
-        yield Finding("documents", f"{found}, which give each other away")
+        text = f"{shared:,} of the documents have samples in two sets"
+        yield Finding("documents", f"{text}, which give each other away")
 
 
-def _about_columns(samples: Samples) -> Iterator[Finding]:
-    """Judge inputs that are one row of numbers each, by rows that are spread over the data."""
+def _check_columns(samples: Samples) -> Iterator[Finding]:
+    """Yield findings for a column that leaks the label or has extreme values.
+
+    This applies to inputs shaped (samples, columns), and looks at a random subset of the rows.
+    """
     if len(samples.inputs.shape) != 2:
         return
     count, width = samples.inputs.shape
@@ -148,13 +161,15 @@ def _about_columns(samples: Samples) -> Iterator[Finding]:
     values = np.asarray(samples.inputs[rows], np.float32)
     if samples.classes and (columns := restating(pd.DataFrame(values), samples.targets[rows])):
         yield Finding("restated", f"input {columns[0]} (from 0) restates the label")
-    for row, column in np.argwhere(extreme(values, fit_inputs(values)))[:1]:
-        found = f"input {column} (from 0) is {values[row, column]:g} in sample {rows[row]}"
-        yield Finding("extremes", f"{found}, which dwarfs its other values")
+    extremes = np.argwhere(extreme(values, fit_inputs(values)))
+    if len(extremes):
+        row, column = extremes[0]
+        text = f"input {column} (from 0) is {values[row, column]:g} in sample {rows[row]}"
+        yield Finding("extremes", f"{text}, which dwarfs its other values")
 
 
-def _about_copies(samples: Samples, keys: pd.Series) -> Iterator[Finding]:
-    """Count the samples that repeat another's inputs and target, outside their own document."""
+def _check_copies(samples: Samples, keys: pd.Series) -> Iterator[Finding]:
+    """Yield a finding if samples repeat the inputs and target of one in another document."""
     if keys.is_unique or can_be_equal(samples.inputs, keys):
         return
     targets = pd.factorize(np.array(row_keys(samples.targets), object))[0]
@@ -163,29 +178,31 @@ def _about_copies(samples: Samples, keys: pd.Series) -> Iterator[Finding]:
     table["document"] = documents if documents.shape == keys.shape else keys.index
     table = table[~common_cases(samples.inputs, keys, targets)].drop_duplicates()
     if len(rows := table.index[table.duplicated(["key", "target"])].to_numpy()):
-        found = f"{_listed(rows)} repeat others. Copies can fall into two sets"
-        yield Finding("copies", f"{found}, so scores look too good", few(len(rows), len(keys)))
+        text = f"{_listed(rows)} repeat others. Copies can fall into two sets"
+        yield Finding("copies", f"{text}, so scores look too good", few(len(rows), len(keys)))
 
 
-def _about_groups(
-    samples: Samples, keys: np.ndarray, named: dict[str, np.ndarray]
+def _check_groups(
+    samples: Samples, keys: np.ndarray, id_columns: dict[str, np.ndarray]
 ) -> Iterator[Finding]:
+    """Yield findings if samples seem to belong together, by a repeating id or by forming clumps."""
     classes = samples.targets.astype(int) if samples.classes else np.zeros(len(keys), int)
     rows = Rows(samples.inputs, keys, classes, _roles(samples))
-    columns = [Column(name, np.asarray(values).astype(str)) for name, values in named.items()]
+    columns = [Column(name, np.asarray(values).astype(str)) for name, values in id_columns.items()]
     harm = "seem to belong together, so scores would look better and surer than they are"
     if repeating := repeating_id(columns, rows):
         name, count, distinct = repeating
-        found = f"the entry {name!r} looks like an id, and has {distinct:,} values in {count:,}"
-        yield Finding("grouped", f"{found} samples. Those that share one {harm}")
+        text = f"the entry {name!r} looks like an id, and has {distinct:,} values in {count:,}"
+        yield Finding("grouped", f"{text} samples. Those that share one {harm}")
     elif samples.has_features:
         for role in Role.TRUSTED, Role.TEST:
-            if share := clumped_share(rows, role):
-                found = f"{share:.0%} of the {role.name.lower()} samples lie far closer to a few"
-                yield Finding("grouped", f"{found} others than to any training sample, and {harm}")
+            if fraction := clumped_share(rows, role):
+                text = f"{fraction:.0%} of the {role.name.lower()} samples lie far closer to a few"
+                yield Finding("grouped", f"{text} others than to any training sample, and {harm}")
 
 
 def _roles(samples: Samples) -> np.ndarray:
+    """Return each sample's role. Samples without roles all count as training samples."""
     if samples.roles is None:
         return np.full(len(samples.targets), Role.TRAIN)
     return np.asarray(samples.roles)

@@ -1,4 +1,4 @@
-"""Planted faults: wrong labels, outliers and class imbalance."""
+"""Planting faults in a set on purpose: wrong labels, outliers and class imbalance."""
 
 from collections.abc import Sequence
 
@@ -14,8 +14,8 @@ NEAREST, FARTHEST = 3, 6
 def corrupt(
     labels: np.ndarray, classes: Sequence[str], split: Split, rng: np.random.Generator, iid: bool
 ) -> np.ndarray:
-    """Redraw the share `split.noise` of the labels."""
-    luck, choice = rng.random((len(labels), 2)).T
+    """Return the labels with the fraction `split.noise` replaced, as `split.noise_kind` says."""
+    uniform, choice = rng.random((len(labels), 2)).T
     count = len(classes)
     match split.noise_kind:
         case "uniform":
@@ -24,29 +24,37 @@ def corrupt(
             redrawn = (labels + 1 + (choice * (count - 1)).astype(int)) % count
         case "pairs":
             redrawn = _partners(classes, split.pairs)[labels]
-    return np.where(_hit(luck, split.noise, iid), redrawn, labels)
+    return np.where(_selected(uniform, split.noise, iid), redrawn, labels)
 
 
 def displace(
-    targets: np.ndarray, spread: np.ndarray, split: Split, rng: np.random.Generator, iid: bool
+    targets: np.ndarray, std: np.ndarray, split: Split, rng: np.random.Generator, iid: bool
 ) -> np.ndarray:
-    """Move the share `split.noise` of the targets far up or down. `spread` is their deviation."""
-    drawn = rng.random((len(targets), 1 + spread.size))
-    way = (2 * drawn[:, 1:] - 1).reshape(targets.shape)
-    move = np.copysign(NEAREST + (FARTHEST - NEAREST) * np.abs(way), way) * spread
-    move[~_hit(drawn[:, 0], split.noise, iid)] = 0
+    """Return the targets with the fraction `split.noise` moved far up or down.
+
+    `std` is the standard deviation of each entry of a target.
+    """
+    uniform = rng.random((len(targets), 1 + std.size))
+    signed = (2 * uniform[:, 1:] - 1).reshape(targets.shape)
+    move = np.copysign(NEAREST + (FARTHEST - NEAREST) * np.abs(signed), signed) * std
+    move[~_selected(uniform[:, 0], split.noise, iid)] = 0
     return np.asarray(targets + move, targets.dtype)
 
 
-def _hit(luck: np.ndarray, share: float, iid: bool) -> np.ndarray:
-    """The share is exact unless `iid`, which decides for each sample alone.
+def _selected(uniform: np.ndarray, fraction: float, iid: bool) -> np.ndarray:
+    """Return a mask that selects `fraction` of the samples, given a uniform number for each.
 
-    An estimate that exchanges samples between sets needs that.
+    The count is exact, unless `iid` asks to decide for each sample independently. An estimate that
+    exchanges samples between sets needs that.
     """
-    return luck < share if iid else luck.argsort().argsort() < round(share * len(luck))
+    if iid:
+        return uniform < fraction
+    ranks = uniform.argsort().argsort()
+    return ranks < round(fraction * len(uniform))
 
 
 def _partners(classes: Sequence[str], pairs: list[tuple[str, str]] | None) -> np.ndarray:
+    """Return the class that each class is flipped to. Without `pairs`, that is the next class."""
     partners = np.arange(len(classes))
     if pairs is None:
         return np.roll(partners, -1)
@@ -62,9 +70,9 @@ def _partners(classes: Sequence[str], pairs: list[tuple[str, str]] | None) -> np
 
 
 def thin(labels: np.ndarray, classes: int, ratio: float, rng: np.random.Generator) -> np.ndarray:
-    """The positions kept when the classes shrink geometrically, the last to 1/ratio of its size.
+    """Return the positions to keep so that the class sizes fall geometrically, by `ratio` in all.
 
-    Their number depends on the sizes alone, so that all repeats keep the same number.
+    The number of positions does not depend on the labels, so that all repeats keep equally many.
     """
     keep = ratio ** -np.linspace(0, 1, classes)
     count = max(1, round(len(labels) * keep.mean()))

@@ -32,16 +32,31 @@ Array = np.ndarray
 
 
 class Replicas(RecordsArguments):
-    """Draws the sets and the batches of every replica.
+    """The sets and the batches of every replica of a job.
 
     Replicas are ordered by repeat, then by order, then by copy. A *repeat* has its own split and
-    label noise. Each of its *orders* has its own initialisation and batches; most jobs have one.
-    The *copies* share all of that: the original, then the twin if `swap`, the neighbours, and one
-    for each of the `folds`, which never meets that fold. They differ in the validation set alone,
-    or in the training set if `single_level`. A `control` is one more, whose x stays at its start.
+    label noise. Each of its *orders* has its own initialisation and batches; most jobs have one. An
+    order with its *copies* is a *group*. The copies share all randomness, and are the original, the
+    twin, the neighbours, the folds and the control. Twins, neighbours and folds differ from the
+    original in the validation set alone. On a single level, twins and neighbours differ in the
+    training set.
 
-    Where a user's files have no test samples, some are held out if `hold_out`. None does that
-    unless there are folds.
+    Args:
+        source: The data: `Samples`, a `Population` or a map-style `Dataset`.
+        split: The sizes of the sets, and any noise or imbalance to plant.
+        repeats: The number of repeats.
+        seed: The seed from which all randomness derives.
+        swap: Whether to add a twin, which has a second validation set.
+        neighbours: The number of neighbours, each of which has one sample replaced.
+        folds: The number of folds of the validation set. Each adds a copy that never sees it.
+        control: Whether to add a control, whose x stays at its start.
+        orders: The number of orders in each repeat.
+        sampling: Whether batches are drawn with replacement ("uniform") or in "epochs".
+        single_level: Whether twins and neighbours change the training set instead.
+        hold_out: Whether to hold out test samples if the user's files have none. None does so
+            unless there are folds.
+        dtype: The floating-point type of the batches.
+        device: The device of the batches.
     """
 
     stateless = True
@@ -68,7 +83,7 @@ class Replicas(RecordsArguments):
         self.repeats, self.orders, self.seed, self.split = repeats, orders, seed, split
         self.swap, self.neighbours, self.sampling = swap, neighbours, sampling
         self.perturbed = "train" if single_level else "val"
-        #: The copies of a group by name, and their number.
+        #: Where each kind of copy lies within a group.
         self.kinds = Copies(swap, neighbours, folds, control)
         self.copies, self.control = self.kinds.count, control
         source = as_source(source)
@@ -95,7 +110,8 @@ class Replicas(RecordsArguments):
         edited = [generator(seed, r, "edit").permutation(size)[:neighbours] for r in range(repeats)]
         #: The position that each neighbour replaces, (groups, neighbours).
         self.edited = np.repeat(edited, orders, axis=0)
-        #: Where `draw` marks the neighbours that it has given their fresh sample, for a solver.
+        #: A mask, (groups, neighbours), that a solver may set here. `draw` then marks each
+        #: neighbour whose replaced sample has been in a batch.
         self.drawn: np.ndarray | None = None
         self._positions = {
             name: Positions(seed, self.groups, name, self.size(name), sampling)
@@ -103,14 +119,14 @@ class Replicas(RecordsArguments):
         }
         self._strata: Strata | None = None
         self._seeds = self.seeds("layers")
-        #: The number of folds, and how the validation rows are dealt to them.
+        #: The number of folds, and the assignment of the validation rows to them.
         self.folds, self.dealt = folds, None
         if folds:
             by_class = self.num_classes > 0
             self.dealt = Folds(folds, self.sets["val"], by_class, self.pool, seed, self.groups)
         #: How often samples of each set have been asked for.
         self.reads: Counter[str] = Counter()
-        self._only: int | None = None
+        self._only_replica: int | None = None
         self._mixed = False
 
     def __len__(self) -> int:
@@ -118,99 +134,151 @@ class Replicas(RecordsArguments):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        """The shape of one sample's inputs."""
         return tuple(self.samples.inputs.shape[1:])
 
     @property
     def num_classes(self) -> int:
+        """The number of classes, which is 0 if the targets are not classes."""
         return len(self.samples.classes)
 
     @property
     def num_outputs(self) -> int:
-        """Of a model: a logit for each class, or else a number for each entry of a target."""
+        """The outputs that a model needs: one for each class, or for each entry of a target."""
         return self.num_classes or math.prod(self.samples.targets.shape[1:])
 
     def size(self, name: str) -> int:
-        """The number of samples in the set `train`, `val` or `test`."""
+        """Return the number of samples in a set.
+
+        Args:
+            name: "train", "val" or "test".
+        """
         return int(self.sets[name].rows.shape[1])
 
     def scored(self, name: str) -> int:
-        """How many of them an evaluation scores. They come in random order, and gaps need all."""
-        most = name == "train" != self.perturbed and self.samples.scored
-        return min(self.size(name), most or self.size(name))
+        """Return how many samples of a set an evaluation scores.
+
+        `Samples.scored` may limit the training set to its first samples, which are in random order.
+        It does not on a single level, where the gap needs all of them.
+
+        Args:
+            name: "train", "val" or "test".
+        """
+        if name == "train" and self.perturbed != "train" and self.samples.scored:
+            return min(self.size(name), self.samples.scored)
+        return self.size(name)
 
     def stratify(self) -> list[str]:
-        """Makes `draw` take training samples from each `group` in turn. Returns their names."""
+        """Make `draw` cycle through `Samples.groups` in training batches. Return their names."""
         rows = self.sets["train"].rows
         self._strata = Strata(self.samples, rows, self.seed, self.groups, self.sampling)
         return list(self.samples.groups)
 
     def seeds(self, purpose: str) -> np.ndarray:
-        """A seed for PyTorch's generator for each group of copies."""
+        """Return a seed for PyTorch's generator for each group, shaped (groups,).
+
+        Args:
+            purpose: What the seeds are for. Each purpose has independent seeds.
+        """
         rngs = (generator(self.seed, repeat, purpose, order) for repeat, order in self.groups)
         return np.array([rng.integers(2**31) for rng in rngs])
 
     def positions(self, name: str, batch_size: int | None, steps: range) -> np.ndarray:
-        """The positions that these steps draw from a set, (groups, steps · batch_size)."""
+        """Return the positions that these steps draw, shaped (groups, steps · batch_size).
+
+        Args:
+            name: "train" or "val".
+            batch_size: The samples in each step, or None for the whole set.
+            steps: The numbers of consecutive steps.
+        """
         if batch_size is None:
             return np.tile(np.arange(self.size(name)), (len(self.groups), len(steps)))
         return self._positions[name].take(steps.start * batch_size, steps.stop * batch_size)
 
     def draw(self, name: str, batch_size: int | None, steps: range) -> Drawn:
-        """The batches of consecutive steps, end to end, each replica's from its own set."""
+        """Return the batches of consecutive steps, joined along the axis of samples.
+
+        Each replica's samples come from its own version of the set. The batch's tensors are shaped
+        (replicas, steps · batch_size, ...).
+
+        Args:
+            name: "train" or "val".
+            batch_size: The samples in each step, or None for the whole set.
+            steps: The numbers of the steps. The same step always gives the same batch.
+        """
         first = steps.start * (batch_size or self.size(name))
         if self._strata and batch_size and name == "train":
             return self.take(name, self._strata.take(first, steps.stop * batch_size), first)
         return self.take(name, self.positions(name, batch_size, steps), first)
 
     def take(self, name: str, positions: np.ndarray, first: int) -> Drawn:
-        """Like `draw`, at positions shaped (groups, samples). `first` counts the earlier ones."""
-        return self._batch(name, *self._own(name, positions, first), len(self), first)
+        """Return a batch as `draw` does, but at positions that the caller has chosen.
 
-    def _own(self, name: str, positions: np.ndarray, first: int) -> tuple[Array, Array, Array]:
-        """Rows, targets and positions; the first two for each replica, if the copies differ."""
+        Args:
+            name: "train" or "val".
+            positions: Positions in that set, shaped (groups, samples).
+            first: The number of samples drawn before these. It seeds random layers and transforms.
+        """
+        return self._batch(name, *self._rows_at(name, positions, first), len(self), first)
+
+    def _rows_at(self, name: str, positions: np.ndarray, first: int) -> tuple[Array, Array, Array]:
+        """Return the pool's rows and the targets at these positions of a set, and the positions.
+
+        Rows and targets have an entry for each replica if the copies differ in this set, and
+        otherwise one for each group.
+        """
         sets = [self.sets[each] for each in (name, "ghost", "spare")]
         if name != self.perturbed or self.copies == 1:
             at = self._repeat, positions
             return sets[0].rows[at], sets[0].targets[at], positions
         seen = None if self.dealt is None else self.dealt.seen(positions, first)
-        rows = self._vary([each.rows for each in sets], positions, seen)
-        targets = self._vary([each.targets for each in sets], positions, seen)
+        rows = self._for_each_copy([each.rows for each in sets], positions, seen)
+        targets = self._for_each_copy([each.targets for each in sets], positions, seen)
         return rows, targets, positions
 
-    def _vary(
+    def _for_each_copy(
         self, sets: list[np.ndarray], positions: np.ndarray, seen: np.ndarray | None
     ) -> np.ndarray:
-        given, ghost, spare = sets
-        copies = given[self._repeat, positions][:, None].repeat(self.copies, axis=1)
+        """Return what each replica has at these positions, shaped (replicas, samples, ...).
+
+        Args:
+            sets: The rows, or the targets, of the perturbed set, the ghost set and the spare set.
+            positions: The original's positions, shaped (groups, samples).
+            seen: The positions that the folds get instead, if there are folds.
+        """
+        original, ghost, spare = sets
+        copies = original[self._repeat, positions][:, None].repeat(self.copies, axis=1)
         if self.swap:
             copies[:, self.kinds["twin"]] = ghost[self._repeat, positions][:, None]
         if self.neighbours:
-            group, which, column = np.nonzero(positions[:, None] == self.edited[:, :, None])
-            fresh = spare[group // self.orders, which]
-            copies[:, self.kinds["neighbours"]][group, which, column] = fresh
+            group, neighbour, column = np.nonzero(positions[:, None] == self.edited[:, :, None])
+            fresh = spare[group // self.orders, neighbour]
+            copies[:, self.kinds["neighbours"]][group, neighbour, column] = fresh
             if self.drawn is not None:
-                self.drawn[group, which] = True
+                self.drawn[group, neighbour] = True
         if seen is not None:
-            copies[:, self.kinds["folds"]] = given[self._repeat[..., None], seen]
+            copies[:, self.kinds["folds"]] = original[self._repeat[..., None], seen]
         return copies.reshape(len(self), *copies.shape[2:])
 
     @contextmanager
     def as_replica(self, replica: int, mixed: bool = False) -> Iterator[None]:
-        """Within it, a batch has a leading axis of one entry, with this replica's own samples.
+        """Make the batches within the block hold one replica's samples, with a leading axis of 1.
 
         Args:
-            mixed: Give the batches with which runs before format 4 began. They have an entry for
-                each replica, and only validation batches in a job with copies are this one's.
+            replica: The replica's index.
+            mixed: Give the batches with which the runs of earlier releases began. They have an
+                entry for each replica, and only validation batches in a job with copies are this
+                replica's.
         """
-        self._only, self._mixed = replica, mixed
+        self._only_replica, self._mixed = replica, mixed
         try:
             yield
         finally:
-            self._only = None
+            self._only_replica = None
 
     @contextmanager
     def unrecorded(self) -> Iterator[None]:
-        """For draws that nothing is trained on."""
+        """Leave `drawn` unchanged within the block, for batches that nothing is trained on."""
         drawn, self.drawn = self.drawn, None
         try:
             yield
@@ -218,19 +286,25 @@ class Replicas(RecordsArguments):
             self.drawn = drawn
 
     def look_up(self, name: str, positions: np.ndarray | None = None, copies: int = 1) -> Drawn:
-        """Samples of a set as it was dealt, all of them by default, for `copies` of each group.
+        """Return samples of a set as it was split, without a twin's or a neighbour's changes.
 
-        `positions` has one row for each group, or one for each of its copies.
+        Within `as_replica`, the samples are that replica's own.
+
+        Args:
+            name: The name of the set.
+            positions: Positions in the set, with a row for each group or for each of its copies.
+                The default is the whole set.
+            copies: The number of entries that the batch has for each group.
         """
         if positions is None:
             positions = self.positions(name, None, range(1))
         count = len(self.groups) * copies
-        if self._only is not None and name == self.perturbed:
-            own = positions[:: len(positions) // len(self.groups)]
-            return self._batch(name, *self._own(name, own, 0), count)
+        if self._only_replica is not None and name == self.perturbed:
+            by_group = positions[:: len(positions) // len(self.groups)]
+            return self._batch(name, *self._rows_at(name, by_group, 0), count)
         repeat = self._repeat.repeat(len(positions) // len(self.groups), axis=0)
-        at, given = (repeat, positions), self.sets[name]
-        return self._batch(name, given.rows[at], given.targets[at], positions, count)
+        at, labelled = (repeat, positions), self.sets[name]
+        return self._batch(name, labelled.rows[at], labelled.targets[at], positions, count)
 
     def _batch(
         self,
@@ -239,49 +313,52 @@ class Replicas(RecordsArguments):
         targets: np.ndarray,
         positions: np.ndarray,
         count: int,
-        at: int | None = None,
+        first: int | None = None,
     ) -> Drawn:
-        """Make a batch of `count` entries from the set `name`.
+        """Return a batch from the set `name` whose leading axis has `count` entries.
 
-        `at` counts the samples that were drawn before, if these are drawn.
+        `first` is the number of samples drawn before these, or None if they are only looked up.
         """
         pool, seeds = self.pool, self._seeds
         spend(samples=positions.shape[1])
         self.reads[name] += 1
-        if self._only is not None:
+        if self._only_replica is not None:
+            # Each array has an entry for each group or each replica. Take that of this replica.
             arrays = rows, targets, positions, seeds
-            own = [array[[self._only * len(array) // len(self)]] for array in arrays]
+            selected = [array[[self._only_replica * len(array) // len(self)]] for array in arrays]
             if not self._mixed:
-                (rows, targets, positions, seeds), count = own, 1
+                rows, targets, positions, seeds = selected
+                count = 1
             elif name == "val" and self.copies > 1:
-                rows, targets, positions = own[:3]
+                rows, targets, positions = selected[:3]
 
-        def spread(array: np.ndarray) -> np.ndarray:
+        def repeated(array: np.ndarray) -> np.ndarray:
             return array.repeat(count // len(array), axis=0)
 
         def tensor(array: np.ndarray, dtype: torch.dtype) -> Tensor:
-            value = torch.from_numpy(spread(array))
+            value = torch.from_numpy(repeated(array))
             return value if pool.on_cpu and value.dtype == dtype else value.to(pool.device, dtype)
 
-        whole = self.num_classes or (targets.dtype.kind != "f" and targets.ndim > 2)
+        integer_targets = self.num_classes or (targets.dtype.kind != "f" and targets.ndim > 2)
         labels = {
-            "targets": tensor(targets, torch.int64 if whole else pool.dtype),
+            "targets": tensor(targets, torch.int64 if integer_targets else pool.dtype),
             "positions": tensor(positions, torch.int64),
         }
-        return Drawn(pool, rows, spread(seeds) + (at or 0), labels, fresh=at is not None)
+        return Drawn(pool, rows, repeated(seeds) + (first or 0), labels, fresh=first is not None)
 
     def wrong_labels(self) -> np.ndarray:
-        """Which training labels were planted wrong, (repeats, samples)."""
+        """Return a mask of the training labels that were planted wrong, (repeats, samples)."""
         train = self.sets["train"]
         differ = train.targets != self.samples.targets[train.rows]
         return np.asarray(differ.any(axis=tuple(range(2, differ.ndim))))
 
     def fingerprint(self) -> str:
+        """Return a hash of the samples, which tells whether a stored run had the same data."""
         digest = hashlib.sha256()
         for samples in filter(None, (self.samples, self.made_of)):
             for array in (samples.inputs, samples.targets, samples.roles, *samples.fields.values()):
-                if own := getattr(array, "digest", None):
-                    digest.update(own)
+                if known_digest := getattr(array, "digest", None):
+                    digest.update(known_digest)
                 elif array is not None and 0 not in array.shape:
                     for piece in pieces(array):
                         digest.update(np.ascontiguousarray(piece).data)

@@ -1,4 +1,4 @@
-"""What a source returns: a fixed set of samples, or a population to draw fresh ones from."""
+"""The two kinds of data source: a fixed set of samples, and a population that generates them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Role(IntEnum):
 class Samples:
     """A pool of samples, one per row.
 
-    Attributes:
+    Args:
         inputs: Numbers of any shape. `uint8` stands for pixels, shaped (channels, height, width),
             which are divided by 255 when a batch is drawn. A memory-mapped array, or a torch
             `Dataset` whose targets are ignored, is read by the batch. A dictionary of arrays
@@ -36,24 +36,27 @@ class Samples:
         roles: Each sample's `Role`. Without them, every repeat splits the pool at random.
         ids: The user's name for each sample. Without them, a sample goes by its row in the pool.
         cells: The features as the user wrote them, as text, for showing rows in a report.
-        encoding: How the inputs were made from the files, in JSON's types, to repeat on new data.
-        notes: How the files were read, a sentence each. One that is a `Caution`, or starts with
+        encoding: A record, in JSON's types, of how the inputs were made from the files, so that
+            new data can be encoded in the same way.
+        notes: Sentences that say how the files were read. One that is a `Caution`, or starts with
             "Warning: ", is shown as a warning.
         novel: The numbers of the classes that few-shot learning keeps out of training.
-        pictures: For a report, the 8-bit images whose features the inputs are.
+        pictures: If the inputs are features of images, those 8-bit images, to show in a report.
         fields: Further arrays with a row for each sample, which batches hold under these names.
-            `group` numbers each sample's group, and samples of one `document` share a set
-            and a fold.
-        groups: The name of each group. A sample of none, which is not trained on, has −1.
-        lengths: The tokens of each sample, if its loss is a mean over them. Means over a set are
-            then for each token, and come with a perplexity.
-        scored: The most training samples that an evaluation scores, if not all.
-        aliases: What the data call the `inputs` and the `targets`, as {their name: ours}.
+            Two names are special. `group` numbers each sample's group, such as its source. Samples
+            with the same `document` are kept in one set and in one fold.
+        groups: The name of each group. A sample in none of them has the `group` −1, and is not
+            trained on.
+        aliases: The data's own names for the inputs and the targets, as in
+            `{"input_ids": "inputs", "labels": "targets"}`.
         benchmark: Whether results are about this very pool, as for the built-in data. Otherwise
-            they are about new rows like these, and intervals count the error of their draw.
-        allow: The doubts about these samples to overrule, as a refusal names them.
-        examined: Whether the samples have passed those doubts already, as a reader's have.
-        copies_only: Whether `document` joins nothing but copies, which cleaning finds by itself.
+            they are about new rows like these, and intervals include the rows' sampling error.
+        lengths: The number of tokens in each sample, if its loss is a mean over them. Means over a
+            set are then per token, and come with a perplexity.
+        scored: The largest number of training samples that an evaluation scores. None means all.
+        allow: The names of the checks of the data to overrule. An error message gives the name.
+        examined: Whether the samples have passed those checks already, as a file reader's have.
+        copies_only: Whether `document` only joins duplicates, which cleaning finds by itself.
     """
 
     inputs: Any
@@ -87,26 +90,33 @@ class Samples:
         kind, shape = self.inputs.dtype, self.inputs.shape
         if kind.kind == "f" or (kind == np.uint8 and len(shape) == 4):
             return True
-        sequences = self.targets.ndim > 1 and self.targets.dtype.kind != "f"
-        return not (sequences or "inputs" in self.aliases.values())
+        targets_are_sequences = self.targets.ndim > 1 and self.targets.dtype.kind != "f"
+        inputs_are_named = "inputs" in self.aliases.values()
+        return not (targets_are_sequences or inputs_are_named)
 
 
-Draw = Callable[[int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
+# Takes a number n and a generator, and returns the inputs and targets of n fresh samples.
+SampleGenerator = Callable[[int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Population:
-    """A distribution. `draw(n, rng)` returns the inputs and targets of n fresh samples.
+    """A distribution, from which every set of every repeat gets fresh samples.
 
-    Attributes:
-        draw_training: Draws the training set, if that is of another kind.
-        made_of: The samples whose rows the drawn inputs name, if they do.
-        notes: As those of `Samples`.
+    Args:
+        draw: `draw(n, rng)` returns the inputs and the targets of n fresh samples, as two arrays
+            with n rows. It must take all its randomness from the NumPy generator `rng`.
+        classes: The name of each class. Leave it empty for a regression.
+        draw_training: Used instead of `draw` for the training set, if that has another
+            distribution.
+        made_of: If the generated inputs are row numbers, as in few-shot tasks, the samples that
+            they refer to.
+        notes: Sentences about the data that are shown to the user, as in `Samples`.
     """
 
-    draw: Draw
+    draw: SampleGenerator
     classes: Sequence[str] = ()
-    draw_training: Draw | None = None
+    draw_training: SampleGenerator | None = None
     made_of: Samples | None = None
     notes: Sequence[str] = ()
 

@@ -1,4 +1,4 @@
-"""Training batches that hold every group of samples, however small it is."""
+"""Stratified training batches, which hold every group of samples, however small it is."""
 
 from collections.abc import Sequence
 
@@ -9,16 +9,22 @@ from bistable.core.randomness import Positions
 from bistable.core.settings import Sampling
 from bistable.data.samples import Samples
 
-# Each has a column in the metrics, and a sample in every batch.
+# The limit is there because each group has a column in the metrics, and a sample in every batch.
 MOST_GROUPS = 256
 
 
 class Strata:
-    """Like `Positions`, but entry i is that of a sample whose `group` is i modulo their number.
+    """Sequences of training positions that cycle through the groups of the samples.
+
+    Entry i of a sequence is the position of a sample whose `group` is i modulo the number of
+    groups.
 
     Args:
-        rows: Each repeat's training set.
-        draws: The (repeat, order) of each sequence.
+        samples: The pool, with a field `group`.
+        rows: Each repeat's training set, shaped (repeats, size).
+        seed: The job's seed.
+        sequences: The (repeat, order) of each sequence.
+        sampling: How the samples within a group are drawn.
     """
 
     def __init__(
@@ -26,38 +32,42 @@ class Strata:
         samples: Samples,
         rows: np.ndarray,
         seed: int,
-        draws: Sequence[tuple[int, int]],
+        sequences: Sequence[tuple[int, int]],
         sampling: Sampling,
     ) -> None:
-        _check(samples)
-        self.count, of = len(samples.groups), samples.fields["group"][rows]
-        sizes = np.stack([np.bincount(each, minlength=self.count) for each in of])
-        for _, group in np.argwhere(sizes == 0):
+        _check_groups(samples)
+        self.count, group_of = len(samples.groups), samples.fields["group"][rows]
+        sizes = np.stack([np.bincount(each, minlength=self.count) for each in group_of])
+        if (sizes == 0).any():
+            _, group = np.argwhere(sizes == 0)[0]
             raise InputError(
                 f"A training set has no sample of the group {samples.groups[group]!r}. Add "
                 "samples of it, leave it out, or raise data.n_train."
             )
-        self._repeat = np.array([repeat for repeat, _ in draws])[:, None]
-        self._sorted = of.argsort(axis=1, kind="stable")
+        self._repeat = np.array([repeat for repeat, _ in sequences])[:, None]
+        self._sorted = group_of.argsort(axis=1, kind="stable")
         self._sizes, self._starts = sizes, sizes.cumsum(axis=1) - sizes
-        self._luck = Positions(seed, draws, "train by group", 2**53, "uniform")
+        self._random_integers = Positions(seed, sequences, "train by group", 2**53, "uniform")
+        # For sampling by epochs, each sequence has a permutation of its own for each group.
         self._epochs = [
-            [Positions(seed, [draw], f"train {g}", n, sampling) for g, n in enumerate(own)]
-            for draw, own in zip(draws, sizes[self._repeat[:, 0]].tolist(), strict=True)
+            [Positions(seed, [key], f"train {g}", n, sampling) for g, n in enumerate(counts)]
+            for key, counts in zip(sequences, sizes[self._repeat[:, 0]].tolist(), strict=True)
             if sampling == "epochs"
         ]
 
     def take(self, start: int, stop: int) -> np.ndarray:
+        """Return the entries from `start` to `stop` of each sequence, as (sequences, samples)."""
         turns, groups = np.divmod(np.arange(start, stop), self.count)
-        within = self._luck.take(start, stop) % self._sizes[self._repeat, groups]
-        for sequence, own in zip(within, self._epochs, strict=False):
+        within = self._random_integers.take(start, stop) % self._sizes[self._repeat, groups]
+        for sequence, by_group in zip(within, self._epochs, strict=False):
             for i in range(min(self.count, stop - start)):
-                place = sequence[i :: self.count]
-                place[:] = own[groups[i]].take(turns[i], turns[i] + len(place))[0]
+                of_group = sequence[i :: self.count]
+                of_group[:] = by_group[groups[i]].take(turns[i], turns[i] + len(of_group))[0]
         return np.asarray(self._sorted[self._repeat, self._starts[self._repeat, groups] + within])
 
 
-def _check(samples: Samples) -> None:
+def _check_groups(samples: Samples) -> None:
+    """Raise InputError unless the samples are in at least two groups, and not in too many."""
     names = samples.groups
     if "group" not in samples.fields:
         raise InputError(
@@ -74,7 +84,7 @@ def _check(samples: Samples) -> None:
 
 
 def check_source_count(count: int) -> None:
-    """Refuse too many sources. Readers call it as soon as they have met so many."""
+    """Raise InputError for too many sources. A reader calls this early, before it has read all."""
     if count > MOST_GROUPS:
         raise InputError(
             f"The training samples are of {count:,} sources or more, and the limit is "

@@ -10,15 +10,22 @@ NOVEL_ONE_IN = 5
 
 
 def every_so_many(classes: int, at_least: int = 1) -> np.ndarray:
-    """The positions of the classes to hold out, spread evenly over all of them."""
+    """Return the indices of the classes to hold out as novel, evenly spaced among `classes`."""
     count = max(classes // NOVEL_ONE_IN, at_least)
     return (np.arange(1, count + 1) * classes) // count - 1
 
 
 class Tasks:
-    """A task is a table of rows of `samples`, with a line for each of its `ways` classes.
+    """The few-shot tasks that can be made of some samples.
 
-    A line has `shots` rows for the support set, and then `queries` others for the query set.
+    A task is an array of rows of `samples`, shaped (ways, shots + queries). For each class, the
+    support set comes first, and the query set after it.
+
+    Args:
+        samples: Samples with classes. A class with too few samples for a task is left out.
+        ways: The number of classes in a task.
+        shots: The number of support samples of each class.
+        queries: The number of query samples of each class.
     """
 
     def __init__(self, samples: Samples, ways: int, shots: int, queries: int) -> None:
@@ -29,8 +36,10 @@ class Tasks:
         self.left_out = len(counts) - len(usable)
         if len(samples.novel):
             self.novel = np.intersect1d(usable, samples.novel)
+        elif len(usable):
+            self.novel = usable[every_so_many(len(usable), ways)]
         else:
-            self.novel = usable[every_so_many(len(usable), ways)] if len(usable) else usable
+            self.novel = usable
         self.known = np.setdiff1d(usable, self.novel)
         if min(len(self.known), len(set(self.novel))) < ways:
             raise InputError(
@@ -42,7 +51,10 @@ class Tasks:
             )
 
     def population(self, classes: np.ndarray) -> Population:
-        """Tasks on these classes. A *training* task is asked about its own support set."""
+        """Return the population of tasks on these classes.
+
+        In a task of the *training* set, the queries are taken from the support set.
+        """
 
         def draw(n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
             size = self.shots + self.queries

@@ -23,12 +23,13 @@ from bistable.distributed.ranks import Ranks
 from bistable.distributed.sharding import Sharding
 
 # The seconds for which the processes wait for each other at the launch.
-MEETING = 600
+RENDEZVOUS_SECONDS = 600
 # The seconds without a heartbeat after which a process counts as dead.
-SILENCE = 30
+SILENCE_SECONDS = 30
 # The seconds that the others then have to exit by themselves. On a GPU they would wait for ever.
-GRACE = 20
+GRACE_SECONDS = 20
 BACKENDS = {"cpu": "gloo", "cuda": "cpu:gloo,cuda:nccl"}
+# What the leader posts instead of a device type when there are no more jobs.
 END = "end"
 
 
@@ -38,9 +39,10 @@ class ProcessGroup:
     Rank 0 is the leader, and is the only one to write files.
 
     Args:
-        seat: The ranks of this process.
+        ranks: The ranks of this process.
         purpose: What the launch is for, such as its command. All processes must be given the same.
-        meeting: The file for the processes' rendezvous. Without it, they connect to MASTER_ADDR.
+        rendezvous_file: The file through which the processes meet. Without it, they connect to
+            MASTER_ADDR.
         children: The processes that this one has started, in the order of their ranks.
     """
 
@@ -48,21 +50,22 @@ class ProcessGroup:
         self,
         ranks: Ranks,
         purpose: str = "",
-        meeting: str = "",
+        rendezvous_file: str = "",
         children: Sequence[Popen[Any]] = (),
     ) -> None:
         self.ranks = ranks
         self.children = children
         self.leads = ranks.rank == 0
         self.sharding = Sharding(ranks.rank, ranks.world_size)
-        self._rendezvous_file = meeting
+        self._rendezvous_file = rendezvous_file
         self._parent = os.getppid()
-        if (
-            ranks.world_size == ranks.local_world_size
-        ):  # on one machine, the loopback interface is enough
+        # On one machine, the loopback interface is enough.
+        if ranks.world_size == ranks.local_world_size:
             for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(name, socket.if_nameindex()[0][1])
-        self.store = distributed.FileStore(meeting) if meeting else _store_at_address(ranks)
+        self.store = (
+            distributed.FileStore(rendezvous_file) if rendezvous_file else _store_at_address(ranks)
+        )
         # The leader watches all workers, and each worker watches the leader.
         self._watched_ranks = range(1, ranks.world_size) if self.leads else range(1)
         self._jobs = 0
@@ -171,10 +174,11 @@ class ProcessGroup:
                 time.sleep(0.05)
 
     def _read(self, key: str) -> str | None:
+        """Return the store's value for `key`, or None if it has none yet. This does not block."""
         return self.store.get(key).decode() if self.store.check([key]) else None
 
     def _wait(self, done: Callable[[], bool]) -> None:
-        """Wait until `done()` is true. Raise Lost or Interrupted if a process ends before that."""
+        """Wait for `done()`. Raise ProcessLost or Interrupted if a process ends before that."""
         try:
             while not done():
                 if (trouble := self._why_stuck(None)) and not done():
@@ -203,7 +207,7 @@ class ProcessGroup:
                 dead = (
                     orphaned
                     or exit_codes.get(rank) is not None
-                    or self._silent_seconds[rank] > SILENCE
+                    or self._silent_seconds[rank] > SILENCE_SECONDS
                 )
                 if dead or self.store.check([f"gone/{rank}"]):
                     return _gone(f"Process {rank}")
@@ -230,10 +234,10 @@ class ProcessGroup:
                         self._silent_seconds[rank] = 0
             trouble = self._why_stuck(self._jobs) if self._busy else None
             stuck = stuck + 1 if trouble else 0
-            if stuck == GRACE // 2:
+            if stuck == GRACE_SECONDS // 2:
                 for child in self.children:
                     child.kill()
-            if stuck > GRACE:
+            if stuck > GRACE_SECONDS:
                 print(f"Error: {trouble}", file=sys.stderr, flush=True)
                 os._exit(1)
 
@@ -262,7 +266,7 @@ def _store_at_address(ranks: Ranks) -> distributed.Store:
     port = env.get("MASTER_PORT", 15000 + step % 10000)
     try:
         url = f"tcp://{address}:{port}"
-        timeout = timedelta(seconds=MEETING)
+        timeout = timedelta(seconds=RENDEZVOUS_SECONDS)
         store, *_ = next(distributed.rendezvous(url, ranks.rank, ranks.world_size, timeout=timeout))
     except (RuntimeError, ValueError) as error:
         raise InputError(

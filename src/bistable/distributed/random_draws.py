@@ -1,6 +1,7 @@
-"""Random numbers that follow the sample, whichever process computes it.
+"""Giving each sample the same random numbers, as for dropout, whichever process computes it.
 
-A process draws those of the whole batch, as one process would, and keeps its own samples'.
+Each process generates the numbers for the whole batch, as a single process would, and keeps those
+of its own samples.
 """
 
 from collections.abc import Sequence
@@ -14,8 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 
-class Irregular(Exception):
-    """A module's draws cannot be told apart by sample."""
+class UnsplittableRandomness(Exception):
+    """Raised if a module's random numbers cannot be assigned to single samples."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,10 @@ class RandomCall:
     """One random operation of a forward pass.
 
     Attributes:
-        order: That of the axes in memory, in which the numbers are filled in.
-        axis: The one that grows with the batch, if any. `shape` is then that for one sample.
+        operation: PyTorch's operator.
+        shape: The shape of its result. If `axis` is set, this is the shape for one sample.
+        order: The order of the axes in memory, in which the numbers are filled in.
+        axis: The axis that grows with the batch, if there is one.
     """
 
     operation: Any
@@ -33,6 +36,7 @@ class RandomCall:
     axis: int | None = None
 
     def shape_for(self, samples: int) -> tuple[int, ...]:
+        """Return the shape of the result for a batch of so many samples."""
         return tuple(n * samples if i == self.axis else n for i, n in enumerate(self.shape))
 
 
@@ -40,65 +44,77 @@ def _is_random(operation: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in operation.tags
 
 
-def _shaping(operation: Any, args: Sequence[Any]) -> tuple[int, tuple[int, ...]]:
-    """The place of the argument that gives a draw its shape, and that shape."""
+def _shape_argument(operation: Any, args: Sequence[Any]) -> tuple[int, tuple[int, ...]]:
+    """Return the index of the argument that gives a random call its shape, and that shape."""
     names = [argument.name for argument in operation._schema.arguments]
     if "size" in names:
         return names.index("size"), tuple(args[names.index("size")])
     return 0, tuple(getattr(args[0], "shape", ()))
 
 
-class Noting(TorchDispatchMode):
+class RecordRandomCalls(TorchDispatchMode):
+    """A mode that lists in `calls` every random operation that runs within it."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.draws: list[RandomCall] = []
+        self.calls: list[RandomCall] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _is_random(func):
-            place, shape = _shaping(func, args)
-            order = args[place].dim_order() if isinstance(args[place], Tensor) else ()
-            self.draws.append(RandomCall(func, shape, order))
+            index, shape = _shape_argument(func, args)
+            order = args[index].dim_order() if isinstance(args[index], Tensor) else ()
+            self.calls.append(RandomCall(func, shape, order))
         return func(*args, **kwargs or {})
 
 
-def by_sample(on_two: list[RandomCall], on_more: list[RandomCall]) -> list[RandomCall]:
-    """From the draws on two samples and on more."""
-    found = []
+def with_batch_axes(on_two: list[RandomCall], on_more: list[RandomCall]) -> list[RandomCall]:
+    """Return the calls with their batch axis, found by comparing passes on two samples and more."""
+    calls = []
     for small, large in zip(on_two, on_more, strict=False):
+        # The batch axis is the first one whose length differs between the two passes.
         axis = next((i for i, n in enumerate(small.shape) if large.shape[i : i + 1] != (n,)), None)
         shape = tuple(n // 2 if i == axis else n for i, n in enumerate(small.shape))
-        found.append(RandomCall(large.operation, shape, large.order, axis))
-    return found
+        calls.append(RandomCall(large.operation, shape, large.order, axis))
+    return calls
 
 
-class Following(TorchDispatchMode):
-    """For forward passes on the samples `own` of a batch of `total`."""
+class SliceRandomCalls(TorchDispatchMode):
+    """A mode that runs each random operation for the whole batch, and returns one part's slice.
 
-    def __init__(self, draws: list[RandomCall], own: range, total: int) -> None:
+    Args:
+        calls: The random calls of one forward pass, from `with_batch_axes`.
+        part: The samples that this process computes.
+        total: The number of samples in the whole batch.
+    """
+
+    def __init__(self, calls: list[RandomCall], part: range, total: int) -> None:
         super().__init__()
-        self.draws, self.own, self.total = cycle(draws or [RandomCall(None, ())]), own, total
+        self.calls = cycle(calls or [RandomCall(None, ())])  # one round for each forward pass
+        self.part, self.total = part, total
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not _is_random(func):
             return func(*args, **kwargs or {})
-        draw, (place, shape) = next(self.draws), _shaping(func, args)
-        if func != draw.operation or shape != draw.shape_for(len(self.own)):
-            raise Irregular
-        if (axis := draw.axis) is None:
+        call = next(self.calls)
+        index, shape = _shape_argument(func, args)
+        if func != call.operation or shape != call.shape_for(len(self.part)):
+            raise UnsplittableRandomness
+        if (axis := call.axis) is None:
             return func(*args, **kwargs or {})
 
-        def kept(whole: Tensor) -> Tensor:
-            return whole.narrow(axis, self.own.start * draw.shape[axis], shape[axis])
+        def part_of(whole: Tensor) -> Tensor:
+            return whole.narrow(axis, self.part.start * call.shape[axis], shape[axis])
 
-        given, wide = args[place], list(args)
-        wide[place] = draw.shape_for(self.total)
-        if isinstance(given, Tensor):
-            like: dict[str, Any] = {"dtype": given.dtype, "device": given.device}
-            wide[place] = torch.empty_permuted(wide[place], draw.order, **like).fill_(1)
-            kept(wide[place]).copy_(given)
+        argument, whole_args = args[index], list(args)
+        whole_args[index] = call.shape_for(self.total)
+        if isinstance(argument, Tensor):
+            like: dict[str, Any] = {"dtype": argument.dtype, "device": argument.device}
+            whole_args[index] = torch.empty_permuted(whole_args[index], call.order, **like).fill_(1)
+            part_of(whole_args[index]).copy_(argument)
         try:
-            drawn = func(*wide, **kwargs or {})
+            whole_result = func(*whole_args, **kwargs or {})
         except RuntimeError:
-            raise Irregular from None
-        result = tree_map_only(Tensor, lambda whole: kept(whole).clone(), drawn)
-        return given.copy_(result) if drawn is wide[place] else result
+            raise UnsplittableRandomness from None
+        result = tree_map_only(Tensor, lambda whole: part_of(whole).clone(), whole_result)
+        in_place = whole_result is whole_args[index]
+        return argument.copy_(result) if in_place else result

@@ -1,7 +1,7 @@
 """Split a computation among the processes of a job, keeping derivatives of any order exact.
 
-All processes hold the same variables. `spread` marks where they enter work of which each process
-does a part, and `summed` adds up the parts. Each is the backward pass of the other.
+All processes hold the same variables. `copy_to_ranks` marks where they enter work of which each
+process does a part, and `sum_over_ranks` adds up the parts. Each is the backward pass of the other.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ class Sharding:
         rank: The rank of this process.
         world_size: The number of processes that split the work.
         half: Whether the model's matrix products are computed in bfloat16.
-        rehearsed: Whether this is a dry run without the other processes. It uses the right amount
+        dry_run: Whether this is a dry run without the other processes. It uses the right amount
             of memory, but its values are wrong.
     """
 
@@ -35,12 +35,12 @@ class Sharding:
 
     @property
     def plain(self) -> bool:
-        """Return whether the model runs in a single process and in full precision."""
+        """Whether the model runs in a single process and in full precision."""
         return self.world_size == 1 and not self.half
 
 
 UNSHARDED = Sharding()
-_current = ContextVar("share", default=UNSHARDED)
+_current = ContextVar("sharding", default=UNSHARDED)
 
 
 def current_sharding() -> Sharding:
@@ -106,12 +106,12 @@ class _SumOrIdentity(torch.autograd.Function):
         return _SumOrIdentity.apply(*inputs), tuple(in_dims[2:])
 
 
-def spread(values: Sequence[Tensor], sharding: Sharding) -> Sequence[Tensor]:
+def copy_to_ranks(values: Sequence[Tensor], sharding: Sharding) -> Sequence[Tensor]:
     """Return `values` unchanged, such that their gradients are summed over the processes."""
     return _SumOrIdentity.apply(False, sharding, *values) if values else ()
 
 
-def summed(values: Sequence[Tensor], sharding: Sharding) -> Sequence[Tensor]:
+def sum_over_ranks(values: Sequence[Tensor], sharding: Sharding) -> Sequence[Tensor]:
     """Return the sums of `values` over the processes. Gradients pass through unchanged."""
     return _SumOrIdentity.apply(True, sharding, *values) if values else ()
 

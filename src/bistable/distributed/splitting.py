@@ -1,4 +1,4 @@
-"""A model on each process's part of a batch, with the results that one process would have."""
+"""Running a model on each process's part of a batch, with the results of a single process."""
 
 from __future__ import annotations
 
@@ -17,112 +17,134 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 from bistable.core.errors import InputError
 from bistable.core.params import Params, detached, trainable
 from bistable.core.randomness import globally_seeded
-from bistable.distributed.random_draws import Following, Irregular, Noting, RandomCall, by_sample
-from bistable.distributed.sharding import Sharding, spread, summed
+from bistable.distributed.random_draws import (
+    RandomCall,
+    RecordRandomCalls,
+    SliceRandomCalls,
+    UnsplittableRandomness,
+    with_batch_axes,
+)
+from bistable.distributed.sharding import Sharding, copy_to_ranks, sum_over_ranks
 
 if TYPE_CHECKING:
     from bistable.data.batch import Batch
     from bistable.models.runners.looped import Held, Looped
 
+# A function of a model's outputs and their batch, such as a loss, with a result for each sample.
 Then = Callable[[Any, "Batch"], Any]
-# A module is tried on so many samples, and on these parts of them.
-TRIED, PARTS = 5, (range(2), range(2, 5))
+# Before its first use, a module is tested on a batch of this size, whole and in these parts.
+TEST_SIZE = 5
+TEST_PARTS = (range(2), range(2, TEST_SIZE))
 
 
 class Splitter:
-    """Runs an engine as a `Sharding` says."""
+    """Wraps a model's runner, and splits each batch over the processes as a `Sharding` says."""
 
-    def __init__(self, engine: Looped) -> None:
-        self.engine = engine
-        self._draws: dict[Any, list[RandomCall]] = {}
+    def __init__(self, runner: Looped) -> None:
+        self.runner = runner
+        self._random_calls: dict[Any, list[RandomCall]] = {}
 
     def __call__(
         self, params: Held, batch: Batch, train: bool, then: Then, sharding: Sharding
     ) -> Any:
+        """Return `then(outputs, batch)` for the whole batch, computing only this process's part.
+
+        Each tensor that `then` returns must be shaped (replicas, samples, ...). Buffers that the
+        forward pass changes are updated in `params`.
+        """
         total = len(batch)
         if sharding.world_size == 1 or total == 1:
-            return then(_run(self.engine, params, batch, train, sharding.half), batch)
+            return then(_run(self.runner, params, batch, train, sharding.half), batch)
         # The parts are equally long, so that all processes build one graph. The last may overlap.
-        length = -(-total // sharding.world_size)
-        first = min(sharding.rank * length, total)
-        own = range(start := min(first, total - length), start + length)
-        if not batch.is_drawn:  # a problem has made it, perhaps of x
-            batch = batch.holding(_spread(dict(batch.shared), sharding))
-        part = batch.holding(batch[own.start : own.stop].shared)
-        kind = train, *((name, value.shape[2:]) for name, value in part.shared.items())
-        if kind not in self._draws:
-            self._draws[kind] = self._examine(params, batch[:TRIED], train)
+        length = -(-total // sharding.world_size)  # rounded up
+        first = min(sharding.rank * length, total)  # the first sample that no lower rank has
+        start = min(first, total - length)
+        samples = range(start, start + length)
+        if not batch.is_drawn:  # a problem has made this batch, so it may depend on x
+            batch = batch.holding(_copy_tracked(dict(batch.shared), sharding))
+        part = batch.holding(batch[samples.start : samples.stop].shared)
+        signature = train, *((name, value.shape[2:]) for name, value in part.shared.items())
+        if signature not in self._random_calls:
+            self._random_calls[signature] = self._test_splitting(params, batch[:TEST_SIZE], train)
+        calls = self._random_calls[signature]
 
-        before = dict(state := _spread(dict(params), sharding))
-        outputs = self._on_part(state, part, train, self._draws[kind], own, total, sharding.half)
+        state = _copy_tracked(dict(params), sharding)
+        before = dict(state)
+        outputs = self._run_on_part(state, part, train, calls, samples, total, sharding.half)
         flat, structure = tree_flatten(then(outputs, part))
+
+        # Drop any overlap, and pad with zeros, so that the sum over ranks is the whole result.
         padded = {}
         for i, value in enumerate(flat):
             if isinstance(value, Tensor):
                 if value.shape[1:2] != (length,):
                     raise self._refusal("returns something that has no entry for each sample")
-                ends = [0, 0] * (value.ndim - 2) + [first, total - own.stop]
-                padded[i] = pad(value[:, first - start :], ends)
-        # Buffers come out alike in all processes. The first one's stand for all.
+                padding = [0, 0] * (value.ndim - 2) + [first, total - samples.stop]
+                padded[i] = pad(value[:, first - start :], padding)
+
+        # Buffers come out alike in all processes. Gradients go through those of rank 0 alone.
         changed = {name: value for name, value in state.items() if value is not before[name]}
-        tied = {name: v * (sharding.rank == 0) for name, v in changed.items() if v.requires_grad}
-        totals = iter(summed([*padded.values(), *tied.values()], sharding))
+        tracked = {name: v * (sharding.rank == 0) for name, v in changed.items() if v.requires_grad}
+        totals = iter(sum_over_ranks([*padded.values(), *tracked.values()], sharding))
         flat = [next(totals) if i in padded else value for i, value in enumerate(flat)]
-        params.update(changed | dict(zip(tied, totals, strict=True)))
+        params.update(changed | dict(zip(tracked, totals, strict=True)))
         return tree_unflatten(flat, structure)
 
-    def _on_part(
+    def _run_on_part(
         self,
         params: Held,
         part: Batch,
         train: bool,
-        draws: list[RandomCall],
-        own: range,
+        calls: list[RandomCall],
+        samples: range,
         total: int,
         half: bool = False,
     ) -> Any:
-        engine = self.engine.one_by_one if draws else self.engine
+        """Run the model on `part`, which holds these `samples` of a batch of `total`."""
+        runner = self.runner.one_by_one if calls else self.runner
         try:
-            with Following(draws, own, total) if draws else nullcontext():
-                return _run(engine, params, part, train, half)
-        except Irregular:
+            with SliceRandomCalls(calls, samples, total) if calls else nullcontext():
+                return _run(runner, params, part, train, half)
+        except UnsplittableRandomness:
             raise self._refusal("draws random numbers that belong to no one sample") from None
 
     @torch.no_grad()
-    def _examine(self, params: Held, batch: Batch, train: bool) -> list[RandomCall]:
-        """Refuses a module whose parts do not give the whole. Returns the draws that it makes."""
-        loop, places = self.engine.one_by_one, np.arange(TRIED) % len(batch)
+    def _test_splitting(self, params: Held, batch: Batch, train: bool) -> list[RandomCall]:
+        """Return the module's random calls. Raise InputError if splitting changes its results."""
+        loop, indices = self.runner.one_by_one, np.arange(TEST_SIZE) % len(batch)
         point = {name: value[:1] for name, value in detached(dict(params)).items()}
         device = next(iter(point.values())).device
 
-        def on(samples: range, run: Callable[..., Any]) -> tuple[list[Tensor], list[Tensor]]:
-            tensors = {name: v[:1, places[samples]] for name, v in batch.shared.items()}
+        def run_on(samples: range, run: Callable[..., Any]) -> tuple[list[Tensor], list[Tensor]]:
+            """Return the outputs on these samples, and the model's tensors afterwards."""
+            tensors = {name: v[:1, indices[samples]] for name, v in batch.shared.items()}
             with globally_seeded(0, device):
                 part = batch.holding(tensors, np.zeros(1, int))
-                outputs = tree_leaves(run(state := dict(point), part, train))
+                state = dict(point)
+                outputs = tree_leaves(run(state, part, train))
             return [v for v in outputs if isinstance(v, Tensor)], list(state.values())
 
         with globally_seeded(0, device):  # a layer that starts at zero would hide what it is given
             for name, value in trainable(point).items():
                 point[name] = value + 0.3 * torch.randn_like(value) / value[0].numel() ** 0.25
-        with Noting() as on_two:
-            on(PARTS[0], loop)
-        with Noting() as on_all:
-            whole, buffers = on(range(TRIED), loop)
-        draws = by_sample(on_two.draws, on_all.draws)
-        if any(value.shape[1:2] != (TRIED,) for value in whole):
+        with RecordRandomCalls() as on_two:
+            run_on(TEST_PARTS[0], loop)
+        with RecordRandomCalls() as on_all:
+            whole, buffers = run_on(range(TEST_SIZE), loop)
+        calls = with_batch_axes(on_two.calls, on_all.calls)
+        if any(value.shape[1:2] != (TEST_SIZE,) for value in whole):
             raise self._refusal("returns something that has no entry for each sample")
-        parts = [
-            on(own, partial(self._on_part, draws=draws, own=own, total=TRIED)) for own in PARTS
-        ]
-        for own, (outputs, after) in zip(PARTS, parts, strict=True):
-            expected = [value[:, own.start : own.stop] for value in whole]
-            if not all(map(_close, [*outputs, *after], [*expected, *buffers])):
-                raise self._mixing()
-        return draws
+        run_part = partial(self._run_on_part, calls=calls, total=TEST_SIZE)
+        parts = [run_on(samples, partial(run_part, samples=samples)) for samples in TEST_PARTS]
+        for samples, (outputs, after) in zip(TEST_PARTS, parts, strict=True):
+            expected = [value[:, samples.start : samples.stop] for value in whole]
+            if not all(map(_is_close, [*outputs, *after], [*expected, *buffers])):
+                raise self._mixing_error()
+        return calls
 
-    def _mixing(self) -> InputError:
-        for name, layer in self.engine.module.named_modules():
+    def _mixing_error(self) -> InputError:
+        """Return the error for a module in which the samples of a batch affect each other."""
+        for name, layer in self.runner.module.named_modules():
             if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None):
                 cause = f"takes statistics of the whole batch in `{name}` ({type(layer).__name__})"
                 return self._refusal(cause, "Replace batch normalization by GroupNorm or LayerNorm")
@@ -130,27 +152,29 @@ class Splitter:
 
     def _refusal(self, cause: str, cure: str = "Treat each sample by itself") -> InputError:
         return InputError(
-            f"{type(self.engine.module).__name__} {cause}, so a batch cannot be split over "
+            f"{type(self.runner.module).__name__} {cause}, so a batch cannot be split over "
             f"processes. {cure}, or set trainer.devices=1."
         )
 
 
-def _run(engine: Callable[..., Any], params: Held, batch: Batch, train: bool, half: bool) -> Any:
-    """What comes out is in full precision again, so that no loss is rounded."""
+def _run(runner: Callable[..., Any], params: Held, batch: Batch, train: bool, half: bool) -> Any:
+    """Run the model, in bfloat16 if `half`. Outputs are cast back, so that no loss is rounded."""
     if not half:
-        return engine(params, batch, train)
+        return runner(params, batch, train)
     device = next(iter(params.values())).device
     with torch.autocast(device.type, torch.bfloat16, cache_enabled=False):
-        outputs = engine(params, batch, train)
+        outputs = runner(params, batch, train)
     return tree_map_only(Tensor, lambda v: v.float() if v.is_floating_point() else v, outputs)
 
 
-def _spread(tensors: Params, sharding: Sharding) -> Params:
+def _copy_tracked(tensors: Params, sharding: Sharding) -> Params:
+    """Apply `copy_to_ranks` to those of the tensors that require a gradient."""
     tracked = {name: value for name, value in tensors.items() if value.requires_grad}
-    return tensors | dict(zip(tracked, spread([*tracked.values()], sharding), strict=True))
+    return tensors | dict(zip(tracked, copy_to_ranks([*tracked.values()], sharding), strict=True))
 
 
-def _close(one: Tensor, other: Tensor) -> bool:
+def _is_close(one: Tensor, other: Tensor) -> bool:
+    """Return whether two tensors are equal but for rounding."""
     if one.shape != other.shape or not one.is_floating_point():
         return one.equal(other)
     tolerance = torch.finfo(one.dtype).eps ** 0.5

@@ -77,18 +77,18 @@ def _start_workers(ranks: Ranks, purpose: str, rendezvous: str) -> list[Popen[by
 
     They inherit a mask that blocks SIGINT and SIGTERM until they can stop between two steps.
     """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING)
     try:
         children = []
         for local in range(1, ranks.local_world_size):
-            own = replace(ranks, rank=ranks.rank + local, local_rank=local)
-            given = json.dumps([asdict(own), purpose, rendezvous])
-            env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RANK": str(own.rank)}
-            command = [sys.executable, "-P", "-m", __name__, given]
+            worker = replace(ranks, rank=ranks.rank + local, local_rank=local)
+            argument = json.dumps([asdict(worker), purpose, rendezvous])
+            env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RANK": str(worker.rank)}
+            command = [sys.executable, "-P", "-m", __name__, argument]
             children.append(Popen(command, env=env, stdin=DEVNULL))
         return children
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
 def run_worker(process_group: "ProcessGroup") -> None:
@@ -104,11 +104,11 @@ def run_worker(process_group: "ProcessGroup") -> None:
                 cloudpickle.loads(broadcast(None))(process_group)
 
 
-def _main(given: str) -> None:
-    """Run a worker. `given` is the JSON that `_start_workers` has put on its command line."""
+def _main(argument: str) -> None:
+    """Run a worker. `argument` is the JSON that `_start_workers` has put on its command line."""
     from bistable.distributed.process_group import ProcessGroup
 
-    ranks, purpose, rendezvous = json.loads(given)
+    ranks, purpose, rendezvous = json.loads(argument)
     try:
         run_worker(ProcessGroup(Ranks(**ranks), purpose, rendezvous))
     except InputError as error:

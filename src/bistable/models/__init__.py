@@ -1,1 +1,1 @@
-"""Networks, and their functional view over replicas."""
+"""Building and checking a user's model, and running it with each replica's parameters."""

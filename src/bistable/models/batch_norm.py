@@ -2,7 +2,8 @@
 
 The outer loss uses the running statistics, and those depend on x through the inner iterates.
 PyTorch updates them outside the graph, which would leave that path out of the hypergradient.
-Every such layer, of whatever class, ends in one of two functions, and those are replaced.
+Every such layer, of whatever class, calls `batch_norm` or `instance_norm` of `torch.nn.functional`,
+and this module replaces those two calls.
 """
 
 from collections.abc import Callable
@@ -15,21 +16,23 @@ from torch.overrides import TorchFunctionMode
 
 
 def make_differentiable(module: nn.Module) -> set[str]:
-    """Wrap the forward pass of each layer with statistics, and return the names of those."""
+    """Patch each layer that has running statistics, and return the names of those buffers."""
     names = set()
     for prefix, layer in module.named_modules():
         if layer._buffers.get("running_mean") is not None:
-            layer.forward = partial(_forward, layer.forward)
+            layer.forward = partial(_patched_forward, layer.forward)
             names |= {f"{prefix}.running_{kind}".lstrip(".") for kind in ("mean", "var")}
     return names
 
 
-def _forward(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with _WrittenOut():
+def _patched_forward(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with _ReplaceNormalization():
         return forward(*args, **kwargs)
 
 
-class _WrittenOut(TorchFunctionMode):
+class _ReplaceNormalization(TorchFunctionMode):
+    """A mode in which PyTorch's batch and instance normalization go to `_normalize`."""
+
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -49,10 +52,17 @@ def _normalize(
     by_sample: bool = False,
     use_input_stats: bool | None = None,
 ) -> Tensor:
-    """The statistics are changed in place, so the caller gives copies."""
+    """Compute `batch_norm`, or `instance_norm` if `by_sample`, with differentiable operations.
+
+    The arguments are those of PyTorch's functions. The running statistics are updated in place, so
+    the caller must pass copies.
+    """
     shape = [-1] + [1] * (input.ndim - 2)
-    if training if use_input_stats is None else use_input_stats:
-        axes = [*([] if by_sample else [0]), *range(2, input.ndim)]
+    if use_input_stats is None:
+        use_input_stats = training
+    if use_input_stats:
+        spatial_axes = list(range(2, input.ndim))
+        axes = spatial_axes if by_sample else [0, *spatial_axes]
         variance, mean = torch.var_mean(input, axes, correction=0, keepdim=True)
         if (count := input.numel() // mean.numel()) < 2:
             raise ValueError("batch normalization needs an inner.batch_size of at least 2")

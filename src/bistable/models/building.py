@@ -1,4 +1,4 @@
-"""From a user's model to modules that fit the data."""
+"""Building modules from a user's model, and checking that they fit the data."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -17,22 +17,27 @@ from bistable.data.batch import Drawn
 from bistable.data.replicas import Replicas
 from bistable.models.calling import call
 from bistable.models.ids import checking_ids, embeddings, take_ids
-from bistable.models.layers import write_out
+from bistable.models.layers import make_twice_differentiable
 
 Model = Callable[..., nn.Module] | nn.Module
-# The samples whose ids are checked, if the model has an embedding.
+# The number of samples whose ids are checked, if the model has an embedding.
 ID_PROBES = 32
 
 
 class Blueprint:
-    """Builds a new module at each call, with PyTorch's generator as it stands.
+    """A factory of modules. Each call builds a new one, using PyTorch's global generator.
 
-    With a number of `logits`, the module returns those alone.
+    Args:
+        model: A module, which is copied, or a callable that builds one. The callable is given
+            `input_shape` and `num_classes` if it accepts them.
+        data: The job's data.
+        logits: The number of logits that the problem needs. If given, a module that returns a tuple
+            or a dictionary is made to return its logits alone.
     """
 
     def __init__(self, model: Model, data: Replicas, logits: int | None = None) -> None:
         self.data, self.logits = data, logits
-        #: What the model is told about the data, if it asks.
+        #: The arguments that a callable model gets, if it accepts them.
         self.arguments = {
             "input_shape": data.input_shape,
             "num_classes": logits or data.num_outputs,
@@ -45,26 +50,30 @@ class Blueprint:
 
     def __call__(self) -> nn.Module:
         module = self.make()
-        write_out(module)
+        make_twice_differentiable(module)
         take_ids(module)
         _keep_in_eval(module)
         if any(map(is_lazy, chain(module.parameters(), module.buffers()))):
-            self._try(module, 2, torch.device("cpu"), torch.get_default_dtype())
+            # A first forward pass gives lazy layers their shapes.
+            self._run_on_samples(module, 2, torch.device("cpu"), torch.get_default_dtype())
         if self.logits:
             module.register_forward_hook(partial(_return_logits, self.logits))
         return module
 
     def placed(self) -> nn.Module:
-        """One on the data's device, and of their number type."""
+        """Return a new module on the data's device, and with the data's dtype."""
         return self().to(self.data.pool.device, self.data.pool.dtype)
 
     def samples(self, count: int) -> Drawn:
-        """The first training samples, for one replica."""
+        """Return a batch of the first `count` training samples, for one replica."""
         rows = self.data.sets["train"].rows[0].take(range(count), mode="wrap")
         return Drawn(self.data.pool, rows[None], np.zeros(1, int))
 
     @torch.no_grad()
-    def _try(self, module: nn.Module, count: int, device: torch.device, dtype: torch.dtype) -> Any:
+    def _run_on_samples(
+        self, module: nn.Module, count: int, device: torch.device, dtype: torch.dtype
+    ) -> Any:
+        """Put `module` in evaluation mode, and return its output on `count` training samples."""
         batch = self.samples(count)
         tensors = {
             name: value[0].to(device, dtype if value.is_floating_point() else None)
@@ -73,7 +82,7 @@ class Blueprint:
         return call(module.eval(), tensors, batch.aliases)
 
     def checked(self) -> nn.Module:
-        """A `placed` module that can train."""
+        """Return a `placed` module. Raise InputError if that fails, or if all of it is frozen."""
         try:
             with explain_validation_errors("model"):
                 module = self.placed()
@@ -91,13 +100,13 @@ class Blueprint:
         return module
 
     def require_fit(self, module: nn.Module) -> None:
-        """Tries it on the data, for which it must return the `logits`."""
+        """Raise InputError unless `module` takes the data's samples and returns `logits` logits."""
         name, pool, count = type(module).__name__, self.data.pool, self.logits
         try:
             with checking_ids(module):
-                logits = self._try(module, 2, pool.device, pool.dtype)
+                logits = self._run_on_samples(module, 2, pool.device, pool.dtype)
                 if embeddings(module):
-                    self._try(module, ID_PROBES, pool.device, pool.dtype)
+                    self._run_on_samples(module, ID_PROBES, pool.device, pool.dtype)
         except InputError:
             raise
         except Exception as error:
@@ -116,26 +125,39 @@ class Blueprint:
 
 
 def copied(module: nn.Module) -> nn.Module:
-    """A deep copy, also of lazy buffers and computed weights. It shares the frozen ones."""
+    """Return a deep copy of `module` that shares the memory of its frozen parameters.
+
+    Unlike `copy.deepcopy` alone, this also handles lazy buffers and tensors that were computed from
+    parameters, such as a normalized weight.
+    """
     values = chain(module.buffers(), *(vars(layer).values() for layer in module.modules()))
     computed = [value for value in values if isinstance(value, Tensor) and not value.is_leaf]
-    known: dict[int, Any] = {id(value): value.detach().clone() for value in computed}
-    known |= {id(value): type(value)() for value in module.buffers() if is_lazy(value)}
+    memo: dict[int, Any] = {id(value): value.detach().clone() for value in computed}
+    memo |= {id(value): type(value)() for value in module.buffers() if is_lazy(value)}
     frozen = [v for v in module.parameters() if not v.requires_grad and type(v) is nn.Parameter]
-    known |= {id(value): nn.Parameter(value.data, requires_grad=False) for value in frozen}
-    return copy.deepcopy(module, known)
+    memo |= {id(value): nn.Parameter(value.data, requires_grad=False) for value in frozen}
+    return copy.deepcopy(module, memo)
 
 
 def main_logits(output: Any, classes: int) -> Tensor:
-    """The output itself, its entry `logits`, or its one entry with a column for each class."""
+    """Return the logits within a model's output, or raise InputError if they are ambiguous.
+
+    They are the output itself if it is a tensor, or else its entry `logits`, or else its only
+    tensor of the shape (samples, classes).
+    """
     if isinstance(output, Tensor):
         return output
     named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
-    entries = list(output.values()) if isinstance(output, Mapping) else output
-    entries = entries if isinstance(entries, list | tuple) else []
+    if isinstance(named, Tensor):
+        return named
+    entries: list[Any] = []
+    if isinstance(output, Mapping):
+        entries = list(output.values())
+    elif isinstance(output, list | tuple):
+        entries = list(output)
     fitting = [e for e in entries if isinstance(e, Tensor) and e.shape[1:] == (classes,)]
-    if isinstance(named, Tensor) or len(fitting) == 1:
-        return named if isinstance(named, Tensor) else fitting[0]
+    if len(fitting) == 1:
+        return fitting[0]
     raise InputError(
         f"The model returns a {type(output).__name__} in which {len(fitting)} tensors have a logit "
         f"for each of the {classes} classes. Return the logits alone, or under the name `logits`."
@@ -147,7 +169,7 @@ def _return_logits(classes: int, module: nn.Module, inputs: Any, output: Any) ->
 
 
 def _keep_in_eval(module: nn.Module) -> None:
-    """A part that the user set to `eval()` stays so.
+    """Make the submodules that the user has set to `eval()` ignore later calls of `train()`.
 
     If the whole module is in evaluation mode, as a loaded one often is, that says nothing about a
     part, and only the frozen ones stay.
@@ -163,6 +185,7 @@ def _keep_in_eval(module: nn.Module) -> None:
 
 
 def _train_children_only(layer: nn.Module, mode: bool = True) -> nn.Module:
+    """Do what `layer.train(mode)` does, but leave `layer` itself in evaluation mode."""
     type(layer).train(layer, mode)
     layer.training = False
     return layer

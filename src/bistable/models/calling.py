@@ -1,4 +1,4 @@
-"""Which of a batch's tensors a module is given."""
+"""Choosing which of a batch's tensors to pass to a module, from the signature of its `forward`."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -8,41 +8,53 @@ from typing import Any
 from torch import Tensor, nn
 
 Named = Mapping[str, Tensor]
-# Stands among the names of the arguments for the one that goes first, without a name.
+# The key, in a dictionary of arguments, of the tensor that is passed by position.
 FIRST = ""
 
 
 def arguments(module: nn.Module, tensors: Named, aliases: Mapping[str, str]) -> dict[str, Tensor]:
-    """The tensors that `forward` names, and the inputs first if it does not name those.
+    """Return the tensors to call `module` with, by the names of its arguments.
 
-    The targets never reach it.
+    These are the tensors that `forward` names, except the targets and the positions. If it does not
+    name the inputs, they become its first argument, under the key `FIRST`, unless another tensor
+    has taken that argument.
+
+    Args:
+        module: The module to call.
+        tensors: The batch's tensors by name.
+        aliases: The data's own names for the inputs and the targets, as in `Samples`.
     """
-    known = _parameters(type(module).forward)
-    names = {name: aliases.get(name, name) for name in known}
-    found = {
-        name: tensors[own]
-        for name, own in names.items()
-        if own in tensors and own not in ("targets", "positions")
+    parameters = _parameters(type(module).forward)
+    keys = {name: aliases.get(name, name) for name in parameters}
+    keywords = {
+        name: tensors[key]
+        for name, key in keys.items()
+        if key in tensors and key not in ("targets", "positions")
     }
-    unnamed = (
-        "inputs" in tensors and "inputs" not in names.values() and not found.keys() & known[:1]
-    )
-    return {FIRST: tensors["inputs"]} | found if unnamed else found
+    first_is_taken = bool(parameters) and parameters[0] in keywords
+    if "inputs" in tensors and "inputs" not in keys.values() and not first_is_taken:
+        return {FIRST: tensors["inputs"]} | keywords
+    return keywords
 
 
 def split(given: Named) -> tuple[tuple[Tensor, ...], dict[str, Tensor]]:
-    """Positional arguments and keywords. They are copies, which a module may change."""
+    """Split the result of `arguments` into positional and keyword arguments.
+
+    The tensors are cloned, so that a module may change them in place.
+    """
     keywords = {name: value.clone() for name, value in given.items()}
-    return (keywords.pop(FIRST),) if FIRST in keywords else (), keywords
+    positional = (keywords.pop(FIRST),) if FIRST in keywords else ()
+    return positional, keywords
 
 
 def call(module: nn.Module, tensors: Named, aliases: Mapping[str, str]) -> Any:
-    """An ordinary call, on tensors without an axis of replicas."""
+    """Call `module` in the ordinary way, on tensors without an axis of replicas."""
     positional, keywords = split(arguments(module, tensors, aliases))
     return module(*positional, **keywords)
 
 
 @cache
 def _parameters(forward: Callable[..., Any]) -> list[str]:
+    """Return the names of the arguments that `forward` takes by keyword, without `self`."""
     _, *named = inspect.signature(forward).parameters.values()
     return [p.name for p in named if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

@@ -1,4 +1,4 @@
-"""Layers that PyTorch does not differentiate twice, or wrongly, written out so that it does."""
+"""Replacements for the layers whose second derivative PyTorch lacks or gets wrong."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +12,11 @@ from torch.nn.utils.weight_norm import WeightNorm
 from bistable.core.errors import InputError
 
 
-def write_out(module: nn.Module) -> None:
-    """Changes how `module` is computed, and neither its values nor its parameters."""
+def make_twice_differentiable(module: nn.Module) -> None:
+    """Patch the layers of `module` in place. Its outputs and its parameters stay the same.
+
+    Raise InputError for an embedding with a `max_norm`, which cannot be patched.
+    """
     for name, layer in module.named_modules():
         if type(layer) is nn.Hardsigmoid:
             layer.forward = _hard_sigmoid  # type: ignore[method-assign,assignment]
@@ -35,7 +38,10 @@ def write_out(module: nn.Module) -> None:
 
 
 def _without_cudnn(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Its recurrent layers have no second derivative, and none at all in evaluation mode."""
+    """Call a recurrent layer's `forward` with cuDNN turned off.
+
+    cuDNN's recurrent layers have no second derivative, and none at all in evaluation mode.
+    """
     before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
         return forward(*args, **kwargs)
@@ -48,11 +54,12 @@ def _hard_sigmoid(inputs: Tensor) -> Tensor:
 
 
 def _weight_norm(g: Tensor, v: Tensor, dim: int) -> Tensor:
-    """PyTorch's fused version has a wrong second derivative."""
+    """Return g · v / ‖v‖. PyTorch's fused version of this has a wrong second derivative."""
     return v * (g / torch.norm_except_dim(v, 2, dim))
 
 
 def _hooked_weight_norm(hook: Any, layer: nn.Module) -> Tensor:
+    """Compute the weight for the older `torch.nn.utils.weight_norm`, which works by a hook."""
     return _weight_norm(
         getattr(layer, f"{hook.name}_g"), getattr(layer, f"{hook.name}_v"), hook.dim
     )

@@ -1,1 +1,1 @@
-"""Intervals, the error that the draw of rows adds, and the correction for several tests."""
+"""Confidence intervals, the sampling error of rows, and the correction for several tests."""

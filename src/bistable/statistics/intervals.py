@@ -1,4 +1,4 @@
-"""Means with 95% Student-t intervals over repeats and rows, and the verdicts from them."""
+"""Means with 95% Student-t intervals over repeats and rows, and the tests that rest on them."""
 
 import math
 from collections.abc import Sequence
@@ -11,20 +11,23 @@ from scipy.special import stdtr, stdtrit
 
 from bistable.statistics.row_error import RowError
 
-#: The chance of any false verdict among all that are decided together.
+#: The significance level: the chance of any false positive among tests that are decided together.
 LEVEL = 0.05
-#: Values that differ by less than this share of their size are equal but for rounding in float32.
+#: Values that differ by less than this fraction of their size are equal up to float32's rounding.
 ROUNDING = 5e-7
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """`mean` ± `interval` over `n` repeats. The interval is NaN if nothing tells the noise.
+    """A mean over repeats, with its 95% confidence interval.
 
     Attributes:
+        mean: The mean.
+        interval: Half the width of the interval. It is NaN if the noise cannot be estimated.
+        n: The number of repeats.
         freedom: The degrees of freedom, if they are not n − 1.
-        lacks: The noise that the interval leaves out: that of the `seeds` with one repeat, or that
-            of `rows` which all repeats share, in a folder that has not kept their scores.
+        lacks: The noise that the interval leaves out. It is "seeds" with a single repeat, and
+            "rows" if all repeats share their rows and the run has not kept the rows' scores.
     """
 
     mean: float
@@ -35,20 +38,28 @@ class Estimate:
 
     @property
     def has_interval(self) -> bool:
-        """Equal values, such as two counts by chance, tell no more of the noise than one does."""
+        """Whether the interval is finite and more than rounding.
+
+        Repeats can be equal by chance, as counts often are. That does not show that there is no
+        noise.
+        """
         return ROUNDING * abs(self.mean) < self.interval < math.inf
 
     @property
     def can_decide(self) -> bool:
-        """Seeds alone can make any mean look certain."""
+        """Whether the interval can support a test.
+
+        It cannot without the rows' error, since enough seeds make any mean look certain.
+        """
         return self.has_interval and self.lacks != "rows"
 
     @property
     def excludes_zero(self) -> bool:
+        """Whether the mean differs significantly from zero."""
         return self.can_decide and abs(self.mean) > self.interval
 
     def p_value(self, null: float = 0) -> float:
-        """Of the two-sided t-test that the expectation is `null`. NaN unless it `can_decide`."""
+        """Return the two-sided t-test's p-value for the mean `null`, or NaN unless `can_decide`."""
         if not self.can_decide:
             return math.nan
         freedom = self.freedom or self.n - 1
@@ -56,7 +67,7 @@ class Estimate:
         return 2 * float(stdtr(freedom, -t))
 
     def __str__(self) -> str:
-        """To the second digit of the interval."""
+        """Format as "mean ± interval", rounded to the interval's second significant digit."""
         if math.isnan(self.mean):
             return "–"
         if not self.has_interval:
@@ -68,32 +79,40 @@ class Estimate:
 
 
 def t_quantile(n: int) -> float:
+    """Return the factor from a standard error to a 95% interval, for a mean of `n` values."""
     return float(stdtrit(n - 1, 0.975))
 
 
 def estimate(values: ArrayLike, rows: RowError | None = None) -> Estimate:
-    """From one value for each repeat, NaN if it has none, and the error of `rows` they share."""
+    """Return the mean over repeats, with its interval.
+
+    Args:
+        values: One value for each repeat. NaNs are left out.
+        rows: The sampling error of the rows, if all repeats share them.
+    """
     known = np.asarray(values, dtype=float)
     known = known[~np.isnan(known)]
     n = len(known)
     if not n:
         return Estimate(math.nan, math.nan, 0)
-    mean, spread = float(known.mean()), float(known.std(ddof=1)) if n > 1 else math.nan
-    seeds = Estimate(mean, t_quantile(n) * spread / n**0.5, n)
+    mean = float(known.mean())
+    std = float(known.std(ddof=1)) if n > 1 else math.nan
+    over_seeds = Estimate(mean, t_quantile(n) * std / n**0.5, n)
     if rows is None:
-        return seeds
+        return over_seeds
     if math.isnan(rows.squares):
-        return replace(seeds, lacks="rows")
-    interval, freedom = _with_rows(np.array(spread**2 / n), np.array(n), rows)
+        return replace(over_seeds, lacks="rows")
+    interval, freedom = _with_rows(np.array(std**2 / n), np.array(n), rows)
     return Estimate(mean, float(interval), n, float(freedom), "" if n > 1 else "seeds")
 
 
 def estimates(
     table: np.ndarray, rows: RowError | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The `mean`, `interval` and `n` of an `estimate` of each line of a table, all at once.
+    """Return what `estimate` gives for each line of `table`, as arrays `mean`, `interval`, `n`.
 
-    A line whose error of `rows` is unknown has no interval, unless that is so for all lines.
+    `table` is shaped (lines, repeats). A line whose error of `rows` is unknown has no interval,
+    unless that is so for all lines.
     """
     n = (~np.isnan(table)).sum(axis=1)
     with np.errstate(all="ignore"):
@@ -104,60 +123,68 @@ def estimates(
     return mean, np.where(n > 0, _with_rows(variance, n, rows)[0], np.nan), n
 
 
-def _with_rows(seeds: np.ndarray, n: np.ndarray, rows: RowError) -> tuple[np.ndarray, np.ndarray]:
-    """The interval of the sum of both variances, and its degrees of freedom by Satterthwaite."""
+def _with_rows(
+    seed_variance: np.ndarray, n: np.ndarray, rows: RowError
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the interval for the seeds' and the rows' variance together, and its freedom.
+
+    The degrees of freedom are Satterthwaite's approximation.
+    """
     with np.errstate(all="ignore"):
-        total = np.where(n > 1, seeds + rows.variance, rows.squares)
-        part = np.where((n > 1) & (total > 0), seeds / total, 0)
-        freedom = 1 / (part**2 / np.maximum(n - 1, 1) + (1 - part) ** 2 / (rows.rows - 1))
+        total = np.where(n > 1, seed_variance + rows.variance, rows.squares)
+        seed_fraction = np.where((n > 1) & (total > 0), seed_variance / total, 0)
+        freedom = 1 / (
+            seed_fraction**2 / np.maximum(n - 1, 1) + (1 - seed_fraction) ** 2 / (rows.rows - 1)
+        )
     return stdtrit(freedom, 0.975) * np.sqrt(total), freedom
 
 
 def ratio(
-    above: np.ndarray, below: np.ndarray, rows: tuple[RowError, RowError] | None = None
+    numerator: np.ndarray, denominator: np.ndarray, rows: tuple[RowError, RowError] | None = None
 ) -> Estimate:
-    """The ratio of two means over paired repeats, with the delta method's interval.
+    """Return the ratio of two means over paired repeats, with the delta method's interval.
 
-    It is NaN unless the mean `below` can be told from zero. `rows` has the error of each mean.
+    It is NaN unless the denominator differs significantly from zero. `rows` has the rows' error of
+    the numerator and of the denominator.
     """
-    known = ~np.isnan(above + below)
-    above, below = above[known], below[known]
-    if not estimate(below, rows[1] if rows else None).excludes_zero:
-        return Estimate(math.nan, math.nan, len(below))
-    value = float(above.mean() / below.mean())
-    error = (rows[0] - rows[1] * value) * (1 / below.mean()) if rows else None
-    return replace(estimate((above - value * below) / below.mean(), error), mean=value)
+    known = ~np.isnan(numerator + denominator)
+    numerator, denominator = numerator[known], denominator[known]
+    if not estimate(denominator, rows[1] if rows else None).excludes_zero:
+        return Estimate(math.nan, math.nan, len(denominator))
+    value = float(numerator.mean() / denominator.mean())
+    error = (rows[0] - rows[1] * value) * (1 / denominator.mean()) if rows else None
+    return replace(
+        estimate((numerator - value * denominator) / denominator.mean(), error), mean=value
+    )
 
 
 def holm(*families: Sequence[float]) -> list[list[bool]]:
-    """Which p-values are significant, so that any of them is so by chance at most at `LEVEL`.
+    """Return which p-values are significant, at a family-wise error rate of `LEVEL`.
 
     This is Holm's (1979) weighted procedure. The families have equal weights, which their members
     share, and with one family it is the plain procedure. NaN stands for no test.
     """
-    tested = [
-        (p, 1 / size, number, place)
-        for number, family in enumerate(families)
-        if (size := int(np.isfinite(family).sum()))
-        for place, p in enumerate(family)
-        if math.isfinite(p)
-    ]
+    tests = []
+    for family_index, family in enumerate(families):
+        size = int(np.isfinite(family).sum())
+        tests += [(p, 1 / size, family_index, i) for i, p in enumerate(family) if math.isfinite(p)]
     significant = [[False] * len(family) for family in families]
-    undecided = sum(weight for _, weight, *_ in tested)
-    for p, weight, number, place in sorted(tested, key=lambda test: test[0] / test[1]):
-        if p > LEVEL * weight / undecided:
+    remaining_weight = sum(weight for _, weight, *_ in tests)
+    for p, weight, family_index, i in sorted(tests, key=lambda test: test[0] / test[1]):
+        if p > LEVEL * weight / remaining_weight:
             break
-        significant[number][place], undecided = True, undecided - weight
+        significant[family_index][i] = True
+        remaining_weight -= weight
     return significant
 
 
 def holds(measured: Estimate, bound: float) -> bool | None:
-    """True if the whole interval lies below the bound, False if above, and otherwise None."""
+    """Return True if the whole interval lies below `bound`, False if above, and otherwise None."""
     return measured.mean < bound if measured.p_value(bound) < LEVEL else None
 
 
 def log_slope(x: ArrayLike, values: ArrayLike) -> Estimate:
-    """The slope of log(mean) against log(x), for values shaped (repeats, points).
+    """Return the slope of log(mean) against log(x), for `values` shaped (repeats, points).
 
     The interval is the jackknife's over repeats, since one repeat's points are not independent.
     """
@@ -171,6 +198,6 @@ def log_slope(x: ArrayLike, values: ArrayLike) -> Estimate:
         return Estimate(math.nan, math.nan, n)
     if n == 1:
         return Estimate(fit(table[0]), math.nan, n)
-    without = [fit(np.delete(table, i, axis=0).mean(axis=0)) for i in range(n)]
-    error = math.sqrt((n - 1) * np.var(without))
+    leave_one_out = [fit(np.delete(table, i, axis=0).mean(axis=0)) for i in range(n)]
+    error = math.sqrt((n - 1) * np.var(leave_one_out))
     return Estimate(fit(table.mean(axis=0)), t_quantile(n) * error, n)

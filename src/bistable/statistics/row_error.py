@@ -1,4 +1,7 @@
-"""The error that a mean has from the draw of its rows, where all repeats share them."""
+"""The sampling error that a mean has from its rows, when all repeats score the same rows.
+
+The spread between repeats does not show this error, and more repeats do not reduce it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,22 +10,25 @@ from typing import Any, Self
 
 import numpy as np
 
-# Each validation row trains the copies that score the others. Their covariance adds a part of the
-# order 1/n to a held-out mean's error. The factor is from simulation: see tests' test_coverage.py.
+# Each validation row also trains the folds that score the other rows, so held-out scores are
+# correlated. That widens the error of their mean over n rows by about ENTANGLED / n. The constant
+# comes from the simulation in test_coverage.py.
 ENTANGLED = 7
 
 
 @dataclass(frozen=True, eq=False)
 class RowError:
-    """That of one mean, or with arrays for its numbers, of each mean along a course.
+    """The rows' sampling error of one mean, or of a series of means if its numbers are arrays.
 
     Attributes:
-        squares: The sum of the squared `parts`. Over n rows that every repeat has, it is v/n, with
-            v the variance between rows of their score averaged over the repeats. NaN if unknown.
-        rows: Those of the smallest set in the mean.
-        share: The part of the available rows that each repeat draws.
-        repeats: Those that the scores are averaged over.
-        parts: What each row adds to the mean's deviation, if that was kept.
+        squares: The sum of the squared `parts`, or NaN if unknown. If every repeat has the same n
+            rows, it is v/n, where v is the variance between rows of their score averaged over the
+            repeats.
+        rows: The number of rows in the smallest set that the mean involves.
+        share: The fraction of the available rows that each repeat uses. It is 1 if all repeats have
+            the same rows. It has nothing to do with a source's share of a mixture.
+        repeats: The number of repeats that the scores are averaged over.
+        parts: Each row's contribution to the mean's deviation, shaped (rows,), if it was kept.
         pool: The fingerprint of the samples, which tells whether two `parts` have the same rows.
     """
 
@@ -35,25 +41,28 @@ class RowError:
 
     @property
     def variance(self) -> Any:
-        """Without that of each repeat's own choice of rows, which the spread between them has.
+        """The variance that comes from the pool of rows as a whole.
 
-        R repeats that each draw n of N rows have `squares` of v/N + v(1/n − 1/N)/R.
+        R repeats that each use n of N rows have `squares` of v/N + v(1/n − 1/N)/R. This is the
+        first term. The second comes from each repeat's choice of rows, and is in the spread between
+        the repeats already.
         """
-        drawn = self.repeats * self.share
-        return self.squares * drawn / (drawn + 1 - self.share)
+        uses_per_row = self.repeats * self.share
+        return self.squares * uses_per_row / (uses_per_row + 1 - self.share)
 
     def __mul__(self, factor: float) -> Self:
+        """Return the error of the mean times `factor`."""
         parts = None if self.parts is None else factor * self.parts
         return replace(self, squares=factor**2 * self.squares, parts=parts)
 
     def __sub__(self, other: "RowError") -> "RowError":
-        """Row by row. Rows that cannot be paired count as independent."""
-        parts = _combined([self, other], [1, -1])
+        """Return the error of a difference: paired by row if possible, or else as independent."""
+        parts = _combined_parts([self, other], [1, -1])
         squares = self.squares + other.squares if parts is None else parts @ parts
-        return _like([self, other], squares, parts)
+        return _merged([self, other], squares, parts)
 
 
-#: Of a mean whose rows' scores were not recorded.
+#: The error of a mean whose rows' scores were not recorded.
 UNKNOWN = RowError(math.nan)
 
 
@@ -63,29 +72,39 @@ def held_out_widening(rows: float) -> float:
 
 
 def summed(errors: Sequence[RowError], weights: Sequence[Any]) -> RowError:
-    """Of a weighted sum of means that rise and fall together, such as those of several steps."""
-    parts = _combined(errors, weights)
-    each = zip(errors, weights, strict=True)
-    most = sum(np.where(weight > 0, weight * error.squares**0.5, 0) for error, weight in each) ** 2
-    return _like(errors, most if parts is None else parts @ parts, parts)
+    """Return the error of a weighted sum of correlated means, such as those of several steps.
+
+    If their rows cannot be paired, the means count as perfectly correlated, which is an upper
+    bound.
+    """
+    parts = _combined_parts(errors, weights)
+    pairs = zip(errors, weights, strict=True)
+    bound = (
+        sum(np.where(weight > 0, weight * error.squares**0.5, 0) for error, weight in pairs) ** 2
+    )
+    return _merged(errors, bound if parts is None else parts @ parts, parts)
 
 
 def pooled(errors: Sequence[RowError]) -> RowError:
-    """Of the mean over the repeats of several jobs."""
+    """Return the error of a mean over all repeats of several jobs, given the error of each job."""
     total = sum(error.repeats for error in errors)
     whole = summed(errors, [error.repeats / np.maximum(total, 1) for error in errors])
     return whole if whole.parts is None else replace(whole, repeats=total)
 
 
-def _combined(errors: Sequence[RowError], weights: Sequence[Any]) -> np.ndarray | None:
+def _combined_parts(errors: Sequence[RowError], weights: Sequence[Any]) -> np.ndarray | None:
+    """Return the weighted sum of the errors' `parts`, or None if their rows cannot be paired."""
     parts = [error.parts for error in errors if error.parts is not None]
     if len(parts) < len(errors) or len({error.pool for error in errors}) > 1:
         return None
     return np.asarray(np.asarray(weights) @ np.stack(parts))
 
 
-def _like(errors: Sequence[RowError], squares: Any, parts: np.ndarray | None) -> RowError:
-    """Where they differ, with the numbers that give the widest interval."""
+def _merged(errors: Sequence[RowError], squares: Any, parts: np.ndarray | None) -> RowError:
+    """Return a `RowError` with these `squares` and `parts`, and the other numbers of `errors`.
+
+    Where the errors differ, it takes the numbers that give the widest interval.
+    """
     rows, share, repeats = (
         np.broadcast_arrays(*(getattr(error, name) for error in errors))
         for name in ("rows", "share", "repeats")

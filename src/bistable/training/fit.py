@@ -1,4 +1,4 @@
-"""Fit a solver under a Trainer that by default neither prints nor writes."""
+"""Fitting a solver with a Lightning `Trainer` that by default neither prints nor writes."""
 
 import inspect
 import logging
@@ -26,13 +26,14 @@ from bistable.distributed.sharding import UNSHARDED, Sharding
 from bistable.solvers.base import Solver
 from bistable.solvers.steps import callbacks_of
 
-HARMLESS = (
+# A pattern for the warnings of Lightning that do not apply to a solver, and are hidden.
+HARMLESS_WARNINGS = (
     "LeafSpec|no pre-optimization state|will run with no optimizer|available but not used"
     "|exists and is not empty|`srun` command is available"
 )
 _LENGTH = "K sets the length of a run"
-# The trainer's arguments that a job sets itself, each with what to use instead.
-TAKEN = {
+# The `Trainer`'s arguments that a job sets itself, each with what to use instead.
+RESERVED_OPTIONS = {
     **dict.fromkeys(("max_steps", "max_epochs", "min_epochs", "limit_train_batches"), _LENGTH),
     **dict.fromkeys(("fast_dev_run", "overfit_batches"), _LENGTH),
     **dict.fromkeys(("val_check_interval", "check_val_every_n_epoch"), "eval_every does that"),
@@ -43,7 +44,7 @@ TAKEN = {
 
 
 class _KeepSigterm(Callback):
-    """Takes SIGTERM back from Lightning, which would end the job with exit code 0."""
+    """Restores the job's SIGTERM handler. Lightning's own would end the job with exit code 0."""
 
     def __init__(self) -> None:
         self.handler = signal.getsignal(signal.SIGTERM)
@@ -53,19 +54,22 @@ class _KeepSigterm(Callback):
             signal.signal(signal.SIGTERM, self.handler)
 
 
-class _RefuseIdle(Callback):
-    """Refuses options without effect, once a checkpoint has told whether the run is a new one."""
+class _RefuseIneffectiveOptions(Callback):
+    """Refuses options without effect in a new run.
+
+    It waits for the start of the fit, since only then is it known whether the run is resumed.
+    """
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.options = options
 
     def on_fit_start(self, trainer: Trainer, solver: Any) -> None:
-        for message in _idle_options(trainer, solver, self.options):
+        for message in _ineffective_options(trainer, solver, self.options):
             solver._refuse_new_run(message)
 
 
-class _Joined(LightningEnvironment):
-    """The processes have met already. To Lightning, each is a node with one device."""
+class _ExistingProcessGroup(LightningEnvironment):
+    """Tells Lightning that the processes are running already, each as a node with one device."""
 
     def __init__(self, sharding: Sharding) -> None:
         super().__init__()
@@ -82,7 +86,7 @@ class _Joined(LightningEnvironment):
         return self.sharding.rank
 
     def teardown(self) -> None:
-        """Lightning's would delete WORLD_SIZE, which the launcher has set for all jobs."""
+        """Do nothing. Lightning would delete WORLD_SIZE, which the launcher set for all jobs."""
 
 
 def fit(
@@ -93,47 +97,59 @@ def fit(
     /,
     **options: Any,
 ) -> None:
-    """Train up to step K. `options` are further arguments of the `Trainer`.
+    """Train a solver up to step K.
 
-    `sharding`, and no option, says how many processes there are. With several, call this within
-    `ProcessGroup.job`.
+    Args:
+        solver: The solver, which holds its data.
+        K: The outer step at which training ends.
+        callbacks: Lightning callbacks.
+        sharding: How many processes there are, which no option can change. With several, call this
+            within `ProcessGroup.job`.
+        **options: Further arguments of the `Trainer`.
     """
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    # With several processes, Lightning would choose the threads unless this variable has.
+    # With several processes, Lightning sets the number of threads unless this variable is set.
     threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     with (
         warnings.catch_warnings(),
         globally_seeded(solver.data.seed, solver.data.pool.device),
         patch.dict(os.environ, threads) if sharding.world_size > 1 else nullcontext(),
     ):
-        warnings.filterwarnings("ignore", f".*({HARMLESS})")
+        warnings.filterwarnings("ignore", f".*({HARMLESS_WARNINGS})")
         warnings.simplefilter("ignore", CautionWarning)
         try:
-            _trainer(solver, K, callbacks, sharding, options).fit(solver)
+            _build_trainer(solver, K, callbacks, sharding, options).fit(solver)
         except SIGTERMException:  # it came before the first step
             raise Interrupted from None
         except MisconfigurationException as error:
-            raise _refused(error) from None
+            raise _as_input_error(error) from None
 
 
-def _trainer(
+def _check_option_names(options: dict[str, Any]) -> None:
+    """Raise InputError for an option that a job sets itself, or that the `Trainer` lacks."""
+    known = inspect.signature(Trainer).parameters
+    for key in options:
+        if key in RESERVED_OPTIONS:
+            raise InputError(f"trainer.{key} cannot be set: {RESERVED_OPTIONS[key]}.")
+        if key not in known:
+            hint = did_you_mean(key, known) or " Remove it."
+            raise InputError(f"trainer.{key} is not an argument of Lightning's Trainer.{hint}")
+
+
+def _build_trainer(
     solver: Solver,
     K: int,
     callbacks: Sequence[Callback],
     sharding: Sharding,
     options: dict[str, Any],
 ) -> Trainer:
-    known, device = inspect.signature(Trainer).parameters, solver.data.pool.device
+    """Return the `Trainer` for a solver. Raise InputError for options that cannot be used."""
+    device = solver.data.pool.device
     options = {
         k: v for k, v in options.items() if v != "auto" and k not in ("devices", "num_nodes")
     }
-    for key in options:
-        if key in TAKEN:
-            raise InputError(f"trainer.{key} cannot be set: {TAKEN[key]}.")
-        if key not in known:
-            hint = did_you_mean(key, known) or " Remove it."
-            raise InputError(f"trainer.{key} is not an argument of Lightning's Trainer.{hint}")
+    _check_option_names(options)
     defaults: dict[str, Any] = {
         "accelerator": device.type,
         "devices": [device.index or 0] if device.type == "cuda" else 1,
@@ -144,21 +160,23 @@ def _trainer(
         "strategy": "ddp" if sharding.world_size > 1 else "auto",
     }
     plugins = options.get("plugins") or []
-    options["plugins"] = [*(plugins if isinstance(plugins, list) else [plugins]), _Joined(sharding)]
+    if not isinstance(plugins, list):
+        plugins = [plugins]
+    options["plugins"] = [*plugins, _ExistingProcessGroup(sharding)]
     try:
         trainer = Trainer(
             max_steps=K,
-            callbacks=[_KeepSigterm(), _RefuseIdle(options), *callbacks],
+            callbacks=[_KeepSigterm(), _RefuseIneffectiveOptions(options), *callbacks],
             enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
             **defaults | options,
         )
     except (ValueError, TypeError, RuntimeError, ImportError) as error:
-        raise _refused(error) from None
+        raise _as_input_error(error) from None
     if trainer.strategy.root_device.type != device.type:
         raise InputError(
             f"This job runs on device={device}. Set that key, and leave out trainer.accelerator."
         )
-    if trainer.precision == HALF != options.get("precision"):
+    if trainer.precision == HALF and options.get("precision") != HALF:
         raise InputError(f"Write trainer.precision={HALF} in full.")
     if isinstance(options.get("profiler"), str):
         # Lightning would log its report at a level that `fit` silences.
@@ -167,8 +185,13 @@ def _trainer(
     return trainer
 
 
-def _idle_options(trainer: Trainer, solver: Solver, options: dict[str, Any]) -> Iterator[str]:
-    """Yield a message for each option without effect that only a job can tell from a default."""
+def _ineffective_options(
+    trainer: Trainer, solver: Solver, options: dict[str, Any]
+) -> Iterator[str]:
+    """Yield a message for each option that the user has set, and that would have no effect.
+
+    These checks need the options as given, since a `Trainer` does not show which are defaults.
+    """
     callbacks = callbacks_of(trainer)
     if any(isinstance(callback, ModelSummary) for callback in callbacks):
         yield (
@@ -176,19 +199,21 @@ def _idle_options(trainer: Trainer, solver: Solver, options: dict[str, Any]) -> 
             "replicas. Leave out trainer.enable_model_summary and ModelSummary, and print the "
             "module that load_model returns."
         )
-    wide = solver.data.pool.dtype == torch.float64
-    if wide and options.get("precision") and trainer.precision == "32-true":
+    is_float64 = solver.data.pool.dtype == torch.float64
+    if is_float64 and options.get("precision") and trainer.precision == "32-true":
         yield "trainer.precision=32 would have no effect. Set dtype=float32 instead."
-    # Other code than ours may call `self.log`, which heeds this argument.
-    homes = [type(each).__module__ for each in (solver, *callbacks)]
-    if options.get("log_every_n_steps") and all(home.startswith("bistable.") for home in homes):
+    # A user's solver or callback may call `self.log`, which does heed this argument.
+    all_built_in = all(
+        type(each).__module__.startswith("bistable.") for each in (solver, *callbacks)
+    )
+    if options.get("log_every_n_steps") and all_built_in:
         yield (
             "trainer.log_every_n_steps would have no effect, since loggers get the evaluations. "
             "Set eval_every instead."
         )
 
 
-def _refused(error: Exception) -> InputError:
+def _as_input_error(error: Exception) -> InputError:
     reason = " ".join(str(error).split()).rstrip(".")
     return InputError(
         f"Lightning refuses these settings: {reason}. Correct trainer.* or callbacks.*."

@@ -1,4 +1,4 @@
-"""What torchvision's downloads lack: a time limit, a visible bar, and a whole file or none."""
+"""A wrapper for torchvision's downloads, with a timeout, a visible bar and no partial files."""
 
 import socket
 import sys
@@ -16,7 +16,11 @@ TIMEOUT = 30
 
 @contextmanager
 def downloading(name: str, folder: Path, cure: str) -> Iterator[Path]:
-    """A scratch folder within `folder`, so that no job ever finds a part of a file."""
+    """Yield a temporary folder within `folder` to download into.
+
+    The caller moves the finished files out of it, so that no job ever finds a partial file. If the
+    download of the data set `name` fails, raise InputError with the advice `cure`.
+    """
     timeout = socket.getdefaulttimeout()
     # torchvision's bar needs the terminal itself, which the job's own bar has wrapped.
     terminal = getattr(sys.stderr, "rich_proxied_file", sys.stderr)

@@ -20,13 +20,17 @@ from bistable.data.samples import Role, Samples
 DIGITS = tuple("0123456789")
 CLOTHES = "top trousers pullover dress coat sandal shirt sneaker bag boot"
 IMAGES, LABELS = "images-idx3-ubyte", "labels-idx1-ubyte"
-# Twenty times the official file of images.
+# A file may claim at most this size, which is twenty times that of the official images.
 MAX_BYTES = 2**30
 
 
 @validate_call
 def mnist10k(channels: PositiveInt = 1) -> Samples:
-    """The first 10,000 training images of MNIST, which ship with the package."""
+    """Return the first 10,000 training images of MNIST, which ship with the package.
+
+    Args:
+        channels: How often the grey channel is repeated. Use 3 for a model of colour images.
+    """
     try:
         with as_file(files(__package__) / "mnist10k.npz") as path, np.load(path) as archive:
             return _samples(archive["images"], archive["labels"], DIGITS, channels)
@@ -36,12 +40,23 @@ def mnist10k(channels: PositiveInt = 1) -> Samples:
 
 @validate_call
 def mnist(root: Path, channels: PositiveInt = 1) -> Samples:
+    """Return the 60,000 training images of MNIST.
+
+    Args:
+        root: The folder that holds the files, or to which they are downloaded.
+        channels: How often the grey channel is repeated.
+    """
     return _samples(*read_official(root, "MNIST"), DIGITS, channels)
 
 
 @validate_call
 def mnist_with_test(root: Path, channels: PositiveInt = 1) -> Samples:
-    """Test samples come from the test file, and validation samples from the last sixth."""
+    """Return MNIST with its official test set. The last sixth of the training file validates.
+
+    Args:
+        root: The folder that holds the files, or to which they are downloaded.
+        channels: How often the grey channel is repeated.
+    """
     train, test = read_official(root, "MNIST"), read_official(root, "MNIST", "t10k")
     images, labels = map(np.concatenate, zip(train, test, strict=True))
     size = len(train[1])
@@ -51,6 +66,12 @@ def mnist_with_test(root: Path, channels: PositiveInt = 1) -> Samples:
 
 @validate_call
 def fashion_mnist(root: Path, channels: PositiveInt = 1) -> Samples:
+    """Return the 60,000 training images of Fashion-MNIST.
+
+    Args:
+        root: The folder that holds the files, or to which they are downloaded.
+        channels: How often the grey channel is repeated.
+    """
     return _samples(*read_official(root, "FashionMNIST"), tuple(CLOTHES.split()), channels)
 
 
@@ -62,7 +83,10 @@ def _samples(
 
 
 def read_official(root: Path, name: str, part: str = "train") -> tuple[np.ndarray, np.ndarray]:
-    """The images and labels in `root/name/raw` or in `root` itself, downloaded if absent."""
+    """Return the images and labels in `root/name/raw` or in `root`, downloading them if absent.
+
+    `name` is the data set's class in torchvision, and `part` is "train" or "t10k".
+    """
     root = root.expanduser()
     paths = _find(root / name / "raw", part) or _find(root, part) or _download(root, name, part)
     images, labels = _read_idx(paths[0], axes=3), _read_idx(paths[1], axes=1)
@@ -72,12 +96,14 @@ def read_official(root: Path, name: str, part: str = "train") -> tuple[np.ndarra
 
 
 def _find(folder: Path, part: str) -> list[Path]:
+    """Return the paths of the images and the labels, gzipped or not, or [] if one is missing."""
     forms = [[folder / f"{part}-{stem}{end}" for end in (".gz", "")] for stem in (IMAGES, LABELS)]
     present = [[path for path in paths if path.is_file()] for paths in forms]
     return [paths[0] for paths in present] if all(present) else []
 
 
 def _download(root: Path, name: str, part: str) -> list[Path]:
+    """Download the data set, unless another job just has, and return the paths of `part`."""
     import torchvision
 
     folder = root / name / "raw"
@@ -89,17 +115,21 @@ def _download(root: Path, name: str, part: str) -> list[Path]:
         with suppress(OSError, NotImplementedError):  # without locks, each job downloads
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(folder / ".lock"))
-        if found := _find(folder, part):
-            return found
+        if paths := _find(folder, part):
+            return paths
         with downloading(name, folder, cure) as scratch:
             getattr(torchvision.datasets, name)(scratch, download=True)
-            for path in (p for n in ("train", "t10k") for p in _find(scratch / name / "raw", n)):
-                path.replace(folder / path.name)
+            for downloaded_part in ("train", "t10k"):
+                for path in _find(scratch / name / "raw", downloaded_part):
+                    path.replace(folder / path.name)
     return _find(folder, part)
 
 
 def _read_idx(path: Path, axes: int) -> np.ndarray:
-    """torchvision's reader opens no packed file, and its data set also demands the test files."""
+    """Read an IDX file of bytes with so many axes, gzipped or not.
+
+    torchvision's reader opens no gzipped file, and its data set also demands the test files.
+    """
     try:
         with path.open("rb") as file:
             packed = file.read(2) == b"\x1f\x8b"  # browsers unpack a download and keep its name

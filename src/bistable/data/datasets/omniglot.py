@@ -23,7 +23,17 @@ FOLDER, BACKGROUND, EVALUATION = "omniglot-py", "images_background", "images_eva
 def omniglot(
     root: Path, size: PositiveInt = 28, rotations: bool = True, channels: PositiveInt = 1
 ) -> Samples:
-    """White ink on black. With `rotations`, a character that is not novel makes four classes."""
+    """Return Omniglot as white ink on black, with a class for each character.
+
+    The characters of the evaluation alphabets are the novel classes. If those files are absent,
+    every fifth character is.
+
+    Args:
+        root: The folder that holds the files, or to which they are downloaded.
+        size: The height and width to which the drawings are resized.
+        rotations: Whether each character that is not novel makes four classes, by quarter turns.
+        channels: How often the grey channel is repeated.
+    """
     root = root.expanduser()
     folder = next((f for f in (root / FOLDER, root) if _sets(f, BACKGROUND)), None)
     folder = folder or _download(root)
@@ -49,30 +59,36 @@ def omniglot(
 
 
 def _sets(folder: Path, name: str) -> list[Path]:
-    """Such as images_background and images_background_small1: the archive, or else its folder."""
+    """Return the archives and folders whose names start with `name`. An archive hides its folder.
+
+    Examples are images_background.zip and images_background_small1.
+    """
     archives = sorted(folder.glob(f"{name}*.zip"))
     others = [p for p in sorted(folder.glob(f"{name}*")) if p.with_suffix(".zip") not in archives]
     return archives + [path for path in others if path.is_dir()]
 
 
 def _characters(folder: Path, name: str, size: int) -> dict[str, np.ndarray]:
-    """The drawings of each character. The small sets share alphabets, which count once."""
-    found: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    """Return each character's drawings, shaped (drawings, size, size), by ALPHABET/CHARACTER.
+
+    The small sets share some alphabets, which count once.
+    """
+    images: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for path in _sets(folder, name):
         try:
             for entry, content in _drawings(path):
                 image = Image.open(BytesIO(content)).convert("L")
                 image = image.resize((size, size), Image.Resampling.LANCZOS)
-                found["/".join(entry.parts[1:3])][entry.name] = 255 - np.asarray(image)
-            if not found:
+                images["/".join(entry.parts[1:3])][entry.name] = 255 - np.asarray(image)
+            if not images:
                 raise ValueError("it holds no ALPHABET/CHARACTER/*.png")
         except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
             raise InputError(f"{path} is damaged ({error}). Replace it, or delete it.") from None
-    return {c: np.stack([found[c][file] for file in sorted(found[c])]) for c in sorted(found)}
+    return {c: np.stack([images[c][file] for file in sorted(images[c])]) for c in sorted(images)}
 
 
 def _drawings(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
-    """Each file under its name SET/ALPHABET/CHARACTER/DRAWING.png."""
+    """Yield the name SET/ALPHABET/CHARACTER/DRAWING.png and the bytes of each drawing in a set."""
     if path.is_dir():
         for file in path.glob("*/*/[!.]*.png"):
             yield PurePosixPath(*file.parts[-4:]), file.read_bytes()
@@ -84,7 +100,10 @@ def _drawings(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
 
 
 def _download(root: Path) -> Path:
-    """The background set is moved in last, so that a job which finds it finds everything."""
+    """Download both sets, and return their folder.
+
+    The background set is moved in last, so that a job which finds it finds everything.
+    """
     from torchvision.datasets import Omniglot
 
     folder = root / FOLDER

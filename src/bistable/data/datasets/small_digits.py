@@ -9,7 +9,7 @@ from bistable.data.samples import Samples
 
 
 def small_digits() -> Samples:
-    """14 × 14 pixels, each the mean of four."""
+    """Return `mnist10k` at 14 × 14 pixels, each of which is the mean of four."""
     digits = mnist10k()
     blocks = np.asarray(digits.inputs).reshape(-1, 1, 14, 2, 14, 2)
     return replace(digits, inputs=blocks.mean(axis=(3, 5)).round().astype(np.uint8))

@@ -10,15 +10,17 @@ from collections.abc import Callable
 from enum import Enum, auto
 from itertools import pairwise
 
-# In the order in which they are tried. The first suits most models, which then need no other.
+# The step lengths, in the order in which they are tried. Most models need only the first.
 STEPS = (1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-7, 1e-6)
-# A difference confirms a slope if they are this close, as a share of the slope's scale.
+# A difference confirms a slope if they are this close, as a fraction of the slope's scale.
 TOLERANCE = 1e-5
 # Differences contradict a slope if it lies this many times farther from them than they lie apart.
 MARGIN = 20
 
 
 class Verdict(Enum):
+    """What finite differences say about a claimed slope."""
+
     RIGHT = auto()
     WRONG = auto()
     UNDECIDED = auto()
@@ -32,6 +34,8 @@ def judge_slope(claimed: float, function: Callable[[float], float], scale: float
     slope. A kink, a jump or rounding would make those four differ from each other.
 
     Args:
+        claimed: The slope according to autograd.
+        function: The function's value at a given distance along one direction.
         scale: The size of the terms whose sum is `claimed`, which may cancel.
     """
     values = {}

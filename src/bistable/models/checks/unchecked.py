@@ -1,4 +1,4 @@
-"""The way past the checks of a user's model."""
+"""Skipping the checks of a user's model."""
 
 import copy
 from collections.abc import Iterator
@@ -29,12 +29,13 @@ def unchecked(model: Model) -> Model:
 
 
 def is_unchecked(model: Model) -> bool:
+    """Return whether `unchecked` has marked this model."""
     return hasattr(model, _MARK)
 
 
 @contextmanager
 def naming_the_way_past() -> Iterator[None]:
-    """Add to the refusal of a check how to train without the checks."""
+    """Extend an InputError from within the block by a sentence on how to skip the checks."""
     try:
         yield
     except InputError as error:

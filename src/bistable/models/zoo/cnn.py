@@ -6,9 +6,16 @@ from torch import nn
 
 
 class CNN(nn.Sequential):
-    """Strided convolutions with batch normalization, then dropout and a linear head."""
+    """Strided convolutions with batch normalization, then dropout and a linear head.
 
-    tested = True
+    Args:
+        input_shape: The shape of one image, (channels, height, width).
+        num_classes: The number of outputs.
+        channels: The output channels of each convolution. Each halves the height and the width.
+        dropout: The probability of dropout before the head.
+    """
+
+    tested = True  # the package's tests cover it, so a job skips the checks of a user's model
 
     def __init__(
         self,

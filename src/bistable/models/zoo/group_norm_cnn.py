@@ -7,7 +7,13 @@ from torch import Tensor, nn
 
 
 class GroupNormCNN(nn.Sequential):
-    """Strided convolutions, each normalized over all its channels, and then a linear layer."""
+    """Strided convolutions, each normalized over all its channels, and then a linear layer.
+
+    Args:
+        input_shape: The shape of one image, (channels, height, width).
+        num_classes: The number of outputs.
+        channels: The output channels of each convolution. Each halves the height and the width.
+    """
 
     @validate_call
     def __init__(
@@ -29,7 +35,8 @@ class GroupNormCNN(nn.Sequential):
         self.add_module("head", nn.Linear(depth * height * width, num_classes))
 
     def forward(self, images: Tensor) -> Tensor:
-        """With the channels last in memory, convolutions take half the time on a CPU."""
+        """Return the logits of `images`, which are shaped (samples, channels, height, width)."""
+        # With the channels last in memory, convolutions take half the time on a CPU.
         last = images.movedim(1, -1)
         logits: Tensor = super().forward(last.flatten().view(last.shape).movedim(-1, 1))
         return logits

@@ -16,9 +16,20 @@ ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
 
 
 class MLP(RecordsArguments, nn.Sequential):
-    """Linear layers of the widths `hidden`, with PyTorch's initialisation times `init_scale`."""
+    """A multilayer perceptron on the flattened inputs.
 
-    tested = True
+    Args:
+        input_shape: The shape of one sample.
+        num_classes: The number of outputs.
+        hidden: The width of each hidden layer, or of the only one. Empty gives a linear model.
+        activation: The activation after each hidden layer.
+        init_scale: A factor on PyTorch's initial weights and biases of the linear layers.
+        dropout: The probability of dropout after each activation.
+        batch_norm: Whether to add batch normalization before each activation.
+        shift: In training, move each image at random by up to so many pixels along both axes.
+    """
+
+    tested = True  # the package's tests cover it, so a job skips the checks of a user's model
 
     @validate_call(config=STRICT)
     def __init__(
@@ -35,16 +46,18 @@ class MLP(RecordsArguments, nn.Sequential):
         super().__init__()
         if shift and len(input_shape) < 2:
             raise ValueError("model.shift moves images, and these samples are not images")
-        asked = {"activation": activation != "elu", "dropout": dropout, "batch_norm": batch_norm}
-        if not hidden and (idle := [f"model.{key}" for key, value in asked.items() if value]):
+        is_set = {"activation": activation != "elu", "dropout": dropout, "batch_norm": batch_norm}
+        ineffective = [f"model.{key}" for key, value in is_set.items() if value]
+        if ineffective and not hidden:
             raise InputError(
-                f"{' and '.join(idle)} would have no effect, since the model has no hidden layer. "
-                "Give it one, as in model.hidden=[256], or leave that out."
+                f"{' and '.join(ineffective)} would have no effect, since the model has no hidden "
+                "layer. Give it one, as in model.hidden=[256], or leave that out."
             )
         self.activation = activation
-        #: Whether it is nothing but linear layers and activations.
+        #: Whether the model has nothing but linear layers and activations.
         self.plain = not (dropout or batch_norm or shift)
-        widths = [math.prod(input_shape), *([hidden] if isinstance(hidden, int) else hidden)]
+        hidden_widths = [hidden] if isinstance(hidden, int) else hidden
+        widths = [math.prod(input_shape), *hidden_widths]
         self.add_module("shift", RandomShift(shift) if shift else nn.Identity())
         self.add_module("flatten", nn.Flatten())
         for i, width in enumerate(widths[1:]):
