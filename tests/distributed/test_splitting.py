@@ -1,5 +1,7 @@
 """Each process's part of a batch, one process after the other."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -33,7 +35,7 @@ class Doing(nn.Module):
 
 
 def after_linear(*layers):
-    return lambda: nn.Sequential(nn.Linear(6, 3), *layers)
+    return lambda: nn.Sequential(nn.Linear(6, 3), *copy.deepcopy(layers))
 
 
 def prepared(model, size=7):
