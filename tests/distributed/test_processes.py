@@ -242,7 +242,7 @@ def test_the_leader_alone_ends_a_cleaning(bistable):
 
 
 SRUN = {"SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_NUM_NODES": 2, "SLURM_PROCID": 3, "SLURM_LOCALID": 1}
-ALONE = Ranks(starts=True)
+ALONE = Ranks(starts_workers=True)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ ALONE = Ranks(starts=True)
         ({}, {"devices": 0}, "not a positive whole number"),
     ],
 )
-def test_the_launcher_and_the_keys_give_a_seat(monkeypatch, env, trainer, ranks):
+def test_the_launcher_and_the_keys_give_the_ranks(monkeypatch, env, trainer, ranks):
     monkeypatch.setattr(os, "environ", {name: str(value) for name, value in env.items()})
     if isinstance(ranks, Ranks):
         assert ranks_for(trainer, "cpu") == ranks
