@@ -246,7 +246,7 @@ ALONE = Ranks(starts_workers=True)
 
 
 @pytest.mark.parametrize(
-    ("env", "trainer", "seat"),
+    ("env", "trainer", "ranks"),
     [
         (SRUN, {}, Ranks(3, 4, 1, 2)),
         (SRUN, {"devices": 2, "num_nodes": 2}, Ranks(3, 4, 1, 2)),
