@@ -1,12 +1,14 @@
 """Frozen weights are held once and written once, and a run goes on with its own."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 
 from bistable import F2SA, UD, Level, Reweighting, load_model, load_variables, run
-from tests.support import replicas, solver_for
+from tests.support import replicas, solver_for, train
 
 BYTES = 8 * 400 * 400
 
@@ -59,3 +61,18 @@ def test_they_are_written_once_and_a_continued_run_keeps_them(tmp_path, given):
     logits = load_model(tmp_path / "parts", 1, into=model())(test.inputs[1])
     loss = nn.functional.cross_entropy(logits, test.targets[1])
     assert loss.item() == pytest.approx(whole["test_loss"].iloc[-1])
+
+
+def test_a_backbone_that_the_users_function_reuses_trains_as_a_fresh_one_does():
+    torch.manual_seed(0)
+    backbone = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4), nn.Dropout(0.3))
+    untouched = deepcopy(backbone)
+    models = (
+        lambda: nn.Sequential(backbone, nn.Linear(4, 3)),
+        lambda: nn.Sequential(deepcopy(untouched), nn.Linear(4, 3)),
+    )
+    solvers = [solver_for(replicas(repeats=2), Reweighting(model)) for model in models]
+    shared, fresh = (train(solver, 3) for solver in solvers)
+    assert shared.equals(fresh)
+    assert solvers[0].y["buffer:0.1.running_mean"].abs().min() > 0
+    assert backbone[1].training and backbone[0].weight.dtype == torch.float32

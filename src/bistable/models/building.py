@@ -13,6 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from bistable.core.arguments import bind_accepted, explain_validation_errors
 from bistable.core.errors import InputError
+from bistable.core.randomness import globally_seeded
 from bistable.data.batch import Drawn
 from bistable.data.replicas import Replicas
 from bistable.models.calling import call
@@ -47,9 +48,11 @@ class Blueprint:
             self.make = partial(copied, model)
         else:
             self.make = bind_accepted(model, **self.arguments)
+        #: Whether `make` puts the same layer into each module. None until the first one is built.
+        self._reuses_layers = False if isinstance(model, nn.Module) else None
 
     def __call__(self) -> nn.Module:
-        module = self.make()
+        module = self._unshared(self.make())
         make_twice_differentiable(module)
         take_ids(module)
         _keep_in_eval(module)
@@ -59,6 +62,20 @@ class Blueprint:
         if self.logits:
             module.register_forward_hook(partial(_return_logits, self.logits))
         return module
+
+    def _unshared(self, module: nn.Module) -> nn.Module:
+        """Return `module`, or a copy of it if the user's callable reuses a layer, as a backbone.
+
+        What is done to one module must not reach the next. A shared layer that one module has left
+        in evaluation mode would seem to be frozen so by the user, and would never train.
+        """
+        if self._reuses_layers is None:
+            self._reuses_layers = False
+            if not vars(type(module)).get("tested"):
+                with globally_seeded(0, self.data.pool.device):
+                    other = self.make()
+                self._reuses_layers = not set(module.modules()).isdisjoint(other.modules())
+        return copied(module) if self._reuses_layers else module
 
     def placed(self) -> nn.Module:
         """Return a new module on the data's device, and with the data's dtype."""

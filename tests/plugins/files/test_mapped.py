@@ -38,6 +38,7 @@ def test_no_copy_is_held(tmp_path, monkeypatch):
     X = RNG.normal(3, 2, (4000, 500)).astype(np.float32)
     np.save(tmp_path / "X.npy", X)
     np.save(tmp_path / "kinds.npy", np.arange(4000) % 2)
+    read_arrays(tmp_path / "X.npy", label="kinds.npy")  # so that no import is counted
     tracemalloc.start()
     samples = read_arrays(tmp_path / "X.npy", label="kinds.npy")
     _, peak = tracemalloc.get_traced_memory()
