@@ -1,5 +1,6 @@
 # @package _global_
-# What tables, arrays and folders bring: x trains on all validation rows, and folds watch it.
+# The settings that data=table, arrays and folder bring. x trains on all validation rows, and five
+# folds measure whether it overfits them.
 folds: 5
 swap: null
 control: null

@@ -1,7 +1,9 @@
-# Ends a run whose metric has stopped improving. The run counts as finished, at its k.
+# Ends a run whose metric has stopped improving. The run counts as finished, at the step it reached.
 early_stopping:
   _target_: pytorch_lightning.callbacks.EarlyStopping
-  monitor: null  # a column's mean over the repeats; null is heldout_loss, or without copies val_loss
-  mode: min  # or max
-  patience: null  # evaluations without an improvement; null is 3, or 16 of the dense ones
-  min_delta: 0.0  # the least change that counts as one
+  # With monitor=null, the metric is heldout_loss, or val_loss if there are no twins and no folds.
+  monitor: null  # the metric to watch, as a mean over the repeats
+  mode: min  # whether the metric is best at its min or its max
+  # With patience=null, that number is 3, or 16 if there are folds and eval_every is null.
+  patience: null  # the run ends after this many evaluations without an improvement
+  min_delta: 0.0  # the smallest change that counts as an improvement

@@ -1,7 +1,8 @@
-# Keeps the best evaluation's state in checkpoints/model_checkpoint, beside the last one.
+# Saves the state at the best evaluation in checkpoints/model_checkpoint, besides the last state.
 model_checkpoint:
   _target_: pytorch_lightning.callbacks.ModelCheckpoint
-  monitor: null  # a column's mean over the repeats; null is heldout_loss, or without copies val_loss
-  mode: min  # or max
-  save_top_k: 1  # how many to keep; -1 keeps all
-  filename: "{step}"  # step is k
+  # With monitor=null, the metric is heldout_loss, or val_loss if there are no twins and no folds.
+  monitor: null  # the metric to watch, as a mean over the repeats
+  mode: min  # whether the metric is best at its min or its max
+  save_top_k: 1  # how many checkpoints to keep; -1 keeps all
+  filename: "{step}"  # the checkpoint's name, in which {step} is k

@@ -18,10 +18,12 @@ outer:
   lr: 0.05
   batch_size: 1024
 clean:
-  method: scores  # or weights, which ranks the labels by their learned weights alone
-  threshold: 0.5  # a label with a lower score is flagged; or a lower weight, if a model disputes it
+  method: scores  # rank labels by cross-fitted `scores`, or by their learned `weights` alone
+  # With method=weights, a label is flagged if its weight is lower and a model disputes it.
+  threshold: 0.5  # a label with a lower score is flagged
   refit:  # how the final model and the baselines are trained, with Adam
-    lr: null  # falls linearly to zero; null tries 0.005 to 0.5 on held-out training samples
+    # With lr=null, step sizes from 0.005 to 0.5 are tried on held-out training samples.
+    lr: null  # the first step size, which falls linearly to zero
     label_smoothing: 0.1  # softens the wrong labels that remain
     batch_size: 128  # samples in a step
-    epochs: null  # passes over the samples; null takes 15, within 300 to 6000 steps
+    epochs: null  # passes over the samples; null takes 15, but between 300 and 6000 steps

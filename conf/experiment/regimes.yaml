@@ -1,5 +1,5 @@
 # @package _global_
-# Stability in the strongly convex, convex and non-convex regime, beside the rate table.
+# Stability in the strongly convex, convex and non-convex regime, beside the paper's table of rates.
 defaults:
   - override /hydra/launcher: joblib
 

@@ -1,5 +1,5 @@
 # @package _global_
-# The averaged iterate's excess loss under the convex and the strongly convex rate.
+# The averaged iterate's excess loss, compared with the convex and the strongly convex rate.
 defaults:
   - override /model: linear
   - override /solver: sgd

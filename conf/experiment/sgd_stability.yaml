@@ -1,5 +1,5 @@
 # @package _global_
-# SGD's stability against the number of steps, under (2ρ²/m)Σα and beside the gap.
+# SGD's stability against the number of steps, compared with the bound (2ρ²/m)Σα and with the gap.
 defaults:
   - override /model: linear
   - override /solver: sgd

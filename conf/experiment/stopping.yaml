@@ -1,5 +1,5 @@
 # @package _global_
-# The test loss where each rule stops: at K, by val_loss, by the folds, and in hindsight.
+# The test loss under four stopping rules: at K, by val_loss, by the folds, and in hindsight.
 defaults:
   - override /data: small_digits
   - override /model: linear

@@ -1,5 +1,5 @@
 # @package _global_
-# The measured gap under the three bounds of Theorem 1.
+# The measured gap, compared with the three bounds of Theorem 1 of Zhang et al.
 defaults:
   - override /hydra/launcher: joblib
 

@@ -1,5 +1,5 @@
 # @package _global_
-# The exact minimiser's replace-one stability against λ and m, under 2ρ²/(λm).
+# The exact minimiser's replace-one stability against λ and m, compared with the bound 2ρ²/(λm).
 defaults:
   - override /data: logistic
   - override /solver: exact

@@ -1,2 +1,2 @@
-# lowrank where it applies, and otherwise unrolled.
+# Uses hypergradient=lowrank where that applies, and otherwise hypergradient=unrolled.
 _target_: bistable.hypergradients.auto.Auto

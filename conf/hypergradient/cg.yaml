@@ -1,5 +1,5 @@
 # Implicit differentiation by conjugate gradients.
 _target_: bistable.hypergradients.cg.ConjugateGradient
-iterations: 10  # Hessian-vector products
+iterations: 10  # the number of Hessian-vector products
 damping: null  # added to the Hessian; null is 0 if the inner problem is strongly convex, else 1
-samples: 256  # the Hessian is taken over the latest inner batches that hold this many
+samples: 256  # the Hessian is taken over the latest inner batches that hold this many samples

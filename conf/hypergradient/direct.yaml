@@ -1,2 +1,2 @@
-# The partial derivative of f for x, as the algorithms are printed.
+# The partial derivative of f in x, which ignores how y depends on x. The paper prints this one.
 _target_: bistable.hypergradients.direct.Direct

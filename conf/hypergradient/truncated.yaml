@@ -1,3 +1,3 @@
-# Autograd through the end of the inner loop.
+# Autograd through the last steps of the inner loop.
 _target_: bistable.hypergradients.truncated.Truncated
-steps: 4  # how many of the last inner steps
+steps: 4  # the number of inner steps to differentiate through

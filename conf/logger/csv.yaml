@@ -1,3 +1,3 @@
-# The means alone, in Lightning's layout. The run's own metrics.csv has every repeat.
+# Lightning's CSVLogger, which gets the means over the repeats. metrics.csv has every repeat.
 _target_: pytorch_lightning.loggers.CSVLogger
-name: csv  # its folder in the run's folder
+name: csv  # the sub-folder of the run's folder to write to

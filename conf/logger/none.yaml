@@ -1,2 +1,2 @@
-mode: disabled  # the run folder alone
+mode: disabled  # no logger; the results are in the run's folder alone
 _target_: null  # any Lightning logger, in place of W&B

@@ -1,4 +1,4 @@
-# From the `tensorboard` extra. Look at it with `tensorboard --logdir DIR`.
+# Needs the `tensorboard` extra. View the logs with `tensorboard --logdir DIR`.
 _target_: pytorch_lightning.loggers.TensorBoardLogger
-name: tensorboard  # its folder in the run's folder
+name: tensorboard  # the sub-folder of the run's folder to write to
 default_hp_metric: false  # no placeholder metric

@@ -1,3 +1,3 @@
 _target_: bistable.models.zoo.cnn.CNN
-channels: [8, 16]  # of each strided convolution
-dropout: 0.1  # before the linear head
+channels: [8, 16]  # the output channels of each strided convolution
+dropout: 0.1  # the dropout rate before the linear head

@@ -1,3 +1,3 @@
 _target_: torch.optim.Adam
-betas: [0.9, 0.999]  # the decay of the two moving averages
+betas: [0.9, 0.999]  # the decay rates of the two moving averages
 eps: 1e-8  # added to the denominator

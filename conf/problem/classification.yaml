@@ -1,2 +1,2 @@
-# The model under the cross-entropy, for solver=sgd and solver=exact.
+# Trains the model on its loss, with no outer level, for solver=sgd and solver=exact.
 _target_: bistable.problems.classification.Classification

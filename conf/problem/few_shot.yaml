@@ -1,16 +1,16 @@
 # @package _global_
-# A sample is a task, and x is trained on data.n_val of them.
+# Few-shot learning. Each sample is a task, and x is trained on data.n_val tasks.
 defaults:
   - override /model: group_norm_cnn
   - override /optimizer: adam
 
 problem:
   _target_: bistable.problems.few_shot.FewShot
-  method: anil  # x is the features, under a head that starts at 0; in maml, the whole start
-  ways: 5  # N, the classes of a task
+  method: anil  # anil adapts a linear head to each task, and maml adapts the whole model
+  ways: 5  # the number of classes in a task
   shots: 1  # samples of each class in the support set
   queries: 1  # samples of each class in the query set
-  features: 64  # the model's outputs, for anil alone
+  features: 64  # the number of the model's outputs, for anil alone
 figure: few_shot
 folds: 0
 T: 4

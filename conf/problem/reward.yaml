@@ -7,9 +7,9 @@ defaults:
 
 problem:
   _target_: bistable.problems.reward.Reward
-  discount: ${oc.select:data.discount,0.9}  # of the Bellman equation
+  discount: ${oc.select:data.discount,0.9}  # the discount factor of the Bellman equation
 measurements:
-  return_share:  # the policy's share of the expert's gain in return over random moves
+  return_share:  # the fraction of the expert's gain over random moves that the policy reaches
     _target_: bistable.data.datasets.gridworld.Gridworld
     size: ${data.size}
     slip: ${data.slip}

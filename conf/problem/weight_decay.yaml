@@ -5,9 +5,9 @@ defaults:
 
 problem:
   _target_: bistable.problems.weight_decay.WeightDecay
-  per: layer  # one penalty for the model, for each layer, or for each parameter
+  per: layer  # one penalty for the whole `model`, for each `layer`, or for each `parameter`
   start_at: -7.0  # the log-penalties at the start; random search draws within 5 of it
-  ceiling: 0.25  # penalties level off below this over inner.lr; null lets them grow
+  ceiling: 0.25  # penalties level off below ceiling / inner.lr; null lets them grow
 figure: curves
 T: 8
 inner:

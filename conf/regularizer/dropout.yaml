@@ -1,4 +1,4 @@
 # @package _global_
-# Half of the hidden units dropped.
+# Drops half of the hidden units.
 model:
   dropout: 0.5

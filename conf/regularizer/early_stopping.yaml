@@ -1,3 +1,3 @@
 # @package _global_
-# A sixth of the steps.
+# Stops after a sixth of the steps.
 K: 250

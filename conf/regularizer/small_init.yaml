@@ -1,4 +1,4 @@
 # @package _global_
-# A tenth of the initial weights.
+# Scales the initial weights by a tenth.
 model:
   init_scale: 0.1

@@ -1,5 +1,5 @@
 # @package _global_
-# T steps on y, N on a linear system whose solution is kept, and one on x.
+# AmIGO takes T steps on y, N steps on the implicit gradient's linear system, and one step on x.
 solver:
   _target_: bistable.solvers.amigo.AmIGO
   N: 10  # steps on the linear system

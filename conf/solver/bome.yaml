@@ -1,6 +1,6 @@
 # @package _global_
-# First derivatives alone, by a barrier on g. y sees the validation set.
+# BOME needs only first derivatives. It descends f while it makes g fall. y sees the validation set.
 solver:
   _target_: bistable.solvers.bome.BOME
-  eta: 0.5  # how fast the barrier must fall
+  eta: 0.5  # the larger this is, the faster g must fall
 T: 10

@@ -1,7 +1,8 @@
 # @package _global_
-# K random candidates for x, each with T steps on y. The least validation loss wins.
+# Tries K random values of x, each with T steps on y, and keeps that with the lowest validation
+# loss.
 solver:
   _target_: bistable.solvers.random_search.RandomSearch
-  low: null  # each entry of x is drawn from here; null is the problem's choice, mostly -5
-  high: null  # to here; null is the problem's choice, mostly 5
+  low: null  # the lower limit for the entries of x; null is the problem's choice, usually -5
+  high: null  # the upper limit; null is the problem's choice, usually 5
 T: 64

@@ -1,5 +1,5 @@
 # @package _global_
-# SOBA with tables that cancel the noise of the batches.
+# SABA is SOBA with SAGA's variance reduction, which keeps tables of past derivatives.
 solver:
   _target_: bistable.solvers.saba.SABA
 T: 1

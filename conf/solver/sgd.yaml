@@ -1,5 +1,5 @@
 # @package _global_
-# K steps on one level, by `inner` and the `optimizer`.
+# Ordinary training with no outer level: K steps by the `optimizer`, with the settings of `inner`.
 defaults:
   - override /problem: classification
 
@@ -8,8 +8,8 @@ solver:
   tikhonov: 0.0  # λ of the term λ‖w‖²
   radius: null  # project onto the ball of this radius
   average: false  # output the averaged iterate, and not the last
-  rate: null  # convex, for steps of B/(ρ√K); strongly_convex, for 1/(2λt)
-  excess_loss: false  # measure the risk above its minimum; a rate implies it
+  rate: null  # take a theorem's step sizes: `convex` B/(ρ√K), or `strongly_convex` 1/(2λt)
+  excess_loss: false  # measure how far the risk is above its minimum; a `rate` implies this
 T: 1
 K: 1000
 figure: curves

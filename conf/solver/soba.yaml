@@ -1,5 +1,5 @@
 # @package _global_
-# One loop for y, x and the linear system of the implicit gradient.
+# SOBA takes one step on each of y, x and the implicit gradient's linear system.
 solver:
   _target_: bistable.solvers.soba.SOBA
 T: 1

@@ -1,5 +1,5 @@
 # @package _global_
-# One inner step, then one outer step.
+# Single-timescale SGD takes one inner step, then one outer step.
 solver:
   _target_: bistable.solvers.ssgd.SSGD
   simultaneous: false  # take both gradients at (x_k, y_k), as Algorithm 1 is printed

@@ -1,7 +1,7 @@
 # @package _global_
-# One step on y and a slower one on x, by a random term of a Neumann series.
+# TTSA takes one step on y and a slower one on x, with a random term of a Neumann series.
 solver:
   _target_: bistable.solvers.ttsa.TTSA
-  Q: 10  # the term is drawn from the first Q
-  exponents: [0.4, 0.6]  # the inner and the outer step fall like k to the minus these
+  Q: 10  # the term is drawn from the first Q of the series
+  exponents: [0.4, 0.6]  # [a, b]: the inner step size falls like k^-a, and the outer like k^-b
 T: 1

@@ -1,2 +1,2 @@
-# T inner steps from the same start every time, then one outer step.
+# Unrolled differentiation takes T inner steps from the same start every time, then one outer step.
 _target_: bistable.solvers.ud.UD

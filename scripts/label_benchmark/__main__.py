@@ -50,7 +50,7 @@ def measure(case: Case, seed: int) -> dict[str, float]:
     """The rankings are those of `bistable.clean`, without its comparison of final models."""
     *_, trial = try_out(case.samples, seed)
     wrong = case.wrong[[int(case.samples.ids[row]) for row in trial.train.rows]]
-    classes, flagged = by_class(trial, case.samples.classes), trial.ours.flagged
+    classes, flagged = by_class(trial, case.samples.classes), trial.ranking.flagged
     found = {
         "rows": len(wrong),
         "trusted": trial.known.trusted.sum(),

@@ -103,7 +103,7 @@ def measure(seed: int) -> dict[str, object]:
     samples = from_memory(spoiled, labels[origin], trusted, holdout=0)
     *_, trial = try_out(samples, seed)
     rows = origin[[int(samples.ids[row]) for row in trial.train.rows]]
-    wrong, flagged = (labels != truth)[rows], trial.ours.flagged
+    wrong, flagged = (labels != truth)[rows], trial.ranking.flagged
     found = {
         "seed": seed,
         **asdict(drawn),

@@ -1,4 +1,5 @@
-# A running Ray cluster, from the `ray` extra. Every node must see the sweep's folder and the data.
+# Runs jobs on a running Ray cluster, and needs the `ray` extra. Every node must see the sweep's
+# folder and the data.
 defaults:
   - ray_local
 

@@ -1,4 +1,4 @@
-# Ray on this machine, from the `ray` extra. ray_cluster joins a cluster.
+# Runs jobs with Ray on this machine, and needs the `ray` extra. To join a cluster, use ray_cluster.
 defaults:
   - ray
 

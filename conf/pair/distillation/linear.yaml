@@ -1,4 +1,4 @@
 # @package _global_
-# So that the inputs have no random start to make up for.
+# The model starts at zero, so that the synthetic inputs need not make up for a random start.
 model:
   init_scale: 0.0

@@ -1,4 +1,4 @@
 # @package _global_
-# y must start afresh, and with that TSGD is UD.
+# y must restart at each outer step, which makes TSGD the same as UD.
 solver:
   _target_: bistable.solvers.ud.UD

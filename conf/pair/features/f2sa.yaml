@@ -1,5 +1,5 @@
 # @package _global_
-# At a constant step x outruns z, and raises g(x, z) without end.
+# With a constant step size, x moves faster than z can follow, and g(x, z) grows without bound.
 inner:
   batch_size: 64
 outer:

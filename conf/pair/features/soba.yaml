@@ -1,5 +1,5 @@
 # @package _global_
-# The steps fall with k, so they start larger.
+# The step sizes fall with k, so they start larger.
 inner:
   lr: ${by_task:0.5,0.1}
   batch_size: 64

@@ -1,5 +1,5 @@
 # @package _global_
-# Each replica holds the activations of a batch.
+# These sizes are small, since each replica holds the activations of a batch in memory.
 K: 80
 repeats: 3
 eval_every: 20

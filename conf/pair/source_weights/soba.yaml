@@ -1,5 +1,5 @@
 # @package _global_
-# With falling steps, y would still be untrained at the end.
+# With falling step sizes, y would still be untrained at the end.
 inner:
   schedule: constant
 outer:

@@ -1,4 +1,4 @@
 # @package _global_
-# On the ramp, y steps along the sum of two gradients.
+# While the penalty ramps up, y steps along the sum of two gradients.
 inner:
   lr: 0.05

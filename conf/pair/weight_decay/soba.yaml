@@ -1,5 +1,5 @@
 # @package _global_
-# Falling steps would have to start larger than a regression bears.
+# Falling step sizes would have to start too large for a regression.
 inner:
   schedule: constant
 outer:

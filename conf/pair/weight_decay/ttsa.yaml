@@ -1,4 +1,4 @@
 # @package _global_
-# Steps that fall faster would have to start larger than a regression bears.
+# Step sizes that fall faster would have to start too large for a regression.
 solver:
   exponents: [0.1, 0.15]

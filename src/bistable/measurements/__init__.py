@@ -1,1 +1,1 @@
-"""What is measured of a solver, and the statements of theory that are held against it."""
+"""What an evaluation measures of a solver: losses, gaps, stability and learned weights."""

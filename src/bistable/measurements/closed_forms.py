@@ -11,7 +11,15 @@ from bistable.core.params import Params, added, cloned, dot
 
 
 def hypergradient_error(solver: Any, exact: Callable[..., Params]) -> dict[str, Tensor]:
-    """‖estimate − exact‖ / ‖exact‖ for the next step's inner loop and the whole validation set."""
+    """Return the relative error ‖estimate − exact‖ / ‖exact‖ of the solver's hypergradient.
+
+    The estimate uses the next step's inner loop and the whole validation set.
+
+    Args:
+        solver: A solver that has a `hypergradient` estimator.
+        exact: Returns the true hypergradient from x, the training set, the validation set and the
+            inner weight decay.
+    """
     train, val = (solver.data.draw(name, None, range(1)) for name in ("train", "val"))
     y, steps = solver.inner_loop(solver.k)
     estimator = deepcopy(solver.hypergradient)  # measuring must not move its state, if it has any
@@ -24,6 +32,6 @@ def hypergradient_error(solver: Any, exact: Callable[..., Params]) -> dict[str, 
 
 
 def excess_loss(solver: Any) -> dict[str, Tensor]:
-    """L_S(output) − min L_S, the regulariser included."""
+    """Return how far the regularized risk of the solver's output is above its minimum."""
     risk = solver.risk(solver.original()["w"], solver.data.look_up("train"))
     return {"excess_loss": risk - solver.least_risk}

@@ -1,4 +1,4 @@
-"""Losses, errors and the three gaps."""
+"""Losses and errors on each set, and the estimates of the generalization gap."""
 
 import math
 from collections.abc import Sequence
@@ -12,25 +12,30 @@ from bistable.data.copy_kinds import Kind
 from bistable.measurements.rows import Mean
 from bistable.measurements.subject import Output, Subject
 
-BOTH: tuple[Kind, ...] = ("original", "twin")
 SETS = ("train", "val", "test")
 # Samples scored at a time.
 CHUNK = 500
 
 
 def gaps(solver: Subject) -> dict[str, Mean]:
-    """With D the set that twins swap, D′ its ghost, and L_S the mean loss over S:
+    """Return the mean scores on each set, and the gaps between them.
 
-    gap      = L_test(A(D)) − L_D(A(D))
-    swap_gap = ½ [L_D′(A(D)) − L_D(A(D)) + L_D(A(D′)) − L_D′(A(D′))]
+    Let D be the set in which the twin differs, D′ the twin's version of it (the ghost), A(D) the
+    output of training with D, and L_S the mean loss over S. Then
 
-    Without folds, twins also give heldout_loss = ½ [L_D′(A(D)) + L_D(A(D′))]. A control gives its
-    test loss as control_loss, and gain = control_loss − test_loss. Its best step is picked by
-    control_val_loss, its loss on the validation set, so that the test set has no say in that.
+        gap      = L_test(A(D)) − L_D(A(D))
+        swap_gap = ½ [L_D′(A(D)) − L_D(A(D)) + L_D(A(D′)) − L_D′(A(D′))]
+
+    Without folds, twins also give heldout_loss = ½ [L_D′(A(D)) + L_D(A(D′))].
+
+    A control gives its test loss as control_loss, and gain = control_loss − test_loss. It also
+    gives its validation loss as control_val_loss, so that its best step can be picked without
+    looking at the test set.
     """
     data = solver.data
-    D, both = data.perturbed, BOTH[: 1 + data.swap]
-    means = {name: _means(solver, name, both if name == D else BOTH[:1]) for name in SETS}
+    D = data.perturbed
+    pair: list[Kind] = ["original", "twin"] if data.swap else ["original"]
+    means = {name: _means(solver, name, pair if name == D else ["original"]) for name in SETS}
     missing = Mean(torch.full_like(means[D][0]["loss"].value, math.nan), ())
     columns = {
         f"{name}_{score}": means[name][0].get(score, missing)
@@ -40,11 +45,13 @@ def gaps(solver: Subject) -> dict[str, Mean]:
     columns["train_val_gap"] = columns["val_loss"] - columns["train_loss"]
     columns["gap"] = columns["test_loss"] - columns[f"{D}_loss"]
     if data.swap:
-        (seen, twin_unseen), (unseen, twin_seen) = means[D], _means(solver, "ghost", both)
-        gained = unseen["loss"] - seen["loss"] + twin_unseen["loss"] - twin_seen["loss"]
-        columns["swap_gap"] = gained / 2
-        for score in () if data.folds else unseen:
-            columns[f"heldout_{score}"] = (unseen[score] + twin_unseen[score]) / 2
+        seen, twin_unseen = means[D]
+        unseen, twin_seen = _means(solver, "ghost", pair)
+        both_gaps = unseen["loss"] - seen["loss"] + twin_unseen["loss"] - twin_seen["loss"]
+        columns["swap_gap"] = both_gaps / 2
+        if not data.folds:
+            for score in unseen:
+                columns[f"heldout_{score}"] = (unseen[score] + twin_unseen[score]) / 2
     if data.control and data.size("test"):
         columns["control_loss"] = _means(solver, "test", ["control"])[0]["loss"]
         columns["gain"] = columns["control_loss"] - columns["test_loss"]
@@ -55,14 +62,15 @@ def gaps(solver: Subject) -> dict[str, Mean]:
 
 
 def perplexities(solver: Subject, columns: dict[str, Mean]) -> dict[str, Mean]:
-    """Of each loss on a set, if it is a mean over tokens."""
-    names = [] if solver.data.samples.lengths is None else columns
-    losses = [name.removesuffix("_loss") for name in names if name.endswith("_loss")]
+    """Return the perplexity for each column of losses, if the losses are means over tokens."""
+    if solver.data.samples.lengths is None:
+        return {}
+    losses = [name.removesuffix("_loss") for name in columns if name.endswith("_loss")]
     return {f"{name}_perplexity": columns[f"{name}_loss"].exp() for name in losses}
 
 
 def _means(solver: Subject, name: str, copies: Sequence[Kind]) -> list[dict[str, Mean]]:
-    """The mean scores on a set, for each of these copies."""
+    """Return the mean scores on the set `name`, for each of the `copies`."""
     scores = scores_by_row(solver, name, [solver.output_of(copy) for copy in copies])
     return [
         {score: Mean.by_length(solver.data, name, rows[i]) for score, rows in scores.items()}
@@ -71,18 +79,18 @@ def _means(solver: Subject, name: str, copies: Sequence[Kind]) -> list[dict[str,
 
 
 def scores_by_row(solver: Subject, name: str, outputs: Sequence[Output]) -> dict[str, Tensor]:
-    """Each score of each of these outputs on a set, (outputs, groups, positions)."""
+    """Return each score of the `outputs` on the set `name`, shaped (outputs, groups, samples)."""
     parts: dict[str, list[Tensor]] = {}
     positions = np.tile(np.arange(solver.data.scored(name)), (len(solver.data.groups), 1))
     for batch in solver.data.look_up(name, positions).split(CHUNK):
-        found = [solver.score(output, batch) for output in outputs]
-        if "loss" not in found[0]:
+        scores = [solver.score(output, batch) for output in outputs]
+        if "loss" not in scores[0]:
             raise InputError("score() must return the `loss`, beside any other scores.")
-        for score, values in found[0].items():
+        for score, values in scores[0].items():
             if values.shape != batch.rows.shape:
                 raise InputError(
                     f"The score {score!r} must have a value for each replica and sample, here "
                     f"in the shape {batch.rows.shape}, and not {tuple(values.shape)}."
                 )
-            parts.setdefault(score, []).append(torch.stack([each[score] for each in found]).cpu())
+            parts.setdefault(score, []).append(torch.stack([each[score] for each in scores]).cpu())
     return {score: torch.cat(pieces, dim=2).double() for score, pieces in parts.items()}

@@ -1,4 +1,4 @@
-"""Scores of each validation row under the copy that never met it."""
+"""Cross-validation: each validation row is scored by the fold that never saw it."""
 
 import torch
 
@@ -8,22 +8,27 @@ from bistable.measurements.subject import Subject
 
 
 def held_out(solver: Subject) -> dict[str, Mean]:
-    """`heldout_loss` estimates the test loss of a run on all folds but one.
+    """Return the held-out scores and `fold_gap`.
 
-    `fold_gap` is what a row's loss gains from being left out: its loss under that copy, minus its
-    mean loss under the copies that saw it. Without a test set, a control is held against
-    `heldout_loss`, unless its y has met the validation rows.
+    `heldout_loss` estimates the test loss of a run on all folds but one. `fold_gap` is a row's loss
+    under the fold that left it out, minus its mean loss under the folds that saw it.
+
+    Without a test set, the control's validation loss is compared with `heldout_loss`, unless the
+    solver trains y on validation rows.
     """
     data = solver.data
     assert data.dealt is not None
     outputs = [solver.output_of("folds", fold) for fold in range(data.folds)]
-    scores, own = scores_by_row(solver, "val", outputs), torch.from_numpy(data.dealt.of)[None]
-    found = {f"heldout_{name}": values.gather(0, own)[0] for name, values in scores.items()}
-    seen = (scores["loss"].sum(dim=0) - found["heldout_loss"]) / (data.folds - 1)
-    found["fold_gap"] = found["heldout_loss"] - seen
+    scores = scores_by_row(solver, "val", outputs)
+    fold_of_row = torch.from_numpy(data.dealt.of)[None]
+    by_row = {
+        f"heldout_{name}": values.gather(0, fold_of_row)[0] for name, values in scores.items()
+    }
+    seen = (scores["loss"].sum(dim=0) - by_row["heldout_loss"]) / (data.folds - 1)
+    by_row["fold_gap"] = by_row["heldout_loss"] - seen
     if data.control and not data.size("test") and not solver.y_meets_val:
         control = scores_by_row(solver, "val", [solver.output_of("control")])
-        found["control_loss"] = control["loss"][0]
-        found["gain"] = found["control_loss"] - found["heldout_loss"]
-    columns = {name: Mean.by_length(data, "val", rows) for name, rows in found.items()}
+        by_row["control_loss"] = control["loss"][0]
+        by_row["gain"] = by_row["control_loss"] - by_row["heldout_loss"]
+    columns = {name: Mean.by_length(data, "val", rows) for name, rows in by_row.items()}
     return columns | perplexities(solver, columns)

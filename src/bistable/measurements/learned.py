@@ -18,14 +18,21 @@ COLUMNS = ["quantity", "repeat", "name", "at", "row", "value"]
 
 @torch.no_grad()
 def learned_table(solver: Subject) -> pd.DataFrame:
-    """A table's entry has a `name`, a curve's point an `at`, and a pixel an `at` and a `row`."""
+    """Return the rows of `learned.csv`, which are empty if the problem shows nothing.
+
+    Each value is placed by its `name` in a table, by `at` on a curve, and by `at` and `row` in a
+    picture.
+    """
     problem: Any = getattr(solver, "problem", None)
     if not hasattr(problem, "learned"):
         return pd.DataFrame()
     data, output, tables = solver.data, solver.original(), []
     for title, shown in problem.learned(output["x"], output["y"]).items():
-        values = shown if isinstance(shown, Tensor) else torch.stack(list(shown.values()), dim=-1)
-        if values.ndim != 2 + isinstance(shown, Tensor) or len(values) != len(data.groups):
+        if isinstance(shown, Tensor):
+            values, axes = shown, 3
+        else:
+            values, axes = torch.stack(list(shown.values()), dim=-1), 2
+        if values.ndim != axes or len(values) != len(data.groups):
             raise InputError(
                 f"learned() returns {title!r} in the shape {tuple(values.shape)}. Return a "
                 "dictionary with one value for each replica in each entry, or a picture "
@@ -33,13 +40,14 @@ def learned_table(solver: Subject) -> pd.DataFrame:
             )
         by_repeat = values.double().reshape(data.repeats, data.orders, -1).mean(dim=1).cpu().numpy()
         tables += [
-            pd.DataFrame({"quantity": title, "repeat": repeat, **_places(shown), "value": own})
-            for repeat, own in enumerate(by_repeat)
+            pd.DataFrame({"quantity": title, "repeat": repeat, **_places(shown), "value": means})
+            for repeat, means in enumerate(by_repeat)
         ]
     return pd.concat(tables).reindex(columns=COLUMNS) if tables else pd.DataFrame()
 
 
 def _places(shown: Learned) -> dict[str, object]:
+    """Return the columns that say where each value of a table, curve or picture belongs."""
     if isinstance(shown, Tensor):
         row, at = np.indices(shown.shape[1:]).reshape(2, -1)
         return {"row": row, "at": at}

@@ -1,4 +1,8 @@
-"""Means that remember their rows, and the error that the draw of those rows gives them."""
+"""Means that keep the scores of their rows, and the sampling error that those rows cause.
+
+All repeats draw from the same data, so their spread leaves out the error of having these rows and
+not others. `SharedRows` estimates that error.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,16 +15,18 @@ from bistable.core.randomness import generator
 from bistable.data.replicas import Replicas
 from bistable.statistics.row_error import RowError, held_out_widening
 
-# The rows of a larger file are dealt to this many places at random. That bounds what is kept, and
-# changes an interval by about 1/√(2·PLACES), or 1.6%.
+# Rows are summed in slots, called places. If there are more rows than this, they share places at
+# random. That bounds what is stored, and changes an interval by about 1/√(2·PLACES), or 1.6%.
 PLACES = 2048
 
 
 @dataclass(frozen=True, eq=False)
 class Mean:
-    """A weighted sum of means over sets, with a `value` for each group.
+    """A weighted sum of means over sets, such as a loss or a gap.
 
-    Each of its `terms` has a weight, the name of a set, and the scores, (groups, positions).
+    Args:
+        value: The sum for each group, shaped (groups,).
+        terms: For each mean, its weight, the name of its set, and its scores (groups, samples).
     """
 
     value: Tensor
@@ -28,11 +34,15 @@ class Mean:
 
     @classmethod
     def over(cls, name: str, scores: Tensor) -> "Mean":
+        """Return the mean of `scores`, shaped (groups, samples), over the set `name`."""
         return cls(scores.mean(dim=1), ((1.0, name, scores),))
 
     @classmethod
     def by_length(cls, data: Replicas, name: str, scores: Tensor) -> "Mean":
-        """For each token, if the samples have `lengths`. Rows score by the delta method."""
+        """Return the mean for each token if the samples have `lengths`, or else the plain mean.
+
+        The mean for each token is a ratio, so the rows' scores are linearised by the delta method.
+        """
         if data.samples.lengths is None:
             return cls.over(name, scores)
         rows = data.sets[name].rows[:, : scores.shape[1]].repeat(data.orders, axis=0)
@@ -42,6 +52,7 @@ class Mean:
         return cls.over(name, mean + weights * (scores - mean))
 
     def exp(self) -> "Mean":
+        """Return the exponential, with the rows' scores linearised by the delta method."""
         value = self.value.exp()
         return Mean(value, tuple((w, name, value[:, None] * s) for w, name, s in self.terms))
 
@@ -58,30 +69,39 @@ class Mean:
 
 @dataclass(frozen=True, eq=False)
 class Refitted:
-    """What each group has learned from the validation rows, and its folds, (groups, folds)."""
+    """A quantity that was learned from the validation rows, and is no mean over them.
+
+    Args:
+        value: Its value for each group, shaped (groups,).
+        by_fold: Its value in each group's folds, shaped (groups, folds).
+    """
 
     value: Tensor
     by_fold: Tensor
 
 
 class SharedRows:
-    """Gives each row one place, in whichever set and position a repeat has it.
+    """Estimates the error that repeats have in common because they share rows.
 
-    The rows of a `document` are not drawn one by one, so they share a place and count as one.
+    Each row of the data gets one place, whichever set and position it has in a repeat. The rows of
+    a `document` are not independent, so they share a place and count as one unit.
     """
 
     def __init__(self, data: Replicas) -> None:
-        roles, self.data = data.samples.roles, data
+        self.data = data
+        roles = data.samples.roles
         roles = np.zeros(len(data.samples.targets), int) if roles is None else np.asarray(roles)
         documents = np.asarray(data.samples.fields.get("document", ()))
-        units, places, self.count = np.empty(len(roles), int), np.empty(len(roles), int), 0
+        units, places = np.empty(len(roles), int), np.empty(len(roles), int)
+        #: The number of places.
+        self.count = 0
         for role in np.unique(roles):
             rows = np.flatnonzero(roles == role)
-            several = documents.shape == roles.shape and len(np.unique(documents[rows])) > 1
-            names = documents[rows] if several else rows
+            has_documents = documents.shape == roles.shape and len(np.unique(documents[rows])) > 1
+            names = documents[rows] if has_documents else rows
             distinct, units[rows] = np.unique(names, return_inverse=True)
-            dealt = generator(0, 0, "places").permutation(len(distinct)) % PLACES
-            places[rows] = self.count + dealt[units[rows]]
+            place_of_unit = generator(0, 0, "places").permutation(len(distinct)) % PLACES
+            places[rows] = self.count + place_of_unit[units[rows]]
             self.count += min(len(distinct), PLACES)
         sets = {
             n: each.rows[:, : data.scored(n)] for n, each in data.sets.items() if each.rows.size
@@ -97,42 +117,46 @@ class SharedRows:
         self.own = np.unique(np.concatenate([np.empty(0, int), *kept]))
 
     def errors(
-        self, means: Mapping[str, Mean | Refitted], sound: np.ndarray
+        self, means: Mapping[str, Mean | Refitted], healthy: np.ndarray
     ) -> dict[str, RowError]:
-        """Over the `sound` repeats. A mean over an empty set has none."""
-        widened = held_out_widening(self._units.get("val", np.inf))
-        return {
-            name: self._error(mean, sound) * (widened if name.startswith("heldout_") else 1)
-            if isinstance(mean, Mean)
-            else self._jackknife(mean, sound)
-            for name, mean in means.items()
-            if isinstance(mean, Refitted)
-            or (mean.terms and all(term[1] in self._places for term in mean.terms))
-        }
+        """Return the rows' error of each column, over the repeats that have not diverged.
 
-    def _jackknife(self, learned: Refitted, sound: np.ndarray) -> RowError:
-        """From the spread between the folds' copies. It tells nothing of single rows."""
-        data, repeats, folds = self.data, int(sound.sum()), self.data.folds
+        `healthy` is the mask of those repeats. A mean over an empty set is left out.
+        """
+        widening = held_out_widening(self._units.get("val", np.inf))
+        errors = {}
+        for name, mean in means.items():
+            if isinstance(mean, Refitted):
+                errors[name] = self._jackknife(mean, healthy)
+            elif mean.terms and all(set_name in self._places for _, set_name, _ in mean.terms):
+                factor = widening if name.startswith("heldout_") else 1
+                errors[name] = self._error(mean, healthy) * factor
+        return errors
+
+    def _jackknife(self, learned: Refitted, healthy: np.ndarray) -> RowError:
+        """Return the error from the spread between the folds. It has no part for single rows."""
+        data, repeats, folds = self.data, int(healthy.sum()), self.data.folds
         values = learned.by_fold.double().cpu().reshape(data.repeats, -1, folds).mean(dim=1)
-        variance = (folds - 1) * values.var(dim=1, correction=0)[torch.from_numpy(sound)].mean()
+        variance = (folds - 1) * values.var(dim=1, correction=0)[torch.from_numpy(healthy)].mean()
         drawn = data.size("val") / self._available[self._role["val"]]
         rows = min(self._units["val"], data.repeats * (folds - 1) + 1)
         return RowError(float(variance * drawn), rows, 1.0, repeats, np.full(self.count, np.nan))
 
-    def _error(self, mean: Mean, sound: np.ndarray) -> RowError:
-        data, parts, repeats = self.data, np.zeros(self.count), int(sound.sum())
+    def _error(self, mean: Mean, healthy: np.ndarray) -> RowError:
+        """Return the error of a mean, from each place's part in its deviation over all repeats."""
+        data, parts, repeats = self.data, np.zeros(self.count), int(healthy.sum())
         with np.errstate(all="ignore"):
             for weight, name, scores in mean.terms:
                 n, units = data.scored(name), np.float64(self._units[name])
-                values = scores.numpy().reshape(data.repeats, -1, n)[sound].mean(axis=1)
+                values = scores.numpy().reshape(data.repeats, -1, n)[healthy].mean(axis=1)
                 deviations = values - values.mean(axis=1, keepdims=True)
                 sums = np.bincount(
-                    self._places[name][sound].ravel(), deviations.ravel(), self.count
+                    self._places[name][healthy].ravel(), deviations.ravel(), self.count
                 )
                 parts += weight * sums / (repeats * n) * np.sqrt(units / (units - 1))
         sets = sorted({name for _, name, _ in mean.terms})
         roles = [self._role[name] for name in sets]
         drawn = np.bincount(roles, [data.scored(name) for name in sets])[roles]
         rows = np.bincount(roles, [self._units[name] for name in sets])[roles].min()
-        share = min((drawn / self._available[roles]).max(), 1)
-        return RowError(float(parts @ parts), float(rows), float(share), repeats, parts)
+        fraction = min((drawn / self._available[roles]).max(), 1)
+        return RowError(float(parts @ parts), float(rows), float(fraction), repeats, parts)

@@ -1,4 +1,4 @@
-"""What measurements ask of a solver."""
+"""The interface through which measurements see a solver, whose class they cannot import."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ Output = dict[str, Params]
 
 
 class Subject(Protocol):
-    """`Solver` describes each of these."""
+    """A solver that is being measured. `Solver` documents each of these members."""
 
     name: str
     data: Replicas

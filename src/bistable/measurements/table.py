@@ -1,4 +1,4 @@
-"""The table of measurements: one row for each evaluation and repeat."""
+"""The table of metrics, which has one row for each evaluation and repeat."""
 
 from collections.abc import Callable, Container
 
@@ -10,7 +10,7 @@ from bistable.statistics.row_error import RowError
 KEYS = ["k", "repeat", "diverged"]
 #: The title of a table of sources' shares. Each has the column share_NAME.
 SHARE = "share"
-#: The error that the rows give to a metric at a step, if the repeats share them.
+#: Returns the sampling error that shared rows add to a metric at step k, or None if there is none.
 RowErrors = Callable[[str, int], RowError | None]
 
 
@@ -22,17 +22,25 @@ def free_name(name: str, taken: Container[str]) -> str:
 
 
 def healthy(metrics: pd.DataFrame) -> pd.DataFrame:
-    """The rows that means are taken over. Whoever shows such a mean also shows the others."""
+    """Return the rows of the repeats that have not diverged.
+
+    Means are taken over these rows. Whatever shows such a mean must also say how many diverged.
+    """
     return metrics[metrics["diverged"] == 0]
 
 
 def latest(metrics: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of the last evaluation."""
     return metrics[metrics["k"] == metrics["k"].max()]
 
 
 def summarise(rows: pd.DataFrame, row_error: RowErrors | None = None) -> dict[str, Estimate]:
-    """Each measured column of one evaluation, over the repeats that have not diverged."""
-    if not len(rows := healthy(rows)):
+    """Return the mean and interval of each metric in the `rows` of one evaluation.
+
+    Repeats that have diverged are left out, and so are metrics without any value.
+    """
+    rows = healthy(rows)
+    if not len(rows):
         return {}
     k = int(rows["k"].iloc[0])
     estimates = {

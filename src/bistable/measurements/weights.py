@@ -16,12 +16,16 @@ CHUNK = 2000
 
 @torch.no_grad()
 def has_weights(solver: Subject) -> bool:
+    """Return whether the solver gives its training samples weights."""
     return solver.sample_weights(solver.original(), solver.data.look_up("train")[:2]) is not None
 
 
 @torch.no_grad()
 def weights_and_truth(solver: Subject) -> tuple[np.ndarray, np.ndarray]:
-    """Each training sample's weight, and whether its label was planted wrong: (groups, samples)."""
+    """Return each training sample's weight, and whether its label was made wrong on purpose.
+
+    Both are shaped (groups, samples).
+    """
     output, batches = solver.original(), solver.data.look_up("train").split(CHUNK)
     parts: list[Any] = [solver.sample_weights(output, batch) for batch in batches]
     wrong = solver.data.wrong_labels().repeat(solver.data.orders, axis=0)
@@ -29,7 +33,10 @@ def weights_and_truth(solver: Subject) -> tuple[np.ndarray, np.ndarray]:
 
 
 def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
-    """The chance that a wrong label is more suspect than a right one; ties count half."""
+    """Return the chance that a wrong label is more suspect than a right one. Ties count half.
+
+    The result is NaN if all labels are right, all are wrong, or a suspicion is not finite.
+    """
     from sklearn.metrics import roc_auc_score  # slow to import, and not every job needs it
 
     defined = 0 < wrong.sum() < len(wrong) and np.isfinite(suspicion).all()
@@ -37,12 +44,13 @@ def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
 
 
 def separation(solver: Subject) -> dict[str, Tensor]:
+    """Return each group's `auroc` for finding the wrong labels by their low weights."""
     values = [auroc(-w, wrong) for w, wrong in zip(*weights_and_truth(solver), strict=True)]
     return {"auroc": torch.tensor(values, dtype=torch.float64)}
 
 
 def histograms(solver: Subject) -> dict[str, list[float]]:
-    """The `edges` of the weights' bins, and the counts of `right` and `wrong` labels in them."""
+    """Return the `edges` of the weights' bins, and the counts of `right` and `wrong` labels."""
     weights, wrong = weights_and_truth(solver)
     edges = np.histogram_bin_edges(weights[np.isfinite(weights)], BINS)
     right_counts, wrong_counts = (np.histogram(weights[w], edges)[0] for w in (~wrong, wrong))

@@ -1,4 +1,4 @@
-"""The inner steps of few-shot tasks, each task with a y of its own."""
+"""The inner steps of few-shot learning, in which each task has its own y."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from bistable.problems.classification import cross_entropy
 
 
 def labels_of(logits: Tensor) -> Tensor:
-    """For logits that end in the axes (samples, ways). A task's samples lie class by class."""
+    """Return the labels for logits (..., samples, ways), whose samples are sorted by class."""
     samples, ways = logits.shape[-2:]
     labels = torch.arange(ways, device=logits.device).repeat_interleave(samples // ways)
     return labels.expand(logits.shape[:-1])
@@ -23,10 +23,16 @@ def labels_of(logits: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Adaptation:
-    """Each method returns the logits of the queries, (replicas · tasks, samples, ways).
+    """The inner loop that adapts a model to each task's support set.
 
-    Its batches hold the samples of one task after the other. Unless `exact`, the logits are
-    differentiated as if y did not depend on x.
+    `anil` and `maml` return the logits of the queries, (replicas · tasks, samples, ways). Their
+    batches hold the samples of one task after another.
+
+    Args:
+        ways: The number of classes in a task.
+        lrs: The size of each inner step.
+        decay: The inner weight decay.
+        exact: Whether to differentiate through the steps. If not, y counts as independent of x.
     """
 
     ways: int
@@ -35,41 +41,53 @@ class Adaptation:
     exact: bool
 
     def anil(self, network: Network, x: Params, support: Drawn, query: Drawn, tasks: int) -> Tensor:
-        """y is a linear head on the model's outputs, which are computed once for all steps.
+        """Fit a linear head y on the network's outputs, and return the queries' logits.
 
-        Each sample's outputs are standardised, so that one step size suits any model.
+        The outputs are computed once for all steps. Each sample's outputs are standardised, so that
+        one step size suits any model.
         """
         outputs = (network(x, batch).unflatten(1, (tasks, -1)) for batch in (support, query))
-        seen, asked = (layer_norm(each, each.shape[-1:]).flatten(0, 1) for each in outputs)
+        support_features, query_features = (
+            layer_norm(each, each.shape[-1:]).flatten(0, 1) for each in outputs
+        )
         head = {
-            "weight": seen.new_zeros(len(seen), seen.shape[2], self.ways),
-            "bias": seen.new_zeros(len(seen), 1, self.ways),
+            "weight": support_features.new_zeros(
+                len(support_features), support_features.shape[2], self.ways
+            ),
+            "bias": support_features.new_zeros(len(support_features), 1, self.ways),
         }
-        head = self._descend(head, lambda y: torch.baddbmm(y["bias"], seen, y["weight"]))
-        return torch.baddbmm(head["bias"], asked, head["weight"])
+        head = self._descend(
+            head, lambda y: torch.baddbmm(y["bias"], support_features, y["weight"])
+        )
+        return torch.baddbmm(head["bias"], query_features, head["weight"])
 
     def maml(self, network: Network, x: Params, support: Drawn, query: Drawn, tasks: int) -> Tensor:
-        """y is the move away from x. To the network, each task is one more replica."""
+        """Fit an offset y to the weights x, and return the queries' logits.
+
+        The network treats each task as one more replica.
+        """
         x = {name: value.repeat_interleave(tasks, dim=0) for name, value in x.items()}
         support, query = _by_task(support, tasks), _by_task(query, tasks)
-        move = {name: torch.zeros_like(value) for name, value in trainable(x).items()}
-        move = self._descend(move, lambda y: network(x | added(y, x), support))
-        return network(x | added(move, x), query)
+        offset = {name: torch.zeros_like(value) for name, value in trainable(x).items()}
+        offset = self._descend(offset, lambda y: network(x | added(y, x), support))
+        return network(x | added(offset, x), query)
 
     def _descend(self, y: Params, logits_at: Callable[[Params], Tensor]) -> Params:
-        graph = self.exact and torch.is_grad_enabled()
+        """Return y after the steps of SGD on the cross-entropy of `logits_at(y)`."""
+        keep_graph = self.exact and torch.is_grad_enabled()
         with torch.enable_grad():
             y = leaves(y)
             for lr in self.lrs:
                 logits = logits_at(y)
                 loss = cross_entropy(logits, labels_of(logits)).mean(dim=1).sum()
-                [slope] = gradient(loss, y, create_graph=graph)
-                y = stepped(y, slope, lr, self.decay)
-                y = y if graph else leaves(y)
-        return y if graph else detached(y)
+                [grad] = gradient(loss, y, create_graph=keep_graph)
+                y = stepped(y, grad, lr, self.decay)
+                y = y if keep_graph else leaves(y)
+        return y if keep_graph else detached(y)
 
 
 def _by_task(batch: Drawn, tasks: int) -> Drawn:
+    """Reshape a batch from (replicas, tasks · samples) to (replicas · tasks, samples)."""
     size = len(batch) // tasks
     seeds = batch.seeds[:, None] + size * np.arange(tasks)
     return Drawn(batch.pool, batch.rows.reshape(-1, size), seeds.ravel(), fresh=batch.fresh)

@@ -1,4 +1,4 @@
-"""What a solver needs to know about a problem."""
+"""The base class of bilevel problems: two losses and a starting point."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,16 +18,18 @@ from bistable.models.network import networks_of
 
 
 class Problem(RecordsArguments, ABC):
-    """A bilevel problem: x minimises the mean of f, while y minimises the mean of g.
+    """A bilevel problem: x minimises the mean of the outer loss f, and y that of the inner loss g.
 
-    x and y are dictionaries of tensors. In the losses every tensor, the batch's too, has a
-    leading axis of replicas, which must not be mixed. f has a value for each sample, (replicas,
-    samples). g may have those too, or any number of terms that are averaged, or just (replicas,).
+    A subclass writes `start`, `inner_loss` and `outer_loss`. The other methods are optional.
+
+    x and y are dictionaries of tensors. In every method but `start`, each tensor of x, of y and of
+    the batch has a leading axis of replicas. The replicas are independent runs, so never sum or
+    average over that axis.
     """
 
     #: Whether g is strongly convex in y, so that implicit estimators need no damping.
     strongly_convex = False
-    #: Where random search draws the entries of x, unless it is told.
+    #: The interval from which random search draws the entries of x by default.
     search_range = (-5.0, 5.0)
     #: Attributes that checkpoints leave out, such as caches and large constants.
     unsaved: tuple[str, ...] = ()
@@ -35,56 +37,127 @@ class Problem(RecordsArguments, ABC):
     compiles = True
 
     def source(self, source: Source) -> Source:
-        """What `Replicas` draws from, if the problem's samples are made from those of the data."""
+        """Return what `Replicas` should draw from. By default that is the data themselves.
+
+        Override it if the problem's samples are made from those of the data, as few-shot tasks are.
+
+        Args:
+            source: The data's `Samples` or `Population`.
+        """
         return source
 
     def prepare(self, data: Replicas) -> None:
-        """Called once, before all below."""
+        """Set the problem up. A solver calls this once, before any of the methods below.
+
+        Args:
+            data: The replicas' sets, with their `input_shape`, `num_classes` and sizes.
+        """
 
     def join(self, solver: Any) -> None:
-        """Sees the solver's `T`, `inner`, `outer` and any `hypergradient`, and may refuse them."""
+        """Read the solver's settings, and raise InputError if they do not suit this problem.
+
+        Args:
+            solver: The solver that is being built. It has `T`, `inner`, `outer` and perhaps
+                `hypergradient`, but no x or y yet.
+        """
 
     @abstractmethod
     def start(self, data: Replicas) -> tuple[Params, Params]:
-        """(x, y) of one replica, without the leading axis. PyTorch's generator is seeded for it."""
+        """Return the initial (x, y) of one replica, without the leading axis.
+
+        PyTorch's generator is seeded for that replica.
+
+        Args:
+            data: The sets, of which this call sees only that replica's samples.
+        """
 
     @abstractmethod
     def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
-        """g on training samples."""
+        """Return g, shaped (replicas, samples), (replicas,) or (replicas, ...).
+
+        Solvers average it over all axes but the first.
+
+        Args:
+            x: The outer variable.
+            y: The inner variable.
+            batch: Training samples.
+        """
 
     @abstractmethod
     def outer_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
-        """f on validation samples."""
+        """Return f on each sample, shaped (replicas, samples).
+
+        Args:
+            x: The outer variable.
+            y: The inner variable.
+            batch: Validation samples, or in an evaluation those of any set.
+        """
 
     def score(self, x: Params, y: Params, batch: Batch) -> dict[str, Tensor]:
-        """What an evaluation averages over each set: `loss`, which is f, and any others.
+        """Return the scores that an evaluation averages over each set, each (replicas, samples).
 
-        A key `error` becomes the columns `train_error`, `val_error` and `test_error`.
+        The key `loss` is required, and is f. A further key such as `error` becomes the columns
+        `train_error`, `val_error` and `test_error`.
+
+        Args:
+            x: The outer variable.
+            y: The inner variable.
+            batch: Samples of any set.
         """
         return {"loss": self.outer_loss(x, y, batch)}
 
     def check_model(self, y: Params, second_order: bool) -> list[str]:
-        """Raise `InputError` if a solver would get wrong derivatives. Returns any cautions."""
+        """Raise `InputError` if a solver would get wrong derivatives, and return any warnings.
+
+        Args:
+            y: The inner variable at the start.
+            second_order: Whether the solver takes second derivatives in y.
+        """
         return [
             text for each in networks_of(self) for text in each.check(y if second_order else ())
         ]
 
     def constants(self, data: Replicas) -> Constants | None:
-        """The constants of f. Without them, the theory is checked with estimates."""
+        """Return the Lipschitz and smoothness constants of f on `data`, or None if unknown.
+
+        Without them, the theory's bounds are checked with estimated constants.
+        """
         return None
 
     def sample_weights(self, x: Params, y: Params, batch: Batch) -> Tensor | None:
-        """The weight of each training sample, if g has one. It brings `auroc`, and cleaning."""
+        """Return each sample's weight in g, (replicas, samples), or None if g has no weights.
+
+        The metric `auroc` and cleaning need these weights.
+
+        Args:
+            x: The outer variable.
+            y: The inner variable.
+            batch: Training samples.
+        """
         return None
 
     def learned(self, x: Params, y: Params) -> dict[str, Learned]:
-        """What `learned.csv` and the report show of x, by title."""
+        """Return what `learned.csv` and the report show of x, by title.
+
+        Each entry is a table {name: values}, a curve {number: values} or a picture (replicas,
+        height, width). The values have one number for each replica.
+
+        Args:
+            x: The outer variable of the originals.
+            y: The inner variable of the originals.
+        """
         return {}
 
     def measurements(self) -> list[Measurement]:
-        """Functions of the solver that each evaluation calls, beside the solver's own."""
+        """Return further functions that each evaluation calls with the solver.
+
+        Each returns a dictionary of columns, with one value for each repeat.
+        """
         return []
 
     def statements(self) -> dict[str, Callable[[Any], Any]]:
-        """Theory about this problem, beside that about the solver."""
+        """Return your own theoretical statements, by name, for `bounds.check=true` to check.
+
+        Each is a function from `Evidence` to a `Statement`.
+        """
         return {}

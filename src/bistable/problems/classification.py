@@ -1,4 +1,4 @@
-"""A model under its loss: the single-level problem, and a part of others."""
+"""A model with its loss. It is the single-level problem, and a part of most bilevel ones."""
 
 import math
 from abc import abstractmethod
@@ -20,21 +20,25 @@ from bistable.problems.base import Problem
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return each sample's cross-entropy. `logits` has the shape of `labels`, plus classes."""
     return -logits.log_softmax(dim=-1).gather(-1, labels[..., None])[..., 0]
 
 
 def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Return each sample's squared error, averaged over the last axis of `outputs`."""
     return (outputs - targets.reshape(outputs.shape)).square().mean(dim=-1)
 
 
 class Classification(RecordsArguments):
-    """Minimise the cross-entropy over the parameters w of a model.
+    """The problem of minimising the cross-entropy over the parameters w of a model.
 
-    On data without classes the loss is the squared error, and `num_classes` counts the targets.
+    On data without classes the loss is the squared error.
 
     Args:
-        model: What builds the module, called anew for each repeat. It is passed `input_shape`
-            and `num_classes` if it names them. A module itself starts every repeat alike.
+        model: A class or function that builds the module, and is called anew for each repeat. It is
+            passed `input_shape` and `num_classes` if it has such arguments. In a regression,
+            `num_classes` is the number of targets. If you pass a module, every repeat starts from
+            its weights.
     """
 
     def __init__(self, model: Model = MLP) -> None:
@@ -45,6 +49,12 @@ class Classification(RecordsArguments):
         return self.network.model
 
     def prepare(self, data: Replicas, outputs: int | None = None) -> None:
+        """Build the network for `data`, and choose the loss.
+
+        Args:
+            data: The replicas' sets of samples.
+            outputs: The number of the model's outputs. None takes one for each class or target.
+        """
         if not data.num_classes and data.samples.targets.dtype.kind != "f":
             raise InputError(
                 "The data name no classes, and their targets are missing or whole numbers. Give "
@@ -60,12 +70,21 @@ class Classification(RecordsArguments):
         return self.criterion is cross_entropy
 
     def start(self) -> Params:
+        """Return the initial parameters and buffers of one replica, without a leading axis."""
         return self.network.start()
 
     def loss(self, w: MutableMapping[str, Tensor], batch: Batch, train: bool = False) -> Tensor:
+        """Return the loss of each sample, shaped (replicas, samples).
+
+        Args:
+            w: The model's parameters and buffers, with a leading axis of replicas.
+            batch: The samples.
+            train: Run the model in training mode, which also updates the buffers in `w`.
+        """
         return self.criterion(self.network(w, batch, train), batch.targets)
 
     def score(self, w: Params, batch: Batch) -> dict[str, Tensor]:
+        """Return each sample's `loss` under `w`, and its `error`, or in a regression its `mae`."""
         logits = self.network(w, batch)
         loss = self.criterion(logits, batch.targets)
         if self.classifies:
@@ -73,7 +92,11 @@ class Classification(RecordsArguments):
         return {"loss": loss, "mae": (logits - batch.targets.reshape_as(logits)).abs().mean(dim=-1)}
 
     def constants(self, data: Replicas) -> Constants | None:
-        """Softmax regression on u = (input, 1) has L = √2 · max‖u‖ and ℓ = max‖u‖²/2."""
+        """Return the constants of softmax regression, or None for any other model.
+
+        With u = (input, 1), the loss is Lipschitz with L = √2 · max‖u‖, and smooth with ℓ =
+        max‖u‖²/2.
+        """
         engine = self.network.engine
         linear = isinstance(engine, StackedMLP) and len(engine.layers) == 1
         if not (linear and self.classifies) or data.pool.transforms:
@@ -89,10 +112,14 @@ class Classification(RecordsArguments):
 
 
 class ClassifierProblem(Problem):
-    """A bilevel problem whose f is the loss of a `model`, as in `Classification`.
+    """A bilevel problem whose outer loss f is the loss of a model.
 
-    `classifier.start()` has the model's parameters, and `classifier.loss(parameters, batch,
+    A subclass writes `start`, `inner_loss` and `parameters`. In them, `self.classifier.start()`
+    returns the model's initial parameters, and `self.classifier.loss(parameters, batch,
     train=True)` its loss on each sample in training mode.
+
+    Args:
+        model: Builds the module, as in `Classification`.
     """
 
     def __init__(self, model: Model = MLP) -> None:
@@ -103,7 +130,7 @@ class ClassifierProblem(Problem):
 
     @abstractmethod
     def parameters(self, x: Params, y: Params) -> Params:
-        """The model's share of x and y."""
+        """Return the model's parameters and buffers, picked from `x` and `y`."""
 
     def outer_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
         return self.classifier.loss(self.parameters(x, y), batch)

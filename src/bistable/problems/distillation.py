@@ -18,14 +18,19 @@ from bistable.models.building import Model
 from bistable.models.zoo.mlp import MLP
 from bistable.problems.classification import ClassifierProblem
 
-# Pictures in a row of the report, if there is one of each class.
+# The most pictures in a row of the report, for each synthetic input of a class.
 ACROSS = 5
 
 
 class Distillation(ClassifierProblem):
-    """x holds `per_class` synthetic inputs of each class, class by class, and y is a model.
+    """Learns a few synthetic inputs x, such that a model y trained on them does well on real data.
 
-    g is the model's loss on those inputs, whatever the batch, and f its loss on real samples.
+    g is the model's loss on the synthetic inputs, whatever the batch. f is its loss on real
+    samples.
+
+    Args:
+        model: Builds the module, as in `Classification`.
+        per_class: The number of synthetic inputs of each class. x holds them sorted by class.
     """
 
     @validate_call(config=STRICT)
@@ -44,7 +49,7 @@ class Distillation(ClassifierProblem):
         self.labels = classes.repeat_interleave(self.per_class)
 
     def join(self, solver: Any) -> None:
-        """A y that is carried on would learn more than the inputs hold."""
+        """Refuse a solver that does not restart y, which would learn more than x holds."""
         if not (solver.restarts and hasattr(solver, "hypergradient")):
             raise InputError(
                 "Distillation trains y afresh at each step, and differentiates through that, which "
@@ -56,14 +61,14 @@ class Distillation(ClassifierProblem):
         return {"inputs": inputs}, self.classifier.start()
 
     def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
-        made = batch.replace(inputs=x["inputs"], targets=self.labels[None])
-        return self.classifier.loss(y, made, train=True).mean(dim=1)
+        synthetic = batch.replace(inputs=x["inputs"], targets=self.labels[None])
+        return self.classifier.loss(y, synthetic, train=True).mean(dim=1)
 
     def parameters(self, x: Params, y: Params) -> Params:
         return y
 
     def learned(self, x: Params, y: Params) -> dict[str, Learned]:
-        """Images are tiled in grey. Any other inputs are a row each."""
+        """Return the synthetic inputs as one picture: images as grey tiles, others as rows."""
         inputs = x["inputs"]
         if inputs.ndim < 4:
             return {"synthetic inputs": inputs.flatten(2)}
@@ -76,11 +81,12 @@ class Distillation(ClassifierProblem):
         return [self.baselines]
 
     def baselines(self, solver: Any) -> dict[str, Tensor]:
-        """The test errors if x were real samples of each class, or the class means."""
+        """Return the test errors with real validation samples, and with their class means, as x."""
         data, errors = solver.data, {}
         if not data.size("test"):
             return {}
         real = data.look_up("val", copies=data.copies)
+        # `members` is (replicas, classes, samples), and `ranks` numbers each class's samples.
         members = one_hot(real.targets, data.num_classes).mT.to(real.inputs)
         ranks = members.cumsum(dim=2) % members.sum(dim=2, keepdim=True).clamp(min=1)
         means = members.repeat_interleave(self.per_class, dim=1)

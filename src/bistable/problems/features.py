@@ -12,16 +12,20 @@ from bistable.problems.classification import ClassifierProblem
 
 
 class Features(ClassifierProblem):
-    """y is the model's last linear layer, and x the feature extractor below it.
+    """Learns a feature extractor x, below a last linear layer y.
 
-    f and g are both the cross-entropy, so f depends on x directly.
+    f and g are both the model's loss, so f depends on x directly.
+
+    Args:
+        model: Builds the module, as in `Classification`.
     """
 
     def start(self, data: Replicas) -> tuple[Params, Params]:
         modules = self.classifier.network.module.named_modules()
-        heads = [f"{name}." for name, module in modules if isinstance(module, nn.Linear)][-1:]
+        linear = [f"{name}." for name, module in modules if isinstance(module, nn.Linear)]
+        head = linear[-1] if linear else ()
         params = self.classifier.start()
-        x = {name: v for name, v in trainable(params).items() if not name.startswith(tuple(heads))}
+        x = {name: v for name, v in trainable(params).items() if not name.startswith(head)}
         y = {name: v for name, v in params.items() if name not in x}
         if not x or not trainable(y):
             raise InputError(

@@ -31,14 +31,20 @@ FEATURES = 64
 
 
 class FewShot(Problem):
-    """A sample is a task, and f its loss on the query set after T steps on the support set.
+    """Learns a model x that adapts to a new task in T steps.
 
-    Each task has an inner variable of its own, which lives only while f is computed. So the
+    Each sample of this problem is a task, and f is the loss on its query set after T steps on its
+    support set. Each task has its own inner variable, which exists only while f is computed. So the
     solver's y has nothing to train, and holds the model's buffers and frozen parameters.
 
     Args:
-        method: In `anil`, x is a model with `features` outputs, and the steps fit a linear head
-            on them from zero. In `maml`, x is the whole model, and the steps start from it.
+        model: Builds the module, as in `Classification`.
+        method: In `anil`, the steps fit a linear head on the model's outputs, from zero. In `maml`,
+            they train the whole model, from x.
+        ways: The number of classes in a task.
+        shots: The number of samples of each class in the support set.
+        queries: The number of samples of each class in the query set.
+        features: The number of the model's outputs, for `anil` alone.
     """
 
     unsaved = ("rows", "adaptation")
@@ -81,9 +87,10 @@ class FewShot(Problem):
         if data.split.noise:
             raise InputError("Few-shot tasks take no label noise. Set data.noise=0.")
         tasks, self.rows = self._tasks(data.made_of), data.samples.inputs
-        alike: dict[str, Any] = {"dtype": data.pool.dtype, "device": data.pool.device}
-        few = Split(n_train=4, n_val=1, n_test=1, max_norm=data.split.max_norm)
-        self.images = Replicas(data.made_of, few, **alike)
+        dtype_and_device: dict[str, Any] = {"dtype": data.pool.dtype, "device": data.pool.device}
+        small_split = Split(n_train=4, n_val=1, n_test=1, max_norm=data.split.max_norm)
+        # These replicas only hold the images, and give the network a few to set itself up on.
+        self.images = Replicas(data.made_of, small_split, **dtype_and_device)
         self.classifier.prepare(self.images, self.features if self.method == "anil" else self.ways)
         self.novel = Replicas(
             tasks.population(tasks.novel),
@@ -91,7 +98,7 @@ class FewShot(Problem):
             repeats=data.repeats,
             orders=data.orders,
             seed=data.seed,
-            **alike,
+            **dtype_and_device,
         )
 
     def join(self, solver: Any) -> None:
@@ -125,10 +132,12 @@ class FewShot(Problem):
                 "model.shift would have no effect, since few-shot learning runs the model in "
                 "evaluation mode. Set model.shift=0."
             )
-        twice = second_order and self.method == "maml"
-        notes = self.classifier.network.check(dict(module.named_parameters()) if twice else ())
-        idle = [m for m in module.modules() if isinstance(m, DROPOUTS) and m.p]
-        if idle or any(norm.track_running_stats for norm in norms):
+        differentiates_twice = second_order and self.method == "maml"
+        notes = self.classifier.network.check(
+            dict(module.named_parameters()) if differentiates_twice else ()
+        )
+        dropouts = [m for m in module.modules() if isinstance(m, DROPOUTS) and m.p]
+        if dropouts or any(norm.track_running_stats for norm in norms):
             notes.append(
                 Caution(
                     "Few-shot learning runs the model in evaluation mode: dropout is off, and "
@@ -152,7 +161,11 @@ class FewShot(Problem):
         return self._score(x | y, batch, self.rows)
 
     def _score(self, params: Params, batch: Batch, rows: np.ndarray) -> dict[str, Tensor]:
-        """`rows` has the table of each task that `batch` can name."""
+        """Return each task's loss and error on its queries, shaped (replicas, tasks).
+
+        `rows` holds the images' rows for all tasks, (tasks, ways, shots + queries), and `batch`
+        indexes it.
+        """
         assert isinstance(batch, Drawn)
         parts = [self._logits(params, part, rows[part.rows]) for part in batch.split(CHUNK)]
         logits = torch.cat(parts, dim=1)
@@ -163,27 +176,31 @@ class FewShot(Problem):
         }
 
     def _logits(self, params: Params, tasks: Drawn, rows: np.ndarray) -> Tensor:
+        """Adapt to each task, and return its queries' logits, (replicas, tasks, queries, ways)."""
         rows = rows.repeat(len(tasks.seeds) // len(rows), axis=0)
         size, pool = self.ways * (self.shots + self.queries), self.images.pool
         seeds = tasks.seeds * size, tasks.seeds * size + 2**30
-        seen, asked = (
+        support_rows, query_rows = (
             part.reshape(*rows.shape[:2], -1) for part in np.split(rows, [self.shots], 3)
         )
-        # A query's place must not give its class away, so they go by a hash of their rows.
-        order = np.argsort(asked * 0x9E3779B1 % 2**32, axis=2, kind="stable")
+        # A query's position must not reveal its class, so queries are sorted by a hash of the row.
+        order = np.argsort(query_rows * 0x9E3779B1 % 2**32, axis=2, kind="stable")
         support, query = (
             Drawn(pool, part.reshape(len(rows), -1), seed, fresh=tasks.fresh)
-            for part, seed in zip((seen, np.take_along_axis(asked, order, 2)), seeds, strict=True)
+            for part, seed in zip(
+                (support_rows, np.take_along_axis(query_rows, order, 2)), seeds, strict=True
+            )
         )
         adapt = self.adaptation.anil if self.method == "anil" else self.adaptation.maml
         logits = adapt(self.classifier.network, params, support, query, len(tasks))
-        back = torch.from_numpy(order.argsort(axis=2)[..., None]).to(logits.device)
-        return logits.unflatten(0, rows.shape[:2]).take_along_dim(back, dim=2)
+        inverse_order = torch.from_numpy(order.argsort(axis=2)[..., None]).to(logits.device)
+        return logits.unflatten(0, rows.shape[:2]).take_along_dim(inverse_order, dim=2)
 
     def measurements(self) -> list[Measurement]:
         return [self.novel_error]
 
     def novel_error(self, solver: Any) -> dict[str, Tensor]:
+        """Return the error on tasks from the novel classes, which training never sees."""
         output, tasks = solver.original(), self.novel.look_up("test")
         errors = self._score(output["x"] | output["y"], tasks, self.novel.samples.inputs)["error"]
         return {"novel_error": errors.double().mean(dim=1)}

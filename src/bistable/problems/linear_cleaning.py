@@ -19,9 +19,12 @@ CHUNK = 1000
 
 
 class LinearCleaning(Problem):
-    """Reweighting for a linear model without a bias, which starts at 0.
+    """`Reweighting` for a linear model that has no bias and starts at 0.
 
-    Each repeat standardises the features by its own training set. Logits start at `start_at`.
+    Each repeat standardises the features by its own training set.
+
+    Args:
+        start_at: The initial logit of every sample's weight.
     """
 
     unsaved = ("mean", "scale")
@@ -39,7 +42,8 @@ class LinearCleaning(Problem):
             sums = sums + torch.stack([u.sum(dim=1), u.square().sum(dim=1)])
         mean, square = sums[:, :, None] / data.size("train")
         variance = square - mean.square()
-        scale = variance.where(variance > 1e-12 * square, 1).rsqrt()  # a constant keeps its scale
+        # A constant feature is not rescaled.
+        scale = variance.where(variance > 1e-12 * square, 1).rsqrt()
         self.mean, self.scale = mean.to(data.pool.dtype), scale.to(data.pool.dtype)
 
     def start(self, data: Replicas) -> tuple[Params, Params]:
@@ -47,7 +51,10 @@ class LinearCleaning(Problem):
         return x, {"weight": torch.zeros(data.num_classes, math.prod(data.input_shape))}
 
     def logits(self, y: Params, batch: Batch) -> Tensor:
-        """W (u − mean) · scale, with the small matrix rescaled in place of the samples."""
+        """Return W ((u − mean) · scale) for each input u, shaped (replicas, samples, classes).
+
+        It is cheaper to rescale the small matrix W than the samples.
+        """
         by_group = y["weight"].unflatten(0, (len(self.scale), -1)) * self.scale[:, None]
         offset = (by_group * self.mean[:, None]).sum(dim=3, keepdim=True).flatten(0, 1)
         return (by_group.flatten(0, 1) @ batch.inputs.flatten(2).mT - offset).mT

@@ -23,7 +23,7 @@ OUTER, INNER = 0, 1
 
 
 class Convex(Problem):
-    """φ(r) = log cosh r, which is convex, 1-Lipschitz and 1-smooth."""
+    """The convex regime: φ(r) = log cosh r, which is convex, 1-Lipschitz and 1-smooth."""
 
     def prepare(self, data: Replicas) -> None:
         paired = len(data.input_shape) == 1 and data.input_shape[0] % 2 == 0
@@ -41,6 +41,7 @@ class Convex(Problem):
         return self.loss(torch.cat([x["x"], y["y"]], dim=1), batch, OUTER)
 
     def loss(self, point: Tensor, batch: Batch, level: int) -> Tensor:
+        """Return each sample's loss at `point` = (x, y), for the `level` OUTER or INNER."""
         residual = (batch.inputs * point[:, None]).sum(dim=2) - batch.targets[..., level]
         return self.phi(residual, level)
 
@@ -52,7 +53,7 @@ class Convex(Problem):
 
 
 class NonConvex(Convex):
-    """φ(r) = 1 − exp(−r²/2)."""
+    """The non-convex regime: φ(r) = 1 − exp(−r²/2)."""
 
     def phi(self, r: Tensor, level: int) -> Tensor:
         return -torch.expm1(-r.square() / 2)
@@ -62,9 +63,12 @@ class NonConvex(Convex):
 
 
 class Holder(Convex):
-    """The outer φ(r) = |r|^(1+α)/(1+α) is convex, and its gradient only α-Hölder.
+    """A convex outer φ(r) = |r|^(1+α)/(1+α), whose gradient is only α-Hölder continuous.
 
-    The inner one stays log cosh, because the hypergradient differentiates it twice.
+    The inner φ stays log cosh, because the hypergradient differentiates it twice.
+
+    Args:
+        alpha: The Hölder exponent α, between 0 and 1.
     """
 
     @validate_call(config=STRICT)
@@ -88,7 +92,13 @@ class Holder(Convex):
 
 
 class StronglyConvex(Convex):
-    """φ(r) = r²/2, and both losses add (μ/2)‖(x, y)‖². Everything has a closed form."""
+    """The strongly convex regime: φ(r) = r²/2, and both losses add (μ/2)‖(x, y)‖².
+
+    Its solution and its hypergradient have closed forms.
+
+    Args:
+        mu: The modulus μ of strong convexity.
+    """
 
     strongly_convex = True
 
@@ -107,28 +117,34 @@ class StronglyConvex(Convex):
         return Constants(smooth=smooth, holder=(1, smooth), convex=True, non_negative=True)
 
     def exact_hypergradient(self, x: Params, train: Batch, val: Batch, decay: float = 0) -> Params:
-        """The gradient of F(x) = mean f(x, y*(x)), where y* minimises mean g + decay‖y‖²/2."""
-        curvature, pull, _, _ = self._reduce(train, val, decay)
-        return {"x": (curvature @ x["x"][..., None] - pull)[..., 0]}
+        """Return the gradient of F(x) = mean f(x, y*(x)) on `val`.
+
+        y*(x) minimises mean g + decay · ‖y‖²/2 on `train`.
+        """
+        curvature, linear, _, _ = self._eliminate_y(train, val, decay)
+        return {"x": (curvature @ x["x"][..., None] - linear)[..., 0]}
 
     def solution(self, train: Batch, val: Batch) -> tuple[Params, Params]:
-        """The minimiser of F, with its y*."""
-        curvature, pull, slope, offset = self._reduce(train, val, decay=0)
-        x = torch.linalg.solve(curvature, pull)
+        """Return the minimiser x of F, and y*(x), without weight decay."""
+        curvature, linear, slope, offset = self._eliminate_y(train, val, decay=0)
+        x = torch.linalg.solve(curvature, linear)
         return {"x": x[..., 0]}, {"y": (slope @ x + offset)[..., 0]}
 
-    def _reduce(self, train: Batch, val: Batch, decay: float) -> tuple[Tensor, ...]:
-        """y* = slope · x + offset, and F = xᵀ · curvature · x / 2 − pullᵀ x + constant."""
+    def _eliminate_y(self, train: Batch, val: Batch, decay: float) -> tuple[Tensor, ...]:
+        """Return (curvature, linear, slope, offset), which describe y* and F as functions of x.
+
+        y* = slope · x + offset, and F = xᵀ · curvature · x / 2 − linearᵀ x + constant.
+        """
         (G, g), (F, f) = self._quadratic(train, INNER), self._quadratic(val, OUTER)
         dim = G.shape[1] // 2
         eye = torch.eye(dim).to(G).expand(len(G), -1, -1)
         inverse = torch.linalg.inv(G[:, dim:, dim:] + decay * eye)
         slope, offset = -inverse @ G[:, dim:, :dim], inverse @ g[:, dim:]
         jacobian = torch.cat([eye, slope], dim=1)
-        pull = jacobian.mT @ (f - F[:, :, dim:] @ offset)
-        return jacobian.mT @ F @ jacobian, pull, slope, offset
+        linear = jacobian.mT @ (f - F[:, :, dim:] @ offset)
+        return jacobian.mT @ F @ jacobian, linear, slope, offset
 
     def _quadratic(self, batch: Batch, level: int) -> tuple[Tensor, Tensor]:
-        """(H, h), with which the mean loss at z = (x, y) is zᵀHz/2 − hᵀz + constant."""
+        """Return (H, h), such that the mean loss at z = (x, y) is zᵀHz/2 − hᵀz + constant."""
         U, c = batch.inputs, batch.targets[..., level, None]
         return U.mT @ U / len(batch) + self.mu * torch.eye(U.shape[2]).to(U), U.mT @ c / len(batch)

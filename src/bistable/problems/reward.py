@@ -17,12 +17,17 @@ from bistable.problems.classification import cross_entropy
 
 
 class Reward(Problem):
-    """x holds a reward r for each state, and y a table Q. The policy is softmax(Q(s, ·)).
+    """Learns a reward x for each state, under which the policy of a table y = Q imitates an expert.
 
-    A sample's class is an action a. Its input is two distributions over the states: one that
-    marks the state s, and P(· | s, a). On training samples g is the squared soft Bellman residual,
-    Q(s, a) − r(s) − `discount` · Σ P(s′ | s, a) log Σ exp Q(s′, ·). The validation samples are
-    the demonstrations, and f is the policy's cross-entropy on them.
+    The policy is softmax(Q(s, ·)). A sample's class is an action a. Its input is two distributions
+    over the states: a one-hot one for the state s, and P(· | s, a).
+
+    On training samples, g is the square of the soft Bellman residual Q(s, a) − r(s) − discount · Σ
+    P(s′ | s, a) log Σ exp Q(s′, ·). The validation samples are the expert's demonstrations, and f
+    is the policy's cross-entropy on them.
+
+    Args:
+        discount: The discount factor of the Bellman equation.
     """
 
     search_range = (-0.3, 0.3)
@@ -48,21 +53,21 @@ class Reward(Problem):
             )
 
     def start(self, data: Replicas) -> tuple[Params, Params]:
-        """Q solves the Bellman equation of the first reward, which is zero."""
+        """Return a reward of zero, and the Q that solves its Bellman equation."""
         reward, actions = torch.zeros(data.input_shape[1:]), torch.tensor(float(data.num_classes))
         value = self.discount / (1 - self.discount) * float(actions.log())
         return {"reward": reward}, {"Q": torch.full((reward.numel(), data.num_classes), value)}
 
     def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
-        state, following = batch.inputs.flatten(3).unbind(dim=2)
-        taken = (state @ y["Q"]).gather(2, batch.targets[..., None])
+        state, next_state = batch.inputs.flatten(3).unbind(dim=2)
+        q = (state @ y["Q"]).gather(2, batch.targets[..., None])
         reward, values = x["reward"].flatten(1)[..., None], y["Q"].logsumexp(dim=2, keepdim=True)
-        return (taken - state @ reward - self.discount * following @ values)[..., 0].square()
+        return (q - state @ reward - self.discount * next_state @ values)[..., 0].square()
 
     def outer_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
         return cross_entropy(batch.inputs.flatten(3)[:, :, 0] @ y["Q"], batch.targets)
 
     def learned(self, x: Params, y: Params) -> dict[str, Learned]:
-        """A constant added to every reward changes no policy, so their mean is taken off."""
+        """Return the rewards minus their mean, since adding a constant changes no policy."""
         reward = x["reward"].reshape(len(y["Q"]), -1, x["reward"].shape[-1])
         return {"reward by state": reward - reward.mean(dim=(1, 2), keepdim=True)}

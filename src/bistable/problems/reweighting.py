@@ -10,10 +10,13 @@ from bistable.problems.classification import ClassifierProblem
 
 
 class Reweighting(ClassifierProblem):
-    """x holds one logit for each training sample, and y is a classifier.
+    """Learns a weight σ(xᵢ) for each training sample i, under which a model y is trained.
 
-    g = σ(xᵢ) · CE(y; sample i) and f = CE(y; sample). f does not contain x, so x learns through
-    y alone.
+    g = σ(xᵢ) · loss(y; sample i), and f = loss(y; sample). f does not contain x, so x learns
+    through y alone.
+
+    Args:
+        model: Builds the module, as in `Classification`.
     """
 
     def start(self, data: Replicas) -> tuple[Params, Params]:
@@ -24,7 +27,7 @@ class Reweighting(ClassifierProblem):
         return weights * self.classifier.loss(y, batch, train=True)
 
     def sample_weights(self, x: Params, y: Params, batch: Batch) -> Tensor:
-        """In float64, since σ would round logits that differ to one float32."""
+        """Return σ(xᵢ) in float64, since in float32 different logits could give equal weights."""
         return x["logits"].gather(1, batch.positions).double().sigmoid()
 
     def parameters(self, x: Params, y: Params) -> Params:

@@ -16,21 +16,27 @@ from bistable.models.building import Model
 from bistable.models.zoo.mlp import MLP
 from bistable.problems.classification import ClassifierProblem
 
-# Random search draws log-penalties this far around their start.
-REACH = 5.0
+# Random search draws log-penalties within this distance of their start.
+SEARCH_RADIUS = 5.0
 
 
 class WeightDecay(ClassifierProblem):
-    """g = loss + Σ exp(xⱼ) yⱼ² over all trained parameters, and f is the plain loss.
+    """Learns the logarithms x of the penalties on the parameters y of a model.
+
+    g = loss + Σ exp(xⱼ) yⱼ² over all trained parameters, and f is the loss without penalties.
 
     Args:
-        per: What has a penalty of its own. x names its entries `all`, or as the model names its
-            layers or its parameters. A layer is a module that holds parameters itself.
-        start_at: Where every xⱼ starts.
-        ceiling: No penalty exceeds this over `inner.lr`; at 1, a penalty alone would make the
-            inner steps diverge. Up to half of that a penalty is exp(xⱼ), and then it levels off.
+        model: Builds the module, as in `Classification`.
+        per: Whether there is one penalty for the model, for each layer, or for each entry of each
+            parameter. The keys of x are `all`, the layers' names or the parameters' names. A layer
+            is a module that holds parameters itself.
+        start_at: The initial value of every xⱼ.
+        ceiling: Penalties stay below `ceiling / inner.lr`. At a ceiling of 1, a penalty alone could
+            make the inner steps diverge. A penalty is exp(xⱼ) up to half of the limit, and then
+            levels off. None sets no limit.
     """
 
+    #: The x at which a penalty starts to level off.
     _bend = math.inf
 
     @validate_call(config=STRICT)
@@ -43,7 +49,7 @@ class WeightDecay(ClassifierProblem):
     ) -> None:
         super().__init__(model)
         self.per, self.start_at, self.ceiling = per, start_at, ceiling
-        self.search_range = start_at - REACH, start_at + REACH
+        self.search_range = start_at - SEARCH_RADIUS, start_at + SEARCH_RADIUS
 
     def prepare(self, data: Replicas) -> None:
         super().prepare(data)
@@ -54,11 +60,11 @@ class WeightDecay(ClassifierProblem):
         self._bend = math.log(self.ceiling / lr / 2) if self.ceiling and lr else math.inf
 
     def penalties(self, x: Tensor) -> Tensor:
-        """exp(x) up to the bend, and from there with the same slope towards twice that value."""
+        """Return exp(x) up to the bend. Beyond it, level off smoothly towards twice that value."""
         return x.clamp(max=self._bend).exp() * (2 - (-(x - self._bend).relu()).exp())
 
-    def _owner(self, name: str) -> str:
-        """The entry of x that penalises this parameter."""
+    def _penalty_name(self, name: str) -> str:
+        """Return the key of x that penalises the parameter `name`."""
         layer = name.rpartition(".")[0] or "model"
         return {"model": "all", "layer": layer, "parameter": name}[self.per]
 
@@ -66,24 +72,28 @@ class WeightDecay(ClassifierProblem):
         y, x = self.classifier.start(), {}
         for name, value in trainable(y).items():
             shaped = value if self.per == "parameter" else torch.zeros(())
-            x[self._owner(name)] = torch.full_like(shaped, self.start_at)
+            x[self._penalty_name(name)] = torch.full_like(shaped, self.start_at)
         return x, y
 
     def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
-        penalties = [self._penalty(x[self._owner(name)], w) for name, w in trainable(y).items()]
+        penalties = [
+            self._penalty(x[self._penalty_name(name)], w) for name, w in trainable(y).items()
+        ]
         return self.classifier.loss(y, batch, train=True) + torch.stack(penalties).sum(0)[:, None]
 
     def _penalty(self, x: Tensor, w: Tensor) -> Tensor:
+        """Return the penalty term of one parameter `w`, shaped (replicas,)."""
         if self.per == "parameter":
-            return _sums(self.penalties(x) * w * w)
-        return self.penalties(x) * _sums(w * w)
+            return _sum_per_replica(self.penalties(x) * w * w)
+        return self.penalties(x) * _sum_per_replica(w * w)
 
     def parameters(self, x: Params, y: Params) -> Params:
         return y
 
     def learned(self, x: Params, y: Params) -> dict[str, Learned]:
+        """Return the mean log-penalties, also by input or pixel if the first layer allows."""
         x = {name: v.where(v <= self._bend, self.penalties(v).log()) for name, v in x.items()}
-        means = {name: _sums(value) / value[0].numel() for name, value in x.items()}
+        means = {name: _sum_per_replica(value) / value[0].numel() for name, value in x.items()}
         if self.per != "parameter":
             return {"log-penalty": means}
         shown: dict[str, Learned] = {"mean log-penalty": means}
@@ -97,6 +107,6 @@ class WeightDecay(ClassifierProblem):
         return shown
 
 
-def _sums(values: Tensor) -> Tensor:
-    """One for each replica, whatever the layout in memory, without a copy."""
+def _sum_per_replica(values: Tensor) -> Tensor:
+    """Sum over all axes but the first. Unlike flattening, this never copies."""
     return values.sum(dim=tuple(range(1, values.ndim))) if values.ndim > 1 else values

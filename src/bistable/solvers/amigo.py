@@ -10,10 +10,17 @@ from bistable.solvers.bilevel import BilevelSolver
 
 
 class AmIGO(BilevelSolver):
-    """T steps on y, N steps on the solution v of H v = ∇_y f, and one on x. v is kept.
+    """Takes T steps on y, N steps on the solution v of H v = ∇_y f, and one step on x.
+
+    H is the Hessian of g in y. Each outer step starts from the previous step's v.
 
     Time: T gradients and N + 1 Hessian-vector products on training batches, and a gradient on a
     validation batch. Memory: one graph, and v, which is as large as y.
+
+    It takes the arguments of `BilevelSolver`, and one more.
+
+    Args:
+        N: The number of steps on v in each outer step.
     """
 
     @validate_call

@@ -1,4 +1,4 @@
-"""What all solvers share: the step counter, their state, and what is measured of them."""
+"""The base class of all solvers: its step counter, its checkpoints, and what is measured of it."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -32,7 +32,7 @@ from bistable.measurements.stability import stability
 from bistable.measurements.weights import has_weights, separation
 from bistable.migrations.checkpoints import migrate_solver_state
 from bistable.models.network import networks_of
-from bistable.solvers.frozen import adopt, frozen_weights
+from bistable.solvers.frozen import frozen_weights, restore_frozen_weights
 from bistable.solvers.steps import BOOKKEEPING, Stepping, Steps
 
 Optimizer = Callable[..., torch.optim.Optimizer]
@@ -40,21 +40,29 @@ Start = TypeVar("Start")
 
 
 class Solver(RecordsArguments, Stepping, ABC):
-    """Trains every replica of `data` in lockstep. One of Lightning's steps is one step k.
+    """A training algorithm, which trains every replica of `data` in lockstep.
 
-    A subclass writes `training_step(k)`, which ends with `step_along` or `finish_step`. Any other
-    attribute that it keeps is auxiliary state: checkpoints hold it, and measurements ignore it.
+    A subclass writes `variables`, `score` and `training_step(k)`. Lightning calls `training_step`
+    once for each step k, and it must end with one call of `step_along` or `finish_step`. Every
+    variable has a leading axis of replicas. Any other attribute that the subclass keeps is
+    auxiliary state: checkpoints save it, and measurements ignore it.
+
+    For a bilevel algorithm, derive from `BilevelSolver`, which has all but `training_step`.
+
+    Args:
+        data: The replicas' sets of samples, from which the solver draws its own batches.
     """
 
-    #: What runs and figures call it: the name of the class, unless that sets another.
+    #: The solver's name in runs and figures. It is the name of the class, unless the class sets it.
     name: str
     #: Whether twins and neighbours change the training set, and not the validation set.
     single_level = False
     #: Whether the validation set reaches the model other than through x.
     y_meets_val = False
-    #: Whether the steps would be others in a longer run. None assumes so if it is given `K`.
+    #: Whether a longer run would take different steps from the start, as with a step size of 1/√K.
+    #: If it is None, that is assumed of every solver that is given `K`.
     depends_on_horizon: bool | None = None
-    #: What a refusal for lack of memory advises, beside fewer replicas.
+    #: The advice, besides using fewer replicas, in the error that `require_memory` raises.
     to_save_memory = "lower T"
     #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.
     unsaved: tuple[str, ...] = (
@@ -79,56 +87,76 @@ class Solver(RecordsArguments, Stepping, ABC):
         self._leak: str | None = None
         self._start_reads_data = False
 
-    # What a solver is.
+    # What a subclass defines.
 
     @abstractmethod
     def variables(self) -> dict[str, Params]:
-        """What is trained, by name."""
+        """Return the trained tensors by part, such as {"x": x, "y": y}."""
 
     def output(self) -> dict[str, Params]:
-        """What the algorithm returns now. Losses and stability are those of the output."""
+        """Return the algorithm's current result, on which losses and stability are measured.
+
+        By default that is `variables()`. Override it to return, say, an averaged iterate.
+        """
         return self.variables()
 
     @abstractmethod
     def score(self, output: dict[str, Params], batch: Batch) -> dict[str, Tensor]:
-        """The `loss` of an output on each sample, and any other scores."""
+        """Return the `loss` of each sample and any other scores, each shaped (replicas, samples).
 
-    # What it supports.
+        Args:
+            output: The result of `output()`, or of some of its replicas.
+            batch: The samples to score.
+        """
+
+    # What a subclass may override.
 
     def measurements(self) -> list[Measurement]:
-        """What each evaluation measures."""
-        found: list[Measurement] = [gaps, held_out] if self.data.folds else [gaps]
+        """Return the functions that each evaluation calls with this solver."""
+        measurements: list[Measurement] = [gaps]
+        if self.data.folds:
+            measurements.append(held_out)
         if self.data.split.noise > 0 and has_weights(self):
-            found.append(separation)
-        return [*found, stability] if self.data.neighbours else found
+            measurements.append(separation)
+        if self.data.neighbours:
+            measurements.append(stability)
+        return measurements
 
     def statements(self) -> dict[str, Callable[[Any], Any]]:
         """Return your own statements about this solver, as `Problem.statements` does."""
         return {}
 
     def constants(self) -> Constants | None:
-        """Those of the loss, if they are known."""
+        """Return the Lipschitz and smoothness constants of the loss, or None if unknown."""
         return None
 
     def sample_weights(self, output: dict[str, Params], batch: Batch) -> Tensor | None:
-        """How much each of these training samples counts, if it weights them."""
+        """Return each sample's weight, (replicas, samples), or None if there are no weights.
+
+        Args:
+            output: The result of `output()`, or of some of its replicas.
+            batch: Training samples.
+        """
         return None
 
     def notes(self) -> list[str]:
-        """What a run says about it at the start."""
+        """Return the notes and warnings that a run prints about this solver at its start."""
         return list(self._cautions)
 
     def last_step(self) -> dict[str, Tensor | float]:
-        """What `steps.csv` and W&B show of it: numbers, or tensors with one for each replica."""
+        """Return what `steps.csv` and W&B show of the latest step, by column.
+
+        Each value is a number, or a tensor with one entry for each replica.
+        """
         group = self.optimizer.param_groups[0] if self.optimizer else {"params": []}
-        slope = {str(i): v.grad for i, v in enumerate(group["params"]) if v.grad is not None}
-        if not slope:
+        grads = {str(i): v.grad for i, v in enumerate(group["params"]) if v.grad is not None}
+        if not grads:
             return {}
-        of, level = ("gradient", "inner") if self.single_level else ("hypergradient", "outer")
-        return {f"{of}_norm": dot(slope, slope).sqrt(), f"{level}_lr": group["lr"]}
+        kind, level = ("gradient", "inner") if self.single_level else ("hypergradient", "outer")
+        return {f"{kind}_norm": dot(grads, grads).sqrt(), f"{level}_lr": group["lr"]}
 
     def ignored(self) -> list[str]:
-        """The keys that it is given and makes no use of. Reports leave them out."""
+        """Return the config keys that this solver accepts but does not use. Reports omit them."""
         return []
 
     def compile(self) -> None:
@@ -136,33 +164,47 @@ class Solver(RecordsArguments, Stepping, ABC):
         raise InputError(f"{self.name} has no inner step to compile. Set compile=false.")
 
     def accept(self, sharding: Sharding) -> None:
+        """Raise InputError if this solver cannot run on several processes or in half precision.
+
+        Args:
+            sharding: The rank, the world size and the precision that the trainer asks for.
+        """
         has_network = bool(networks_of(getattr(self, "problem", None)))
         cautions = check_sharding(self, sharding, has_network)
         self._cautions += [c for c in cautions if c not in self._cautions]
 
     @property
     def perturbed_batch_size(self) -> int | None:
-        """How many samples a step draws from the set that copies differ in. None is all of it."""
+        """The batch size on the set that twins and neighbours change. None is the whole set."""
         return 1
 
-    # What a subclass works with.
+    # What a subclass calls.
 
     def original(self) -> dict[str, Params]:
-        """The output of each group's original."""
+        """Return the output of the originals alone, with a leading axis of groups."""
         return self.output_of("original")
 
     def output_of(self, kind: Kind, number: int = 0) -> dict[str, Params]:
-        """The output of each group's `twin`, or of one of its `neighbours` or `folds`."""
+        """Return the output of one copy in each group, with a leading axis of groups.
+
+        Args:
+            kind: `original`, `twin`, `neighbours`, `folds` or `control`.
+            number: Which of the group's neighbours or folds.
+        """
         return {
             part: {name: self.data.kinds.of(kind, v)[:, number] for name, v in params.items()}
             for part, params in self.output().items()
         }
 
     def starts(self, start: Callable[[], Start], purpose: str = "start") -> list[Start]:
-        """Call `start` for each group of copies, under that group's seed.
+        """Call `start` once for each group, under that group's seed, and return the results.
 
-        If it reads samples, it is given that group's alone. If it reads the set that the copies
-        differ in, it is called for each replica, and given that replica's.
+        If `start` reads samples, it sees only those of its group. If it reads the set in which the
+        copies differ, it is called for each replica instead, and sees that replica's samples.
+
+        Args:
+            start: Makes the tensors of one replica, without a leading axis.
+            purpose: Names the stream of random numbers. Different purposes get independent seeds.
         """
         data, seeds = self.data, self.data.seeds(purpose)
 
@@ -182,10 +224,11 @@ class Solver(RecordsArguments, Stepping, ABC):
 
     @contextmanager
     def _preparing(self, problem: object) -> Iterator[None]:
-        """Watch which sets the problem reads while it sets itself up, once for all replicas.
+        """Watch which sets the problem reads in its set-up, which runs once for all replicas.
 
-        What it keeps of a set that differs between replicas would reach them all: validation rows
-        would reach the copies that leave them out, and the repeats that are tested on them.
+        Whatever the problem keeps of a set that differs between replicas would reach all of them.
+        Validation rows would reach the folds that leave them out, and the repeats that are tested
+        on them. With folds this raises InputError at once. Otherwise `train_dataloader` does.
         """
         data, before = self.data, self.data.reads.copy()
         yield
@@ -206,20 +249,31 @@ class Solver(RecordsArguments, Stepping, ABC):
             )
 
     def replicate(self, starts: list[Params]) -> Params:
-        """From one start for each group, or for each replica."""
+        """Stack the starts along a leading axis of replicas, in the data's dtype and device.
+
+        Args:
+            starts: One start for each group or for each replica, as `starts` returns them.
+        """
         pool = self.data.pool
         return replicate(starts, len(self.data) // len(starts), pool.dtype, pool.device)
 
     def random(self, draw: Callable[[], Params], purpose: str = "noise") -> Params:
-        """Random tensors for this step, which twins and neighbours share with their original.
+        """Return random tensors for the current step. All copies in a group get the same ones.
 
-        `draw` makes those of one replica with PyTorch's generator. A second call in the same step
-        needs another `purpose`.
+        Args:
+            draw: Makes the tensors of one replica with PyTorch's generator, without a leading axis.
+            purpose: Names the stream of random numbers. A second call in the same step needs
+                another purpose, or it gets the same numbers.
         """
         return self.replicate(self.starts(draw, f"{purpose} {self.k}"))
 
     def require_memory(self, size: int, what: str) -> None:
-        """Refuse state of `size` bytes unless it fits twice, as it must when a run resumes."""
+        """Raise InputError unless some state fits in memory twice, as it must when a run resumes.
+
+        Args:
+            size: The size of the state in bytes.
+            what: Its name in the error message.
+        """
         device = self.data.pool.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_bytes()
         if 2 * size > free:
@@ -229,31 +283,47 @@ class Solver(RecordsArguments, Stepping, ABC):
             )
 
     def make_optimizer(self, optimizer: Optimizer, params: Params, level: Level) -> None:
-        """For `step_along`. `params` belong to the variables."""
+        """Create the optimizer that `step_along` uses.
+
+        Args:
+            optimizer: Builds the optimizer from parameters, `lr` and `weight_decay`.
+            params: The tensors to step, which must be among the `variables`.
+            level: Gives the step size and the weight decay.
+        """
         if not level.plain:
             raise InputError(
                 f"{self.name} takes these steps by the `optimizer`, so their level can have no "
                 "momentum or optimizer of its own. Use optimizer.momentum, or optimizer=adam."
             )
-        held = {name: value for name, value in vars(self).items() if isinstance(value, dict)}
-        homes = (name for name, d in held.items() if all(d.get(n) is v for n, v in params.items()))
-        attribute = next(homes, None)
+        # Remember which attribute holds `params`, since a solver may replace the tensors in it.
+        attribute = None
+        for name, value in vars(self).items():
+            if isinstance(value, dict) and all(value.get(n) is v for n, v in params.items()):
+                attribute = name
+                break
         self._stepped = attribute, dict(params)
         values = list(params.values())
         self.optimizer = optimizer(values, lr=level.lr, weight_decay=level.weight_decay)
 
     def step_along(self, gradient: Params, lr: float) -> None:
-        """The one optimizer step that ends step k."""
+        """Take one optimizer step, and end step k.
+
+        Args:
+            gradient: A tensor for each of the `params` of `make_optimizer`, under the same name.
+            lr: The size of this step.
+        """
         assert self.optimizer is not None, "call make_optimizer first"
-        (attribute, params), group = self._stepped, self.optimizer.param_groups[0]
-        current, held = getattr(self, attribute) if attribute else params, group["params"]
+        attribute, params = self._stepped
+        current = getattr(self, attribute) if attribute else params
+        group = self.optimizer.param_groups[0]
+        optimized = group["params"]
         for i, name in enumerate(params):
-            if current[name] is not held[i]:  # the solver has replaced it, say by a projection
+            if current[name] is not optimized[i]:  # the solver has replaced it, say by a projection
                 current[name] = current[name].detach()
-                if held[i] in self.optimizer.state:
-                    self.optimizer.state[current[name]] = self.optimizer.state.pop(held[i])
-                held[i] = current[name]
-            held[i].grad = gradient[name]
+                if optimized[i] in self.optimizer.state:
+                    self.optimizer.state[current[name]] = self.optimizer.state.pop(optimized[i])
+                optimized[i] = current[name]
+            optimized[i].grad = gradient[name]
         group["lr"] = lr
         self._step_optimizer()
         self.finish_step()
@@ -261,6 +331,7 @@ class Solver(RecordsArguments, Stepping, ABC):
     # What Lightning calls.
 
     def train_dataloader(self) -> Steps:
+        """Refuse a set-up that mixes the replicas, issue the warnings, and return the loader."""
         networks = networks_of(getattr(self, "problem", None))
         for leak in (self._leak, *(network.leak for network in networks)):
             if leak:
@@ -270,10 +341,11 @@ class Solver(RecordsArguments, Stepping, ABC):
         return super().train_dataloader()
 
     def get_extra_state(self) -> dict[str, Any]:
+        """Return what a checkpoint stores: k, the variables and the solver's other attributes."""
         attributes, lost = self._pending, list[str]()
         if attributes is None:
             attributes, lost = self._tracked().save(self, self._codec())
-        own: dict[str, Any] = {
+        state: dict[str, Any] = {
             "k": self.k,
             "drawn": torch.tensor(self.drawn),
             "state": attributes,
@@ -282,16 +354,19 @@ class Solver(RecordsArguments, Stepping, ABC):
         }
         frozen = frozen_weights(self)
         for part, params in self.variables().items():
-            own[part] = detached({n: v for n, v in params.items() if n not in frozen.get(part, ())})
-        return own | {"frozen": frozen, "order": self._listed()}
+            state[part] = detached(
+                {n: v for n, v in params.items() if n not in frozen.get(part, ())}
+            )
+        return state | {"frozen": frozen, "order": self._variable_names()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
+        """Restore the solver from the result of `get_extra_state`, of this or an older release."""
         state = migrate_solver_state(state, self)
         refuse_unsavable(state["lost"])
         self._of_earlier_release = state["of_earlier_release"]
         self.k, frozen = state["k"], state["frozen"]
         stored = {part: frozen.get(part, {}) | state[part] for part in self.variables()}
-        adopt(self, stored)
+        restore_frozen_weights(self, stored)
         for part, params in self.variables().items():
             for name, value in params.items():
                 value.detach().copy_(stretch(stored[part][name], len(value)))
@@ -301,6 +376,7 @@ class Solver(RecordsArguments, Stepping, ABC):
         self._tracked().restore(self, self._pending, self._codec())
 
     def _begin(self) -> None:
+        """Restore a checkpoint's attributes again, since hooks may have created or reset some."""
         self._attributes, self.data.drawn = self._tracked(), self.drawn
         if self._pending is not None:
             missing = self._attributes.restore(self, self._pending, self._codec())
@@ -312,15 +388,17 @@ class Solver(RecordsArguments, Stepping, ABC):
                 )
 
     def _tracked(self) -> Attributes:
+        """Return the object that saves and restores this solver's attributes."""
         return self._attributes or Attributes("solver", self, self._codec())
 
-    def _listed(self) -> list[tuple[str, str]]:
-        """The variables, in the order in which saved state refers to them."""
+    def _variable_names(self) -> list[tuple[str, str]]:
+        """Return (part, name) of each variable, in the order that saved state refers to them."""
         return self._order or [
             (part, n) for part, params in self.variables().items() for n in params
         ]
 
     def _codec(self) -> Codec:
+        """Return the codec for attributes. It stores a variable by reference, and not as a copy."""
         parts = self.variables()
-        shared = [parts[part].get(name, torch.empty(0)) for part, name in self._listed()]
+        shared = [parts[part].get(name, torch.empty(0)) for part, name in self._variable_names()]
         return Codec(self.data.pool.device, shared)

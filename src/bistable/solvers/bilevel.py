@@ -1,4 +1,4 @@
-"""What bilevel solvers share: x, y and their batches."""
+"""The base class of bilevel solvers, which holds x and y and draws their batches."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -24,29 +24,36 @@ from bistable.problems.base import Problem
 from bistable.solvers.base import Optimizer, Solver
 from bistable.solvers.objective import Objective
 
-# The losses are first tried on a batch of this size.
-SAMPLES = 5
+# The shapes of the losses are checked on a batch of this size.
+CHECKED_SAMPLES = 5
 
 
 class BilevelSolver(Solver):
-    """Holds x and y, each a dictionary of tensors with a leading replica axis.
+    """A solver for a `Problem`, with an outer variable `x` and an inner variable `y`.
+
+    Both are dictionaries of tensors with a leading axis of replicas. A subclass writes only
+    `training_step(k)`. It takes its batches from `inner_steps` and `outer_batch`, and derivatives
+    from `f` and `g`. It updates `self.y` itself, and ends with `step_along`, which steps x.
+    solvers/soba.py is a short example. The number K of outer steps is the trainer's `max_steps`.
 
     Args:
-        T: Inner steps in each outer step. K is the trainer's `max_steps`.
-        inner: The steps on y.
-        outer: The steps on x.
-        optimizer: Builds the outer optimizer from parameters, `lr` and `weight_decay`.
+        problem: The two losses and the starting point.
+        data: The replicas' sets of samples.
+        T: The number of inner steps in each outer step.
+        inner: The step size, batch size and other settings of the steps on y.
+        outer: The same for the steps on x.
+        optimizer: Builds the optimizer of x from parameters, `lr` and `weight_decay`.
     """
 
-    #: Whether it differentiates the gradient of g again. If so, models must allow that.
+    #: Whether the solver takes second derivatives of g. If so, the model must support them.
     second_order = True
-    #: Whether it steps y itself, and not by `descend`. Then it has no inner momentum or Adam.
+    #: Whether the solver steps y itself, without `descend`, and so has no inner momentum or Adam.
     plain_steps = False
-    #: Whether it takes y for a minimiser of g and the weight decay, which AdamW does not seek.
+    #: Whether the solver assumes that y minimises g plus the weight decay. AdamW's y does not.
     implicit = True
     #: Whether y starts from the same point at every outer step.
     restarts = False
-    #: Whether its batches are fixed parts of the sets, and not drawn.
+    #: Whether the batches are fixed parts of the sets, and not drawn sample by sample.
     fixed_batches = False
     #: The size of the latest inner step. A solver that rescales its steps sets it.
     inner_lr: float | None = None
@@ -73,8 +80,9 @@ class BilevelSolver(Solver):
                 "inner.optimizer=adamw the decay is no part of a loss. Set inner.optimizer=adam or "
                 "inner.weight_decay=0, or use solver=tsgd hypergradient=unrolled."
             )
-        unused, reason = self._unused()
-        if keys := [f"inner.{key}" for key in unused if getattr(inner, key) != getattr(Level, key)]:
+        unused, reason = self._unused_inner_settings()
+        keys = [f"inner.{key}" for key in unused if getattr(inner, key) != getattr(Level, key)]
+        if keys:
             self._cautions += [
                 Caution(f"{self.name} ignores {' and '.join(keys)}, since {reason}.")
             ]
@@ -98,6 +106,7 @@ class BilevelSolver(Solver):
         return [self.replicate(list(part)) for part in zip(*starts, strict=True)]
 
     def _x_of_control(self) -> Params:
+        """Return a copy of the controls' current x, which is empty without a control."""
         if not self.data.control:
             return {}
         kinds = self.data.kinds
@@ -106,19 +115,23 @@ class BilevelSolver(Solver):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         super().set_extra_state(state)
         if self._of_earlier_release and self._start_reads_data:
-            # The run began from another start than today's, and no checkpoint holds these two.
+            # An earlier release computed such a start differently. Checkpoints hold neither the
+            # control's x nor y0, so both are made again as that release made them.
             self._held = detached(self._x_of_control())
             if hasattr(self, "y0"):
                 self.y0 = self._start()[1]
 
     def last_step(self) -> dict[str, Tensor | float]:
-        return super().last_step() | ({} if self.inner_lr is None else {"inner_lr": self.inner_lr})
+        columns = super().last_step()
+        if self.inner_lr is not None:
+            columns["inner_lr"] = self.inner_lr
+        return columns
 
     def ignored(self) -> list[str]:
-        return [f"inner.{key}" for key in self._unused()[0]]
+        return [f"inner.{key}" for key in self._unused_inner_settings()[0]]
 
-    def _unused(self) -> tuple[tuple[str, ...], str]:
-        """The fields of `inner` that play no part, and why."""
+    def _unused_inner_settings(self) -> tuple[tuple[str, ...], str]:
+        """Return the fields of `inner` that this solver ignores, and the reason."""
         if self.plain_steps:
             return ("optimizer", "momentum", "betas", "eps"), "it takes plain steps on y"
         if self.inner.optimizer == "sgd":
@@ -126,13 +139,16 @@ class BilevelSolver(Solver):
         return ("momentum",), f"inner.optimizer={self.inner.optimizer} has inner.betas"
 
     def _check_losses(self) -> None:
+        """Raise InputError if a loss has the wrong shape, and note whether f depends on x."""
         x, count = leaves(self.x), len(self.data)
-        f = self.problem.outer_loss(x, self.y, self.data.draw("val", SAMPLES, range(1)))
-        g = self.problem.inner_loss(x, dict(self.y), self.data.draw("train", SAMPLES, range(1)))
-        if f.shape != (count, SAMPLES):
+        f = self.problem.outer_loss(x, self.y, self.data.draw("val", CHECKED_SAMPLES, range(1)))
+        g = self.problem.inner_loss(
+            x, dict(self.y), self.data.draw("train", CHECKED_SAMPLES, range(1))
+        )
+        if f.shape != (count, CHECKED_SAMPLES):
             raise InputError(
                 "outer_loss must return a loss for each replica and sample, here of shape "
-                f"({count}, {SAMPLES}), and not {tuple(f.shape)}."
+                f"({count}, {CHECKED_SAMPLES}), and not {tuple(f.shape)}."
             )
         if g.shape[:1] != (count,):
             raise InputError(
@@ -143,32 +159,38 @@ class BilevelSolver(Solver):
 
     @cached_property
     def f(self) -> Objective:
+        """The outer loss, whose `gradient(x, y, batch)` returns its gradients for x and for y."""
         return Objective(self.problem, inner=False)
 
     @cached_property
     def g(self) -> Objective:
-        """It includes the inner weight decay."""
+        """The inner loss plus the inner weight decay, with its `gradient` and `products`."""
         return Objective(self.problem, inner=True, decay=self.inner.weight_decay)
 
     def inner_steps(self, k: int, taken: int, extra: int = 0) -> InnerSteps:
-        """The T steps of outer step k, after y has `taken` steps since it was initialised.
+        """Return the training batches and step sizes of the T inner steps of outer step k.
 
-        They are followed by `extra` fresh batches, at the last step size.
+        Args:
+            k: The outer step, which decides the batches.
+            taken: How many steps y has taken since it was initialised, which decides the step
+                sizes. That is k · T if y is carried on, and 0 if it restarts.
+            extra: How many further batches to append, each with the last step size.
         """
         count, inner = self.T + extra, self.inner
         batch = self.data.draw("train", inner.batch_size, range(k * count, (k + 1) * count))
         lrs = [inner.step_size(taken + min(t + 1, self.T)) for t in range(count)]
-        vars(self)["inner_lr"] = lrs[-1]  # past nn.Module's slow way of setting it
+        vars(self)["inner_lr"] = lrs[-1]  # bypasses nn.Module's slow __setattr__
         if self.moments:
             self.moments.keep_only(taken)
         rule = inner.weight_decay, self.moments, taken, self._compiled
         return InnerSteps(batch, lrs, len(batch) // count, *rule)
 
     def outer_batch(self, k: int) -> Batch:
-        """The validation batch of outer step k."""
+        """Return the validation batch of outer step `k`."""
         return self.data.draw("val", self.outer.batch_size, range(k, k + 1))
 
     def finish_step(self) -> None:
+        """End step k without an optimizer step, and reset the control's x."""
         if self.moments and not self.moments.states:
             raise InputError(
                 f"{self.name} does not step y by `descend`, so it has no inner momentum or Adam. "
@@ -178,7 +200,7 @@ class BilevelSolver(Solver):
         super().finish_step()
 
     def hold_control(self, x: Params) -> None:
-        """Put the control's x back to its start, as the end of each step does."""
+        """Reset the control's entries of `x` to their start, in place. Each step ends with this."""
         for name, start in self._held.items():
             self.data.kinds.of("control", x[name].detach()).copy_(start)
 

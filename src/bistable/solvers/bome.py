@@ -11,12 +11,18 @@ from bistable.solvers.bilevel import BilevelSolver
 
 
 class BOME(BilevelSolver):
-    """Descends f in (x, y) as far as that lets q = g(x, y) − g(x, z) fall. z is T steps from y.
+    """Descends f in (x, y), while it makes q = g(x, y) − g(x, z) fall. z is T steps from y.
 
-    y steps along ∇_y f, so it sees the validation set directly. Inner momentum or Adam is for the
-    steps to z, and starts afresh each time.
+    y steps along ∇_y f, so it sees the validation set directly. Inner momentum or Adam applies to
+    the steps from y to z, and starts afresh each time.
 
     Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph.
+
+    It takes the arguments of `BilevelSolver`, and one more.
+
+    Args:
+        eta: η. The direction d of each step satisfies ⟨d, ∇q⟩ ≥ η‖∇q‖², so a larger η makes q fall
+            faster.
     """
 
     second_order = False
@@ -30,13 +36,13 @@ class BOME(BilevelSolver):
     def training_step(self, k: int) -> None:
         x, y, steps = self.x, self.y, self.inner_steps(k, taken=0, extra=1)
         z, zeta = descend(self.problem, x, y, steps[:-1]), steps[-1:].batch
-        (at_y, q_y), (at_z, _) = self.g.gradient(x, y, zeta), self.g.gradient(x, z, zeta)
-        q_x = added(at_y, at_z, -1)
+        (g_x_at_y, q_y), (g_x_at_z, _) = self.g.gradient(x, y, zeta), self.g.gradient(x, z, zeta)
+        q_x = added(g_x_at_y, g_x_at_z, -1)
         f_x, f_y = self.f.gradient(x, y, self.outer_batch(k))
 
         # λ = max(0, η‖∇q‖² − ⟨∇f, ∇q⟩) / ‖∇q‖²
-        square, along = dot(q_x, q_x) + dot(q_y, q_y), dot(f_x, q_x) + dot(f_y, q_y)
-        lam = (self.eta * square - along).clamp(min=0) / square.where(square > 0, 1)
+        q_norm_sq, f_dot_q = dot(q_x, q_x) + dot(q_y, q_y), dot(f_x, q_x) + dot(f_y, q_y)
+        lam = (self.eta * q_norm_sq - f_dot_q).clamp(min=0) / q_norm_sq.where(q_norm_sq > 0, 1)
 
         y |= added(trainable(y), added(f_y, q_y, lam), -self.inner.step_size(k + 1))
         self.step_along(added(f_x, q_x, lam), self.outer.step_size(k + 1))

@@ -9,7 +9,14 @@ from bistable.solvers.single_level import SingleLevelSolver
 
 
 class Exact(SingleLevelSolver):
-    """A(S) = argmin L_S(w) + λ‖w‖², found within the first step."""
+    """Finds A(S) = argmin L_S(w) + λ‖w‖² in its first step. Later steps do nothing.
+
+    Args:
+        problem: The model and its loss, which must be convex.
+        data: Replicas that were built with `single_level=True`.
+        tikhonov: λ.
+        radius: Restricts w to the ball of this radius. None leaves it free.
+    """
 
     @validate_call(config=STRICT)
     def __init__(

@@ -1,4 +1,4 @@
-"""Frozen weights, which no step changes. A checkpoint has them apart, and each of them once."""
+"""Saving and restoring frozen weights, which a checkpoint stores once and not for each replica."""
 
 from typing import Any
 
@@ -11,33 +11,45 @@ Parts = dict[str, Params]
 
 
 def _networks(solver: Any) -> dict[str, Any]:
-    """The first network's weights go under their own names, as those in y do."""
-    found = networks_of(getattr(solver, "problem", None))
-    return {f"/{i}" * (i > 0): network for i, network in enumerate(found)}
+    """Return the problem's networks by the suffix of their weights' names: "", "/1", "/2", …"""
+    networks = networks_of(getattr(solver, "problem", None))
+    return {f"/{i}" if i else "": network for i, network in enumerate(networks)}
 
 
-def _home(solver: Any) -> str:
-    return "y" if "y" in (parts := solver.variables()) else next(iter(parts))
+def _model_part(solver: Any) -> str:
+    """Return the part of the variables that holds the model: y, or else the first part."""
+    parts = solver.variables()
+    return "y" if "y" in parts else next(iter(parts))
 
 
 def frozen_weights(solver: Any) -> Parts:
-    """Each with a leading axis of one entry for all replicas, or of one for each group."""
-    found: Parts = {_home(solver): {}}
+    """Return the weights that no step changes, by part of the variables.
+
+    Each has a leading axis, with one entry for all replicas or one for each group.
+    """
+    frozen: Parts = {_model_part(solver): {}}
     for suffix, network in _networks(solver).items():
-        found[_home(solver)] |= {name + suffix: v[None] for name, v in network.constants.items()}
-        own = {BUFFER + n for n, v in network.module.named_parameters() if not v.requires_grad}
+        frozen[_model_part(solver)] |= {
+            name + suffix: v[None] for name, v in network.constants.items()
+        }
+        untrained = {
+            BUFFER + n for n, v in network.module.named_parameters() if not v.requires_grad
+        }
         for part, params in solver.variables().items():
-            for name in params.keys() & own:
+            for name in params.keys() & untrained:
                 first = solver.data.kinds.of("original", params[name].detach())[:, 0]
-                found.setdefault(part, {})[name] = first.clone()
-    return {part: params for part, params in found.items() if params}
+                frozen.setdefault(part, {})[name] = first.clone()
+    return {part: params for part, params in frozen.items() if params}
 
 
 @torch.no_grad()
-def adopt(solver: Any, stored: Parts) -> None:
-    """A run goes on with the weights that it began with, whatever a new module has drawn."""
+def restore_frozen_weights(solver: Any, stored: Parts) -> None:
+    """Give the networks the `stored` frozen weights, in place of their newly initialised ones."""
     for suffix, network in _networks(solver).items():
-        for name, held in network.constants.items():
-            value = stored.get(_home(solver), {}).get(name + suffix)
-            if value is not None and not held.equal(value := value[0].to(held)):
-                held.data = value.clone()
+        for name, current in network.constants.items():
+            value = stored.get(_model_part(solver), {}).get(name + suffix)
+            if value is None:
+                continue
+            value = value[0].to(current)
+            if not current.equal(value):
+                current.data = value.clone()

@@ -11,13 +11,19 @@ from bistable.solvers.bilevel import BilevelSolver
 
 
 class PBGD(BilevelSolver):
-    """Descends f(x, y) + γ (g(x, y) − g(x, z)) in (x, y), after T steps of z on g. z is kept.
+    """Takes T steps of z on g, then one step of (x, y) on f(x, y) + γ (g(x, y) − g(x, z)).
 
-    γ rises from 0 to `penalty` in `ramp` steps. y steps along ∇_y f, so it sees the validation set
-    directly. Inner momentum or Adam is for the steps on z.
+    Each outer step starts from the previous step's z. y steps along ∇_y f, so it sees the
+    validation set directly. Inner momentum or Adam applies to the steps on z.
 
-    Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph,
-    and z, which is as large as y.
+    Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph, and
+    z, which is as large as y.
+
+    It takes the arguments of `BilevelSolver`, and two more.
+
+    Args:
+        penalty: The final value of γ.
+        ramp: The number of outer steps in which γ rises linearly from 0 to `penalty`.
     """
 
     second_order = False
@@ -34,10 +40,11 @@ class PBGD(BilevelSolver):
     def training_step(self, k: int) -> None:
         x, y, steps = self.x, self.y, self.inner_steps(k, taken=k * self.T, extra=1)
         self.z, zeta = descend(self.problem, x, self.z, steps[:-1]), steps[-1:].batch
-        (at_y, g_y), (at_z, _) = self.g.gradient(x, y, zeta), self.g.gradient(x, self.z, zeta)
+        g_x_at_y, g_y = self.g.gradient(x, y, zeta)
+        g_x_at_z, _ = self.g.gradient(x, self.z, zeta)
         f_x, f_y = self.f.gradient(x, y, self.outer_batch(k))
 
         gamma = self.penalty * (k / self.ramp if k < self.ramp else 1)
         alpha, beta = (level.step_size(k + 1) / max(gamma, 1) for level in (self.inner, self.outer))
         y |= added(trainable(y), added(f_y, g_y, gamma), -alpha)
-        self.step_along(added(f_x, added(at_y, at_z, -1), gamma), beta)
+        self.step_along(added(f_x, added(g_x_at_y, g_x_at_z, -1), gamma), beta)

@@ -18,10 +18,21 @@ CHUNK = 500
 
 
 class RandomSearch(BilevelSolver):
-    """Draws each entry of x from U(`low`, `high`), trains T steps from y⁰, and keeps the best.
+    """Draws a random x in each step, trains y from y⁰, and keeps the best pair so far.
+
+    The best pair has the lowest loss on the whole validation set.
 
     Time: T gradients on training batches, and a pass over the validation set. Memory: one graph,
     and y⁰.
+
+    Args:
+        problem: The two losses and the starting point.
+        data: The replicas' sets of samples.
+        T: The number of inner steps for each candidate.
+        inner: The settings of the steps on y.
+        low: Each entry of x is drawn uniformly between `low` and `high`. None takes the lower end
+            of the problem's `search_range`.
+        high: None takes the upper end of that range.
     """
 
     name = "random search"
@@ -56,7 +67,8 @@ class RandomSearch(BilevelSolver):
         self.hold_control(x)
         y = descend(self.problem, x, cloned(self.y0), self.inner_steps(k, taken=0))
         with torch.no_grad():
-            whole = self.outer_batch(0 if self.data.folds else k)  # the same stand-ins every time
+            # A fold replaces its left-out rows by others, which all candidates must share.
+            whole = self.outer_batch(0 if self.data.folds else k)
             parts = [self.problem.outer_loss(x, y, xi) for xi in whole.split(CHUNK)]
         loss = torch.cat(parts, dim=1).double().mean(dim=1)
 

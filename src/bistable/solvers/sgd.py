@@ -25,17 +25,20 @@ from bistable.solvers.single_level import SingleLevelSolver
 
 
 class SGD(SingleLevelSolver):
-    """w ← Π(w − η (∇ℓ(w; z) + 2λw)), or the same step by another optimizer.
+    """Takes the steps w ← Π(w − η (∇ℓ(w; z) + 2λw)), or those of another optimizer.
 
     Args:
-        inner: The steps. Its weight decay is a Tikhonov term too, with λ half as large.
-        tikhonov: λ.
-        radius: Π projects onto the ball of this radius.
+        problem: The model and its loss ℓ.
+        data: Replicas that were built with `single_level=True`.
+        inner: The step size, batch size and schedule. Half of its weight decay is added to λ.
+        optimizer: Builds the optimizer from parameters, `lr` and `weight_decay`.
+        tikhonov: λ, the coefficient of the regularizer λ‖w‖².
+        radius: Π projects onto the ball of this radius. None does not project.
         average: Output the mean of the points at which gradients were taken, not the last point.
-        rate: Take the step sizes of a convergence theorem in place of `inner`'s: B/(ρ√K) for
-            `convex`, and 1/(2λt) for `strongly_convex`.
-        K: The length of the run, which `convex` needs to know.
-        excess_loss: Have evaluations measure the risk above its minimum; a `rate` implies it.
+        rate: Use the step sizes of a convergence theorem in place of those of `inner`: B/(ρ√K) for
+            `convex`, and 1/(2λt) for `strongly_convex`. See `distance` and `lipschitz`.
+        K: The length of the run, which `rate="convex"` needs to know.
+        excess_loss: Also measure how far the risk is above its minimum. A `rate` implies this.
     """
 
     unsaved = ("mean", "least_risk", "_compiled")
@@ -67,6 +70,7 @@ class SGD(SingleLevelSolver):
         self.make_optimizer(optimizer, trainable(self.w), self.level)
 
     def _level(self, inner: Level, K: int | None) -> Level:
+        """Return `inner`, with the step sizes of the `rate` if there is one."""
         if self.rate is None:
             return inner
         self.smoothness_of_risk(f"solver.rate={self.rate}")
@@ -84,19 +88,22 @@ class SGD(SingleLevelSolver):
         z = self.data.draw("train", self.level.batch_size, range(k, k + 1))
         with prepaid(gradients=1):
             if self._compiled is None:
-                found = self._slope({}, self.w | leaves(trainable(self.w)), z)
+                results = self._gradient_and_buffers({}, self.w | leaves(trainable(self.w)), z)
             else:
                 self._compiled.check_owner()
-                found = self._compiled({}, self.w, z, 0.0)
-        slope = trainable(found)
-        self.w |= detached({name: found[name] for name in found.keys() - slope.keys()})
-        self.step_along(slope, self.level.step_size(k + 1))
+                results = self._compiled({}, self.w, z, 0.0)
+        grad = trainable(results)
+        self.w |= detached({name: results[name] for name in results.keys() - grad.keys()})
+        self.step_along(grad, self.level.step_size(k + 1))
         if self.radius is not None:
             for name, value in self.project(trainable(self.w)).items():
                 self.w[name].copy_(value)
 
-    def _slope(self, _: Params, w: Params, z: Batch, *__: Any) -> Params:
-        """The gradient for each parameter, and the new value of each buffer."""
+    def _gradient_and_buffers(self, _: Params, w: Params, z: Batch, *__: Any) -> Params:
+        """Return the gradient for each parameter, and the new value of each buffer.
+
+        The unused arguments are those that `CompiledStep` passes to a bilevel step.
+        """
         w = dict(w)
         loss = total(self.problem.loss(w, z, train=True))
         return w | gradient(loss, trainable(w))[0]
@@ -104,16 +111,19 @@ class SGD(SingleLevelSolver):
     def compile(self) -> None:
         require_compiler(self.data.pool.device)
         self.problem.network.engine.prepare_to_compile({})  # the optimizer holds w as it is
-        self._compiled = CompiledStep(self._slope, self.problem)
+        self._compiled = CompiledStep(self._gradient_and_buffers, self.problem)
 
     def variables(self) -> dict[str, Params]:
-        return {"w": self.w} | ({"mean": self.mean} if self.mean else {})
+        return {"w": self.w, "mean": self.mean} if self.mean else {"w": self.w}
 
     def output(self) -> dict[str, Params]:
         return {"w": self.w | (self.mean or {})}
 
     def measurements(self) -> list[Measurement]:
-        return super().measurements() + ([closed_forms.excess_loss] if self.excess_loss else [])
+        measurements = super().measurements()
+        if self.excess_loss:
+            measurements.append(closed_forms.excess_loss)
+        return measurements
 
     @property
     def perturbed_batch_size(self) -> int | None:
@@ -126,12 +136,12 @@ class SGD(SingleLevelSolver):
 
     @property
     def distance(self) -> float | None:
-        """B: how far from the start a point of the ball can lie."""
+        """B, a bound on the distance from the start to any point of the ball."""
         return self.radius and self.radius * (1 if self._starts_at_zero else 2)
 
     @property
     def lipschitz(self) -> float | None:
-        """ρ of the regularized loss on the ball."""
+        """ρ, the Lipschitz constant of the regularized loss on the ball, if it is known."""
         constants = self.constants()
         if constants is None or constants.lipschitz is None or self.radius is None:
             return None
@@ -139,7 +149,7 @@ class SGD(SingleLevelSolver):
 
     @cached_property
     def least_risk(self) -> Tensor:
-        """min L_S with the regulariser, for each group's own training set."""
+        """The minimum of the regularized risk on each group's training set, shaped (groups,)."""
         zero = {name: torch.zeros_like(value) for name, value in self.original()["w"].items()}
         whole = self.data.look_up("train")
         return self.risk(self.minimise(zero, whole), whole)

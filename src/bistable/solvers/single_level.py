@@ -1,4 +1,4 @@
-"""What the single-level solvers share: one variable w, and the regularized risk."""
+"""The base class of single-level solvers, which minimise a regularized risk over one variable w."""
 
 import math
 
@@ -20,7 +20,14 @@ MAX_ITERATIONS = 20_000
 
 
 class SingleLevelSolver(Solver):
-    """Minimises L_S(w) + λ‖w‖² over the ball of the given radius, with λ = `tikhonov`."""
+    """A solver that minimises L_S(w) + λ‖w‖², where L_S is the mean training loss.
+
+    Args:
+        problem: The model and its loss.
+        data: Replicas that were built with `single_level=True`.
+        tikhonov: λ.
+        radius: Restricts w to the ball of this radius. None leaves it free.
+    """
 
     single_level = True
     unsaved: tuple[str, ...] = ("w",)  # it is saved as a variable
@@ -40,16 +47,21 @@ class SingleLevelSolver(Solver):
         self.w |= self.project(trainable(self.w))
 
     def project(self, w: Params) -> Params:
-        """The nearest point of the ball."""
+        """Return the point of the ball that is nearest to `w`."""
         if self.radius is None:
             return w
         return scaled(w, (self.radius / dot(w, w).sqrt()).clamp(max=1))
 
     def risk(self, w: Params, batch: Batch) -> Tensor:
+        """Return the mean loss on `batch` plus λ‖w‖², shaped (replicas,)."""
         return self.problem.loss(w, batch).mean(dim=1) + self.tikhonov * dot(w, w)
 
     def smoothness_of_risk(self, wanted_by: str) -> float:
-        """β of the regularized risk, which must be convex and have a minimiser."""
+        """Return the smoothness constant β of the regularized risk.
+
+        Raise InputError unless the risk is convex and has a minimiser. The message names
+        `wanted_by` as the setting that needs this.
+        """
         constants = self.constants()
         if constants is None or constants.smooth is None:
             raise InputError(f"{wanted_by} needs a convex loss. Use model=linear.")
@@ -61,24 +73,24 @@ class SingleLevelSolver(Solver):
         return constants.smooth + 2 * self.tikhonov
 
     def minimise(self, w: Params, batch: Batch) -> Params:
-        """The minimiser of the risk on a batch, as exact as the number type allows.
+        """Return the minimiser of the risk on `batch`, as exactly as the dtype allows.
 
-        Projected gradient descent with Nesterov's momentum, which each replica restarts when it
-        points uphill (O'Donoghue and Candès, 2015).
+        This is projected gradient descent from `w` with Nesterov's momentum. Each replica restarts
+        its momentum when that points uphill (O'Donoghue and Candès, 2015).
         """
         lr = 1 / self.smoothness_of_risk("Exact minimisation")
-        ahead, age = w, torch.zeros_like(dot(w, w))
-        tolerance = math.pow(torch.finfo(age.dtype).eps, 0.75)
+        lookahead, since_restart = w, torch.zeros_like(dot(w, w))
+        tolerance = math.pow(torch.finfo(since_restart.dtype).eps, 0.75)
         for _ in range(MAX_ITERATIONS):
             with torch.enable_grad(), in_full_precision():
-                point = leaves(ahead)
-                [slope] = gradient(total(self.problem.loss(point, batch)), point)
-            new = self.project(added(scaled(ahead, 1 - 2 * lr * self.tikhonov), slope, -lr))
-            step, move = added(new, ahead, -1), added(new, w, -1)
+                point = leaves(lookahead)
+                [grad] = gradient(total(self.problem.loss(point, batch)), point)
+            new = self.project(added(scaled(lookahead, 1 - 2 * lr * self.tikhonov), grad, -lr))
+            step, move = added(new, lookahead, -1), added(new, w, -1)
             if (dot(step, step) <= tolerance**2 * (1 + dot(new, new))).all():
                 return new
-            age = torch.where(dot(step, move) < 0, 0, age + 1)
-            w, ahead = new, added(new, move, age / (age + 3))
+            since_restart = torch.where(dot(step, move) < 0, 0, since_restart + 1)
+            w, lookahead = new, added(new, move, since_restart / (since_restart + 3))
         raise InputError(
             f"Exact minimisation did not converge in {MAX_ITERATIONS} iterations. "
             "Raise solver.tikhonov, or shrink the inputs with data.max_norm=1."

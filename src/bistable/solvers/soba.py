@@ -11,10 +11,19 @@ from bistable.solvers.bilevel import BilevelSolver
 
 
 class SOBA(BilevelSolver):
-    """One loop for y, for x, and for the solution v of H v = −∇_y f. All step from the old values.
+    """Takes one step on each of y, x and the solution v of H v = −∇_y f, all from the old values.
+
+    H is the Hessian of g in y.
 
     Time: a Hessian-vector product on a training batch, and a gradient on a validation batch.
     Memory: one graph, and v, which is as large as y.
+
+    Args:
+        problem: The two losses and the starting point.
+        data: The replicas' sets of samples.
+        inner: The settings of the steps on y and on v.
+        outer: The settings of the steps on x.
+        optimizer: Builds the optimizer of x from parameters, `lr` and `weight_decay`.
     """
 
     plain_steps = True

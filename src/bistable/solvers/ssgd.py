@@ -11,10 +11,13 @@ from bistable.solvers.tsgd import TSGD
 
 
 class SSGD(TSGD):
-    """One step on y and one on x.
+    """Takes one step on y and one on x.
 
-    By default the step on x sees the new y, which makes this TSGD at T = 1, as in the authors'
-    code. With `simultaneous`, both gradients are taken at (x_k, y_k), as the paper prints it.
+    It takes the arguments of `TSGD`, with T = 1, and one more.
+
+    Args:
+        simultaneous: Take both gradients at (x_k, y_k), as the paper prints it. By default the step
+            on x sees the new y, as in the authors' code, which makes this TSGD at T = 1.
     """
 
     @validate_call

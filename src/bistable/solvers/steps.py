@@ -1,4 +1,7 @@
-"""How a solver's steps become those of a Lightning trainer. Its private names stand here alone."""
+"""Running a solver's steps under a Lightning trainer.
+
+All uses of Lightning's private attributes by solvers are in this file.
+"""
 
 import sys
 import warnings
@@ -42,12 +45,13 @@ def _private_settings(trainer: Any) -> list[str]:
 
 
 class Stepping(LightningModule):
-    """A module that draws its own batches. One of Lightning's steps is one step k."""
+    """A LightningModule that draws its own batches, and counts its steps as k."""
 
     name: str
     optimizer: torch.optim.Optimizer | None = None
+    #: Whether the solver or a callback overrides `on_before_optimizer_step`.
     _hooked = False
-    #: Whether it continues a run that was begun before format 4. A checkpoint sets it.
+    #: Whether it continues a run that an earlier release began. Loading a checkpoint sets it.
     _of_earlier_release = False
 
     def __init__(self, data: Replicas) -> None:
@@ -58,7 +62,7 @@ class Stepping(LightningModule):
         self.k = 0
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A short cut for the name of the current hook, which Lightning sets all the time."""
+        """Bypass nn.Module's slow `__setattr__` for the hook's name, which Lightning sets often."""
         if name == "_current_fx_name":
             vars(self)[name] = value
         else:
@@ -70,13 +74,19 @@ class Stepping(LightningModule):
         self._count_steps()
 
     def _count_steps(self) -> None:
-        """Lightning counts optimizer steps since the trainer was made. `max_steps` must mean K."""
+        """Set Lightning's count of optimizer steps to k, so that `max_steps` means K.
+
+        Lightning itself counts only the optimizer steps since the trainer was made.
+        """
         if self._trainer is not None:
             optimization = self._trainer.fit_loop.epoch_loop.manual_optimization
             optimization.optim_step_progress.total.completed = self.k
 
     def _step_optimizer(self) -> None:
-        """Lightning's wrapper calls a hook, and takes a tenth of a linear model's step for it."""
+        """Step the optimizer, through Lightning's wrapper only if its hook is overridden.
+
+        The wrapper takes about a tenth of the time of a linear model's step.
+        """
         optimizer: Any = self.optimizers() if self._hooked else self.optimizer
         optimizer.step()
 
@@ -92,42 +102,46 @@ class Stepping(LightningModule):
         )
 
     def _begin(self) -> None:
-        """Before the first step, and so after hooks that may have set the state up afresh."""
+        """Prepare for the first step, after all hooks that may reset the solver's state."""
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self.optimizer
 
     def accept(self, sharding: Sharding) -> None:
-        """Get ready for several processes or half precision, or refuse them."""
+        """Prepare for several processes or half precision, or raise InputError."""
 
     def variables(self) -> dict[str, Params]:
         return {}
 
     def configure_callbacks(self) -> Sequence[Callback]:
-        """The first hook of a fit. Here the solver takes over what the trainer would do to it.
+        """Check the trainer, and switch off its DistributedDataParallel and its autocast.
 
-        DistributedDataParallel has no second derivatives, and autocast around a whole step would
-        round the solver's own arithmetic. A `Network` does the work of both.
+        This is the first hook of a fit. DistributedDataParallel has no second derivatives, and
+        autocast around a whole step would round the solver's own arithmetic. A `Network` does the
+        work of both.
         """
         trainer: Any = self.trainer
         check_trainer(trainer, self)
         if message := next(failing_settings(trainer, callbacks_of(trainer)), None):
             raise InputError(message)
-        if not (sharding := sharding_of(trainer)).plain:
+        sharding = sharding_of(trainer)
+        if not sharding.plain:
             self.accept(sharding)
             trainer.strategy.configure_ddp = lambda: None
-            trainer.precision_plugin.train_step_context = partial(self._sharing_step, sharding)
+            trainer.precision_plugin.train_step_context = partial(self._sharded_step, sharding)
         return []
 
     @contextmanager
-    def _sharing_step(self, sharding: Sharding) -> Iterator[None]:
+    def _sharded_step(self, sharding: Sharding) -> Iterator[None]:
+        """Run a step under `sharding`, and then check that all ranks hold the same variables."""
         with sharded(sharding):
             yield
         if sharding.world_size > 1:
             parts = self.variables().items()
-            require_agreement({f"{p}[{n!r}]": v for p, held in parts for n, v in held.items()})
+            require_agreement({f"{p}[{n!r}]": v for p, params in parts for n, v in params.items()})
 
     def prepare_data(self) -> None:
+        """Raise InputError if `fit` was given a loader."""
         if self.trainer.fit_loop._data_source.instance is not self:
             raise InputError(
                 f"{self.name} draws its own batches, so call fit(solver) without a loader. "
@@ -145,7 +159,7 @@ class Stepping(LightningModule):
 
 
 class Steps:
-    """The loader. Batches are a function of k, so it only counts, in one endless epoch."""
+    """The solver's loader. It yields only k, in one endless epoch, since k decides the batches."""
 
     def __init__(self, solver: Stepping) -> None:
         self.solver = solver
@@ -154,7 +168,7 @@ class Steps:
         return sys.maxsize
 
     def state_dict(self) -> dict[str, Any]:
-        """Tells Lightning that it resumes exactly. The solver's k is all that it needs."""
+        """Return no state. Having this method tells Lightning that the loader resumes exactly."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -178,7 +192,10 @@ def sharding_of(trainer: Trainer) -> Sharding:
 
 
 def check_trainer(trainer: Trainer, solver: Stepping) -> None:
-    """The data decide the number type and the device, and a trainer cannot change them."""
+    """Raise InputError, or warn, if the trainer's settings do not suit the solver's data.
+
+    The data decide the dtype and the device, and a trainer cannot change them.
+    """
     dtype, device, strategy = solver.data.pool.dtype, solver.data.pool.device, trainer.strategy
     if trainer.precision == "64-true" and dtype != torch.float64:
         raise InputError(
@@ -193,9 +210,8 @@ def check_trainer(trainer: Trainer, solver: Stepping) -> None:
     if trainer.world_size > 1:
         if type(strategy) is not DDPStrategy or strategy._start_method != "popen":
             raise InputError("Several processes need the trainer's strategy='ddp'. Set it.")
-        if torch.device(device.type, device.index or 0) != torch.device(
-            strategy.root_device.type, strategy.root_device.index or 0
-        ):
+        root = strategy.root_device
+        if (device.type, device.index or 0) != (root.type, root.index or 0):
             raise InputError(
                 f"This process is on {strategy.root_device}, and its data on {device}. Build them "
                 "by Replicas(..., device=trainer.strategy.root_device)."

@@ -10,10 +10,17 @@ from bistable.solvers.bilevel import BilevelSolver
 
 
 class StocBiO(BilevelSolver):
-    """T steps on y, and one on x. H⁻¹∇_y f is a Neumann series, with a fresh batch in each term.
+    """Takes T steps on y and one on x, with a Neumann series for H⁻¹∇_y f.
+
+    H is the Hessian of g in y. Each term of the series has a fresh batch.
 
     Time: T gradients and Q + 1 Hessian-vector products on training batches, and a gradient on a
     validation batch. Memory: one graph.
+
+    It takes the arguments of `BilevelSolver`, and one more.
+
+    Args:
+        Q: The number of Hessian-vector products in the series.
     """
 
     name = "stocBiO"

@@ -6,9 +6,16 @@ from bistable.solvers.estimating import EstimatingSolver
 
 
 class TSGD(EstimatingSolver):
-    """T steps on y from where the last outer step ended, then one step on x."""
+    """Takes T steps on y from where the last outer step ended, then one step on x.
+
+    It takes the arguments of `BilevelSolver`, and one more.
+
+    Args:
+        hypergradient: The estimator that takes the inner steps and returns the gradient for x.
+    """
 
     def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:
+        """Return the y from which outer step `k` starts, and its inner steps."""
         return self.y, self.inner_steps(k, taken=k * self.T)  # y_k^0 = y_{k-1}^T
 
     def training_step(self, k: int) -> None:

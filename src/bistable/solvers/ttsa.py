@@ -13,12 +13,21 @@ from bistable.solvers.bilevel import BilevelSolver
 
 
 class TTSA(BilevelSolver):
-    """One step on y, and a slower one on x. H⁻¹∇_y f is one random term of Q of a Neumann series.
+    """Takes one step on y, and one on x whose size falls faster.
 
-    The two step sizes fall like k to the minus `exponents`.
+    H⁻¹∇_y f, where H is the Hessian of g in y, is estimated by one random term of a Neumann series.
 
     Time: a gradient and on average (Q + 1)/2 Hessian-vector products on training batches, and a
-    gradient on a validation batch. Every step is charged that average. Memory: one graph.
+    gradient on a validation batch. Every step's cost is counted as that average. Memory: one graph.
+
+    Args:
+        problem: The two losses and the starting point.
+        data: The replicas' sets of samples.
+        inner: The settings of the steps on y.
+        outer: The settings of the steps on x.
+        optimizer: Builds the optimizer of x from parameters, `lr` and `weight_decay`.
+        Q: The term is drawn from the first Q of the series.
+        exponents: (a, b). The inner step size falls like k^−a, and the outer one like k^−b.
     """
 
     plain_steps = True
@@ -49,9 +58,10 @@ class TTSA(BilevelSolver):
 
         P = self.random(lambda: {"P": torch.randint(self.Q, ())})["P"]  # each repeat has its own
         longest, mean = int(P.max()), (self.Q - 1) / 2
+        # Correct the counts of samples and derivatives to those of an average step.
         spend((mean - len(curvatures)) * steps.batch_size, mean - longest, mean - longest)
         for j, (zeta, _) in enumerate(curvatures[:longest]):
-            _, Hv, _ = self.g.products(x, dict(self.y), v, zeta)  # its buffers stay as they are
+            _, Hv, _ = self.g.products(x, dict(self.y), v, zeta)  # the copy protects y's buffers
             v = added(v, Hv, -alpha * (j < P).to(self.data.pool.dtype))
 
         _, _, Jv = self.g.products(x, self.y, scaled(v, self.Q * alpha), last)

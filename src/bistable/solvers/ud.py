@@ -8,9 +8,9 @@ from bistable.solvers.tsgd import TSGD
 
 
 class UD(TSGD):
-    """TSGD, except that every inner loop starts from the same y⁰, and so does its schedule.
+    """TSGD, except that every inner loop starts from the same y⁰, and restarts its schedule.
 
-    The output is the last inner iterate, never y⁰.
+    The output is the last inner iterate, never y⁰. It takes the arguments of `TSGD`.
     """
 
     restarts = True

@@ -2,7 +2,7 @@
 
 A solver differs from a usual LightningModule in three ways. Its weights are tensors with an axis
 of replicas, and not `parameters()`. It takes its own gradients and draws its own batches, in one
-endless epoch. And `Evaluation` stands in for Lightning's validation loop.
+is_one_epoch epoch. And `Evaluation` stands in for Lightning's validation loop.
 
 Each function yields a message for each such setting, with the cause and the cure.
 """
@@ -14,19 +14,19 @@ from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
-_UNREACHED = "works on a module's parameters(), and so cannot reach the weights of the replicas."
+_NO_ACCESS = "works on a module's parameters(), and so cannot reach the weights of the replicas."
 _AVERAGING = (
-    f"{_UNREACHED} Remove it. To average weights, use solver=sgd solver.average=true, or return "
+    f"{_NO_ACCESS} Remove it. To average weights, use solver=sgd solver.average=true, or return "
     "the average from the `output` of a solver of your own."
 )
 _BATCH_SIZES = "inner.batch_size or outer.batch_size"
 _ONE_EPOCH = "counts epochs, and to Lightning a whole run is one epoch."
 
-# Callbacks go by the name of their class, since not every version of Lightning has them all.
+# Callbacks are listed by class name, since not every version of Lightning has them all.
 _FAILING = {
     "StochasticWeightAveraging": _AVERAGING,
-    "ModelPruning": f"{_UNREACHED} Remove it, and prune the module that load_model returns.",
-    "BaseFinetuning": f"{_UNREACHED} Remove it, and freeze layers where you build the model.",
+    "ModelPruning": f"{_NO_ACCESS} Remove it, and prune the module that load_model returns.",
+    "BaseFinetuning": f"{_NO_ACCESS} Remove it, and freeze layers where you build the model.",
     "GradientAccumulationScheduler": (
         f"cannot act on a solver, which takes its own gradients. Remove it, and raise "
         f"{_BATCH_SIZES}."
@@ -51,9 +51,9 @@ _IDLE = {
 
 
 def failing_settings(trainer: Any, callbacks: Sequence[Callback]) -> Iterator[str]:
-    """Yield the settings that would end in an error of Lightning's, whose advice does not fit."""
+    """Yield a message for each setting on which Lightning would fail with misleading advice."""
     for callback in callbacks:
-        yield from _listed(callback, _FAILING)
+        yield from _messages_about(callback, _FAILING)
     if trainer.accumulate_grad_batches != 1:
         yield (
             "The trainer's accumulate_grad_batches cannot act on a solver, which takes its own "
@@ -69,32 +69,34 @@ def failing_settings(trainer: Any, callbacks: Sequence[Callback]) -> Iterator[st
 def idle_settings(
     trainer: Any, callbacks: Sequence[Callback], private: Collection[str]
 ) -> Iterator[str]:
-    """Yield the settings that Lightning would accept, and that would do nothing.
+    """Yield a message for each setting that Lightning would accept, but that would do nothing.
 
-    Args:
-        private: The settings that are on, among those that Lightning keeps under private names.
+    `private` names the settings that are on, among those that Lightning keeps in private
+    attributes.
     """
-    endless = not _is_limit(trainer.limit_train_batches)
+    is_one_epoch = not _is_limit(trainer.limit_train_batches)
     for callback in callbacks:
-        yield from _listed(callback, _IDLE)
-        if endless:
+        yield from _messages_about(callback, _IDLE)
+        if is_one_epoch:
             yield from _counting_epochs(callback)
-    if endless and "timer by epoch" in private:
+    if is_one_epoch and "timer by epoch" in private:
         yield f"Timer's interval=epoch {_ONE_EPOCH} Use interval=step."
     # Lightning takes 1000 epochs if it is given no limit.
-    if endless and trainer.max_steps == -1 and trainer.max_epochs not in (None, -1, 1000):
+    if is_one_epoch and trainer.max_steps == -1 and trainer.max_epochs not in (None, -1, 1000):
         yield f"The trainer's max_epochs {_ONE_EPOCH} Set max_steps, which is K."
     for name, cure in _idle_arguments(trainer, private):
         yield f"The trainer's {name} would have no effect on a solver. Leave it out; {cure}."
 
 
-def _listed(callback: Callback, table: dict[str, str]) -> Iterator[str]:
+def _messages_about(callback: Callback, table: dict[str, str]) -> Iterator[str]:
+    """Yield the table's message for each of Lightning's classes that `callback` derives from."""
     for base in type(callback).__mro__:
         if base.__name__ in table and base.__module__.startswith("pytorch_lightning."):
             yield f"{type(callback).__name__} {table[base.__name__]}"
 
 
 def _counting_epochs(callback: Callback) -> Iterator[str]:
+    """Yield a message if the callback is set to act by epochs."""
     if isinstance(callback, ModelCheckpoint) and (callback.every_n_epochs or 0) > 1:
         yield f"ModelCheckpoint's every_n_epochs {_ONE_EPOCH} Use every_n_train_steps."
     if isinstance(callback, LearningRateMonitor) and callback.logging_interval == "epoch":
@@ -102,7 +104,10 @@ def _counting_epochs(callback: Callback) -> Iterator[str]:
 
 
 def _idle_arguments(trainer: Any, private: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Yield names and cures. A value that only switches off what never happens is let be."""
+    """Yield the name and the cure of each argument of the trainer that would do nothing.
+
+    A value that only switches off something that never happens is accepted.
+    """
     solver = trainer.lightning_module
     if not (trainer.fast_dev_run or is_overridden("validation_step", solver)):
         when = "eval_every, or Evaluation(every), says when to evaluate"
@@ -131,5 +136,5 @@ def _idle_arguments(trainer: Any, private: Collection[str]) -> Iterator[tuple[st
 
 
 def _is_limit(value: float | None) -> bool:
-    """Whether it asks for a part. To Lightning, 1 is one batch, 1.0 is all, and 0 is none."""
+    """Return whether `value` asks for a part. To Lightning, 1 is one batch, 1.0 all, and 0 none."""
     return bool(value) and not (isinstance(value, float) and value == 1.0)

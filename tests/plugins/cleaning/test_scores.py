@@ -11,7 +11,7 @@ from bistable.core.signals import STOP, Interrupted
 from bistable.data.pool import Pool
 from bistable.plugins.cleaning import noise, ridge, softmax
 from bistable.plugins.cleaning.known import Known
-from bistable.plugins.cleaning.near_duplicates import with_copies
+from bistable.plugins.cleaning.near_duplicates import with_duplicates
 from bistable.plugins.cleaning.scores import CrossFit, of_label
 from tests.support import blobs
 
@@ -24,7 +24,7 @@ def cross_fit(inputs, labels, trusted=0, network=None):
     rows = np.arange(len(labels))
     known = Known(rows, labels, rows >= len(rows) - trusted, rows < 0, rows)
     features = ridge.features(pool_of(inputs), rows, rows[:100])
-    known = with_copies(known, pool_of(inputs), features[0])
+    known = with_duplicates(known, pool_of(inputs), features[0])
     return CrossFit(known, labels.max() + 1, features, network)
 
 

@@ -7,13 +7,13 @@ import pandas as pd
 import torch
 from pytorch_lightning import Callback, Trainer
 
+from bistable import Job
 from bistable.measurements.table import healthy, latest
 from bistable.plugins.cleaning import classes
 from bistable.plugins.cleaning.comparison import basis, has_own_model
 from bistable.plugins.cleaning.entry import CleaningEntry
-from bistable.plugins.cleaning.recipe import cleaner
+from bistable.plugins.cleaning.recipe import make_cleaner
 from bistable.plugins.cleaning.suspects import histograms, previews, suspects
-from bistable.training.job import Job
 
 # W&B gets at most this many rows of suspects.csv.
 UPLOADED_SUSPECTS = 1000
@@ -27,13 +27,14 @@ class Clean(Callback):
     cross-validate the same labels again, so the first then stands for all.
 
     Args:
+        job: The job whose folder gets the results.
         settings: The config's section `clean`.
     """
 
     def __init__(self, job: Job, settings: Mapping[str, Any]) -> None:
         assert job.new_solver is not None, "only a config can ask for cleaning"
         self.job = job
-        self.cleaner = cleaner(settings, job.new_solver, lambda: job.solver)
+        self.cleaner = make_cleaner(settings, job.new_solver, lambda: job.solver)
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self.cleaner.check(solver)

@@ -1,4 +1,4 @@
-"""Clean a trained solver's data, and set that beside the simpler things one could do."""
+"""Cleaning a trained solver's data, and comparing the result with simpler baselines."""
 
 import math
 from collections import defaultdict
@@ -8,27 +8,25 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bistable.core.errors import InputError
-from bistable.data.replicas import Replicas
+from bistable import ClassifierProblem, InputError, Replicas, Solver
 from bistable.measurements.weights import auroc, has_weights, weights_and_truth
 from bistable.models.runners.stacked import StackedMLP
 from bistable.plugins.cleaning import ridge
 from bistable.plugins.cleaning.known import Known
-from bistable.plugins.cleaning.near_duplicates import with_copies
+from bistable.plugins.cleaning.near_duplicates import with_duplicates
 from bistable.plugins.cleaning.refit import Refit, log_probabilities
-from bistable.plugins.cleaning.trial import Learned, Means, Method, Trial
+from bistable.plugins.cleaning.trial import Method, SolverResult, Trial, TrialSettings
 from bistable.plugins.cleaning.verdict import Basis
-from bistable.problems.classification import ClassifierProblem
-from bistable.solvers.base import Solver
 
-# Cross-validation ends with the fold that brings the samples tested to this many.
-ENOUGH = 1000
+# Cross-validation skips the remaining folds once this many samples have been tested.
+ENOUGH_TESTED = 1000
 # The scores hold several numbers for each sample and class, and for each pair of classes.
 MOST_CLASSES = 2000
 FEWEST_DOCUMENTS = 5
 
 
 def require_weights(solver: Solver) -> ClassifierProblem:
+    """Return the solver's problem, or raise InputError unless it weights classified samples."""
     problem = getattr(solver, "problem", None)
     if not solver.data.num_classes:
         raise InputError(
@@ -44,11 +42,12 @@ def require_weights(solver: Solver) -> ClassifierProblem:
 
 
 def has_own_model(solver: Solver) -> bool:
-    """Whether the model is more than a plain MLP."""
+    """Return whether the model is anything other than a plain MLP."""
     return not isinstance(require_weights(solver).classifier.network.engine, StackedMLP)
 
 
 def basis(data: Replicas) -> Basis:
+    """Return which labels the comparison is tested on: test, trusted, or the given ones."""
     if data.size("test"):
         return "test"
     return "given" if data.samples.nothing_trusted else "trusted"
@@ -56,7 +55,14 @@ def basis(data: Replicas) -> Basis:
 
 @dataclass(frozen=True)
 class Cleaner:
-    """`relearn` trains a new solver, as the first one was, on a fold's data."""
+    """Judges the labels with a trained solver's help, and compares the result with baselines.
+
+    Args:
+        relearn: Trains a new solver on a fold's data, in the same way as the first one.
+        method: Rank the labels by their cross-fitted `scores`, or by their learned `weights` alone.
+        threshold: A label with a lower score or weight is flagged.
+        refit: How the final model and the baselines are trained.
+    """
 
     relearn: Callable[[Replicas], Solver]
     method: Method
@@ -64,7 +70,7 @@ class Cleaner:
     refit: Refit
 
     def check(self, solver: Solver) -> None:
-        """Refuse before training what could not be cleaned after it."""
+        """Raise InputError, before training, if the solver's data could not be cleaned."""
         require_weights(solver)
         pool = solver.data.pool
         further = pool.read(np.zeros(1, dtype=int)).keys() - {"inputs", "group", "document"}
@@ -87,50 +93,65 @@ class Cleaner:
             )
 
     def trial(self, solver: Solver, repeat: int) -> Trial:
+        """Return the trial of one `repeat` of a trained solver."""
         data, network = solver.data, require_weights(solver).classifier.network
         known, group = Known.of(data, repeat), repeat * data.orders
         features = ridge.features(data.pool, known.rows, landmarks=known.rows[~known.trusted])
-        known = with_copies(known, data.pool, features[0])
-        means = Means(
-            *(self.method, self.threshold, data.num_classes, data.pool, network.build),
+        known = with_duplicates(known, data.pool, features[0])
+        settings = TrialSettings(
+            method=self.method,
+            threshold=self.threshold,
+            classes=data.num_classes,
+            pool=data.pool,
+            build=network.build,
             own_model=has_own_model(solver),
             refit=self.refit,
             seed=int(data.seeds("refit")[group]),
             tuning=known,
         )
-        learned = _learned(solver, group, known) if known.trusted.any() else None
-        return Trial(means, known, features, learned)
+        learned = _result_of(solver, group, known) if known.trusted.any() else None
+        return Trial(settings, known, features, learned)
 
     def compare(self, trial: Trial, data: Replicas, repeat: int) -> pd.DataFrame:
-        """One repeat's rows of `comparison.csv`."""
-        hits, results = defaultdict(list), defaultdict[str, dict[str, float]](dict)
-        tests = []
-        for each, rows, labels in self._tests(trial, data, repeat):
-            tests.append(rows)
+        """Return one repeat's rows of `comparison.csv`, one for each method.
+
+        `gained` counts the samples on which only the first method is right, and `lost` those on
+        which only the row's method is.
+        """
+        hits = defaultdict(list)
+        results: dict[str, dict[str, float]] = defaultdict(dict)
+        tested_rows = []
+        for each, rows, labels in self._test_sets(trial, data, repeat):
+            tested_rows.append(rows)
             for name, model in each.models().items():
                 guesses = log_probabilities(model(), data.pool, rows).argmax(axis=1)
                 hits[name].append(guesses == labels)
         right = {name: np.concatenate(parts) for name, parts in hits.items()}
-        ours, worth = next(iter(right.values())), _worth(data, np.concatenate(tests))
-        for name, theirs in right.items():
-            if len(theirs) == len(ours):  # a fold may hold out all planted faults
+        first, weights = next(iter(right.values())), _row_weights(data, np.concatenate(tested_rows))
+        for name, other in right.items():
+            if len(other) == len(first):  # a fold may hold out all planted faults
                 results[name] = {
-                    "accuracy": np.average(theirs, weights=worth),
-                    "tested": round(worth.sum()),
-                    "gained": round(worth @ (ours & ~theirs)),
-                    "lost": round(worth @ (theirs & ~ours)),
+                    "accuracy": np.average(other, weights=weights),
+                    "tested": round(weights.sum()),
+                    "gained": round(weights @ (first & ~other)),
+                    "lost": round(weights @ (other & ~first)),
                 }
-        if (wrong := trial.train.planted).any():
+        wrong = trial.train.planted
+        if wrong.any():
             for name in trial.rankings.keys() & results.keys():
                 ranking = trial.rankings[name]
                 results[name] |= {"auroc": auroc(-ranking.rank, wrong)}
                 results[name] |= {"f1": f1(ranking.flagged, wrong)}
         return pd.DataFrame([{"method": m, "repeat": repeat} | r for m, r in results.items()])
 
-    def _tests(
+    def _test_sets(
         self, trial: Trial, data: Replicas, repeat: int
     ) -> Iterator[tuple[Trial, np.ndarray, np.ndarray]]:
-        """Trials, each with the rows and labels of samples that no part of it has seen."""
+        """Yield trials, each with the rows and labels of test samples that it has never seen.
+
+        Without a test set, the trusted samples are cross-validated, or if there are none, the
+        training samples.
+        """
         if data.size("test"):
             yield trial, data.sets["test"].rows[repeat], data.sets["test"].targets[repeat]
             return
@@ -139,15 +160,16 @@ class Cleaner:
         for fold in known.folds(among):
             rest, held, learned = known[~fold], known[fold & among], None
             if rest.trusted.any():
-                learned = _learned(self.relearn(rest.replica(data, trial.means.seed)), 0, rest)
+                learned = _result_of(self.relearn(rest.replica(data, trial.settings.seed)), 0, rest)
             features = [each[~fold] for each in trial.features]
-            yield Trial(trial.means, rest, features, learned), held.rows, held.labels
-            if (tested := tested + len(held)) >= ENOUGH:
+            yield Trial(trial.settings, rest, features, learned), held.rows, held.labels
+            tested += len(held)
+            if tested >= ENOUGH_TESTED:
                 return
 
 
-def _worth(data: Replicas, rows: np.ndarray) -> np.ndarray:
-    """What each tested row counts for. Those of a `document` were not drawn one by one."""
+def _row_weights(data: Replicas, rows: np.ndarray) -> np.ndarray:
+    """Return each tested row's weight. The rows of one `document` together count as one."""
     if "document" not in data.samples.fields:
         return np.ones(len(rows))
     documents = np.asarray(data.samples.fields["document"])[rows].ravel()
@@ -155,7 +177,8 @@ def _worth(data: Replicas, rows: np.ndarray) -> np.ndarray:
     return np.asarray(1 / sizes[which])
 
 
-def _learned(solver: Solver, group: int, known: Known) -> Learned:
+def _result_of(solver: Solver, group: int, known: Known) -> SolverResult:
+    """Return the model and the training samples' weights that one `group` has learned."""
     data, problem = solver.data, require_weights(solver)
     by_row = np.empty(len(data.samples.targets))
     by_row[data.sets["train"].rows[group // data.orders]] = weights_and_truth(solver)[0][group]
@@ -164,9 +187,10 @@ def _learned(solver: Solver, group: int, known: Known) -> Learned:
         raise InputError("Learning the weights has diverged. Lower inner.lr or outer.lr.")
     output = {part: {n: v[group] for n, v in p.items()} for part, p in solver.original().items()}
     model = problem.classifier.network.module_with(problem.parameters(output["x"], output["y"]))
-    return Learned(weights, model.to(data.pool.device))
+    return SolverResult(weights, model.to(data.pool.device))
 
 
 def f1(flagged: np.ndarray, wrong: np.ndarray) -> float:
+    """Return the F1 score of the mask `flagged` against the mask `wrong`."""
     total = flagged.sum() + wrong.sum()
     return float(2 * (flagged & wrong).sum() / total) if total else math.nan

@@ -5,9 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bistable.core.settings import Split
-from bistable.data.replicas import Replicas
-from bistable.data.samples import Role
+from bistable import Replicas, Role, Split
 
 
 def _first_of(names: np.ndarray) -> np.ndarray:
@@ -18,11 +16,18 @@ def _first_of(names: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Known:
-    """Rows of the pool with their labels as given. The training rows come before the trusted.
+    """The samples that cleaning may learn from: first the training rows, then the trusted ones.
 
-    `planted` marks the labels that were made wrong on purpose. Only the oracle may read it.
-    Samples with the same `origin` are copies of each other, and are always held out together.
-    So are those of one `document`, if the user has said which rows belong together.
+    Every attribute is an array with an entry for each sample. Indexing selects samples.
+
+    Args:
+        rows: The samples' rows in the data.
+        labels: Their labels as given, wrong ones included.
+        trusted: Marks the labels that are known to be right.
+        planted: Marks the labels that were made wrong on purpose. Only the oracle and the scoring
+            of the methods may read it.
+        origin: A number that duplicates have in common. They are always held out together.
+        document: The same for rows that the user has said belong together, or None.
     """
 
     rows: np.ndarray
@@ -34,9 +39,9 @@ class Known:
 
     @classmethod
     def of(cls, data: Replicas, repeat: int) -> Self:
-        sets = [
-            data.sets[name] for name in ("train", "val")[: 1 if data.samples.nothing_trusted else 2]
-        ]
+        """Return the training and trusted samples of one `repeat`."""
+        names = ["train"] if data.samples.nothing_trusted else ["train", "val"]
+        sets = [data.sets[name] for name in names]
         rows = np.concatenate([each.rows[repeat] for each in sets])
         labels = np.concatenate([each.targets[repeat] for each in sets])
         trusted = np.arange(len(rows)) >= data.size("train")
@@ -53,7 +58,7 @@ class Known:
 
     @property
     def originals(self) -> np.ndarray:
-        """For each sample, the position of the first one that it is a copy of, or its own."""
+        """For each sample, the position of the first of its duplicates, which may be itself."""
         return _first_of(self.origin)
 
     @property
@@ -63,14 +68,15 @@ class Known:
 
     @property
     def portions(self) -> np.ndarray:
-        """What each label counts for: copies share the weight of one."""
+        """Each label's weight: 1 over the number of its duplicates that are equally trusted."""
         group = 2 * self.originals + self.trusted
         return np.asarray(1 / np.bincount(group)[group])
 
     def folds(self, among: np.ndarray, count: int = 3) -> list[np.ndarray]:
-        """Return masks that share out each class of these samples evenly, in whole `units`.
+        """Return up to `count` masks that split the samples `among` into stratified folds.
 
-        The samples' order is random.
+        Duplicates and documents stay whole. The samples are in random order, so none is shuffled
+        here.
         """
         units = self.units
         chosen = np.unique(units[among])
@@ -80,7 +86,7 @@ class Known:
         return [fold[units] == number for number in range(fold.max() + 1)]
 
     def replica(self, like: Replicas, seed: int) -> Replicas:
-        """The data of a solver that sees these samples and no others."""
+        """Return a single replica with only these samples, and otherwise the settings of `like`."""
         roles, targets = np.full(len(like.samples.targets), -1), like.samples.targets.copy()
         roles[self.rows] = np.where(self.trusted, Role.TRUSTED, Role.TRAIN)
         targets[self.rows] = self.labels

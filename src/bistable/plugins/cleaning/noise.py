@@ -1,4 +1,7 @@
-"""From out-of-fold votes to the chance of each true class, through a model of the noise."""
+"""Turning out-of-fold votes into the probability of each true class, with a model of the noise.
+
+A sample's votes are its predictions, one for each class, by models that never saw its label.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,24 +24,27 @@ PRIORS = {
     "diagonal": (0, 3),
     "pairs": (0, 1),
 }
-# The standard deviation of the logarithm of a class's true share, around its share of the labels.
-SHARE_DEVIATION = 0.3
-# Imagined right labels in each class, so that data which could mean anything mean little noise.
+# The prior's standard deviation for the log-frequency of a true class, around that of its label.
+FREQUENCY_DEVIATION = 0.3
+# A pseudo-count of right labels in each class, so that uninformative data imply little noise.
 RIGHT_LABELS = 1
-# A class is rare below this part of an equal share.
+# A class is rare if its frequency is below this fraction of 1/classes.
 RARE = 0.5
 # With more classes, only pairs that are seen to be confused get a rate of their own.
 ALL_PAIRS = 100
-# Even noise counts e times less for each such amount by which it raises the labels' mean loss.
+# In `hedged`, uniform noise counts e times less for each such rise in the labels' mean loss.
 MISFIT = 0.03
 
 
 @dataclass(frozen=True)
 class Belief:
-    """The chance of each true class, (samples, classes), `before` and `after` seeing the label.
+    """The fitted probability of each sample's true class, and the label noise.
 
-    `noise[c, j]` is the chance that a training sample of class c is labelled j. `loss` is the
-    labels' mean negative log-likelihood.
+    Args:
+        before: The probabilities without the sample's own label, shaped (samples, classes).
+        after: The probabilities given that label too.
+        noise: `noise[c, j]` is the probability that a training sample of class c is labelled j.
+        loss: The labels' mean negative log-likelihood.
     """
 
     before: Tensor
@@ -50,18 +56,26 @@ class Belief:
 def believe(
     votes: Tensor, known: Known, noise: Tensor | None = None, emphasis: float = 1.0
 ) -> Belief:
-    """Fit p(class | sample), and the `noise` N unless it is given, to the labels.
+    """Fit p(class | sample) and the noise matrix N to the labels, and return the result.
 
-    A training label j has the likelihood Σ_c p(c) N[c, j]. A trusted one has p(j), and counts
-    `emphasis` times. `votes` holds those of the best model, v, and those of the linear ridge, and
+    A training label j has the likelihood Σ_c p(c) N[c, j], and a trusted one has p(j). With v the
+    votes of the best model,
 
         p = softmax((a + b N) v + g · evidence + bias).
 
-    The votes come from other samples' labels, wrong ones included, so a vote for j also speaks for
-    each class that is often labelled j: hence b. The evidence is a blend of what the clusters of
-    both votes say. A priori g is 1, so p is as sharp as they are unless the labels object.
+    The votes come from other samples' labels, wrong ones included. So a vote for j also speaks for
+    each class that is often labelled j, which is the term with b. The evidence blends what
+    `clusters.evidence` finds in the two kinds of votes. The prior of g is centred on 1, so p is as
+    sharp as the clusters are, unless the labels contradict that.
 
-    A priori, wrong labels name all classes alike, but seldom a rare one, which protects it.
+    Under the prior, a wrong label names all classes alike, except that it seldom names a rare one.
+    This keeps rare classes from being flagged.
+
+    Args:
+        votes: Those of the best model and of the linear ridge, shaped (2, samples, classes).
+        known: The samples' labels, and which of them are trusted.
+        noise: N, if it is not to be fitted.
+        emphasis: How many times a trusted label counts.
     """
     votes = votes - votes.mean(dim=1, keepdim=True)
     votes /= votes.std(dim=(1, 2), keepdim=True).clamp(min=1e-9)
@@ -69,34 +83,36 @@ def believe(
     trusted, identity = torch.from_numpy(known.trusted), torch.eye(classes)
     counts = torch.where(trusted, emphasis, 1.0) * torch.from_numpy(known.portions).float()
     terms = torch.stack([votes[0].T, *(evidence(each, known, counts).T for each in votes)])
-    log_shares, pairs = _log_shares(known, classes), _pairs(votes[0], labels)
-    usual = (1 - identity) * (_rarity(log_shares) - math.log(classes))
+    log_frequencies, pairs = _log_frequencies(known, classes), _confused_pairs(votes[0], labels)
+    prior_logits = (1 - identity) * (_log_rarity(log_frequencies) - math.log(classes))
     shapes = {"bias": (classes,), "pairs": pairs[0].shape}
-    free = {
+    params = {
         name: torch.full(shapes.get(name, ()), mean, dtype=torch.float32, requires_grad=True)
         for name, (mean, _) in PRIORS.items()
     }
 
     def model() -> tuple[Tensor, Tensor, Tensor]:
-        """p and p · N for the given label, both (classes, samples), and N."""
-        a, b, g = (free[name].clamp(max=10).exp() for name in ("log_a", "log_b", "log_g"))
-        if (rates := noise) is None:
-            logits = usual + free["diagonal"] * identity
-            rates = logits.index_put(pairs, free["pairs"], accumulate=True).softmax(dim=1)
-        linear = free["linear"].sigmoid()
+        """Return p, p times the given label's likelihood, both (classes, samples), and N."""
+        a, b, g = (params[name].clamp(max=10).exp() for name in ("log_a", "log_b", "log_g"))
+        rates = noise
+        if rates is None:
+            logits = prior_logits + params["diagonal"] * identity
+            rates = logits.index_put(pairs, params["pairs"], accumulate=True).softmax(dim=1)
+        linear = params["linear"].sigmoid()
         logits = torch.tensordot(torch.stack([a, g * (1 - linear), g * linear]), terms, dims=1)
         if classes <= ALL_PAIRS:
             logits = logits.addmm(b * rates, terms[0])
-        p = (logits + (log_shares + free["bias"])[:, None]).softmax(dim=0) + 1e-12
+        p = (logits + (log_frequencies + params["bias"])[:, None]).softmax(dim=0) + 1e-12
         given = torch.cat([rates, identity], dim=1).T[labels + classes * trusted].T
         return p, p * given, rates
 
     def loss() -> Tensor:
+        """Return the negative log-posterior, after computing its gradient for L-BFGS."""
         STOP.check()
         optimizer.zero_grad()
         p, joint, rates = model()
-        departures = [(free[name] - mean) / width for name, (mean, width) in PRIORS.items()]
-        departures.append((p.mean(dim=1).log() - log_shares) / SHARE_DEVIATION)
+        departures = [(params[name] - mean) / width for name, (mean, width) in PRIORS.items()]
+        departures.append((p.mean(dim=1).log() - log_frequencies) / FREQUENCY_DEVIATION)
         value = -counts.double() @ joint.sum(dim=0).double().log()
         value = value - RIGHT_LABELS * rates.diag().log().sum()
         value = value + sum(each.square().sum() / 2 for each in departures)
@@ -104,7 +120,7 @@ def believe(
         return value.detach()
 
     optimizer = torch.optim.LBFGS(
-        free.values(),
+        params.values(),
         max_iter=ITERATIONS,
         tolerance_change=1e-4,
         history_size=20,
@@ -120,35 +136,44 @@ def believe(
 
 
 def hedged(belief: Belief, votes: Tensor, known: Known) -> Belief:
-    """`belief`, mixed with one in which as much noise falls on all classes alike.
+    """Return `belief`, mixed with one in which the same amount of noise hits all classes alike.
 
-    Labels alone show how much noise there is, but hardly how overlapping classes share it. So the
-    second belief counts as far as the classes overlap, and as far as it explains the labels too.
+    Labels alone show how much noise there is, but hardly how it is divided between overlapping
+    classes. So the second belief gets more weight the more the classes overlap, and the better it
+    explains the labels.
     """
-    classes, shares = len(belief.noise), belief.before.mean(dim=0)
-    overlap = (1 - belief.before.square().sum(dim=1).mean()) / (1 - shares.square().sum())
-    rate = 1 - shares @ belief.noise.diag()
-    wrong = rate / (classes - 1) * _rarity(_log_shares(known, classes)).exp().repeat(classes, 1)
+    classes, frequencies = len(belief.noise), belief.before.mean(dim=0)
+    overlap = (1 - belief.before.square().sum(dim=1).mean()) / (1 - frequencies.square().sum())
+    rate = 1 - frequencies @ belief.noise.diag()
+    wrong = (
+        rate
+        / (classes - 1)
+        * _log_rarity(_log_frequencies(known, classes)).exp().repeat(classes, 1)
+    )
     wrong.fill_diagonal_(0)
-    even = believe(votes, known, wrong + (1 - wrong.sum(dim=1)).diag())
-    fit = math.exp(min(belief.loss - even.loss, 0) / MISFIT)
+    uniform = believe(votes, known, wrong + (1 - wrong.sum(dim=1)).diag())
+    fit = math.exp(min(belief.loss - uniform.loss, 0) / MISFIT)
     weight = fit * float(overlap.nan_to_num().clamp(0, 1))
-    return replace(belief, after=belief.after.lerp(even.after, weight))
+    return replace(belief, after=belief.after.lerp(uniform.after, weight))
 
 
-def _pairs(votes: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    """The classes and the labels between which the noise has a rate of its own."""
+def _confused_pairs(votes: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    """Return the indices (classes, labels) of the pairs that get their own rate of noise."""
     classes = votes.shape[1]
     seen = (classes * votes.argmax(dim=1) + labels).bincount(minlength=classes**2)
     return torch.where((seen.view(classes, classes) > 1) | (classes <= ALL_PAIRS))
 
 
-def _log_shares(known: Known, classes: int) -> Tensor:
+def _log_frequencies(known: Known, classes: int) -> Tensor:
+    """Return the logarithm of each label's frequency, smoothed by half a sample."""
     portions = torch.from_numpy(known.portions).float()
     counts = torch.from_numpy(known.labels).long().bincount(portions, minlength=classes)
     return ((counts + 0.5) / portions.sum()).log()
 
 
-def _rarity(log_shares: Tensor) -> Tensor:
-    """The logarithm of how much less often than others a wrong label names each class."""
-    return 2 * (log_shares + math.log(len(log_shares) / RARE)).clamp(max=0)
+def _log_rarity(log_frequencies: Tensor) -> Tensor:
+    """Return the log of the factor by which a wrong label names each class less often.
+
+    It is 0 for a class that is not rare.
+    """
+    return 2 * (log_frequencies + math.log(len(log_frequencies) / RARE)).clamp(max=0)

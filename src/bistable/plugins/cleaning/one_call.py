@@ -12,9 +12,8 @@ import pandas as pd
 import torch
 from torch import nn
 
-from bistable.core.errors import Caution, InputError
+from bistable import Caution, InputError, Samples
 from bistable.data.pool import Pool
-from bistable.data.samples import Samples
 from bistable.plugins.cleaning import classes
 from bistable.plugins.cleaning.comparison import basis
 from bistable.plugins.cleaning.recipe import try_out
@@ -31,17 +30,29 @@ FILES = ("suspects.csv", "comparison.csv", "noise.csv")
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """A trained `module`, which prepares new rows as those of X were and answers in y's labels."""
+    """The model that `clean` has trained, with the interface of a scikit-learn classifier.
+
+    Args:
+        module: The PyTorch module, which takes encoded rows.
+        classes: The classes, as the values that y had.
+        encoding: How the columns of X were encoded. New rows are encoded in the same way.
+    """
 
     module: nn.Module
     classes: np.ndarray
     encoding: dict[str, Any] = field(repr=False)
 
     def predict(self, X: Any, allow: str | Sequence[str] = ()) -> np.ndarray:
+        """Return the most likely class of each row. The arguments are those of `predict_proba`."""
         return np.asarray(self.classes[self._probabilities(X, allow).argmax(axis=1)])
 
     def predict_proba(self, X: Any, allow: str | Sequence[str] = ()) -> np.ndarray:
-        """A column for each of the `classes`."""
+        """Return the probabilities, shaped (rows, classes), in the order of `classes`.
+
+        Args:
+            X: New rows, in the form in which `clean` was given its X.
+            allow: Checks of the data to overrule, by the names that their error messages give.
+        """
         return self._probabilities(X, allow)
 
     def _probabilities(self, X: Any, allow: str | Sequence[str]) -> np.ndarray:
@@ -91,6 +102,7 @@ def clean(
 
     Args:
         X: An array or a DataFrame, with a row for each sample.
+        y: The label of each row.
         trusted: A mask of the rows whose labels are known to be right, or a pair (X, y) of more.
         document: Which rows belong together, such as one patient's. Either a column of X, or a
             name for each row of X, followed by one for each row of a trusted pair.
@@ -100,13 +112,13 @@ def clean(
         keep: Columns to use although they look like ids or counters.
         categorical: Columns whose numbers are codes, besides those of the type `category`.
         verbatim: Take labels and categories as they are written: "a" is not "A", and "NA" counts.
-        allow: Doubts about the data to overrule, as a refusal names them.
-        threads: Those of the training. More are quicker on many rows, if the cores are idle.
+        allow: Checks of the data to overrule, by the names that their error messages give.
+        seed: Decides all randomness.
+        threads: The threads to train on. More are quicker on many rows, if the cores are idle.
         folder: Where to write the tables. Without it, nothing is written.
     """
-    for name in FILES if folder is not None else ():
-        if (path := Path(folder or "", name)).exists():
-            raise InputError(f"{path} exists already. Choose another folder, or delete it.")
+    if folder is not None:
+        _require_no_results(Path(folder))
     if not (isinstance(threads, int) and threads > 0):
         raise InputError(f"threads must be a whole number from 1, not {threads!r}.")
     keys = {"text": text, "embed": embed, "drop": drop, "keep": keep, "categorical": categorical}
@@ -122,16 +134,16 @@ def clean(
     table["id"] = X.index[positions].to_numpy() if isinstance(X, pd.DataFrame) else positions
     for column in ("label", "suggested_label"):
         table[column] = labels[pd.Index(names).get_indexer(table[column])]
-    doubts = [str(note) for note in samples.notes if isinstance(note, Caution)]
-    doubts += classes.warnings(trial, names)
+    cautions = [str(note) for note in samples.notes if isinstance(note, Caution)]
+    cautions += classes.warnings(trial, names)
     result = Cleaned(
         suspects=table,
         model=Classifier(module, labels, samples.encoding),
         comparison=comparison,
-        verdict=judge(comparison, basis(data), table["flagged"].sum(), doubts),
+        verdict=judge(comparison, basis(data), table["flagged"].sum(), cautions),
         by_class=classes.by_class(trial, list(labels)),
         noise=classes.noise(trial, list(labels)),
-        warnings=doubts,
+        warnings=cautions,
     )
     if folder is not None:
         tables = table, comparison, result.noise.reset_index(allow_duplicates=True)
@@ -142,8 +154,16 @@ def clean(
     return result
 
 
+def _require_no_results(folder: Path) -> None:
+    for name in FILES:
+        path = folder / name
+        if path.exists():
+            raise InputError(f"{path} exists already. Choose another folder, or delete it.")
+
+
 @contextmanager
 def _threads(count: int) -> Iterator[None]:
+    """Let PyTorch use `count` threads within the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -153,7 +173,7 @@ def _threads(count: int) -> Iterator[None]:
 
 
 def _labels(samples: Samples, y: Any, trusted: Any) -> np.ndarray:
-    """Each class as the user's own value, since the readers know labels only as text."""
+    """Return each class as the value that the user gave, since `samples` has only its text."""
     is_pair = isinstance(trusted, tuple | list) and np.ndim(trusted[0]) > 0
     sets = [y, trusted[1]] if is_pair else [y]
     values = [value for each in sets for value in pd.unique(np.asarray(each, object).ravel())]

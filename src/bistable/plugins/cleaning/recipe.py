@@ -1,28 +1,25 @@
-"""The recipe of cleaning. conf/experiment/clean.yaml has its numbers, for `clean` too."""
+"""The recipe of cleaning, whose settings are in conf/experiment/clean.yaml.
+
+The command composes that file with Hydra. `bistable.clean` loads only that one file and builds its
+solver here, since composing the whole config would slow down every first call.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
-import yaml
+from omegaconf import OmegaConf
 
+from bistable import MLP, TSGD, Level, LowRank, Replicas, Reweighting, Samples, Solver, Split
 from bistable.core.arguments import explain_validation_errors
 from bistable.core.conf import CONF
-from bistable.core.settings import Level, Split
-from bistable.data.replicas import Replicas
-from bistable.data.samples import Samples
-from bistable.models.zoo.mlp import MLP
 from bistable.plugins.cleaning.comparison import Cleaner
 from bistable.plugins.cleaning.refit import Refit
 from bistable.plugins.cleaning.trial import Trial
-from bistable.plugins.fastpath.lowrank import LowRank
-from bistable.problems.reweighting import Reweighting
-from bistable.solvers.base import Solver
-from bistable.solvers.tsgd import TSGD
 from bistable.training.train import steps_for, train
 
-#: What `clean` sets otherwise than the command, for an answer in seconds.
+#: The overrides with which `bistable.clean` answers in seconds, as the command would take them.
 QUICK = {
     "model.hidden": [64],
     "outer.lr": 0.1,
@@ -31,17 +28,24 @@ QUICK = {
     "+clean.refit.fewest_steps": 100,
     "+clean.refit.most_steps": 6000,
 }
-# Its K is half of what so many epochs give the command, and its larger outer step makes up for it.
+# `bistable.clean` takes half the steps of this many epochs. Its larger outer.lr makes up for that.
 EPOCHS = 20
 
 
-def cleaner(
+def make_cleaner(
     settings: Mapping[str, Any], build: Callable[[Replicas], Solver], first: Callable[[], Solver]
 ) -> Cleaner:
-    """From the config's section `clean`. Each fold's solver trains as long as the `first` has."""
+    """Return the `Cleaner` that a config describes.
+
+    Args:
+        settings: The config's section `clean`.
+        build: Builds a new solver on a fold's data.
+        first: Returns the run's own solver. Each fold's solver takes as many steps as that has.
+    """
 
     def learn(data: Replicas) -> Solver:
-        train(solver := build(data), first().k)
+        solver = build(data)
+        train(solver, first().k)
         return solver
 
     with explain_validation_errors("clean.refit"):
@@ -50,19 +54,23 @@ def cleaner(
 
 
 def try_out(samples: Samples, seed: int) -> tuple[Cleaner, Replicas, Trial]:
-    """What experiment=clean does with the `QUICK` settings, up to its first suspects."""
+    """Learn the weights as `experiment=clean` does with the `QUICK` overrides.
+
+    Return the cleaner, the data with their single replica, and the trial that judges the labels.
+    """
     config = _config()
     data = Replicas(samples, Split(), seed=seed, sampling=config["sampling"], hold_out=False)
     solver = _solver(data)
-    ours = cleaner(config["clean"], _solver, lambda: solver)
-    ours.check(solver)
+    cleaner = make_cleaner(config["clean"], _solver, lambda: solver)
+    cleaner.check(solver)
     if not data.samples.nothing_trusted:
         per_step = config["T"] * config["inner"]["batch_size"]
         train(solver, steps_for(EPOCHS, data.size("train"), per_step) // 2)
-    return ours, data, ours.trial(solver, 0)
+    return cleaner, data, cleaner.trial(solver, 0)
 
 
 def _solver(data: Replicas) -> TSGD:
+    """Return the solver of `experiment=clean`, on `data`."""
     config = _config()
     return TSGD(
         Reweighting(partial(MLP, **config["model"])),
@@ -77,11 +85,8 @@ def _solver(data: Replicas) -> TSGD:
 
 @cache
 def _config() -> dict[str, Any]:
-    config: dict[str, Any] = yaml.safe_load((CONF / "experiment/clean.yaml").read_bytes())
+    """Return the content of conf/experiment/clean.yaml, with the `QUICK` overrides applied."""
+    config = OmegaConf.load(CONF / "experiment/clean.yaml")
     for key, value in QUICK.items():
-        *sections, name = key.lstrip("+").split(".")
-        node = config
-        for section in sections:
-            node = node.setdefault(section, {})
-        node[name] = value
-    return config
+        OmegaConf.update(config, key.removeprefix("+"), value)
+    return cast(dict[str, Any], OmegaConf.to_container(config))

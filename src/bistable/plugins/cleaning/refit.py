@@ -1,4 +1,4 @@
-"""Train an ordinary module afresh on chosen samples."""
+"""Training an ordinary PyTorch module from scratch on chosen samples."""
 
 import math
 import sys
@@ -18,15 +18,23 @@ from bistable.core.signals import STOP
 from bistable.data.pool import Pool
 from bistable.plugins.cleaning.known import Known
 
-# Without a number of epochs, a fit takes so many, within these numbers of steps.
+# With `epochs=None`, a fit takes this many epochs, but within these numbers of steps.
 DEFAULT_EPOCHS, FEWEST_STEPS, MOST_STEPS = 15, 300, 6000
-# The step sizes to choose from, and by how much each must lower the loss of the one before.
-RATES, GAIN = (0.005, 0.015, 0.05, 0.15, 0.5), 0.002
+# The step sizes that `lr=None` tries, in order.
+RATES = (0.005, 0.015, 0.05, 0.15, 0.5)
+# A step size is preferred to the one before only if it lowers the loss by more than this.
+MIN_GAIN = 0.002
+# Samples predicted at a time.
+CHUNK = 1024
 
 
 @dataclass(frozen=True, config=STRICT, kw_only=True)
 class Refit:
-    """Adam with a step size that falls linearly to zero. Its keys are `clean.refit.*`."""
+    """Trains a model by Adam, with a step size that falls linearly to zero.
+
+    Its fields are the keys `clean.refit.*`, which conf/experiment/clean.yaml describes.
+    `fewest_steps` and `most_steps` limit the steps that the epochs give.
+    """
 
     lr: PositiveFloat | None
     label_smoothing: Fraction
@@ -42,10 +50,11 @@ class Refit:
         return min(max(wanted, self.fewest_steps or fewest), self.most_steps or most)
 
     def tuned(self, build: Callable[[], nn.Module], pool: Pool, known: Known, seed: int) -> Self:
-        """Without an `lr`, take the first of the `RATES` that the next does not improve on.
+        """Return these settings with an `lr`: the first of the `RATES` that the next does not beat.
 
-        A step that suits a wide network leaves a small one far from its optimum. The measure is
-        the loss on a third of the samples, since that on the others rewards learning wrong labels.
+        A step size that suits a wide network leaves a small one far from its optimum. Step sizes
+        are compared on a held-out third of the samples, since the training loss would reward
+        learning wrong labels. An `lr` that is already set is kept.
         """
         held = known.folds(np.ones(len(known), dtype=bool))[0]
         if self.lr is not None or held.all():
@@ -55,7 +64,7 @@ class Refit:
             module = candidate.train(build, pool, known[~held], seed)
             logs = log_probabilities(module, pool, known.rows[held])
             loss = -logs[np.arange(len(logs)), known.labels[held]].mean()
-            if not loss < least - GAIN:
+            if not loss < least - MIN_GAIN:
                 break
             best, least = candidate, loss
         return best
@@ -63,6 +72,7 @@ class Refit:
     def train(
         self, build: Callable[[], nn.Module], pool: Pool, known: Known, seed: int
     ) -> nn.Module:
+        """Return a new module from `build`, trained on the `known` samples, in evaluation mode."""
         rows, labels, lr = known.rows, known.labels, self.lr or RATES[0]
         size = min(self.batch_size, len(rows))
         steps = self.steps(len(rows), size)
@@ -85,7 +95,8 @@ class Refit:
 
 @torch.no_grad()
 def log_probabilities(module: nn.Module, pool: Pool, rows: np.ndarray) -> np.ndarray:
+    """Return the module's log-probabilities for these `rows`, shaped (rows, classes)."""
     pieces: list[Tensor] = [
-        module(pool.gather(rows[start : start + 1024])) for start in range(0, len(rows), 1024)
+        module(pool.gather(rows[start : start + CHUNK])) for start in range(0, len(rows), CHUNK)
     ]
     return torch.cat(pieces).log_softmax(dim=1).cpu().numpy()

@@ -1,4 +1,7 @@
-"""Score each label by cross-fitting: by what models that never saw it make of its sample."""
+"""Cross-fitting: scoring each label by the predictions of models that never saw it.
+
+Those out-of-fold predictions, one for each sample and class, are called votes.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -14,22 +17,29 @@ from bistable.plugins.cleaning.known import Known
 from bistable.plugins.cleaning.noise import Belief, believe, hedged
 from bistable.plugins.cleaning.ridge import leave_one_out, out_of_fold
 
-# Standard errors by which the trusted labels must surprise plain cross-fitting, to overrule it.
+# Plain cross-fitting is overruled if its loss on trusted labels is too high by this many standard
+# errors.
 SURPRISE = 3
 # The χ² that out-of-fold predictions of random labels hardly ever reach.
 CHANCE = 10
 # With more classes, least squares blurs the unlikely ones, so softmax regression is tried too.
 MANY_CLASSES = 20
-# Leaving a whole document out has no cheap closed form, so documents are dealt to so many folds.
+# Leaving a whole document out has no cheap closed form, so documents go into this many folds.
 DOCUMENT_FOLDS = 5
 
 
 class CrossFit:
-    """Building it cross-fits twice: with equal weights, then with the scores that these give.
+    """Cross-fits several models to the labels, and turns their votes into a `Belief`.
+
+    The constructor cross-fits twice: with equal weights, and then with the resulting scores as
+    weights. That gives the belief `plain`, which uses no learned weights.
 
     Args:
-        features: Those of each ridge for the `known` samples, the linear ones first.
-        network: Gives the out-of-fold probabilities of a further model, from the samples' weights.
+        known: The samples and their labels.
+        classes: The number of classes.
+        features: The samples' features for each ridge, the linear ones first.
+        network: Returns the out-of-fold probabilities of a further model, given the samples'
+            weights.
     """
 
     def __init__(
@@ -41,33 +51,33 @@ class CrossFit:
     ) -> None:
         self.known, self.features, self.network = known, features, network
         self.targets = torch.eye(classes, dtype=torch.float32)[known.labels]
-        votes, portions = self.votes(np.ones(len(known))), self._counted(np.ones(len(known)))
+        votes, portions = self.votes(np.ones(len(known))), self._sample_weights(np.ones(len(known)))
         guess = portions @ self.targets / portions.sum()
-        explain_validation_errors = 1 - self._error(portions, votes[0]) / (
-            self._error(portions, guess) or 1
-        )
+        explained = 1 - self._error(portions, votes[0]) / (self._error(portions, guess) or 1)
         independent = self._independent_labels(portions, guess)
-        #: Whether the inputs predict the labels no better than chance. The votes are then void.
-        self.blind = not explain_validation_errors * independent * (classes - 1) > CHANCE
-        first = believe(votes * (not self.blind), known)
-        self.plain_votes = self.sharp_votes(of_label(first.after, known)) * (not self.blind)
+        #: Whether the inputs predict the labels no better than chance. The votes are then zeroed.
+        self.blind = not explained * independent * (classes - 1) > CHANCE
+        scale = 0 if self.blind else 1
+        first = believe(votes * scale, known)
+        self.plain_votes = self.sharp_votes(of_label(first.after, known)) * scale
         # Votes by cleaned labels no longer show the noise, so its first estimate stands.
         self.plain = believe(self.plain_votes, known, first.noise)
 
     def votes(self, weights: np.ndarray) -> Tensor:
-        """Two out-of-fold predictions, (2, samples, classes): the best, and the linear ridge's.
+        """Return the best votes and those of the linear ridge, shaped (2, samples, classes).
 
-        The best is one model's or the mean of all, whichever errs least.
+        The best are one model's or the mean of all models', whichever has the least squared error.
         """
-        counted = self._counted(weights)
+        counted = self._sample_weights(weights)
         error = partial(self._error, counted)
-        found = [min(self._ridges(each, counted), key=error) for each in self.features]
+        candidates = [min(self._ridges(each, counted), key=error) for each in self.features]
         if self.network:
-            found.append(torch.from_numpy(self.network(counted.double().numpy())).float())
-        return torch.stack([min([*found, torch.stack(found).mean(dim=0)], key=error), found[0]])
+            candidates.append(torch.from_numpy(self.network(counted.double().numpy())).float())
+        best = min([*candidates, torch.stack(candidates).mean(dim=0)], key=error)
+        return torch.stack([best, candidates[0]])
 
     def _ridges(self, features: Tensor, weights: Tensor) -> Iterable[Tensor]:
-        """Return for each penalty the votes of ridges without the sample's copies or document."""
+        """Return each penalty's votes, by ridges that lack the sample's duplicates or document."""
         known = self.known
         if known.document is None:
             return leave_one_out(features, self.targets, weights, torch.from_numpy(known.originals))
@@ -89,8 +99,12 @@ class CrossFit:
         return float(portions.sum() / effect.clamp(min=1))
 
     def sharp_votes(self, weights: np.ndarray) -> Tensor:
-        """The `votes`, with softmax regression's logits as the best ones if that errs less."""
-        votes, counted, classes = self.votes(weights), self._counted(weights), self.targets.shape[1]
+        """Return the `votes`, with softmax regression's logits as the best if they err less."""
+        votes, counted, classes = (
+            self.votes(weights),
+            self._sample_weights(weights),
+            self.targets.shape[1],
+        )
         if classes <= MANY_CLASSES:
             return votes
         logits = softmax.out_of_fold(self.features[0], self.known, counted, classes)
@@ -99,18 +113,21 @@ class CrossFit:
             votes[0] = logits * votes[0].std() / logits.std().clamp(min=1e-9)
         return votes
 
-    def _counted(self, weights: np.ndarray) -> Tensor:
+    def _sample_weights(self, weights: np.ndarray) -> Tensor:
+        """Return `weights` kept above zero, and divided among duplicates."""
         return torch.from_numpy(weights.clip(min=1e-4) * self.known.portions).float()
 
     def _error(self, weights: Tensor, votes: Tensor) -> float:
+        """Return the weighted squared error of `votes` against the one-hot labels."""
         STOP.check()
         return float((weights @ (votes - self.targets).square()).sum().nan_to_num(math.inf))
 
     @property
     def misled(self) -> bool:
-        """Whether the trusted labels surprise plain cross-fitting more than it expects them to.
+        """Whether plain cross-fitting's loss on the trusted labels far exceeds what it expects.
 
-        Then it has learned the wrong labels, which follow the inputs as a faulty rule's do.
+        It has then learned the wrong labels, because they depend on the inputs, as those of a
+        faulty labelling rule do.
         """
         logs = self.plain.before.log()
         entropy = -(self.plain.before * logs).sum(dim=1).numpy()
@@ -120,14 +137,15 @@ class CrossFit:
         return bool(excess.mean() > SURPRISE * excess.std(ddof=1) / math.sqrt(len(excess)))
 
     def alone(self) -> Belief:
-        """The result if nothing is trusted."""
+        """Return the belief for data in which nothing is trusted."""
         return hedged(self.plain, self.plain_votes, self.known)
 
     def weighted(self, learned: np.ndarray) -> Belief:
-        """Cross-fit with the training samples' `learned` weights.
+        """Return the belief from cross-fitting with the training samples' `learned` weights.
 
-        They also follow each class's share of the trusted set, so every class is scaled to a mean
-        of ½. And they are noisy, so the plain votes are added, unless those were misled.
+        Those weights also reflect each class's frequency in the trusted set, so they are scaled to
+        a mean of ½ in every class. They are also noisy, so the plain votes are added, unless plain
+        cross-fitting is `misled`.
         """
         count, weights = len(learned), np.ones(len(self.known))
         labels, learned = self.known.labels[:count], learned.clip(min=1e-12)
@@ -140,5 +158,5 @@ class CrossFit:
 
 
 def of_label(values: Tensor, known: Known) -> np.ndarray:
-    """Each sample's entry for the label that it was given."""
+    """Return each sample's entry of `values`, (samples, classes), at its given label."""
     return values.numpy()[np.arange(len(known)), known.labels]

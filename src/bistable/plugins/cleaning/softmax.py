@@ -1,4 +1,4 @@
-"""Softmax regression, cross-fitted. Among many classes it tells unlikely from impossible ones."""
+"""Cross-fitted softmax regression, which with many classes gives sharper votes than a ridge."""
 
 import numpy as np
 import torch
@@ -9,12 +9,12 @@ from bistable.core.signals import STOP
 from bistable.plugins.cleaning.known import Known
 
 FOLDS, ITERATIONS = 5, 20
-# For inputs of mean square norm 1, against the sum of the losses.
+# The L2 penalty. It is added to the sum of the losses, and suits inputs of mean square norm 1.
 PENALTY = 0.1
 
 
 def out_of_fold(inputs: Tensor, known: Known, weights: Tensor, classes: int) -> Tensor:
-    """Each sample's logits, by the weighted regression of the other folds."""
+    """Return each sample's logits by the weighted regression of the other folds."""
     labels, logits = torch.from_numpy(known.labels).long(), inputs.new_empty(len(inputs), classes)
     for fold in known.folds(np.ones(len(known), dtype=bool), FOLDS):
         logits[fold] = inputs[fold] @ _fit(inputs[~fold], labels[~fold], weights[~fold], classes)
@@ -22,16 +22,19 @@ def out_of_fold(inputs: Tensor, known: Known, weights: Tensor, classes: int) -> 
 
 
 def _fit(inputs: Tensor, labels: Tensor, weights: Tensor, classes: int) -> Tensor:
-    slopes = inputs.new_zeros(inputs.shape[1], classes, requires_grad=True)
-    optimizer = torch.optim.LBFGS([slopes], max_iter=ITERATIONS, line_search_fn="strong_wolfe")
+    """Return the regression's coefficients, shaped (features, classes), found by L-BFGS."""
+    coefficients = inputs.new_zeros(inputs.shape[1], classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS(
+        [coefficients], max_iter=ITERATIONS, line_search_fn="strong_wolfe"
+    )
 
     def loss() -> Tensor:
         STOP.check()
         optimizer.zero_grad()
-        value = weights @ cross_entropy(inputs @ slopes, labels, reduction="none")
-        value = value + PENALTY * slopes.square().sum() / 2
+        value = weights @ cross_entropy(inputs @ coefficients, labels, reduction="none")
+        value = value + PENALTY * coefficients.square().sum() / 2
         value.backward()
         return value.detach()
 
     optimizer.step(loss)
-    return slopes.detach()
+    return coefficients.detach()

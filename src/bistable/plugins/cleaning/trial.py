@@ -1,4 +1,4 @@
-"""Every method of cleaning, and of not cleaning, on one set of known samples."""
+"""A trial: cleaning and all its baselines, applied to one set of labelled samples."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ Method = Literal["scores", "weights"]
 
 
 @dataclass(frozen=True)
-class Learned:
-    """What a solver leaves: each training sample's weight, and the model y."""
+class SolverResult:
+    """What a trained solver contributes: each training sample's weight, and the model y."""
 
     weights: np.ndarray
     model: nn.Module
@@ -27,7 +27,13 @@ class Learned:
 
 @dataclass(frozen=True)
 class Ranking:
-    """A method's opinion of each training label. The lower its `rank`, the more suspect it is."""
+    """One method's judgement of each training label.
+
+    Args:
+        rank: The lower this is, the more suspect is the label.
+        flagged: Marks the labels that the method would drop.
+        suggested: The class that the method takes to be true.
+    """
 
     rank: np.ndarray
     flagged: np.ndarray
@@ -35,11 +41,20 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Means:
-    """What the trials of one repeat share.
+class TrialSettings:
+    """What all trials of one repeat have in common.
 
-    `own_model` says whether the model is more than a plain MLP, and so worth cross-fitting beside
-    the ridges. The step size is chosen on the training samples of `tuning`.
+    Args:
+        method: Rank the labels by their cross-fitted `scores`, or by their learned `weights` alone.
+        threshold: A label with a lower score or weight is flagged.
+        classes: The number of classes.
+        pool: Holds the samples' inputs.
+        build: Returns a new, untrained module.
+        own_model: Whether the model is more than a plain MLP, and so worth cross-fitting beside the
+            ridges.
+        refit: How a module is trained.
+        seed: The seed of every such training.
+        tuning: The step size is chosen on the training samples among these.
     """
 
     method: Method
@@ -57,102 +72,125 @@ class Means:
         return self.refit.tuned(self.build, self.pool, self.tuning[~self.tuning.trusted], self.seed)
 
     def train(self, known: Known) -> nn.Module:
+        """Return a new module trained on `known`, at the tuned step size."""
         return self._tuned.train(self.build, self.pool, known, self.seed)
 
     def out_of_fold(self, known: Known, weights: np.ndarray) -> np.ndarray:
-        """The model's probabilities, trained on the other folds as drawn by their weights."""
-        rng, found = np.random.default_rng(self.seed), np.empty((len(known), self.classes))
+        """Return each sample's probabilities by a model trained on the other folds.
+
+        The training samples are drawn with replacement, in proportion to their `weights`.
+        """
+        rng, logs = np.random.default_rng(self.seed), np.empty((len(known), self.classes))
         for fold in known.folds(np.ones(len(known), dtype=bool)):
             chances = np.where(fold, 0, weights)
             drawn = rng.choice(len(known), len(known), p=chances / chances.sum())
-            found[fold] = log_probabilities(self.train(known[drawn]), self.pool, known.rows[fold])
-        return np.exp(found)
+            logs[fold] = log_probabilities(self.train(known[drawn]), self.pool, known.rows[fold])
+        return np.exp(logs)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Results are computed when first asked for. With nothing trusted, nothing is `learned`."""
+    """Judges the labels of one set of samples, and trains each method's model.
 
-    means: Means
+    Each result is computed when it is first asked for.
+
+    Args:
+        settings: What the repeat's trials have in common.
+        known: The training and the trusted samples.
+        features: Their features for each ridge.
+        learned: The solver's result, or None if nothing is trusted.
+    """
+
+    settings: TrialSettings
     known: Known
     features: list[Tensor]
-    learned: Learned | None
+    learned: SolverResult | None
 
     @cached_property
     def train(self) -> Known:
+        """The training samples, without the trusted ones."""
         return self.known[~self.known.trusted]
 
     @cached_property
     def cross_fit(self) -> CrossFit:
-        network = partial(self.means.out_of_fold, self.known) if self.means.own_model else None
-        return CrossFit(self.known, self.means.classes, self.features, network)
+        network = (
+            partial(self.settings.out_of_fold, self.known) if self.settings.own_model else None
+        )
+        return CrossFit(self.known, self.settings.classes, self.features, network)
 
     @cached_property
     def belief(self) -> Belief:
+        """The probability of each sample's true class, from which the scores come."""
         if self.learned is None:
             return self.cross_fit.alone()
         return self.cross_fit.weighted(self.learned.weights)
 
     @cached_property
-    def ours(self) -> Ranking:
-        by_scores = self.means.method == "scores"
+    def ranking(self) -> Ranking:
+        """The ranking by the method that the user has chosen."""
+        by_scores = self.settings.method == "scores"
         return self._by_belief(self.belief) if by_scores else self._by_weights()
 
     @cached_property
     def rankings(self) -> dict[str, Ranking]:
-        """Under their names in `comparison.csv`, with the run's own first."""
+        """Every method's ranking, by its name in `comparison.csv`. The chosen one is first."""
         if self.learned is None:
-            return {"scores": self.ours}
-        if self.means.method == "weights":
-            found = {"reweighting": self.ours}
+            return {"scores": self.ranking}
+        if self.settings.method == "weights":
+            rankings = {"reweighting": self.ranking}
         else:
-            found = {"scores": self.ours, "reweighting": self._by_weights()}
-        logs = log_probabilities(self._trusted_model, self.means.pool, self.train.rows)
+            rankings = {"scores": self.ranking, "reweighting": self._by_weights()}
+        logs = log_probabilities(self._trusted_model, self.settings.pool, self.train.rows)
         given, best = logs[np.arange(len(logs)), self.train.labels], logs.argmax(axis=1)
-        found["cross_fit"] = self._by_belief(self.cross_fit.plain)
-        return found | {"trusted_loss": Ranking(given, best != self.train.labels, best)}
+        rankings["cross_fit"] = self._by_belief(self.cross_fit.plain)
+        return rankings | {"trusted_loss": Ranking(given, best != self.train.labels, best)}
 
     @cached_property
     def final(self) -> nn.Module:
-        return self._without(self.ours.flagged)
+        """The final model, trained without the flagged samples."""
+        return self._train_without(self.ranking.flagged)
 
     def models(self) -> dict[str, Callable[[], nn.Module]]:
-        """What trains each method's model, so that they need not all be held at once."""
-        ours, *others = self.rankings
-        learned, train = self.learned, self.means.train
-        found: dict[str, Callable[[], nn.Module]]
-        found = {ours: lambda: self.final, "pooled": partial(train, self.known)}
-        found |= {name: partial(self._without, self.rankings[name].flagged) for name in others}
+        """Return a function for each method that trains its model, to hold one at a time."""
+        first, *others = self.rankings
+        learned, train = self.learned, self.settings.train
+        trainers: dict[str, Callable[[], nn.Module]]
+        trainers = {first: lambda: self.final, "pooled": partial(train, self.known)}
+        trainers |= {
+            name: partial(self._train_without, self.rankings[name].flagged) for name in others
+        }
         if learned is not None:
-            found["weighted_model"] = lambda: learned.model
-            found["unweighted"] = partial(train, self.train)
-            found["trusted_only"] = lambda: self._trusted_model
+            trainers["weighted_model"] = lambda: learned.model
+            trainers["unweighted"] = partial(train, self.train)
+            trainers["trusted_only"] = lambda: self._trusted_model
         if self.train.planted.any():
-            found["oracle"] = partial(self._without, self.train.planted)
-        return found
+            trainers["oracle"] = partial(self._train_without, self.train.planted)
+        return trainers
 
     @cached_property
     def _trusted_model(self) -> nn.Module:
-        return self.means.train(self.known[self.known.trusted])
+        return self.settings.train(self.known[self.known.trusted])
 
-    def _without(self, dropped: np.ndarray) -> nn.Module:
+    def _train_without(self, dropped: np.ndarray) -> nn.Module:
+        """Return a model trained without the `dropped` training samples, if any would remain."""
         kept = np.concatenate([~dropped, self.known.trusted[len(dropped) :]])
-        return self.means.train(self.known[kept] if kept.any() else self.known)
+        return self.settings.train(self.known[kept] if kept.any() else self.known)
 
     def _by_belief(self, belief: Belief) -> Ranking:
+        """Rank each label by its probability. A flagged one is never its own suggestion."""
         after, labels = belief.after[: len(self.train)], self.train.labels
         scores, others = of_label(after, self.train), after.numpy().copy()
-        flagged = scores < self.means.threshold
+        flagged = scores < self.settings.threshold
         others[flagged, labels[flagged]] = -1
         return Ranking(scores, flagged, others.argmax(axis=1))
 
     def _by_weights(self) -> Ranking:
-        """A label is flagged if its weight is low, and a model that never saw it disputes it.
+        """Flag each label whose weight is low, and which a model that never saw it disputes.
 
         The second condition spares right labels that merely do not help.
         """
         assert self.learned is not None
-        low = self.learned.weights < self.means.threshold
-        logs = log_probabilities(self._without(low), self.means.pool, self.train.rows)
+        low = self.learned.weights < self.settings.threshold
+        logs = log_probabilities(self._train_without(low), self.settings.pool, self.train.rows)
         best = logs.argmax(axis=1)
         return Ranking(self.learned.weights, low & (best != self.train.labels), best)

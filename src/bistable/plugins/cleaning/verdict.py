@@ -1,4 +1,4 @@
-"""Did cleaning help? An answer from the rows of `comparison.csv`, in a data owner's words."""
+"""Answering "Did cleaning help?" in plain words, from the rows of `comparison.csv`."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from bistable.statistics.intervals import holm
 
 #: Whose labels the methods were tested on. The `given` ones may be wrong themselves.
 Basis = Literal["test", "trusted", "given"]
+#: The words for each basis, and for each method of `comparison.csv`.
 SAMPLES = {
     "test": "test samples",
     "trusted": "trusted samples (each held out while it was tested)",
@@ -31,7 +32,7 @@ METHODS = {
 }
 # A gain in accuracy below this is no help.
 NEGLIGIBLE = 0.01
-#: The warning under which a lack of flags does not speak for the labels.
+#: If a run has this warning, a lack of flags does not show that the labels are right.
 BLIND = (
     "The inputs predict the labels no better than chance, so the scores say little. "
     "Use more rows or better features."
@@ -40,6 +41,8 @@ BLIND = (
 
 @dataclass(frozen=True)
 class Verdict:
+    """The answer to whether cleaning helped, with its reason."""
+
     answer: Literal["yes", "no", "cannot tell"]
     reason: str
 
@@ -49,9 +52,16 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Contest:
-    """Of the samples `tested`, cleaning alone gets `gained` right, and its rival alone `lost`.
+    """A paired comparison of cleaning with one other method, on the same test samples.
 
     Repeats share their samples, so their counts are averaged and not added.
+
+    Args:
+        tested: The number of samples.
+        right: Those on which cleaning is right.
+        gained: Those on which only cleaning is right.
+        lost: Those on which only the other method is right.
+        decided: Whether the difference is significant, after the correction for several tests.
     """
 
     tested: int
@@ -62,7 +72,7 @@ class Contest:
 
     @property
     def p(self) -> float:
-        """Of the exact two-sided sign test."""
+        """The p-value of the exact two-sided sign test."""
         return min(1.0, 2 * float(bdtr(min(self.gained, self.lost), self.gained + self.lost, 0.5)))
 
     @property
@@ -71,37 +81,49 @@ class Contest:
         n, lead = self.tested + 2, self.gained - self.lost
         return (lead + 1.96 * math.sqrt(self.gained + self.lost + 1 - lead**2 / n)) / n
 
-    def shares(self) -> tuple[str, str]:
+    def right_counts(self) -> tuple[str, str]:
+        """Return as text how often cleaning is right, and how often the other method is."""
         counts = self.right, self.right - self.gained + self.lost
-        ours, theirs = (f"{count:,} ({count / self.tested:.1%})" for count in counts)
-        return ours, theirs
+        cleaning, other = (f"{count:,} ({count / self.tested:.1%})" for count in counts)
+        return cleaning, other
 
 
 def contests(comparison: pd.DataFrame) -> dict[str, Contest]:
-    """The first method against each of the others, with one chance in 20 of a false decision.
+    """Return the contest of the first method against each of the others, by name.
 
-    Half of that goes to the contest with no cleaning, and the baselines share the rest.
+    The chance of any false decision is at most 5%. Half of that goes to the contest with no
+    cleaning, and the baselines divide the rest by Holm's method.
     """
     means = comparison.groupby("method", sort=False)[
         ["accuracy", "tested", "gained", "lost"]
     ].mean()
     tested = round(means["tested"].iloc[0])
     right = round(tested * means["accuracy"].iloc[0])
-    found = {
+    by_name = {
         name: Contest(tested, right, round(row["gained"]), round(row["lost"]))
         for name, row in means.iloc[1:].iterrows()
     }
-    families = [[name for name in found if (name == "pooled") == main] for main in (True, False)]
-    decided = holm(*([found[name].p for name in family] for family in families))
+    families = [
+        [name for name in by_name if name == "pooled"],
+        [name for name in by_name if name != "pooled"],
+    ]
+    decided = holm(*([by_name[name].p for name in family] for family in families))
     for name, each in zip(chain(*families), chain(*decided), strict=True):
-        found[name] = replace(found[name], decided=each)
-    return found
+        by_name[name] = replace(by_name[name], decided=each)
+    return by_name
 
 
 def judge(
     comparison: pd.DataFrame, basis: Basis, flagged: int, warnings: Sequence[str] = ()
 ) -> Verdict:
-    """Against the same model on the same samples, with none dropped."""
+    """Return whether cleaning beat training the same model with no sample dropped.
+
+    Args:
+        comparison: The rows of `comparison.csv`.
+        basis: Which labels the methods were tested on.
+        flagged: The number of flagged labels.
+        warnings: The run's warnings.
+    """
     against = contests(comparison)
     contest = against["pooled"]
     if not flagged and BLIND in warnings:
@@ -109,21 +131,21 @@ def judge(
         return Verdict("cannot tell", reason)
     if not flagged:
         return Verdict("no", "No label is flagged, so the model is the same as without cleaning.")
-    ours, theirs = contest.shares()
+    cleaned, uncleaned = contest.right_counts()
+    verb = "agrees with the labels of" if basis == "given" else "is right on"
     facts = (
-        f"Of {contest.tested:,} {SAMPLES[basis]}, the model "
-        f"{'agrees with the labels of' if basis == 'given' else 'is right on'} {ours} after "
-        f"cleaning, and {theirs} without."
+        f"Of {contest.tested:,} {SAMPLES[basis]}, the model {verb} {cleaned} after cleaning, and "
+        f"{uncleaned} without."
     )
     if basis == "given":
         doubt = "But these labels may be wrong too. To find out, check some rows and trust them."
         return Verdict("cannot tell", f"{facts} {doubt}")
     winners = [
-        f" A baseline does better: {METHODS[name]} is right on {each.shares()[1]}."
+        f" A baseline does better: {METHODS[name]} is right on {each.right_counts()[1]}."
         for name, each in sorted(against.items(), key=lambda pair: pair[1].gained - pair[1].lost)
         if name not in ("pooled", "oracle") and each.decided and each.lost > each.gained
     ]
-    rival = "".join(winners[:1])
+    rival = winners[0] if winners else ""
     if contest.decided:
         return Verdict("yes" if contest.gained > contest.lost else "no", facts + rival)
     if contest.greatest_gain < NEGLIGIBLE:

@@ -1,4 +1,4 @@
-"""How a statement refuses a setting that it is not about."""
+"""Checking the assumptions of a theoretical statement."""
 
 from typing import TypeVar
 
@@ -10,11 +10,13 @@ class Refusal(ValueError):
 
 
 def assume(condition: bool, what: str) -> None:
+    """Raise Refusal, saying that the statement needs `what`, unless `condition` holds."""
     if not condition:
         raise Refusal(f"it needs {what}")
 
 
 def known(value: Value | None, what: str) -> Value:
+    """Return `value`. If it is None, raise Refusal, saying that the statement needs `what`."""
     if value is None:
         raise Refusal(f"it needs {what}")
     return value

@@ -1,4 +1,4 @@
-"""Holding a finished run's measurements against the statements about its solver and problem."""
+"""Checking a finished run's measurements against the statements about its solver and problem."""
 
 from dataclasses import replace
 
@@ -43,7 +43,7 @@ def statements_about(solver: Solver) -> Statements:
 
 
 def require_checkable(solver: Solver) -> None:
-    """Refuse, before training, a check that would have nothing to go on."""
+    """Raise InputError, before training, if no statement about this solver could be checked."""
     statements = statements_about(solver).values()
     if not statements:
         raise InputError(f"{solver.name} declares no statements to check. Set bounds.check=false.")
@@ -59,18 +59,26 @@ def check_bounds(
     gamma: float | None = None,
     row_error: RowErrors | None = None,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The rows of `bounds.csv`, and why each of the other statements does not apply."""
+    """Return the table of `bounds.csv`, and for each statement that does not apply, the reason.
+
+    Args:
+        solver: The trained solver.
+        metrics: The run's table of metrics, of which the last evaluation is used.
+        gamma: γ in Theorem 1. None takes the γ that gives the tightest bound.
+        row_error: Gives the error that rows shared between the repeats add to a metric.
+    """
     evidence = Evidence(solver, healthy(latest(metrics)), gamma)
     rows, refused = [], {}
-    for name, state in statements_about(solver).items():
+    for name, make_statement in statements_about(solver).items():
         try:
-            statement = state(evidence)
+            statement = make_statement(evidence)
             assume(statement.metric in evidence.final, f"the column {statement.metric}")
         except Refusal as reason:
             refused[name] = str(reason)
             continue
         values = evidence.final[statement.metric]
-        values = -values if statement.absolute and values.mean() < 0 else values
+        if statement.absolute and values.mean() < 0:
+            values = -values
         error = row_error(statement.metric, solver.k) if row_error else None
         measured, paired = estimate(values, error), estimate(values - statement.bound, error)
         widest = replace(measured, interval=max(measured.interval, paired.interval))

@@ -1,4 +1,4 @@
-"""Estimates of the constants, for losses that have no proven ones."""
+"""Estimating the Lipschitz and smoothness constants of a loss that has no proven ones."""
 
 from collections.abc import Callable, Iterable
 
@@ -16,27 +16,28 @@ POWER_ITERATIONS = 8
 def estimate_constants(
     loss: Callable[[Params, Batch], Tensor], point: Params, samples: Iterable[Batch]
 ) -> Constants:
-    """The largest gradient norm and curvature at `point`, over batches of one sample each.
+    """Return the largest gradient norm and curvature of `loss` at `point`, over the `samples`.
 
-    The true constants are suprema over all points and samples, so these are too small.
+    Each of the `samples` is a batch of one. The curvature is found by power iteration. The true
+    constants are suprema over all points and samples, so these estimates are too small.
     """
     params = leaves(trainable(point))
-    lowest, steepest, sharpest = [], [], []
+    losses, gradient_norms, curvatures = [], [], []
     for sample in samples:
         value = loss(point | params, sample)
-        [slope] = gradient(value.sum(), params, create_graph=True)
-        v = {name: part.detach() for name, part in slope.items()}
+        [grad] = gradient(value.sum(), params, create_graph=True)
+        v = {name: part.detach() for name, part in grad.items()}
         norm = dot(v, v).sqrt()
-        steepest.append(norm)
+        gradient_norms.append(norm)
         for _ in range(POWER_ITERATIONS):
             unit = scaled(v, torch.where(norm > 0, 1 / norm, 0))
-            [v] = gradient(dot(slope, unit).sum(), params, retain_graph=True)
+            [v] = gradient(dot(grad, unit).sum(), params, retain_graph=True)
             norm = dot(v, v).sqrt()
-        sharpest.append(norm)
-        lowest.append(value.detach().flatten())
+        curvatures.append(norm)
+        losses.append(value.detach().flatten())
     return Constants(
-        lipschitz=torch.cat(steepest).max().item(),
-        smooth=torch.cat(sharpest).max().item(),
-        non_negative=bool(torch.cat(lowest).min() >= 0),
+        lipschitz=torch.cat(gradient_norms).max().item(),
+        smooth=torch.cat(curvatures).max().item(),
+        non_negative=bool(torch.cat(losses).min() >= 0),
         exact=False,
     )

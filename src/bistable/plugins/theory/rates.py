@@ -1,7 +1,8 @@
 """The rate table of Zhang et al. (2024), in natural logarithms, since 2^K overflows.
 
-The entries are upper bounds up to an unknown factor and the unknown constants C1 to C6, under
-step-size conditions that the table does not give. So they are shapes, and get no verdict.
+Each entry is an upper bound up to an unknown factor and the unknown constants C1 to C6, under
+conditions on the step sizes that the table does not give. So the entries are only drawn for their
+shape, and are never checked against a run.
 """
 
 import math
@@ -14,6 +15,8 @@ STATEMENTS = {"ssgd": ("Theorem 2", "Proposition 1"), "tsgd": ("Theorem 3", "Pro
 
 @dataclass(frozen=True)
 class Exponents:
+    """The table's unknown constants, which all appear in exponents."""
+
     C1: float = 1.0
     C2: float = 1.0
     C3: float = 1.0
@@ -31,11 +34,22 @@ def log_rate(
     m1: float,
     c: Exponents | None = None,
 ) -> float:
-    """The entry for a statement, a regime (`SC`, `C` or `NC`) and a stability (`l1` or `l2`)."""
+    """Return the logarithm of one entry of the table.
+
+    Args:
+        statement: One of the names in `STATEMENTS`.
+        regime: `SC` (strongly convex), `C` (convex) or `NC` (non-convex).
+        norm: The kind of stability, `l1` or `l2`.
+        K: The number of outer steps.
+        T: The number of inner steps.
+        m1: The size of the validation set.
+        c: The unknown constants. None sets them all to 1.
+    """
     c = c or Exponents()
+    # These are the logarithms of K, T and 2^K, and then of log K and log T.
     k, t, doubling = math.log(K), math.log(T), K * math.log(2)
     log_k, log_t = (math.log(value) if value > 0 else -math.inf for value in (k, t))
-    # Each pair leaves out the factor that its norm always has: 1/m1, and (m1 + K)/m1².
+    # Each pair is (l1, l2), without the factors that all entries share: 1/m1, and (m1 + K)/m1².
     table = {
         ("Theorem 2", "SC"): (k, k),
         ("Theorem 2", "C"): (c.C4 * k + log_k, (2 * c.C4 - 1) * k + 2 * log_k),

@@ -1,4 +1,4 @@
-"""The statements about SGD and the exact minimiser, made from a run's measurements."""
+"""The statements about SGD and the exact minimiser, applied to a run's measurements."""
 
 from dataclasses import replace
 
@@ -10,53 +10,65 @@ from bistable.plugins.theory.statements import AboutStability, Evidence, Stateme
 
 @AboutStability
 def tikhonov(run: Evidence) -> Statement:
+    """State that the exact minimiser's replace-one gap is at most 2ρ²/(λm)."""
     m = run.solver.data.size("train")
-    return Statement("replace_one_gap", sgd.tikhonov(_loss(run), run.solver.tikhonov, m))
+    return Statement(
+        "replace_one_gap", sgd.tikhonov(_proven_constants(run), run.solver.tikhonov, m)
+    )
 
 
 @AboutStability
 def uniform_stability(run: Evidence) -> Statement:
-    _assume_measured(run)
+    """State that the gap is at most the measured uniform stability."""
+    _assume_uniform_stability_measured(run)
     return Statement(run.gap, run.final["uniform_stability"], exact=False)
 
 
 @AboutStability
 def sgd_stability(run: Evidence) -> Statement:
+    """State that SGD's uniform stability is at most (2ρ²/m) times the sum of its step sizes."""
     solver = run.solver
-    _assume_plain(run)
+    _assume_plain_sgd(run)
     steps = [solver.level.step_size(t + 1) for t in range(solver.k)]
-    bound = sgd.sgd_stability(_loss(run), steps, solver.data.size("train"), solver.tikhonov)
-    _assume_measured(run)
+    bound = sgd.sgd_stability(
+        _proven_constants(run), steps, solver.data.size("train"), solver.tikhonov
+    )
+    _assume_uniform_stability_measured(run)
     return Statement("uniform_stability", bound)
 
 
 def convex_rate(run: Evidence) -> Statement:
-    loss, distance = _converging(run), known(run.solver.distance, "a solver.radius")
+    """State that the averaged iterate's excess loss is at most Bρ/√K."""
+    loss, distance = _constants_for_rate(run), known(run.solver.distance, "a solver.radius")
     return Statement("excess_loss", sgd.convex_rate(loss, distance, run.solver.k))
 
 
 def strongly_convex_rate(run: Evidence) -> Statement:
-    bound = sgd.strongly_convex_rate(_converging(run), 2 * run.solver.tikhonov, run.solver.k)
+    """State that the averaged iterate's excess loss is at most ρ²(1 + log K)/(4λK)."""
+    bound = sgd.strongly_convex_rate(
+        _constants_for_rate(run), 2 * run.solver.tikhonov, run.solver.k
+    )
     return Statement("excess_loss", bound)
 
 
-def _loss(run: Evidence) -> Constants:
-    """All these statements are about convex losses, so estimates would be of no use."""
+def _proven_constants(run: Evidence) -> Constants:
+    """Return the loss's proven constants. Estimates are of no use, as they show no convexity."""
     return run.solver.constants() or Constants(exact=False)
 
 
-def _assume_measured(run: Evidence) -> None:
+def _assume_uniform_stability_measured(run: Evidence) -> None:
     run.assume("uniform_stability" in run.final, "stability.orders above 1")
 
 
-def _assume_plain(run: Evidence) -> None:
+def _assume_plain_sgd(run: Evidence) -> None:
     run.assume(run.solver.plain, "plain SGD, without momentum or Adam")
 
 
-def _converging(run: Evidence) -> Constants:
+def _constants_for_rate(run: Evidence) -> Constants:
+    """Check what both rates assume, and return the constants with the regularizer's ρ."""
     solver = run.solver
-    _assume_plain(run)
+    _assume_plain_sgd(run)
     run.assume(solver.rate != "convex" or solver.k == solver.K, "all K steps")
     run.assume(solver.mean is not None, "the averaged iterate, solver.average=true")
     run.assume(solver.data.sampling == "uniform", "sampling=uniform")
-    return replace(_loss(run), lipschitz=known(solver.lipschitz, "a solver.radius"))
+    return replace(_proven_constants(run), lipschitz=known(solver.lipschitz, "a solver.radius"))

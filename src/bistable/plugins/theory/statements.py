@@ -20,10 +20,14 @@ PROBES = 16
 
 @dataclass(frozen=True)
 class Statement:
-    """The mean of the column `metric`, or its size if `absolute`, is at most `bound`.
+    """The claim that the mean of a column of metrics is at most a bound.
 
-    A bound that is itself measured has a value for each repeat, so that its noise counts too. It
-    is not `exact` if it rests on estimated constants.
+    Args:
+        metric: The name of the column.
+        bound: A number, or a value for each repeat if the bound is itself measured, so that its
+            noise counts too.
+        exact: False if the bound rests on estimated constants.
+        absolute: Whether the bound is on the absolute value of the mean.
     """
 
     metric: str
@@ -34,14 +38,25 @@ class Statement:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a statement is made from. `final` has the last row of metrics of each sound repeat."""
+    """A finished run, from which a `Statement` is computed.
+
+    Args:
+        solver: The trained solver.
+        final: The last row of metrics of each repeat that has not diverged.
+        gamma: γ in Theorem 1. None takes the γ that gives the tightest bound.
+    """
 
     solver: Any
     final: pd.DataFrame
     gamma: float | None = None
 
     def assume(self, condition: bool, what: str) -> None:
-        """Unless `condition`, report the statement as one that needs `what`."""
+        """Check an assumption. If it fails, the statement is reported as one that does not apply.
+
+        Args:
+            condition: Whether the assumption holds.
+            what: The assumption in words, to follow "it needs".
+        """
         assume(condition, what)
 
     @property
@@ -51,16 +66,18 @@ class Evidence:
 
     @cached_property
     def constants(self) -> Constants:
-        """Those that the solver knows, or else estimates at its output."""
+        """The constants of the loss: those that the solver knows, or estimates at its output."""
         if constants := self.solver.constants():
             return constants
         data, output = self.solver.data, self.solver.original()
+        # The first group of each repeat that has not diverged.
         kept = self.final["repeat"].to_numpy() * data.orders
 
         def loss(point: Params, sample: Batch) -> Tensor:
             parts = {part: {n: point[f"{n} in {part}"] for n in output[part]} for part in output}
             return self.solver.score(parts, sample)["loss"][kept]
 
+        # x and y are joined into one dictionary, since the constants hold jointly in both.
         point = {
             f"{n} in {part}": v.nan_to_num(0, 0, 0)
             for part in output
@@ -75,7 +92,7 @@ Statements = dict[str, Claim]
 
 @dataclass(frozen=True)
 class AboutStability:
-    """A statement that cannot be checked without neighbours."""
+    """Marks a statement as one that cannot be checked without neighbours."""
 
     state: Claim
 

@@ -1,6 +1,7 @@
 """Theorem 1 of Zhang et al. (2024): on-average argument stability bounds the gap.
 
-Parts II and III hold for every γ > 0. Without one they take the best.
+β₁ and β₂² are the l1 and the squared l2 stability. Parts II and III hold for every γ > 0, and with
+`gamma=None` they take the γ that gives the tightest bound.
 """
 
 import math
@@ -11,14 +12,17 @@ from bistable.plugins.theory.assumptions import assume, known
 
 
 def part_one(f: Constants, beta_l1: float) -> float:
-    """|gap| ≤ L β₁."""
+    """Return the bound in |gap| ≤ L β₁, for an L-Lipschitz outer loss."""
     return known(f.lipschitz, "a Lipschitz outer loss") * beta_l1
 
 
 def part_two(
     f: Constants, beta_l2_sq: float, empirical_risk: float, gamma: float | None = None
 ) -> float:
-    """gap ≤ (ℓ/γ) E R_D + (ℓ + γ) β₂²/2."""
+    """Return the bound in gap ≤ (ℓ/γ) E R_D + (ℓ + γ) β₂²/2, for an ℓ-smooth outer loss.
+
+    R_D is the `empirical_risk`, the mean loss on the validation set.
+    """
     assume(f.non_negative, "a non-negative outer loss")
     smooth = known(f.smooth, "a smooth outer loss")
     return smooth * beta_l2_sq / 2 + _trade_off(smooth * empirical_risk, beta_l2_sq / 2, gamma)
@@ -27,9 +31,10 @@ def part_two(
 def part_three(
     f: Constants, beta_l2_sq: float, risks: Sequence[float], gamma: float | None = None
 ) -> float:
-    """gap ≤ c²/(2γ) E[R^(2α/(1+α))] + γ β₂²/2, with the population risk R of each repeat.
+    """Return the bound in gap ≤ c²/(2γ) E[R^(2α/(1+α))] + γ β₂²/2, for an α-Hölder gradient.
 
-    The paper does not ask for convexity, but the usual proof uses it, so this does.
+    `risks` has the population risk R of each repeat. The paper does not ask for a convex loss, but
+    the usual proof needs one, so it is assumed here.
     """
     assume(f.non_negative, "a non-negative outer loss")
     assume(f.convex, "a convex outer loss")
@@ -43,7 +48,7 @@ def part_three(
 
 
 def _trade_off(a: float, b: float, gamma: float | None) -> float:
-    """a/γ + bγ, or its least value."""
+    """Return a/γ + bγ, or its minimum over γ if `gamma` is None."""
     if gamma is None:
         return 2 * math.sqrt(a * b)
     assume(gamma > 0, "γ > 0")
