@@ -47,19 +47,15 @@ class Adaptation:
         one step size suits any model.
         """
         outputs = (network(x, batch).unflatten(1, (tasks, -1)) for batch in (support, query))
-        support_features, query_features = (
-            layer_norm(each, each.shape[-1:]).flatten(0, 1) for each in outputs
-        )
+        # The features of the support and the query set, each (replicas · tasks, samples, width).
+        h_support, h_query = (layer_norm(each, each.shape[-1:]).flatten(0, 1) for each in outputs)
+        heads, _, width = h_support.shape
         head = {
-            "weight": support_features.new_zeros(
-                len(support_features), support_features.shape[2], self.ways
-            ),
-            "bias": support_features.new_zeros(len(support_features), 1, self.ways),
+            "weight": h_support.new_zeros(heads, width, self.ways),
+            "bias": h_support.new_zeros(heads, 1, self.ways),
         }
-        head = self._descend(
-            head, lambda y: torch.baddbmm(y["bias"], support_features, y["weight"])
-        )
-        return torch.baddbmm(head["bias"], query_features, head["weight"])
+        head = self._descend(head, lambda y: torch.baddbmm(y["bias"], h_support, y["weight"]))
+        return torch.baddbmm(head["bias"], h_query, head["weight"])
 
     def maml(self, network: Network, x: Params, support: Drawn, query: Drawn, tasks: int) -> Tensor:
         """Fit an offset y to the weights x, and return the queries' logits.

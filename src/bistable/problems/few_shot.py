@@ -133,9 +133,8 @@ class FewShot(Problem):
                 "evaluation mode. Set model.shift=0."
             )
         differentiates_twice = second_order and self.method == "maml"
-        notes = self.classifier.network.check(
-            dict(module.named_parameters()) if differentiates_twice else ()
-        )
+        checked = dict(module.named_parameters()) if differentiates_twice else ()
+        notes = self.classifier.network.check(checked)
         dropouts = [m for m in module.modules() if isinstance(m, DROPOUTS) and m.p]
         if dropouts or any(norm.track_running_stats for norm in norms):
             notes.append(
@@ -185,12 +184,9 @@ class FewShot(Problem):
         )
         # A query's position must not reveal its class, so queries are sorted by a hash of the row.
         order = np.argsort(query_rows * 0x9E3779B1 % 2**32, axis=2, kind="stable")
-        support, query = (
-            Drawn(pool, part.reshape(len(rows), -1), seed, fresh=tasks.fresh)
-            for part, seed in zip(
-                (support_rows, np.take_along_axis(query_rows, order, 2)), seeds, strict=True
-            )
-        )
+        query_rows = np.take_along_axis(query_rows, order, 2)
+        support = Drawn(pool, support_rows.reshape(len(rows), -1), seeds[0], fresh=tasks.fresh)
+        query = Drawn(pool, query_rows.reshape(len(rows), -1), seeds[1], fresh=tasks.fresh)
         adapt = self.adaptation.anil if self.method == "anil" else self.adaptation.maml
         logits = adapt(self.classifier.network, params, support, query, len(tasks))
         inverse_order = torch.from_numpy(order.argsort(axis=2)[..., None]).to(logits.device)

@@ -141,10 +141,10 @@ class BilevelSolver(Solver):
     def _check_losses(self) -> None:
         """Raise InputError if a loss has the wrong shape, and note whether f depends on x."""
         x, count = leaves(self.x), len(self.data)
-        f = self.problem.outer_loss(x, self.y, self.data.draw("val", CHECKED_SAMPLES, range(1)))
-        g = self.problem.inner_loss(
-            x, dict(self.y), self.data.draw("train", CHECKED_SAMPLES, range(1))
-        )
+        val = self.data.draw("val", CHECKED_SAMPLES, range(1))
+        f = self.problem.outer_loss(x, self.y, val)
+        train = self.data.draw("train", CHECKED_SAMPLES, range(1))
+        g = self.problem.inner_loss(x, dict(self.y), train)
         if f.shape != (count, CHECKED_SAMPLES):
             raise InputError(
                 "outer_loss must return a loss for each replica and sample, here of shape "

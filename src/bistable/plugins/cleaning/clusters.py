@@ -68,9 +68,8 @@ def _round_clusters(votes: Tensor, members: Tensor, class_priors: Tensor) -> Ten
     """Return the log-likelihoods under spherical clusters that are equally far apart."""
     margin, total = _margin(votes, members, class_priors), members.sum()
     spread = members.sum(dim=1) @ votes.square().sum(dim=1) / total
-    variance = (spread - margin**2 * (1 - class_priors @ class_priors)).clamp(min=0) / (
-        len(class_priors) - 1
-    ) + MIN_VARIANCE
+    within = (spread - margin**2 * (1 - class_priors @ class_priors)).clamp(min=0)
+    variance = within / (len(class_priors) - 1) + MIN_VARIANCE
     return (votes + margin * class_priors) * (margin.clamp(min=0) / variance)
 
 
@@ -81,15 +80,13 @@ def _fitted_clusters(votes: Tensor, members: Tensor, class_priors: Tensor) -> Te
     """
     classes, identity, counts = len(class_priors), torch.eye(len(class_priors)), members.sum(dim=1)
     sizes, sums = members.sum(dim=0), members.T @ votes
-    centres = (sums + _margin(votes, members, class_priors) * (identity - class_priors)) / (
-        sizes + 1
-    )[:, None]
+    round_centres = _margin(votes, members, class_priors) * (identity - class_priors)
+    centres = (sums + round_centres) / (sizes + 1)[:, None]
     scatter = votes.T @ (counts[:, None] * votes) + centres.T @ (sizes[:, None] * centres)
     scatter -= sums.T @ centres + centres.T @ sums
     spherical = scatter.trace() / counts.sum() / (classes - 1) * identity
-    covariance = (scatter + classes * spherical) / (
-        counts.sum() + classes
-    ) + MIN_VARIANCE * identity
+    shrunk = (scatter + classes * spherical) / (counts.sum() + classes)
+    covariance = shrunk + MIN_VARIANCE * identity
     whitening = torch.linalg.cholesky(covariance).inverse().T
     distances = torch.cdist(votes @ whitening, centres @ whitening)
     # The factor turns a distance into that from the centre fitted without this sample.

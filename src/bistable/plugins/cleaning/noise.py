@@ -145,11 +145,8 @@ def hedged(belief: Belief, votes: Tensor, known: Known) -> Belief:
     classes, frequencies = len(belief.noise), belief.before.mean(dim=0)
     overlap = (1 - belief.before.square().sum(dim=1).mean()) / (1 - frequencies.square().sum())
     rate = 1 - frequencies @ belief.noise.diag()
-    wrong = (
-        rate
-        / (classes - 1)
-        * _log_rarity(_log_frequencies(known, classes)).exp().repeat(classes, 1)
-    )
+    rarity = _log_rarity(_log_frequencies(known, classes)).exp()
+    wrong = rate / (classes - 1) * rarity.repeat(classes, 1)
     wrong.fill_diagonal_(0)
     uniform = believe(votes, known, wrong + (1 - wrong.sum(dim=1)).diag())
     fit = math.exp(min(belief.loss - uniform.loss, 0) / MISFIT)

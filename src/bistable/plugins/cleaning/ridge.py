@@ -31,9 +31,9 @@ def features(pool: Pool, rows: np.ndarray, landmarks: np.ndarray) -> list[Tensor
     scaled_landmarks = (raw - centre) / scale
     narrow = scaled_landmarks.shape[1] <= LANDMARKS
 
-    span = (
-        None if narrow else scaled_landmarks.T @ _whitening(scaled_landmarks @ scaled_landmarks.T)
-    )
+    span = None
+    if not narrow:
+        span = scaled_landmarks.T @ _whitening(scaled_landmarks @ scaled_landmarks.T)
     whitening = _whitening(_gaussian(scaled_landmarks, scaled_landmarks))
     linear, gaussian = [], []
     for start in range(0, len(rows), CHUNK):

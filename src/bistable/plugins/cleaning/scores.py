@@ -100,11 +100,8 @@ class CrossFit:
 
     def sharp_votes(self, weights: np.ndarray) -> Tensor:
         """Return the `votes`, with softmax regression's logits as the best if they err less."""
-        votes, counted, classes = (
-            self.votes(weights),
-            self._sample_weights(weights),
-            self.targets.shape[1],
-        )
+        votes, counted = self.votes(weights), self._sample_weights(weights)
+        classes = self.targets.shape[1]
         if classes <= MANY_CLASSES:
             return votes
         logits = softmax.out_of_fold(self.features[0], self.known, counted, classes)

@@ -18,11 +18,8 @@ SHOWN, SHOWN_COLUMNS, THUMBNAIL = 24, 12, (96, 96)
 
 def suspects(trial: Trial, samples: Samples) -> pd.DataFrame:
     """Return every training sample, the most suspect first, indexed by its row in the data."""
-    classes, rows, ranking = (
-        np.array(samples.classes, dtype=object),
-        trial.train.rows,
-        trial.ranking,
-    )
+    classes = np.array(samples.classes, dtype=object)
+    rows, ranking = trial.train.rows, trial.ranking
     columns: dict[str, Any] = {
         "id": [str(row) if samples.ids is None else samples.ids[row] for row in rows],
         "label": classes[trial.train.labels],

@@ -113,9 +113,9 @@ class Trial:
 
     @cached_property
     def cross_fit(self) -> CrossFit:
-        network = (
-            partial(self.settings.out_of_fold, self.known) if self.settings.own_model else None
-        )
+        network = None
+        if self.settings.own_model:
+            network = partial(self.settings.out_of_fold, self.known)
         return CrossFit(self.known, self.settings.classes, self.features, network)
 
     @cached_property

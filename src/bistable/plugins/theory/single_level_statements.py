@@ -12,9 +12,8 @@ from bistable.plugins.theory.statements import AboutStability, Evidence, Stateme
 def tikhonov(run: Evidence) -> Statement:
     """State that the exact minimiser's replace-one gap is at most 2ρ²/(λm)."""
     m = run.solver.data.size("train")
-    return Statement(
-        "replace_one_gap", sgd.tikhonov(_proven_constants(run), run.solver.tikhonov, m)
-    )
+    bound = sgd.tikhonov(_proven_constants(run), run.solver.tikhonov, m)
+    return Statement("replace_one_gap", bound)
 
 
 @AboutStability
@@ -30,9 +29,8 @@ def sgd_stability(run: Evidence) -> Statement:
     solver = run.solver
     _assume_plain_sgd(run)
     steps = [solver.level.step_size(t + 1) for t in range(solver.k)]
-    bound = sgd.sgd_stability(
-        _proven_constants(run), steps, solver.data.size("train"), solver.tikhonov
-    )
+    m = solver.data.size("train")
+    bound = sgd.sgd_stability(_proven_constants(run), steps, m, solver.tikhonov)
     _assume_uniform_stability_measured(run)
     return Statement("uniform_stability", bound)
 
@@ -45,9 +43,8 @@ def convex_rate(run: Evidence) -> Statement:
 
 def strongly_convex_rate(run: Evidence) -> Statement:
     """State that the averaged iterate's excess loss is at most ρ²(1 + log K)/(4λK)."""
-    bound = sgd.strongly_convex_rate(
-        _constants_for_rate(run), 2 * run.solver.tikhonov, run.solver.k
-    )
+    loss, modulus = _constants_for_rate(run), 2 * run.solver.tikhonov
+    bound = sgd.strongly_convex_rate(loss, modulus, run.solver.k)
     return Statement("excess_loss", bound)
 
 
