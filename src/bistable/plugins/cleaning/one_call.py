@@ -30,7 +30,7 @@ FILES = ("suspects.csv", "comparison.csv", "noise.csv")
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """The model that `clean` has trained, with the interface of a scikit-learn classifier.
+    """The model that `clean` has trained, which predicts as a scikit-learn classifier does.
 
     Args:
         module: The PyTorch module, which takes encoded rows.
