@@ -26,6 +26,8 @@ from .hypergradients.base import descend as descend
 from .hypergradients.base import total as total
 from .hypergradients.cg import ConjugateGradient as ConjugateGradient
 from .hypergradients.direct import Direct as Direct
+from .hypergradients.fast_paths import ClosedForm as ClosedForm
+from .hypergradients.fast_paths import FastPaths as FastPaths
 from .hypergradients.finite_difference import FiniteDifference as FiniteDifference
 from .hypergradients.forward import Forward as Forward
 from .hypergradients.neumann import Neumann as Neumann

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 import yaml
 
-from bistable import load_run
+from bistable import Solver, load_run
+from bistable.cli.job.build import Builder
 from tests.support import QUIET, ROOT, summary_of
 
 SHORT = "repeats=2 data.n_train=40 data.n_test=20 logger=none"
@@ -68,17 +70,71 @@ def test_experiment_ends_in_its_figure(bistable, recwarn, name):
     assert (ends["last"] < ends["first"]).any()  # not all: these runs are a few steps long
 
 
-@pytest.mark.parametrize(
-    "choices",
-    [
-        "model=cnn hypergradient=truncated sampling=epochs stability.neighbours=1",
-        "problem=features hypergradient=direct solver=ssgd solver.simultaneous=true T=1",
-        "problem=non_convex hypergradient=neumann solver=ud",
-        "problem=strongly_convex hypergradient=unrolled hypergradient.segment=1",
-        "model._target_=torchvision.models.squeezenet1_1 +model.num_classes=10 data.channels=3",
-    ],
-)
-def test_choices_combine(bistable, choices):
+def slope(losses, point, **options):
+    """The gradient of each replica's mean loss, by plain autograd."""
+    mean = losses.reshape(len(losses), -1).mean(dim=1).sum()
+    values = torch.autograd.grad(mean, list(point.values()), materialize_grads=True, **options)
+    return dict(zip(point, values, strict=True))
+
+
+def after_steps(problem, x, y, steps):
+    for batch, lr in steps:
+        g = slope(problem.inner_loss(x, y, batch), y, create_graph=True)
+        y = {name: y[name] - lr * (g[name] + steps.weight_decay * y[name]) for name in y}
+    return y
+
+
+def unrolled(problem, x, y, steps, val):
+    return slope(problem.outer_loss(x, after_steps(problem, x, y, steps), val), x)
+
+
+def direct_before_the_step(problem, x, y, steps, val):
+    return slope(problem.outer_loss(x, y, val), x)
+
+
+def neumann(problem, x, y, steps, val, iterations=20, damping=1):
+    y = {n: v.detach().requires_grad_() for n, v in after_steps(problem, x, y, steps).items()}
+    g = slope(problem.inner_loss(x, y, steps.batch), y, create_graph=True)
+
+    def product(v, point):
+        along = sum((g[name] * v[name]).flatten(1).sum(dim=1) for name in y)
+        return slope(along, point, retain_graph=True)
+
+    lr, shift = steps.lrs[-1], damping + steps.weight_decay
+    v = b = {name: lr * each for name, each in slope(problem.outer_loss(x, y, val), y).items()}
+    for _ in range(iterations):
+        Hv = product(v, y)
+        v = {name: b[name] + v[name] - lr * (Hv[name] + shift * v[name]) for name in y}
+    direct, Jv = slope(problem.outer_loss(x, y, val), x), product(v, x)
+    return {name: direct[name] - Jv[name] for name in x}
+
+
+# Combinations of choices, each with the hypergradient that it must give.
+CHOICES = {
+    "model=cnn hypergradient=truncated sampling=epochs stability.neighbours=1": unrolled,
+    "problem=features hypergradient=direct solver=ssgd solver.simultaneous=true T=1": (
+        direct_before_the_step
+    ),
+    "problem=non_convex hypergradient=neumann solver=ud": neumann,
+    "problem=strongly_convex hypergradient=unrolled hypergradient.segment=1": unrolled,
+    "model._target_=torchvision.models.squeezenet1_1 +model.num_classes=10 data.channels=3": (
+        unrolled
+    ),
+}
+
+
+@pytest.mark.parametrize("choices", CHOICES)
+def test_choices_combine(bistable, monkeypatch, choices):
+    builders, first_gradients = [], []
+    build, step_along = Builder.solver, Solver.step_along
+
+    def record(solver, gradient, lr):
+        if solver.k == 0:
+            first_gradients.append({name: value.clone() for name, value in gradient.items()})
+        step_along(solver, gradient, lr)
+
+    monkeypatch.setattr(Builder, "solver", lambda b, data: builders.append(b) or build(b, data))
+    monkeypatch.setattr(Solver, "step_along", record)
     bistable(
         *QUIET, *SHORT.split(), "data.n_val=20", "K=2", "T=2", *choices.split(), "hydra.run.dir=out"
     )
@@ -86,6 +142,14 @@ def test_choices_combine(bistable, choices):
     assert (summary["status"], summary["k"]) == ("finished", 2)
     start, end = load_run("out").groupby("k")["val_loss"].mean()
     assert 0 < end < 5 and end != start
+
+    # The last builder and gradient are the job's own. Those before them are the dry run's.
+    fresh = build(builders[-1], builders[-1].data())
+    y, steps = fresh.inner_loop(0)
+    x, y = ({n: v.detach().requires_grad_() for n, v in part.items()} for part in (fresh.x, y))
+    expected = CHOICES[choices](fresh.problem, x, y, steps, fresh.outer_batch(0))
+    for name, value in expected.items():
+        assert (first_gradients[-1][name] - value).norm() < 1e-3 * value.norm()
 
 
 def test_every_key_that_a_file_introduces_has_a_comment():

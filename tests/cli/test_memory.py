@@ -1,7 +1,9 @@
+import math
+
 import pytest
 import torch
 
-from bistable.cli.job import dry_run as rehearsal
+from bistable.cli.job import dry_run
 from bistable.cli.job.build import Builder
 from bistable.core import memory
 from bistable.runs.summary import Launch
@@ -30,9 +32,9 @@ def test_the_limit_of_a_cgroup_counts(tmp_path, monkeypatch, line, folder, limit
 
 def test_running_siblings_count_once(monkeypatch):
     sweep = Launch(id="", group="", command="", workers=4, memory=16 * GB)
-    for left, share in (16 * GB, 4 * GB), (5 * GB, 4 * GB), (3 * GB, 3 * GB):
-        monkeypatch.setattr(rehearsal, "available_bytes", lambda left=left: left)
-        assert rehearsal._free(torch.device("cpu"), sweep) == share
+    for left, part in (16 * GB, 4 * GB), (5 * GB, 4 * GB), (3 * GB, 3 * GB):
+        monkeypatch.setattr(dry_run, "available_bytes", lambda left=left: left)
+        assert dry_run._free(torch.device("cpu"), sweep) == part
 
 
 def test_the_peak_is_of_what_the_block_allocates():
@@ -51,9 +53,39 @@ def test_the_peak_is_of_what_the_block_allocates():
 def test_a_huge_inner_loop_is_refused_untried(bistable, monkeypatch, choice):
     tried, solver = [], Builder.solver
     monkeypatch.setattr(Builder, "solver", lambda b, d: tried.append(b.config.T) or solver(b, d))
-    monkeypatch.setattr(rehearsal, "available_bytes", lambda: 16 * GB)
+    monkeypatch.setattr(dry_run, "available_bytes", lambda: 16 * GB)
     assert "would not fit" in bistable(*QUIET, choice, "T=1000000", fails=True).err
-    assert max(tried) <= 256
+    assert max(tried) <= 64
+
+
+@pytest.mark.parametrize(
+    ("T", "segment", "free", "measured"),
+    [
+        (1, None, 10**6, [1]),
+        (2, None, 10**6, [2]),
+        (32, None, 10**6, [2, 32]),
+        (5000, None, 10**6, [2, 64]),
+        (5000, None, 1000, [2, 6]),  # 64 steps would not fit
+        (5000, None, 200, [2]),
+        (5000, 8, 10**6, [2, 8, 16, 64]),
+        (5000, 8, 2000, [2, 8, 16, 32]),
+        (10**6, 10**5, 10**6, [2, 64]),  # one segment would not fit
+    ],
+)
+def test_two_points_give_the_peak_and_none_is_too_large_to_try(T, segment, free, measured):
+    def peak(steps):
+        """A graph takes 100 bytes, and so does an iterate."""
+        graphs = min(steps, segment or steps)
+        return 100 * graphs + 100 * math.ceil(steps / graphs)
+
+    tried = []
+    estimate = dry_run._estimate_peak(lambda t: tried.append(t) or peak(t), T, segment, free, free)
+    assert tried == measured
+    assert all(peak(t) <= free for t in tried[1:])
+    if peak(T) <= free:
+        assert estimate == peak(T)
+    else:
+        assert free < estimate <= peak(T)
 
 
 @pytest.mark.slow
@@ -61,15 +93,16 @@ def test_segments_that_fit_are_not_refused(bistable, monkeypatch):
     run = [*TINY, "hypergradient=unrolled", "T=64", "K=1"]
     bistable(*run, "hypergradient.segment=8", "hydra.run.dir=out")
     needed = 4 * 1e6 * summary_of("out")["cost"]["mb_per_replica"]
-    monkeypatch.setattr(rehearsal, "available_bytes", lambda: 1.5 * needed)
+    monkeypatch.setattr(dry_run, "available_bytes", lambda: 1.5 * needed)
     bistable(*run, "hypergradient.segment=8")
     assert "would not fit" in bistable(*run, fails=True).err
 
 
 def test_a_long_loops_memory_is_extrapolated_well(bistable, monkeypatch):
     run = [*TINY, "hypergradient=unrolled", "T=100", "K=1"]
+    monkeypatch.setattr(dry_run, "LONG", 100)
     bistable(*run, "hydra.run.dir=measured")
-    monkeypatch.setattr(rehearsal, "LONGEST", 32)
+    monkeypatch.setattr(dry_run, "LONG", 32)
     bistable(*run, "hydra.run.dir=guessed")
     measured, guessed = (summary_of(f)["cost"]["mb_per_replica"] for f in ("measured", "guessed"))
     assert guessed == pytest.approx(measured, rel=0.05)

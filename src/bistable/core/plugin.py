@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
     from pytorch_lightning import Callback
 
+    from bistable.hypergradients.fast_paths import FastPaths
     from bistable.training.job import Job
 
 
@@ -69,6 +70,20 @@ class Plugin:
         They run in the first process only, and must leave the solver as it is.
         """
         return ()
+
+    # Faster derivatives.
+
+    def faster(self, problem: Any) -> FastPaths | None:
+        """Return what the plugin can compute faster than autograd for a problem, or None.
+
+        A solver asks once, after it has prepared the problem. An installed plugin is asked about
+        the problems whose class is defined in its package.
+
+        Args:
+            problem: A `Problem`, or the `Classification` of a single-level solver. Test its exact
+                type, since a subclass may have other losses.
+        """
+        return None
 
     # Predicting.
 

@@ -1,6 +1,5 @@
-"""Named tensors for every replica: those of drawn samples, or any that a problem makes."""
+"""Batches: named tensors for every replica, drawn from the data or made by a problem."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Self, overload
@@ -12,21 +11,22 @@ from torch import Tensor
 from bistable.core.errors import InputError, did_you_mean
 from bistable.data.matrices import Matrices, stretch
 from bistable.data.pool import Pool
-from bistable.plugins.fastpath.kernels.arguments import Inputs, as_inputs
 
+#: A function that makes random tensors, such as dropout's masks, from the replicas' seeds.
 Random = Callable[[np.ndarray], list[Tensor]]
 
 
 class Batch:
-    """Named tensors of their own types, each shaped (replicas, samples, ...).
+    """Named tensors, each shaped (replicas, samples, ...).
 
     `batch["mask"]` is one of them, and `batch[:4]` a batch of the first four samples.
 
-    Attributes:
-        shared: The tensors. Consecutive replicas may share an entry of the leading axis.
-        seeds: One for each replica, for dropout and augmentation; equal within a repeat.
-        aliases: What the data call the `inputs` and the `targets`, as {their name: ours}.
-        draws: Stands in for `random`. Compiled code gets its random numbers as an input.
+    Args:
+        shared: The tensors by name. Consecutive replicas that hold the same samples may share one
+            entry of the leading axis.
+        seeds: A seed for each replica, for dropout and augmentation. A repeat's are all equal.
+        aliases: The data's own names for `inputs` and `targets`, such as {"labels": "targets"}.
+        draws: Replaces what `random` does. Compiled code gets its random numbers this way.
     """
 
     #: Whether its samples were drawn from the data, so that no tensor of it depends on x or y.
@@ -43,17 +43,17 @@ class Batch:
 
     @property
     def inputs(self) -> Tensor:
-        """What a model takes first."""
+        """The inputs, which are the model's first argument."""
         return self["inputs"]
 
     @property
     def targets(self) -> Tensor:
-        """As given, planted noise included."""
+        """The labels or target values, including any planted noise."""
         return self["targets"]
 
     @property
     def positions(self) -> Tensor:
-        """Each sample's place in its set, by which x can hold one entry for each sample."""
+        """Each sample's index in its set. If x has an entry for each sample, this indexes it."""
         return self["positions"]
 
     def __len__(self) -> int:
@@ -78,17 +78,23 @@ class Batch:
         return stretch(self.shared[self.aliases.get(key, key)], len(self.seeds))
 
     def _part(self, samples: slice, seeds: np.ndarray) -> "Batch":
+        """Return the batch of a slice of the samples."""
         parts = {name: value[:, samples] for name, value in self.shared.items()}
         return Batch(parts, seeds, self.aliases, self.draws)
 
     def split(self, size: int) -> Iterator[Self]:
+        """Return consecutive batches of `size` samples each. The last one may be shorter."""
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def replace(self, **tensors: Tensor) -> "Batch":
-        """A batch with these tensors, and this step's dropout masks. Gradients flow through it.
+        """Return a batch with these tensors, and with this one's dropout masks.
 
-        A leading axis of 1 stands for all replicas. The other tensors stay if there are as many
-        samples as before.
+        Gradients flow through the new tensors. The batch's other tensors are kept if the number of
+        samples stays the same.
+
+        Args:
+            tensors: Each is shaped (replicas, samples, ...). A leading axis of 1 stands for all
+                replicas.
         """
         given = {self.aliases.get(name, name): value for name, value in tensors.items()}
         for name, value in tensors.items():
@@ -97,29 +103,30 @@ class Batch:
                     f"{name} has the shape {tuple(value.shape)}. A batch's tensors are shaped "
                     f"(replicas, samples, ...), here with {len(self.seeds)} replicas, or 1 for all."
                 )
-        same = all(value.shape[1] == len(self) for value in given.values())
-        return Batch(
-            {**(self.shared if same else {}), **given}, self.seeds, self.aliases, self.draws
-        )
+        same_length = all(value.shape[1] == len(self) for value in given.values())
+        kept = self.shared if same_length else {}
+        return Batch({**kept, **given}, self.seeds, self.aliases, self.draws)
 
     def holding(self, tensors: Mapping[str, Tensor], seeds: np.ndarray | None = None) -> "Batch":
-        """Return a batch of exactly these tensors, with this one's aliases and by default seeds."""
+        """Return a batch of only these tensors, with this one's aliases and, by default, seeds."""
         return Batch(tensors, self.seeds if seeds is None else seeds, self.aliases)
 
     def random(self, draw: Random) -> list[Tensor]:
-        """What `draw` makes of the seeds."""
+        """Return the random tensors that `draw` makes from the replicas' seeds."""
         return draw(self.seeds) if self.draws is None else self.draws(draw)
 
     @property
     def matrices(self) -> Matrices:
+        """The flattened inputs, with one matrix for all replicas that share their samples."""
         return Matrices(self.shared["inputs"].flatten(2))
 
 
 class Drawn(Batch):
-    """Samples of a pool, held as row numbers until more than their labels is asked for.
+    """A batch of a pool's samples. It holds row numbers, and reads the inputs on first use.
 
     Attributes:
-        rows: Rows of the pool, (lists, samples). Consecutive replicas may share a list.
+        rows: Lists of rows of the pool, shaped (lists, samples). Consecutive replicas may share a
+            list.
         labels: The `targets` and the `positions`.
         fresh: Whether a `Dataset`'s random transforms follow the seeds, as in training. Otherwise
             each sample looks the same every time.
@@ -142,8 +149,9 @@ class Drawn(Batch):
     def shared(self) -> Mapping[str, Tensor]:  # type: ignore[override]
         seeds = None
         if self.fresh and self.pool.transforms:
-            seeds = self.seeds[:: len(self.seeds) // len(self.rows), None] + np.arange(len(self))
-        with torch._C._DisableFuncTorch():  # what is kept must outlive a transform of torch.func
+            replicas_per_list = len(self.seeds) // len(self.rows)
+            seeds = self.seeds[::replicas_per_list, None] + np.arange(len(self))
+        with torch._C._DisableFuncTorch():  # cached tensors must outlive a transform of torch.func
             return self.pool.read(self.rows, seeds) | dict(self.labels)
 
     @cached_property
@@ -165,12 +173,3 @@ class Drawn(Batch):
     def _part(self, samples: slice, seeds: np.ndarray) -> "Drawn":
         labels = {name: value[:, samples] for name, value in self.labels.items()}
         return Drawn(self.pool, self.rows[:, samples], seeds, labels, self.fresh)
-
-    def in_place(self, features: int) -> tuple[Inputs, np.ndarray]:
-        """The inputs as the kernels read them, and which of them each list holds."""
-        if math.prod(self.pool.inputs.shape[1:]) != features:
-            raise ValueError(f"these samples do not have the model's {features} features")
-        if self.pool.in_place is not None:
-            return self.pool.in_place, np.ascontiguousarray(self.rows, np.int64)
-        inputs = as_inputs(self.shared["inputs"].flatten(2).flatten(0, 1), self.pool.dtype)
-        return inputs, np.arange(self.rows.size, dtype=np.int64).reshape(self.rows.shape)

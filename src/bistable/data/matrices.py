@@ -14,16 +14,18 @@ def stretch(stack: Tensor, length: int) -> Tensor:
 
 
 class Matrices:
+    """The stack U of input matrices, and its products with a stack of weights."""
+
     def __init__(self, U: Tensor) -> None:
         self.U, self.transposed = U, U.mT
 
     def times(self, M: Tensor) -> Tensor:
-        """U M."""
+        """Return the product U M, for M shaped (replicas or lists, features, width)."""
         lists, samples, _ = self.U.shape
         if len(M) > lists and samples > M.shape[2]:  # moving M costs less than copying U
             return torch.einsum("lsf,lcfw->lcsw", self.U, M.unflatten(0, (lists, -1))).flatten(0, 1)
         return torch.bmm(stretch(self.U, len(M)), stretch(M, lists))
 
     def update(self, W: Tensor, D: Tensor, keep: float) -> None:
-        """W ← keep · W − Uᵀ D, in place."""
+        """Set W ← keep · W − Uᵀ D, in place."""
         W.baddbmm_(stretch(self.U, len(W)).mT, D, beta=keep, alpha=-1)

@@ -14,16 +14,15 @@ from bistable.data.cuda import make_exact
 from bistable.data.duplicates import row_key
 from bistable.data.items import Items
 from bistable.data.samples import Samples
-from bistable.plugins.fastpath.kernels.arguments import Inputs, as_inputs
 
-# Below this share of non-zeros it pays to skip the zeros. MNIST has 19%.
+# Inputs are sparse if less than this fraction of them is not zero. MNIST has 19%.
 SPARSE_BELOW = 0.3
-# The numbers that a pass over all inputs holds at a time.
+# How many numbers a pass over all inputs holds in memory at a time.
 PIECE = 2**22
 
 
 def as_floats(inputs: Tensor, dtype: torch.dtype) -> Tensor:
-    """Pixels divided by 255; anything else as it is."""
+    """Return the inputs as `dtype`. Bytes are pixels, and are divided by 255."""
     return inputs.to(dtype).div_(255) if inputs.dtype == torch.uint8 else inputs.to(dtype)
 
 
@@ -33,11 +32,12 @@ def bound_norm(inputs: Tensor, max_norm: float | None, dtype: torch.dtype) -> Te
 
 
 def is_in_memory(inputs: Any) -> bool:
+    """Return whether the inputs are an array in memory, and not on disk or in a `Dataset`."""
     return isinstance(inputs, np.ndarray) and not isinstance(inputs, np.memmap)
 
 
 def pieces(inputs: Any) -> Iterator[np.ndarray]:
-    """All rows in order, a few at a time."""
+    """Yield all rows in order, a few at a time."""
     size = max(1, PIECE // max(1, math.prod(inputs.shape[1:])))
     return (np.asarray(inputs[start : start + size]) for start in range(0, len(inputs), size))
 
@@ -48,9 +48,9 @@ def row_keys(inputs: Any) -> list[bytes]:
 
 
 def _rows_of(array: Any, rows: np.ndarray) -> np.ndarray:
-    """An array on disk is asked for each row once, and in order."""
-    distinct, place = np.unique(rows, return_inverse=True)
-    return np.asarray(array[distinct])[place]
+    """Return `array[rows]`, reading each row once and in order, as suits an array on disk."""
+    distinct, inverse = np.unique(rows, return_inverse=True)
+    return np.asarray(array[distinct])[inverse]
 
 
 def _is_float(array: np.ndarray) -> bool:
@@ -58,57 +58,67 @@ def _is_float(array: np.ndarray) -> bool:
 
 
 def _tensor(array: np.ndarray) -> Tensor:
-    """PyTorch hardly computes with unsigned numbers of more than a byte."""
+    """Return the array as a tensor. Wide unsigned integers become int64, which PyTorch supports."""
     wide = array.dtype.kind == "u" and array.itemsize > 1
     return torch.from_numpy(np.require(array, np.int64 if wide else None, ["C", "W"]))
 
 
 class Pool:
-    """An array in memory goes to the device. Any other inputs are read by the batch."""
+    """The inputs and fields of all samples, from which batches read their rows.
+
+    An array in memory is moved to the device once. Other inputs are read one batch at a time.
+
+    Args:
+        given: `Samples`, or an array of features.
+        dtype: The type of the floats in a batch.
+        device: The device of a batch's tensors.
+        max_norm: Longer samples are shrunk to this length, unless it is None.
+    """
 
     def __init__(
         self, given: Any, dtype: torch.dtype, device: torch.device, max_norm: float | None
     ) -> None:
-        """`given` is `Samples`, or an array of features."""
         samples = given if isinstance(given, Samples) else Samples(given, np.zeros(0))
         inputs, self.fields, self.aliases = samples.inputs, samples.fields, samples.aliases
         self.dtype, self.device, self.max_norm = dtype, device, max_norm
-        #: Whether a reader has put all rows that belong together into documents, copies too.
+        #: Whether a reader has put all rows that belong together into documents, duplicates too.
         self.documents_suffice = "document" in samples.encoding
-        #: Whether the inputs become floats.
+        #: Whether the inputs are features, which become floats, and not whole numbers like tokens.
         self.features = samples.has_features
         if max_norm and not self.features:
             raise InputError("The inputs are whole numbers that stay so. Set data.max_norm=null.")
         self.on_cpu = device.type == "cpu"
         if device.type == "cuda":
             make_exact()
-        #: Whether the compiled kernels can work on these samples.
-        self.suits_kernels = self.on_cpu and dtype in (torch.float32, torch.float64)
-        #: Whether an input may depend on a seed.
+        #: Whether the inputs come from a `Dataset`, whose transforms may depend on a seed.
         self.transforms = isinstance(inputs, Items)
         self.inputs = self._placed(inputs) if is_in_memory(inputs) else inputs
 
     def _placed(self, inputs: np.ndarray) -> Tensor:
+        """Return the inputs as a tensor on the device, with their norms bounded."""
         return bound_norm(_tensor(inputs), self.max_norm, self.dtype).to(self.device)
 
     def read(self, rows: np.ndarray, seeds: np.ndarray | None = None) -> dict[str, Tensor]:
-        """The inputs and fields of these rows. `seeds`, shaped alike, are for random transforms."""
-        flat, found = rows.ravel(), {}
+        """Return the inputs and fields of these rows by name, each shaped (*rows.shape, ...).
+
+        `seeds` has the shape of `rows`, and seeds each sample's random transforms.
+        """
+        flat, fields = rows.ravel(), {}
         if isinstance(self.inputs, Tensor):
             inputs = self.inputs.index_select(0, torch.from_numpy(flat).to(self.device))
         elif self.transforms:
-            found = self.inputs.read(flat, flat if seeds is None else seeds.ravel())
-            inputs = self._placed(found.pop("inputs"))
+            fields = self.inputs.read(flat, flat if seeds is None else seeds.ravel())
+            inputs = self._placed(fields.pop("inputs"))
         else:
             inputs = self._placed(_rows_of(self.inputs, flat))
-        found |= {name: _rows_of(array, flat) for name, array in self.fields.items()}
+        fields |= {name: _rows_of(array, flat) for name, array in self.fields.items()}
         tensors = {"inputs": as_floats(inputs, self.dtype) if self.features else inputs}
-        for name, array in found.items():
+        for name, array in fields.items():
             tensors[name] = _tensor(array).to(self.device, self.dtype if _is_float(array) else None)
         return {name: value.unflatten(0, rows.shape) for name, value in tensors.items()}
 
     def gather(self, rows: np.ndarray) -> Tensor:
-        """The inputs alone."""
+        """Return the inputs of these rows, without the other fields."""
         return self.read(rows)["inputs"]
 
     @cached_property
@@ -118,13 +128,8 @@ class Pool:
         return bool(first.ne(0).double().mean() < SPARSE_BELOW)
 
     @cached_property
-    def in_place(self) -> Inputs | None:
-        """The inputs as the kernels read them, unless that would take a copy."""
-        usable = isinstance(self.inputs, Tensor) and self.inputs.dtype in (torch.uint8, self.dtype)
-        return as_inputs(self.inputs.flatten(1), self.dtype) if usable else None
-
-    @cached_property
     def largest_norm(self) -> float:
-        held = isinstance(self.inputs, Tensor)
-        parts = self.inputs.split(4096) if held else map(self._placed, pieces(self.inputs))
+        """The largest Euclidean norm of any sample's inputs."""
+        is_tensor = isinstance(self.inputs, Tensor)
+        parts = self.inputs.split(4096) if is_tensor else map(self._placed, pieces(self.inputs))
         return max(as_floats(p.flatten(1), torch.float64).norm(dim=1).max().item() for p in parts)

@@ -1,13 +1,17 @@
 """The default estimator."""
 
 from bistable.hypergradients.base import Hypergradient
+from bistable.hypergradients.fast_paths import fast_paths_of
 from bistable.hypergradients.unrolled import Unrolled
-from bistable.plugins.fastpath.lowrank import LowRank
 from bistable.problems.base import Problem
 
 
 class Auto(Unrolled):
-    """`LowRank` where it applies, and otherwise `Unrolled`. Both give the same value."""
+    """The estimator that a plugin offers for the problem, or else `Unrolled`, with the same value.
+
+    Args:
+        segment: As in `Unrolled`. A plugin's estimator does not use it.
+    """
 
     name = "unrolled"
 
@@ -15,4 +19,4 @@ class Auto(Unrolled):
         return Unrolled(self.segment)
 
     def suited_to(self, problem: Problem) -> Hypergradient:
-        return LowRank() if LowRank.applies_to(problem) else self
+        return fast_paths_of(problem).estimator or self

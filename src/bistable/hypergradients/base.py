@@ -1,4 +1,4 @@
-"""The interface of an estimator, and the inner steps that it owns."""
+"""The interface of a hypergradient estimator, and the inner steps on y that it takes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,18 +13,26 @@ from bistable.core.constructors import RecordsArguments
 from bistable.core.counts import prepaid
 from bistable.core.params import Params, added, detached, gradient, leaves, stepped, trainable
 from bistable.data.batch import Batch
-from bistable.hypergradients.moments import Moments, apart
+from bistable.hypergradients.fast_paths import fast_paths_of
+from bistable.hypergradients.moments import Moments, split_state
 from bistable.models.runners.compiled import CompiledStep
-from bistable.plugins.fastpath.linear import ClosedForm
 from bistable.problems.base import Problem
 
 
 @dataclass(frozen=True)
 class InnerSteps:
-    """Consecutive steps on y: their batches end to end, and a step size for each.
+    """Consecutive steps on y. Iterating gives each step's batch and step size.
 
-    Under momentum or Adam, `moments` has the optimizer's state, and `taken` counts the steps
-    before these. With `compile=true`, `compiled` keeps the compiled step for each rule.
+    A slice, such as `steps[-4:]`, is an `InnerSteps` again.
+
+    Args:
+        batch: The batches of all steps, concatenated along the axis of samples.
+        lrs: The step size of each step.
+        batch_size: The number of samples in one step.
+        weight_decay: The inner weight decay.
+        moments: The optimizer and its state under momentum or Adam, and None for plain SGD.
+        taken: How many steps y has taken before these.
+        compiled: With `compile=true`, the cache of compiled steps, by update rule.
     """
 
     batch: Batch
@@ -47,93 +55,123 @@ class InnerSteps:
         return zip(self.batch.split(self.batch_size), self.lrs, strict=True)
 
     def split(self, size: int) -> list["InnerSteps"]:
+        """Return consecutive parts of `size` steps each. The last one may be shorter."""
         return [self[start : start + size] for start in range(0, len(self), size)]
 
     def state(self, y: Params) -> Params:
-        """That of the optimizer before these steps."""
+        """Return the optimizer's state before these steps, which is empty for plain SGD."""
         return self.moments.after(self.taken, y) if self.moments else {}
 
-    def ended_in(self, state: Params) -> None:
+    def store_state(self, state: Params) -> None:
+        """Record `state` as the optimizer's state after these steps."""
         if self.moments:
             self.moments.states[self.taken + len(self)] = state
 
 
 def total(losses: Tensor) -> Tensor:
-    """The mean over samples, summed over replicas: each then gets the gradient of its own mean."""
+    """Return the mean loss of each replica, summed over the replicas.
+
+    Replicas are independent, so the gradient of this sum gives each the gradient of its own mean.
+
+    Args:
+        losses: The losses, shaped (replicas, ...).
+    """
     return losses.reshape(len(losses), -1).mean(dim=1).sum()
 
 
 def descend(
     problem: Problem, x: Params, y: Params, steps: InnerSteps, differentiable: bool = False
 ) -> Params:
-    """y ← y − η (∇_y g(x, y) + decay · y) for each step, or that step under momentum or Adam.
+    """Take the inner steps, and return the last y.
 
-    If `differentiable`, y must come from `leaves`, and the result keeps the graph of all steps.
+    Each step is y ← y − η (∇_y g(x, y) + decay · y), or that step under momentum or Adam.
+
+    Args:
+        problem: The prepared problem, whose `inner_loss` is g.
+        x: The outer variables.
+        y: The inner variables before the first step.
+        steps: The batches and step sizes.
+        differentiable: Whether the result keeps the autograd graph of all steps. If so, y must
+            come from `leaves`.
     """
-    both = y | steps.state(y)
-    closed = None if differentiable else ClosedForm.of(problem, inner=True)
-    with prepaid(gradients=len(steps), products=len(steps) * differentiable):
-        if closed and closed.takes(x, y, {}, steps.batch):
-            y, state = apart(detached(both))
+    y_and_state = y | steps.state(y)
+    closed_form = None if differentiable else fast_paths_of(problem).inner
+    with prepaid(gradients=len(steps), products=len(steps) if differentiable else 0):
+        if closed_form and closed_form.takes(x, y, {}, steps.batch):
+            y, state = split_state(detached(y_and_state))
             for batch, lr in steps:
-                y, state = moved(y, closed(x, y, {}, batch)[0], state, lr, steps)
-            both = y | state
+                slope, _, _ = closed_form(x, y, {}, batch)
+                y, state = optimizer_step(y, slope, state, lr, steps)
+            y_and_state = y | state
         elif steps.compiled is not None:
-            both = _descend_compiled(problem, x, both, steps, differentiable)
+            y_and_state = _descend_compiled(problem, x, y_and_state, steps, differentiable)
         else:
             for batch, lr in steps:
-                both = both if differentiable else leaves(both)
-                both = _step(problem, steps, x, both, batch, lr, differentiable)
-    y, state = apart(both if differentiable else detached(both))
-    steps.ended_in(state)
+                if not differentiable:
+                    y_and_state = leaves(y_and_state)
+                y_and_state = _step(problem, steps, x, y_and_state, batch, lr, differentiable)
+    y, state = split_state(y_and_state if differentiable else detached(y_and_state))
+    steps.store_state(state)
     return y
 
 
-def moved(
-    w: Params, slope: Params, state: Params, lr: Any, rule: InnerSteps
+def optimizer_step(
+    w: Params, slope: Params, state: Params, lr: Any, steps: InnerSteps
 ) -> tuple[Params, Params]:
-    """The trainable part of y after one step, and the optimizer's new state."""
-    decay = rule.weight_decay
-    if rule.moments is None:
+    """Return the trainable parameters `w` after one step, and the optimizer's new state.
+
+    `slope` is their gradient without weight decay. `steps` gives the optimizer and the decay.
+    """
+    decay = steps.weight_decay
+    if steps.moments is None:
         return stepped(w, slope, lr, decay), state
-    if decay and not rule.moments.level.decoupled:
+    if decay and not steps.moments.level.decoupled:
         slope, decay = added(slope, w, decay), 0.0
-    direction, state = rule.moments.direction(slope, state)
+    direction, state = steps.moments.direction(slope, state)
     return stepped(w, direction, lr, decay), state
 
 
 def _step(
-    problem: Problem, rule: InnerSteps, x: Params, both: Params, batch: Batch, lr: Any, graph: bool
+    problem: Problem,
+    steps: InnerSteps,
+    x: Params,
+    y_and_state: Params,
+    batch: Batch,
+    lr: Any,
+    create_graph: bool,
 ) -> Params:
-    y, state = apart(both)
+    """Take one step by autograd, and return y and the optimizer's state in one dictionary."""
+    y, state = split_state(y_and_state)
     loss = total(problem.inner_loss(x, y, batch))
-    [slope] = gradient(loss, trainable(y), create_graph=graph)
-    w, state = moved(trainable(y), slope, state, lr, rule)
+    [slope] = gradient(loss, trainable(y), create_graph=create_graph)
+    w, state = optimizer_step(trainable(y), slope, state, lr, steps)
     return y | w | state
 
 
 def _descend_compiled(
-    problem: Problem, x: Params, both: Params, steps: InnerSteps, differentiable: bool
+    problem: Problem, x: Params, y_and_state: Params, steps: InnerSteps, differentiable: bool
 ) -> Params:
-    known, rule = steps.compiled, (steps.weight_decay, steps.moments and steps.moments.level)
-    assert known is not None
-    if rule not in known:
-        known[rule] = CompiledStep(partial(_step, problem, steps), problem)
-    known[rule].check_owner()
+    """Take the steps with the compiled `_step`, which is built once for each update rule."""
+    assert steps.compiled is not None
+    rule = steps.weight_decay, steps.moments.level if steps.moments else None
+    if rule not in steps.compiled:
+        steps.compiled[rule] = CompiledStep(partial(_step, problem, steps), problem)
+    step = steps.compiled[rule]
+    step.check_owner()
     with torch.set_grad_enabled(differentiable):
         for batch, lr in steps:
-            both = known[rule](x, both, batch, lr)
-    return both
+            y_and_state = step(x, y_and_state, batch, lr)
+    return y_and_state
 
 
 class Hypergradient(RecordsArguments, ABC):
-    """Takes the inner steps of one outer step, and estimates the gradient of f for x.
+    """An estimator: it takes the inner steps of one outer step, and estimates df/dx.
 
     In the costs that the estimators state, *a step* is the time of one plain inner step and
     *a graph* the memory of its autograd graph.
     """
 
-    #: What runs call it: the name of the class, unless that sets another.
+    #: The estimator's name in runs and reports. It defaults to the name of the class.
     name: str
     #: Whether it follows the dependence of y on x at all.
     through_y = True
@@ -143,17 +181,26 @@ class Hypergradient(RecordsArguments, ABC):
     unrolls = True
     #: Whether it takes y for a minimiser of g and the weight decay.
     implicit = False
+    #: Whether it can run on several processes, and in half precision.
+    supports_sharding = True
+    #: Whether its steps are compiled already, so that `compile=true` has nothing to do.
+    precompiled = False
+    #: How it computes derivatives, as a run says when it has chosen the estimator itself.
+    computed_by = "autograd"
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.name = vars(cls).get("name", cls.__name__)
 
     def suited_to(self, problem: Problem) -> "Hypergradient":
-        """The estimator to use for a prepared problem. Raises `InputError` if there is none."""
+        """Return the estimator to use for a prepared problem, or raise `InputError`."""
         return self
 
     def under_moments(self) -> "Hypergradient":
-        """Like `suited_to`, and called before it if the inner steps have momentum or Adam."""
+        """Return the estimator to use for inner steps with momentum or Adam, or raise `InputError`.
+
+        It is called before `suited_to`, and only if the steps have either.
+        """
         return self
 
     def tried_on(self, problem: Problem, x: Params, y: Params, batch: Batch) -> "Hypergradient":
@@ -163,11 +210,29 @@ class Hypergradient(RecordsArguments, ABC):
         """
         return self
 
+    def steps_in_graph(self, batch_size: int) -> int | None:
+        """Return the most inner steps whose graphs it holds at once, if a setting limits them.
+
+        Memory grows more slowly with T beyond that many steps, so the memory check measures there.
+
+        Args:
+            batch_size: The number of samples in one inner step.
+        """
+        return None
+
     @abstractmethod
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
     ) -> tuple[Params, Params]:
-        """The last inner iterate and the gradient for x. It may overwrite y."""
+        """Take the inner steps, and return the last y and the hypergradient, shaped like x.
+
+        Args:
+            problem: The prepared problem.
+            x: The outer variables, with a leading axis of replicas.
+            y: The start of the inner loop. The estimator may overwrite its tensors.
+            inner: The inner steps.
+            outer: The validation batch on which f is taken.
+        """
 
 
 class AtPoint(Hypergradient):
@@ -183,4 +248,4 @@ class AtPoint(Hypergradient):
 
     @abstractmethod
     def at(self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch) -> Params:
-        """The gradient for x. It takes no inner step, but may use the batches of `inner`."""
+        """Return the hypergradient at (x, y). It may use the batches of `inner`, but not step."""

@@ -1,4 +1,4 @@
-"""The partial derivative, as Algorithms 1 to 3 of the paper are printed."""
+"""The partial derivative of f for x, as Algorithms 1 to 3 of Zhang et al. (2024) are printed."""
 
 from bistable.core.params import Params, gradient, leaves
 from bistable.data.batch import Batch
@@ -7,7 +7,7 @@ from bistable.problems.base import Problem
 
 
 class Direct(AtPoint):
-    """∂f/∂x, as if y did not depend on x.
+    """The partial derivative ∂f/∂x, as if y did not depend on x.
 
     Time: T + 1 steps. Memory: one graph, whatever T.
     """

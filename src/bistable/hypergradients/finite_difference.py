@@ -13,7 +13,7 @@ from bistable.hypergradients.last_step import LastStep, inner_gradient, random_l
 from bistable.problems.base import Problem
 
 # Losses that differ by fewer units of rounding than this tell nothing about their slope.
-FEWEST_UNITS = 4
+MIN_ROUNDING_UNITS = 4
 
 
 class FiniteDifference(LastStep):
@@ -27,10 +27,10 @@ class FiniteDifference(LastStep):
 
     Args:
         radius: How far y is moved to either side.
-        guarded: Adam makes u huge for a parameter that training has not met, such as the embedding
-            of a rare token. That part would take all of the radius, and leave only rounding for the
-            rest. So under Adam, leave out the parameters on which g does not depend. Under any
-            optimizer, refuse a difference that is no more than rounding.
+        guarded: Whether to guard against rounding, in two ways. Under any optimizer, a difference
+            that is no more than rounding is refused. Under Adam, the parameters on which g does
+            not depend are left out of u. Adam makes u huge for a parameter that has had no
+            gradient yet, such as the embedding of a rare token, which would use up the radius.
     """
 
     name = "finite_difference"
@@ -50,8 +50,9 @@ class FiniteDifference(LastStep):
         points = [y | added(trainable(y), u, e) for e in (epsilon, -epsilon)]
         with in_full_precision():
             ahead, behind = (problem.inner_loss(x, point, step.batch) for point in points)
-        by_sample = ahead.shape[1:] == (len(step.batch),) and len(step.batch) > 1
-        if self.guarded and by_sample and (_only_rounding(ahead, behind) & (length > 0)).any():
+        one_loss_per_sample = ahead.shape[1:] == (len(step.batch),) and len(step.batch) > 1
+        can_check = self.guarded and one_loss_per_sample
+        if can_check and (_only_rounding(ahead, behind) & (length > 0)).any():
             raise InputError(
                 "hypergradient=finite_difference cannot resolve this step: within "
                 f"hypergradient.radius={self.radius}, the inner losses change by no more than "
@@ -64,10 +65,10 @@ class FiniteDifference(LastStep):
 def _without_unused(u: Params, problem: Problem, x: Params, y: Params, step: InnerSteps) -> Params:
     """Return u with zeros for the parameters on which g does not depend on this batch.
 
-    The gradient is taken beside x, since at x itself a weight of zero could hide a dependence.
+    The gradient is taken near x, since at x itself a weight of zero could hide a dependence.
     """
-    beside = x | added(trainable(x), random_like(trainable(x), 0, scale=1e-6))
-    slope, _ = inner_gradient(problem, beside, y, step.batch)
+    nearby = x | added(trainable(x), random_like(trainable(x), 0, scale=1e-6))
+    slope, _ = inner_gradient(problem, nearby, y, step.batch)
     return {name: value * (slope[name] != 0) for name, value in u.items()}
 
 
@@ -79,4 +80,4 @@ def _only_rounding(ahead: Tensor, behind: Tensor) -> Tensor:
     """
     change, size = (ahead - behind).norm(dim=1), ahead.norm(dim=1)
     unit = torch.finfo(ahead.dtype).eps
-    return torch.logical_and(size > unit**0.5, change < FEWEST_UNITS * unit * size)
+    return torch.logical_and(size > unit**0.5, change < MIN_ROUNDING_UNITS * unit * size)

@@ -22,7 +22,7 @@ class Forward(LastStep):
     The reverse pass for x then runs only through what depends on x. For weights on samples or
     sources that is next to nothing, so no graph of the model is kept for it.
 
-    A solver tries it once before training, and takes `Truncated(steps=1)` in its place where
+    A solver tries it once before training, and uses `Truncated(steps=1)` in its place where
     forward mode would fail or give another value.
 
     Time: about T + 2 steps. Memory: one graph, whatever T.
@@ -43,7 +43,7 @@ class Forward(LastStep):
         PyTorch differentiates the forward derivative of a few operations wrongly, such as that of
         layer normalization, which matters where x passes through them.
         """
-        # A start is often zero in places, which would hide the layers behind them.
+        # Initial values are often partly zero, which would hide errors in the layers behind them.
         x = leaves(x | added(trainable(x), random_like(trainable(x), 0, scale=0.01)))
         y = y | added(trainable(y), random_like(trainable(y), 1, scale=0.01))
         u = random_like(trainable(y), 2)
@@ -85,7 +85,7 @@ def _by_forward_mode(problem: Problem, x: Params, y: Params, u: Params, batch: B
 
 
 def _by_reverse_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
-    """Return the same as ∇_x ⟨u, ∇_y g⟩, which needs the graph of the gradient."""
+    """Return ∇_x ⟨u, ∇_y g⟩, the value of `_by_forward_mode`, by differentiating twice."""
     w = leaves(trainable(y))
     [slope] = gradient(total(problem.inner_loss(x, y | w, batch)), w, create_graph=True)
     return gradient(dot(slope, u).sum(), x)[0]
@@ -93,7 +93,7 @@ def _by_reverse_mode(problem: Problem, x: Params, y: Params, u: Params, batch: B
 
 @torch.no_grad()
 def _buffers_depend_on_x(problem: Problem, x: Params, y: Params, batch: Batch) -> bool:
-    """Whether x reaches f through the running statistics that a step leaves, or other buffers."""
+    """Return whether the buffers that a step updates, such as running statistics, depend on x."""
     buffers = y.keys() - trainable(y).keys()
     if not buffers:
         return False

@@ -1,4 +1,4 @@
-"""What the estimators share that differentiate the last inner step without keeping its graph."""
+"""The base of the estimators that differentiate the last inner step without keeping its graph."""
 
 from abc import abstractmethod
 
@@ -6,7 +6,7 @@ import torch
 
 from bistable.core.params import Params, detached, gradient, leaves, trainable
 from bistable.data.batch import Batch
-from bistable.hypergradients.base import Hypergradient, InnerSteps, descend, moved, total
+from bistable.hypergradients.base import Hypergradient, InnerSteps, descend, optimizer_step, total
 from bistable.problems.base import Problem
 
 
@@ -26,14 +26,15 @@ class LastStep(Hypergradient):
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
     ) -> tuple[Params, Params]:
-        before, last = descend(problem, detached(x), y, inner[:-1]), inner[-1:]
+        before = descend(problem, detached(x), y, inner[:-1])
+        last = inner[-1:]
         slope, buffers = inner_gradient(problem, x, before, last.batch)
 
         # Only the optimizer's rule and f lie in this graph.
         x, slope = leaves(x), leaves(slope)
-        step, state = moved(trainable(before), slope, last.state(before), last.lrs[0], last)
-        last.ended_in(detached(state))
-        after = before | buffers | step
+        w, state = optimizer_step(trainable(before), slope, last.state(before), last.lrs[0], last)
+        last.store_state(detached(state))
+        after = before | buffers | w
         direct, u = gradient(total(problem.outer_loss(x, after, outer)), x, slope)
 
         return detached(after), self.add_mixed_term(direct, problem, x, before, u, last)

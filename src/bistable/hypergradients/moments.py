@@ -7,16 +7,19 @@ from bistable.core.errors import InputError
 from bistable.core.params import Params, added, detached, scaled, trainable
 from bistable.core.settings import Level
 
-# What the names of a state begin with, so that it can lie in one dictionary with y.
+# The names of the optimizer's state begin with this prefix, so that it can lie in one dictionary
+# with y. The state has Adam's two moments of each parameter, and its step count. SGD's momentum
+# buffer is stored as the first moment.
 STATE = "moment:"
 FIRST, SECOND, COUNT = f"{STATE}1:", f"{STATE}2:", f"{STATE}count"
 
 
 class Moments:
-    """The inner optimizer, with its state after each number of steps that is still of use.
+    """The inner optimizer under momentum or Adam.
 
-    Steps look their state up by that number. So taking the same steps again, as finite differences
-    and recomputation do, gives the same result.
+    `states` maps a number of steps to the state after that many. Steps look their state up there,
+    so taking the same steps again, as finite differences and recomputation do, gives the same
+    result.
     """
 
     def __init__(self, level: Level) -> None:
@@ -24,6 +27,7 @@ class Moments:
         self.states: dict[int, Params] = {}
 
     def after(self, taken: int, y: Params) -> Params:
+        """Return the state after `taken` steps. Before the first, it is zeros shaped like y."""
         if taken in self.states:
             return self.states[taken]
         if taken:
@@ -34,22 +38,30 @@ class Moments:
         adam, params = self.level.optimizer != "sgd", trainable(y)
         kinds = (FIRST, SECOND) if adam else (FIRST,)
         state = {kind + name: torch.zeros_like(v) for kind in kinds for name, v in params.items()}
-        return state | ({COUNT: next(iter(state.values())).new_zeros(1).long()} if adam else {})
+        if adam:
+            state[COUNT] = next(iter(state.values())).new_zeros(1).long()
+        return state
 
     def keep_only(self, taken: int) -> None:
-        """From here on, that state is a constant, as the y that goes with it is."""
+        """Drop all states but the one after `taken` steps, and detach that one, as its y is."""
         self.states = {taken: detached(self.states[taken])} if taken in self.states else {}
 
     def direction(self, slope: Params, state: Params) -> tuple[Params, Params]:
-        """What y moves against, and the new state. Both are as in `torch.optim`."""
+        """Return the update per unit of step size, and the new state, as in `torch.optim`."""
         first = {name: state[FIRST + name] for name in slope}
         if self.level.optimizer == "sgd":
             first = added(slope, first, self.level.momentum)
             return first, _named(FIRST, first)
-        (b1, b2), count = self.level.betas, state[COUNT] + 1
-        first = added(scaled(first, b1), slope, 1 - b1)
-        second = {n: (b2 * state[SECOND + n]).addcmul(g, g, value=1 - b2) for n, g in slope.items()}
-        c1, c2 = ((1 - b ** count.double()).to(next(iter(first.values())).dtype) for b in (b1, b2))
+        beta1, beta2 = self.level.betas
+        count = state[COUNT] + 1
+        first = added(scaled(first, beta1), slope, 1 - beta1)
+        second = {
+            name: (beta2 * state[SECOND + name]).addcmul(g, g, value=1 - beta2)
+            for name, g in slope.items()
+        }
+        dtype = next(iter(first.values())).dtype
+        c1 = (1 - beta1 ** count.double()).to(dtype)  # the bias corrections
+        c2 = (1 - beta2 ** count.double()).to(dtype)
         direction = {n: m / c1 / (_root(second[n] / c2) + self.level.eps) for n, m in first.items()}
         return direction, _named(FIRST, first) | _named(SECOND, second) | {COUNT: count}
 
@@ -59,14 +71,17 @@ def _named(kind: str, params: Params) -> Params:
 
 
 def _root(square: Tensor) -> Tensor:
-    """√, with a slope of 0 at 0. That is exact here: the first moment is 0 wherever this one is."""
+    """Return the square root, with a derivative of 0 at 0.
+
+    That is exact for Adam's update, since the first moment is 0 wherever the second one is.
+    """
     if not square.requires_grad:
         return square.sqrt()
     positive = square > 0
     return square.where(positive, 1).sqrt() * positive
 
 
-def apart(both: Params) -> tuple[Params, Params]:
-    """y and the state, from one dictionary."""
-    state = {name: value for name, value in both.items() if name.startswith(STATE)}
-    return {name: value for name, value in both.items() if name not in state}, state
+def split_state(y_and_state: Params) -> tuple[Params, Params]:
+    """Return y and the optimizer's state, from a dictionary that holds both."""
+    state = {name: value for name, value in y_and_state.items() if name.startswith(STATE)}
+    return {name: value for name, value in y_and_state.items() if name not in state}, state

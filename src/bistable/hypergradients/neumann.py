@@ -5,12 +5,20 @@ from bistable.hypergradients.implicit import Implicit, Operator
 
 
 class Neumann(Implicit):
-    """v = η Σⱼ (I − ηA)ʲ b for j = 0 … `iterations`, η the inner step (Lorraine et al., 2020).
+    """`Implicit`, by a truncated Neumann series (Lorraine et al., 2020).
 
-    The series converges if η‖A‖ < 2, as the inner loop does.
+    It solves A v = b by v = η Σⱼ (I − ηA)ʲ b for j = 0 … `iterations`, where η is the inner step
+    size. The series converges if η‖A‖ < 2, as the inner loop does.
 
     Time: T steps, and two on `samples` samples for each iteration. Memory: one graph on `samples`
     samples and three vectors, whatever T.
+
+    Args:
+        iterations: The number of Hessian-vector products.
+        damping: What is added to the Hessian's diagonal. None means 0 for a strongly convex inner
+            problem, and otherwise 1.
+        samples: The Hessian is taken over the latest inner batches that fit in this many samples,
+            and over at least one.
     """
 
     name = "neumann"

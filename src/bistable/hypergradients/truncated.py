@@ -13,6 +13,9 @@ class Truncated(Hypergradient):
     """`Unrolled` through the last n = `steps` inner steps only (Shaban et al., 2019).
 
     Time: about T + 2n steps. Memory: n graphs, whatever T.
+
+    Args:
+        steps: How many of the last inner steps are differentiated.
     """
 
     name = "truncated"
@@ -20,6 +23,9 @@ class Truncated(Hypergradient):
     @validate_call
     def __init__(self, steps: PositiveInt = 4) -> None:
         self.steps = steps
+
+    def steps_in_graph(self, batch_size: int) -> int:
+        return self.steps
 
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch

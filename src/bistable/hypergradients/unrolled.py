@@ -9,13 +9,14 @@ from bistable.problems.base import Problem
 
 
 class Unrolled(Hypergradient):
-    """d/dx f(x, y_T(x)) by autograd, with the start held constant (Franceschi et al., 2017).
+    """The derivative d/dx f(x, y_T(x)), by autograd through all steps (Franceschi et al., 2017).
 
-    Time: about 3T steps. Memory: T graphs.
+    The start of the inner loop counts as a constant. Time: about 3T steps. Memory: T graphs.
 
-    With `segment` = s, only every s-th iterate is kept, and the steps between them are computed
-    again on the way back. The value is the same. Time: about 4T steps. Memory: s graphs and T/s
-    iterates, which is least near s = √T.
+    Args:
+        segment: With a number s, only every s-th iterate is kept, and the steps between them are
+            computed again on the way back. The value is the same. Time: about 4T steps. Memory:
+            s graphs and T/s iterates, which is least near s = √T.
     """
 
     name = "unrolled"
@@ -23,6 +24,9 @@ class Unrolled(Hypergradient):
     @validate_call
     def __init__(self, segment: PositiveInt | None = None) -> None:
         self.segment = segment
+
+    def steps_in_graph(self, batch_size: int) -> int | None:
+        return self.segment
 
     def __call__(
         self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
@@ -33,25 +37,33 @@ class Unrolled(Hypergradient):
             starts.append(descend(problem, detached(x), starts[-1], steps))
 
         x = leaves(x)
-        start, end, state = _traced(problem, x, starts.pop(), segments.pop())
-        last, objective = detached(end), total(problem.outer_loss(x, end, outer))
-        inner.ended_in(detached(state))
+        start, end, state = _unroll(problem, x, starts.pop(), segments.pop())
+        last_y = detached(end)
+        objective = total(problem.outer_loss(x, end, outer))
+        inner.store_state(detached(state))
+
+        # Go back one segment at a time. The adjoint is the gradient for a segment's start, and so
+        # for the end of the segment before it. The first segment's start is a constant.
         result = None
         while True:
-            carried = {name: v for name, v in start.items() if segments and v.requires_grad}
+            carried = {name: v for name, v in start.items() if v.requires_grad} if segments else {}
             for_x, adjoint = gradient(objective, x, carried)
             result = for_x if result is None else added(result, for_x)
             if not segments:
-                return last, result
-            start, end, state = _traced(problem, x, starts.pop(), segments.pop())
+                return last_y, result
+            start, end, state = _unroll(problem, x, starts.pop(), segments.pop())
             objective = dot(adjoint, end | state).sum()
 
 
-def _traced(
+def _unroll(
     problem: Problem, x: Params, y: Params, steps: InnerSteps
 ) -> tuple[Params, Params, Params]:
-    """The leaves of a new graph, which are y and the optimizer's state; and both at its end."""
+    """Take the steps in a new autograd graph.
+
+    Return the graph's leaves (y and the optimizer's state), the last y, and the last state.
+    """
     y, state = leaves(y), leaves(steps.state(y))
-    steps[:0].ended_in(state)
+    steps[:0].store_state(state)  # so that `descend` starts from these leaves
     end = descend(problem, x, y, steps, differentiable=True)
-    return y | state, end, steps[len(steps) :].state(end)
+    end_state = steps[len(steps) :].state(end)
+    return y | state, end, end_state

@@ -30,14 +30,14 @@ from bistable.models.runners.stacked import StackedMLP
 from bistable.models.runners.vectorized import Vectorized
 from bistable.models.zoo.mlp import MLP
 
-# A module is tried on so many of the first samples that it is given.
-SAMPLES = 8
+# A module is checked on this many of the first samples that it is given.
+EXAMPLE_SAMPLES = 8
 
 
 class Network:
     """Runs a model for all replicas, so that a problem can put any loss on its outputs.
 
-    Make it an attribute of the problem. The solver then prepares it, holds its derivatives against
+    Make it an attribute of the problem. The solver then prepares it, checks its derivatives against
     finite differences, and compiles it on request.
 
     Args:
@@ -50,15 +50,21 @@ class Network:
     def __init__(self, model: Model = MLP) -> None:
         self.model, self.prepared = model, False
         self._example: Batch | None = None
-        #: Why the module cannot serve several replicas, if it carries values from one to the next.
+        #: An error message if the module carries values from one replica over to the next.
         self.leak: str | None = None
 
     def __deepcopy__(self, memo: Any) -> "Network":
-        """It holds no state, and may hold large constants."""
+        """Return the network itself, since it has no state and may hold large constants."""
         return self
 
     def prepare(self, data: Replicas, logits: int | None = None) -> None:
-        """With `logits`, the module must return that many numbers for each sample of the data."""
+        """Build the module for the data, and choose the runner that computes its outputs.
+
+        Args:
+            data: The replicas, which give the shape of the inputs, the dtype and the device.
+            logits: How many numbers the module must return for each sample of the data. With
+                None, it may take other inputs and return anything.
+        """
         self.build = Blueprint(self.model, data, logits)
         with torch_seeded(0):
             self.module = module = self.build.checked()
@@ -67,19 +73,22 @@ class Network:
                     require_registered(module)
             if logits:
                 self.build.require_fit(module)
-        #: What is frozen and the same in every repeat. `module` alone holds it, and y does not.
+        #: The frozen tensors that are the same in every repeat. `module` holds them, and y doesn't.
         self.constants = self._constants()
-        plain = type(module) is MLP and module.plain and data.pool.features
+        is_plain_mlp = type(module) is MLP and module.plain and data.pool.features
         self.engine: Looped = (
             StackedMLP(module)  # type: ignore[arg-type]
-            if plain and all(p.requires_grad for p in module.parameters())
+            if is_plain_mlp and all(p.requires_grad for p in module.parameters())
             else Vectorized(module, self._probe)
         )
-        self.prepared, self._example, self._splitter = True, None, Splitter(self.engine)
+        self._splitter = Splitter(self.engine)
+        self._example = None
+        self.prepared = True
         if logits:
-            self._meet(self.build.samples(SAMPLES))
+            self._examine(self.build.samples(EXAMPLE_SAMPLES))
 
     def _constants(self) -> Params:
+        """Return the frozen parameters that no seed changes, and the unregistered tensors."""
         frozen: Params = {n: v for n, v in self.module.named_parameters() if not v.requires_grad}
         if frozen:
             with torch_seeded(1):
@@ -88,7 +97,7 @@ class Network:
         return {BUFFER + name: v for name, v in (frozen | plain_tensors(self.module)).items()}
 
     def start(self) -> Params:
-        """The parameters and buffers of a new module, without an axis of replicas."""
+        """Return the parameters and buffers of a new module, without an axis of replicas."""
         params = start_of(self.build())
         for name in params.keys() & self.constants.keys():
             if not params.pop(name).to(self.constants[name]).equal(self.constants[name]):
@@ -105,26 +114,29 @@ class Network:
         train: bool = False,
         then: Then = lambda outputs, _: outputs,
     ) -> Any:
-        """What the module returns, each tensor with a leading axis of replicas.
+        """Return the module's outputs, each tensor with a leading axis of replicas.
 
         Args:
-            params: As `start` gives them, with an axis of replicas.
-            batch: The module gets the tensors that its `forward` names, or else the inputs. Your
-                own tensors go in as `batch.replace(inputs=...)`; outside of training, also bare.
-            train: Dropout is on, and the buffers in `params` are replaced by their new values.
-            then: Turns outputs and their batch, and nothing else, into a result for each sample,
-                which is returned in their place. Several processes then exchange only that.
+            params: The tensors that `start` returns, with a leading axis of replicas.
+            batch: The module gets the tensors that its `forward` names, or else the inputs. Pass
+                your own tensors as `batch.replace(inputs=...)`. Outside of training, a tensor or a
+                dictionary of tensors will do too.
+            train: Whether dropout is on, and the buffers in `params` get their updated values.
+            then: A function of the outputs and their batch alone, which computes a result for each
+                sample. That is returned in place of the outputs, so that several processes need
+                to exchange only the result.
         """
         if not isinstance(batch, Batch):
-            batch = self._bare(params, batch, train)
+            batch = self._as_batch(params, batch, train)
         if self._example is None:
-            self._meet(batch)
+            self._examine(batch)
         if (sharding := current_sharding()).plain:
             return then(self.engine(params, batch, train), batch)
         return self._splitter(params, batch, train, then, sharding)
 
     @staticmethod
-    def _bare(params: Held, given: Tensor | Mapping[str, Tensor], train: bool) -> Batch:
+    def _as_batch(params: Held, given: Tensor | Mapping[str, Tensor], train: bool) -> Batch:
+        """Wrap bare tensors in a batch, or raise `InputError` in training mode."""
         if train:
             raise InputError(
                 "In training, dropout's masks come with the step's batch. Give the network "
@@ -134,9 +146,12 @@ class Network:
         replicas = max(len(value) for value in (*params.values(), *named.values()))
         return Batch(named, np.zeros(replicas, int)).replace(**named)
 
-    def _meet(self, batch: Batch) -> None:
+    def _examine(self, batch: Batch) -> None:
         """Keep the first samples that the module is given, and examine it on them."""
-        tensors = {name: v[:1, :SAMPLES].detach().clone() for name, v in batch.shared.items()}
+        tensors = {
+            name: value[:1, :EXAMPLE_SAMPLES].detach().clone()
+            for name, value in batch.shared.items()
+        }
         self._example = Batch(tensors, np.zeros(1, int), batch.aliases)
         if self._is_checked:
             with naming_the_way_past():
@@ -157,10 +172,11 @@ class Network:
 
     @property
     def _is_checked(self) -> bool:
+        """Whether the checks for users' models apply to this module."""
         return not (self._is_tested or is_unchecked(self.model))
 
     def _probe(self) -> tuple[Params, Batch]:
-        """Two replicas that differ in their parameters, samples and masks."""
+        """Return parameters and a batch for two replicas with other weights, samples and masks."""
         assert self._example is not None
         with torch_seeded(0):
             starts = [self.start() for _ in range(2)]
@@ -173,34 +189,52 @@ class Network:
         """Raise `InputError` for a wrong derivative, and return cautions for a doubtful one.
 
         Args:
-            twice_by: The parameters whose gradient is differentiated again.
+            twice_by: The names of the parameters whose gradient is differentiated again.
         """
         if self._example is None or not self._is_checked:
             return []
         with naming_the_way_past():
-            return check_derivatives(self.build, self._example, self._own(twice_by))
+            return check_derivatives(self.build, self._example, self._trainable_among(twice_by))
 
     def check_path(self, stepped: Collection[str]) -> None:
-        """Raise `InputError` if buffers cut the path through the steps on these parameters."""
-        if self._example is not None and self._is_checked and self._own(stepped):
+        """Raise `InputError` if the module's buffers cut the derivative through the inner steps.
+
+        Args:
+            stepped: The names of the parameters that the inner steps update.
+        """
+        if self._example is not None and self._is_checked and self._trainable_among(stepped):
             with naming_the_way_past():
                 check_path(self.build, self._example, self.engine.in_graph)
 
-    def _own(self, names: Collection[str]) -> list[str]:
-        own = trainable(start_of(self.module))
-        return [name for name in names if name in own]
+    def _trainable_among(self, names: Collection[str]) -> list[str]:
+        """Return those of the names that are trainable parameters of this module."""
+        parameters = trainable(start_of(self.module))
+        return [name for name in names if name in parameters]
 
     def module_with(self, params: Mapping[str, Tensor]) -> nn.Module:
-        """An ordinary module in evaluation mode, from one replica's tensors."""
+        """Return an ordinary module in evaluation mode.
+
+        Args:
+            params: The parameters and buffers of one replica, without the axis of replicas.
+        """
         return restore(self.build(), {**self.constants, **params})
 
 
 def networks_of(owner: Any) -> list[Network]:
-    """Those among the attributes of a problem, of its classifier, and in its lists."""
-    found = []
+    """Return the networks among a problem's attributes, also in lists, tuples and dictionaries.
+
+    An object with a `network` attribute, such as a classifier, stands for that network.
+    """
+    networks = []
     for value in getattr(owner, "__dict__", {}).values():
-        entries = value.values() if isinstance(value, dict) else value
-        for entry in entries if isinstance(value, dict | list | tuple) else [value]:
+        if isinstance(value, dict):
+            entries = list(value.values())
+        elif isinstance(value, list | tuple):
+            entries = list(value)
+        else:
+            entries = [value]
+        for entry in entries:
             network = getattr(entry, "network", entry)
-            found += [network] if isinstance(network, Network) and network not in found else []
-    return found
+            if isinstance(network, Network) and network not in networks:
+                networks.append(network)
+    return networks

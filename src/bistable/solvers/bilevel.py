@@ -15,6 +15,7 @@ from bistable.core.settings import STRICT, Level
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.hypergradients.base import InnerSteps
+from bistable.hypergradients.fast_paths import attach_fast_paths
 from bistable.hypergradients.moments import Moments
 from bistable.measurements.columns import Measurement
 from bistable.measurements.constants import Constants
@@ -84,6 +85,7 @@ class BilevelSolver(Solver):
                 if not network.prepared:
                     network.prepare(data)
             problem.join(self)
+        attach_fast_paths(problem)
         count_losses(problem, "inner_loss", "outer_loss")
         self.x, self.y = self._start()
         self._held = self._x_of_control()

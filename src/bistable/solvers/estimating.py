@@ -24,7 +24,12 @@ TRIAL_SAMPLES = 3
 
 
 class EstimatingSolver(BilevelSolver):
-    """`hypergradient=None` takes the fast path where it applies, and otherwise `Unrolled`."""
+    """A bilevel solver that leaves its inner steps and its hypergradient to an estimator.
+
+    Args:
+        hypergradient: The estimator. None takes a fast path where one applies, and otherwise
+            `Unrolled`. The other arguments are those of `BilevelSolver`.
+    """
 
     to_save_memory = "lower T, or set hypergradient=unrolled hypergradient.segment=8"
 
@@ -39,15 +44,18 @@ class EstimatingSolver(BilevelSolver):
         self.hypergradient = hypergradient or Auto()  # for `Problem.join`
         super().__init__(*args, **kwargs)
         asked = self.hypergradient
+        #: Whether the user has chosen the estimator, and not left that to `Auto`.
         self._asked = hypergradient is not None and type(hypergradient) is not Auto
-        self.hypergradient = (asked.under_moments() if self.moments else asked).suited_to(
-            self.problem
-        )
+        estimator = asked.under_moments() if self.moments else asked
+        self.hypergradient = estimator.suited_to(self.problem)
         if asked.unrolls and asked.second_order:
             for network in networks_of(self.problem):
                 network.check_path(self.y)
-        if self._f_contains_x:
-            return
+        if not self._f_contains_x:
+            self._require_path_through_y()
+
+    def _require_path_through_y(self) -> None:
+        """Raise `InputError` if the hypergradient does not follow the dependence of y on x."""
         zero = "The outer gradient would be zero: f does not contain x in this problem, and"
         if not self.hypergradient.through_y:
             raise InputError(
@@ -75,11 +83,13 @@ class EstimatingSolver(BilevelSolver):
         return self.hypergradient.implicit
 
     def accept(self, sharding: Sharding) -> None:
-        if not sharding.plain and self.hypergradient.name == "lowrank":
+        """Replace an estimator that cannot be sharded by `Unrolled`, or refuse the user's own."""
+        if not sharding.plain and not self.hypergradient.supports_sharding:
             if self._asked:
+                name = self.hypergradient.name
                 raise InputError(
-                    f"hypergradient=lowrank does not go with {named(sharding)}. Use "
-                    "hypergradient=auto; but on one process, in float32, lowrank is faster."
+                    f"hypergradient={name} does not go with {named(sharding)}. Use "
+                    f"hypergradient=auto; but on one process, in float32, {name} is faster."
                 )
             self.hypergradient = Unrolled()
             slower = (
@@ -90,19 +100,20 @@ class EstimatingSolver(BilevelSolver):
 
     @abstractmethod
     def inner_loop(self, k: int) -> tuple[Params, InnerSteps]:
-        """Where the inner loop of outer step k starts, and its steps."""
+        """Return the y at which the inner loop of outer step k starts, and its steps."""
 
     def compile(self) -> None:
-        if self.hypergradient.name != "lowrank":  # which is compiled already, and by hand
+        if not self.hypergradient.precompiled:
             super().compile()
 
     def measurements(self) -> list[Measurement]:
-        exact = getattr(self.problem, "exact_hypergradient", None)
-        return super().measurements() + (
-            [partial(hypergradient_error, exact=exact)] if exact else []
-        )
+        measurements = super().measurements()
+        if exact := getattr(self.problem, "exact_hypergradient", None):
+            return [*measurements, partial(hypergradient_error, exact=exact)]
+        return measurements
 
     def notes(self) -> list[str]:
-        name = self.hypergradient.name
-        kind = "the exact fast path" if name == "lowrank" else "autograd"
-        return super().notes() + ([] if self._asked else [f"Hypergradient: {name} ({kind})."])
+        if self._asked:
+            return super().notes()
+        estimator = self.hypergradient
+        return [*super().notes(), f"Hypergradient: {estimator.name} ({estimator.computed_by})."]

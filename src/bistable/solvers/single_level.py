@@ -12,6 +12,7 @@ from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
 from bistable.distributed.sharding import in_full_precision
 from bistable.hypergradients.base import total
+from bistable.hypergradients.fast_paths import attach_fast_paths
 from bistable.measurements.constants import Constants
 from bistable.problems.classification import Classification
 from bistable.solvers.base import Solver
@@ -34,6 +35,7 @@ class SingleLevelSolver(Solver):
         self.problem, self.tikhonov, self.radius = problem, tikhonov, radius
         with self._preparing(problem):
             problem.prepare(data)
+        attach_fast_paths(problem)
         count_losses(problem, "loss")
         self._cautions += problem.network.check()
         self.w = self.replicate(self.starts(problem.start))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bistable import BOME, F2SA, SABA, SOBA, AmIGO, Level, Reweighting
-from bistable.plugins.fastpath.linear import ClosedForm
+from bistable.plugins.fastpath.linear import LinearClosedForm
 from bistable.problems.linear_cleaning import LinearCleaning
 from tests.support import blobs, mlp, replicas, solver_for, train
 
@@ -19,8 +19,8 @@ PIXELS = replace(DENSE, inputs=(40 * DENSE.inputs).clip(0, 255).astype(np.uint8)
 @pytest.fixture
 def calls(monkeypatch):
     """One entry for each call of the closed form."""
-    seen, call = [], ClosedForm.__call__
-    monkeypatch.setattr(ClosedForm, "__call__", lambda *given: seen.append(1) or call(*given))
+    seen, call = [], LinearClosedForm.__call__
+    monkeypatch.setattr(LinearClosedForm, "__call__", lambda *given: seen.append(1) or call(*given))
     return seen
 
 

@@ -131,7 +131,7 @@ def test_any_storage_of_y_serves(version):
 
 
 def test_no_step_reads_what_an_earlier_one_left():
-    """The kernel keeps its room, and in it the Gram matrix that the copies of a repeat share."""
+    """The kernel keeps its workspace, with the Gram matrix that the copies of a repeat share."""
     for seed, k in (0, 0), (0, 1), (1, 1):
         data = replicas(blobs(shape=(40,), density=0.2, seed=seed), swap=True)
         solver = solver_for(data, Reweighting(mlp(40)), T=3)

@@ -3,21 +3,24 @@
 It shows errors in the job early, and measures how much memory the job will need.
 """
 
+from collections.abc import Callable
 from copy import copy
+from functools import cache, partial
 
 import torch
 
+from bistable.cli.config.targets import make
 from bistable.cli.job.build import ALONE, Builder
 from bistable.core.arguments import parameter_names
 from bistable.core.errors import InputError
 from bistable.core.memory import PeakMemory, available_bytes
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Population
-from bistable.plugins.fastpath.kernels.threads import cached_workspaces
+from bistable.hypergradients.base import Hypergradient
 from bistable.runs.summary import Launch
 
-# Inner loops up to this long are measured. The memory of longer ones is extrapolated.
-LONGEST = 256
+# Memory is measured for an inner loop of SHORT steps, and then for one of at most LONG steps.
+SHORT, LONG = 2, 64
 # For each sample that a step draws: its row, label and position, and their copies.
 INDEX_BYTES = 48
 
@@ -36,9 +39,13 @@ def dry_run(builder: Builder, sweep: Launch | None) -> int:
     if isinstance(builder.source, Population):
         data_bytes += 2 * one.samples.inputs.nbytes
     T = config.T if "T" in parameter_names(builder.kind) else 1
-    drawn = T * (config.inner.batch_size or one.size("train"))
-    allowed = (free - 4 * data_bytes * groups) / replicas - INDEX_BYTES * drawn
-    if allowed < 0 or (needed := _bytes_per_replica(builder, one, T, allowed, free)) > allowed:
+    batch_size = config.inner.batch_size or one.size("train")
+    allowed = (free - 4 * data_bytes * groups) / replicas - INDEX_BYTES * T * batch_size
+    needed = 0
+    if allowed >= 0:
+        peak_at = cache(partial(_measure_peak, builder, one))
+        needed = _estimate_peak(peak_at, T, _steps_in_graph(builder, batch_size), allowed, free)
+    if needed > allowed:
         raise InputError(
             f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
             "job has. Lower repeats, folds or stability.neighbours, or "
@@ -50,7 +57,7 @@ def dry_run(builder: Builder, sweep: Launch | None) -> int:
 def _free(device: torch.device, sweep: Launch | None) -> float:
     """Return the bytes of memory that this job may use on `device`.
 
-    Jobs that run side by side each get a share of what there was before any of them began.
+    Jobs that run side by side each get an equal part of what there was before any of them began.
     """
     if device.type == "cuda":
         free, total = torch.cuda.mem_get_info(device)
@@ -59,54 +66,63 @@ def _free(device: torch.device, sweep: Launch | None) -> float:
     return min(free, sweep.memory / sweep.workers) if sweep and sweep.memory else free
 
 
-def _bytes_per_replica(
-    builder: Builder, data: Replicas, T: int, allowed: float, free: float
+def _steps_in_graph(builder: Builder, batch_size: int) -> int | None:
+    """Return the most inner steps whose graphs the job's estimator holds, if it limits them."""
+    if "hypergradient" not in parameter_names(builder.kind):
+        return None
+    estimator = make(builder.config.hypergradient, "hypergradient")
+    return estimator.steps_in_graph(batch_size) if isinstance(estimator, Hypergradient) else None
+
+
+def _estimate_peak(
+    peak_at: Callable[[int], int], T: int, in_graph: int | None, allowed: float, free: float
 ) -> int:
-    """Return the peak memory of one replica with `T` inner steps, measured or extrapolated.
+    """Return the peak memory of one replica with T inner steps, from two points and a line.
 
-    Short inner loops are measured first, so that one that is too long is never tried. Each replica
-    of the job may take `allowed` bytes, and the dry run itself may take all that are `free`.
+    The second point is T itself wherever that is quick and sure to fit.
+
+    Args:
+        peak_at: Measures the peak memory for a number of inner steps.
+        T: The job's number of inner steps.
+        in_graph: The length of the estimator's segments, or where it truncates. Memory grows more
+            slowly from there on, so both points lie beyond.
+        allowed: The bytes that a replica may take. Once the job is known to need more, a lower
+            bound that exceeds this is returned.
+        free: The bytes that a measurement may take.
     """
-    # An estimator's memory may grow more slowly beyond its segment, or where it truncates.
-    bend = max([4, *(v for v in builder.config.hypergradient.values() if type(v) is int)])
-    longest = min(T, max(LONGEST, 8 * bend))
-    peaks = {0: 0}
-    shorter = [4**n for n in range(longest.bit_length()) if 4**n < longest]
-    for t in [*shorter, longest]:
-        last = max(peaks)
-        if t < longest == T and last and peaks[last] * T / last <= allowed:
-            continue  # it fits even if all of it grows with T
-        if len(peaks) > 2:
-            beyond_bend = sorted(peaks)[-2] >= 2 * bend
-            if beyond_bend and _extrapolate(peaks, T) > allowed:
-                break  # the extrapolation is reliable by now, and the job does not fit
-            if not beyond_bend and _extrapolate(peaks, t) > free:
-                break  # the next measurement itself would not fit
-        try:
-            peaks[t] = _measure_peak(builder, data, t if t < T else builder.config.T)
-        except Exception:
-            if t == longest:
-                raise
-            continue  # a solver may need a longer loop; any other fault comes again
-        if peaks[t] > allowed:
-            return peaks[t]
-    return _extrapolate(peaks, T)
+    short, least_gap = min(T, SHORT), 1
+    if in_graph and SHORT <= in_graph < T:
+        # Do not try so many graphs before it is known that they fit.
+        if (needed := _estimate_peak(peak_at, in_graph, None, allowed, free)) > allowed:
+            return needed
+        short, least_gap = min(T, 2 * in_graph), in_graph
 
+    longest = min(T, max(LONG, 2 * short))
+    try:
+        low = peak_at(short)
+    except Exception:
+        if short == longest:
+            raise
+        # A solver may need a longer inner loop. Any other error is raised again here.
+        return peak_at(longest) * T // longest
+    if short == T or low > allowed:
+        return low
 
-def _extrapolate(peaks: dict[int, int], T: int) -> int:
-    """Return the peak memory at `T`, on the line through the last two measured `peaks`."""
-    (s, low), (t, high) = list(peaks.items())[-2:]
-    return high + max(high - low, 0) * (T - t) // (t - s)
+    sure_to_fit = int(short * free / max(low, 1))  # even if all of the memory grows with T
+    long = min(longest, max(sure_to_fit, short + least_gap))
+    high = peak_at(long)
+    return high + max(high - low, 0) * (T - long) // (long - short)
 
 
 def _measure_peak(builder: Builder, data: Replicas, T: int) -> int:
     """Return the peak memory of one outer step with `T` inner steps."""
     builder = copy(builder)
+    if "T" not in parameter_names(builder.kind):
+        T = builder.config.T
     K = builder.config.K
     if K is None and builder.config.budget:  # counting a step's samples would take that step
         K = 1
     builder.config = builder.config.model_copy(update={"T": T, "K": K})
-    cached_workspaces.cache_clear()  # so that the workspaces are allocated anew, and counted
     with PeakMemory() as memory:
         solver = builder.solver(data)
         memory.restart()  # checking a model takes the same memory for any number of replicas

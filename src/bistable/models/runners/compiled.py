@@ -2,7 +2,7 @@
 
 `torch.compile` cannot differentiate twice, and a step contains a gradient. So the step, and the
 product of its Jacobian with an adjoint, are each traced from plain autograd into a graph without
-autograd in it, and those graphs are compiled. The way back computes the step again.
+autograd in it, and those graphs are compiled. The backward pass computes the step again.
 """
 
 import sys
@@ -30,6 +30,7 @@ Step = Callable[[Params, Params, Batch, Any, bool], Params]
 
 
 def require_compiler(device: torch.device) -> None:
+    """Raise `InputError` if compiling for this device needs a C++ compiler and there is none."""
     from torch._inductor.cpp_builder import get_cpp_compiler
 
     try:
@@ -43,7 +44,13 @@ def require_compiler(device: torch.device) -> None:
 
 
 class CompiledStep:
-    """`step`, compiled once for each shape of batch. `owner` is the problem that it reads."""
+    """A step that is compiled once for each shape of batch, and can be differentiated once.
+
+    Args:
+        step: The function to compile.
+        owner: The problem whose attributes the step reads.
+        title: What the message about compiling calls the step.
+    """
 
     stateless = True
 
@@ -52,19 +59,24 @@ class CompiledStep:
         self._programs: dict[Any, _Program] = {}
         self._codec = Codec(torch.device("cpu"))
         self._attributes = Attributes("problem", owner, self._codec)
-        self._fixed: dict[str, Any] | None = None
+        self._first_snapshot: dict[str, Any] | None = None
 
     def check_owner(self) -> None:
-        """Compiled code holds the problem's attributes as constants."""
+        """Raise `InputError` if an attribute of the problem has changed since the first call.
+
+        Compiled code holds the attributes as constants.
+        """
         now = self._attributes.snapshot(self.owner, self._codec)
-        self._fixed = now if self._fixed is None else self._fixed
-        if changed := [path for path in now if now[path] != self._fixed.get(path)]:
+        if self._first_snapshot is None:
+            self._first_snapshot = now
+        if changed := [path for path in now if now[path] != self._first_snapshot.get(path)]:
             raise InputError(
                 f"{', '.join(changed)} changes in training, and compiled code would not follow. "
                 "Keep it in a tensor that you change in place, or set compile=false."
             )
 
     def __call__(self, x: Params, y: Params, batch: Batch, lr: float) -> Params:
+        """Return what the step returns. The first call with new shapes compiles it."""
         shapes = (value.shape for value in batch.shared.values())
         key = *shapes, *x, *((value.shape, value.stride()) for value in y.values())
         if key not in self._programs:
@@ -74,16 +86,22 @@ class CompiledStep:
                 self.check_owner()
         program, values = self._programs[key], [*x.values(), *y.values()]
         like = next(value for value in values if value.is_floating_point())
-        new = _Apply.apply(program, program.constants(batch, lr, like), *values)
-        return dict(zip(program.results, new, strict=True))
+        results = _Apply.apply(program, program.constants(batch, lr, like), *values)
+        return dict(zip(program.result_names, results, strict=True))
 
 
 class _Program:
-    """Traces get batches of tensors alone, so that they take no samples for constants."""
+    """The forward and backward passes of a step for one shape of batch, compiled on first use.
+
+    Both take flat lists: `values` has the tensors of x and then those of y. The batch and its
+    random numbers are inputs too, so that a trace does not record them as constants.
+    """
 
     def __init__(self, step: Step, x: Params, y: Params, batch: Batch, title: str) -> None:
-        self.step, self.x, self.y, self.title = step, list(x), list(y), title
+        self.step, self.title = step, title
+        self.x_names, self.y_names = list(x), list(y)
         self.seeds, self.aliases = batch.seeds, batch.aliases
+        #: The functions by which the step draws random numbers, in the order of its calls.
         self.draws: list[Any] = []
         self.compiled: dict[Any, Callable[..., Sequence[Tensor]]] = {}
 
@@ -92,40 +110,42 @@ class _Program:
             return batch.random(draw)
 
         with torch.enable_grad():
-            bare = Batch(batch.shared, self.seeds, self.aliases, record)
-            self.results = list(step(x, leaves(y), bare, 0.0, False))
+            recording = Batch(batch.shared, self.seeds, self.aliases, record)
+            self.result_names = list(step(x, leaves(y), recording, 0.0, False))
 
     def constants(self, batch: Batch, lr: float, like: Tensor) -> list[Any]:
-        """What a step takes beside x and y."""
+        """Return the inputs that are not differentiated: step size, batch and random numbers."""
         tensors = {name: value.contiguous() for name, value in batch.shared.items()}
         return [like.new_tensor([lr]), tensors, [batch.random(draw) for draw in self.draws]]
 
     def _run(
-        self, constants: list[Any], values: list[Tensor], graph: bool
+        self, constants: list[Any], values: list[Tensor], create_graph: bool
     ) -> tuple[Params, Params]:
+        """Run the step on new leaves for `values`, and return those leaves and its results."""
         lr, tensors, random = constants
         drawn = iter(random)
         point = leaves({str(i): value for i, value in enumerate(values)})
-        listed = list(point.values())
-        x, y = (
-            dict(zip(self.x, listed, strict=False)),
-            dict(zip(self.y, listed[len(self.x) :], strict=True)),
-        )
+        listed, n_x = list(point.values()), len(self.x_names)
+        x = dict(zip(self.x_names, listed[:n_x], strict=True))
+        y = dict(zip(self.y_names, listed[n_x:], strict=True))
         batch = Batch(tensors, self.seeds, self.aliases, lambda _: next(drawn))
-        return point, self.step(x, y, batch, lr, graph)
+        return point, self.step(x, y, batch, lr, create_graph)
 
     @torch.enable_grad()
     def forward(self, constants: list[Any], values: list[Tensor]) -> list[Tensor]:
-        _, new = self._run(constants, values, graph=False)
-        like = new | dict(zip(self.y, values[len(self.x) :], strict=True))
-        return _laid_out([new[n] for n in self.results], [like[n] for n in self.results])
+        """Return the step's results, with the new y in the memory layout of the old one."""
+        _, new = self._run(constants, values, create_graph=False)
+        like = new | dict(zip(self.y_names, values[len(self.x_names) :], strict=True))
+        names = self.result_names
+        return _laid_out([new[name] for name in names], [like[name] for name in names])
 
     @torch.enable_grad()
     def backward(
         self, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
     ) -> list[Tensor]:
-        point, new = self._run(constants, values, graph=True)
-        floats = [new[name] for name in self.results if new[name].is_floating_point()]
+        """Return the gradients for the float `values`, given those for the float results."""
+        point, new = self._run(constants, values, create_graph=True)
+        floats = [new[name] for name in self.result_names if new[name].is_floating_point()]
         pairs = [(v, a) for v, a in zip(floats, adjoints, strict=True) if v.requires_grad]
         wanted = [value for value in point.values() if value.requires_grad]
         outputs, weights = zip(*pairs, strict=True)
@@ -134,22 +154,24 @@ class _Program:
         )
 
     def call(self, direction: Callable[..., list[Tensor]], *arguments: Any) -> Sequence[Tensor]:
+        """Run the compiled version of `direction`, which is `self.forward` or `self.backward`."""
         flat = [value.detach() for value in tree_leaves(list(arguments))]
         if direction.__name__ in self.compiled:
             return self.compiled[direction.__name__](*flat)
         with clock.paused(), prepaid(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of PyTorch's compiler, about its own parts
+            warnings.simplefilter("ignore")  # PyTorch's compiler warns about its own internals
             print(f"Compiling {self.title} ({direction.__name__}) ...", file=sys.stderr)
             self.compiled[direction.__name__] = _compile(direction, arguments, flat)
             return self.compiled[direction.__name__](*flat)
 
 
 def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
-    """New tensors with the strides of `like`, so that every step meets the same layout."""
+    """Return copies with the strides of `like`, so that every step gets the same layout."""
     return [torch.empty_like(b).copy_(a.detach()) for a, b in zip(values, like, strict=True)]
 
 
 def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -> Any:
+    """Trace `function` on `arguments`, whose tensors are `flat`, and compile the trace."""
     structure = tree_structure(list(arguments))
     try:
         graph = make_fx(lambda *values: function(*tree_unflatten(list(values), structure)))(*flat)
@@ -169,6 +191,8 @@ def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -
 
 
 class _Apply(torch.autograd.Function):
+    """The autograd node of one compiled step."""
+
     @staticmethod
     def forward(context: Any, program: _Program, constants: list[Any], *values: Tensor) -> Any:
         context.program, context.constants = program, constants
@@ -179,10 +203,10 @@ class _Apply(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, *adjoints: Tensor) -> Any:
         program, values = context.program, list(context.saved_tensors)
-        given = [
+        laid_out = [
             a if a.stride() == v.stride() else torch.empty_like(v).copy_(a)
-            for a, v in zip(adjoints, values[len(program.x) :], strict=True)
+            for a, v in zip(adjoints, values[len(program.x_names) :], strict=True)
             if v.is_floating_point()
         ]
-        found = iter(program.call(program.backward, context.constants, values, given))
-        return None, None, *(next(found) if v.is_floating_point() else None for v in values)
+        gradients = iter(program.call(program.backward, context.constants, values, laid_out))
+        return None, None, *(next(gradients) if v.is_floating_point() else None for v in values)

@@ -1,6 +1,6 @@
 """An `nn.Module` as a function of its parameters, for one replica after the other."""
 
-from collections.abc import Collection, Iterable, MutableMapping
+from collections.abc import Callable, Collection, Iterable, MutableMapping
 from typing import Any
 
 import torch
@@ -15,11 +15,14 @@ from bistable.data.batch import Batch
 from bistable.models.batch_norm import make_differentiable
 from bistable.models.calling import Named, arguments, split
 
+#: A module's parameters and buffers by name, each with a leading axis of replicas.
 Held = MutableMapping[str, Tensor]
+#: A plugin's forward pass: (params, batch, train) → the outputs, or None to decline.
+FastForward = Callable[[Held, Batch, bool], Any]
 
 
 def start_of(module: nn.Module) -> Params:
-    """Its parameters and buffers, as one replica holds them."""
+    """Return the module's parameters and buffers. Frozen parameters are named like buffers."""
     params = {
         name if value.requires_grad else BUFFER + name: value.detach()
         for name, value in module.named_parameters()
@@ -28,10 +31,17 @@ def start_of(module: nn.Module) -> Params:
 
 
 class Looped:
-    """Runs any module, since a loop puts no limit on what it may do.
+    """A runner that loops over the replicas, and so works for any module.
 
-    What `params` leave out, the module has itself.
+    Tensors that are missing from `params` are taken from the module itself.
+
+    Args:
+        module: The module whose `forward` is run.
+        in_graph: The names of further buffers that derivatives must pass through.
     """
+
+    #: The subclasses try this before their own forward pass.
+    fast_forward: FastForward | None = None
 
     def __init__(self, module: nn.Module, in_graph: Collection[str] = ()) -> None:
         self.module = module
@@ -41,44 +51,51 @@ class Looped:
         self._training: bool | None = None
 
     def start(self, params: Params) -> Params:
-        """Those of a new module, laid out as it computes best."""
+        """Return a new module's `params` in the memory layout that suits this runner."""
         return params
 
     def prepare_to_compile(self, params: Params) -> None:
-        """From now on, train in the way that compiles best. It may lay `params` out anew."""
+        """Train in the way that compiles best from now on. It may change `params`' layout."""
 
     def __call__(self, params: Held, batch: Batch, train: bool = False) -> Any:
-        """The outputs, each with an axis of replicas. Training rebinds the buffers in `params`."""
+        """Return the module's outputs, each with a leading axis of replicas.
+
+        With `train`, the buffers in `params` are replaced by their updated values.
+        """
         return self.one_by_one(params, batch, train)
 
     def one_by_one(self, params: Held, batch: Batch, train: bool = False) -> Any:
         """Return the outputs from a loop over the replicas, however a subclass computes them."""
-        columns = {name: value.unbind() for name, value in self._named(params, train)}
-        given, count, results = self._given(batch), len(batch.seeds), []
+        unstacked = {name: value.unbind() for name, value in self._enter_mode(params, train)}
+        given, count, results = self._arguments(batch), len(batch.seeds), []
         device = next(iter(batch.shared.values())).device
         for i, seed in enumerate(batch.seeds):
-            state = {name: column[i * len(column) // count] for name, column in columns.items()}
-            own = {name: value[i * len(value) // count] for name, value in given.items()}
+            # Consecutive replicas may share an entry of the leading axis.
+            state = {name: each[i * len(each) // count] for name, each in unstacked.items()}
+            inputs = {name: each[i * len(each) // count] for name, each in given.items()}
             with torch_seeded(seed, device):
-                results.append(self._one(state, own))
-        for name in self._buffers if train else ():
-            params[BUFFER + name] = torch.stack([buffers[name] for _, buffers in results])
+                results.append(self._run_replica(state, inputs))
+        if train:
+            for name in self._buffers:
+                params[BUFFER + name] = torch.stack([buffers[name] for _, buffers in results])
         return tree_map(_stacked, *(outputs for outputs, _ in results))
 
-    def _given(self, batch: Batch) -> Named:
+    def _arguments(self, batch: Batch) -> Named:
+        """Return the tensors of the batch that the module's `forward` takes."""
         return arguments(self.module, batch.shared, batch.aliases)
 
-    def _named(self, params: Held, train: bool) -> Iterable[tuple[str, Tensor]]:
-        """Sets the mode, and gives the tensors under the module's own names."""
+    def _enter_mode(self, params: Held, train: bool) -> Iterable[tuple[str, Tensor]]:
+        """Set training or evaluation mode, and yield `params` under the module's own names."""
         if train != self._training:
             self.module.train(train)
             self._training = train
         for key, value in params.items():
             name = key.removeprefix(BUFFER)
-            yield name, value.detach() if key != name and name not in self.in_graph else value
+            is_constant = key != name and name not in self.in_graph
+            yield name, value.detach() if is_constant else value
 
-    def _one(self, state: Params, given: Named) -> tuple[Any, Params]:
-        """The outputs of one replica, and its buffers afterwards."""
+    def _run_replica(self, state: Params, given: Named) -> tuple[Any, Params]:
+        """Return the outputs of one replica, and its buffers afterwards."""
         state = state | {name: state[name].clone() for name in self._buffers}
         with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
             outputs = functional_call(self.module, state, *split(given))
@@ -86,5 +103,5 @@ class Looped:
 
 
 def _stacked(*values: Any) -> Tensor | None:
-    """What is not a tensor, such as a transformer's cache, is left out."""
+    """Stack the replicas' outputs. Return None for other objects, such as a transformer's cache."""
     return torch.stack(values) if isinstance(values[0], Tensor) else None

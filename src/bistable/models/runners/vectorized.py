@@ -1,4 +1,4 @@
-"""Any module for all replicas in one call, by `vmap`, where that is possible and faster."""
+"""Run any module for all replicas in one call, by `vmap`, where that is possible and faster."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -23,34 +23,52 @@ DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 # parameters or a batch's activations (in numbers) are large enough for the cache to matter.
 FEWEST_REPLICAS, MOST_PARAMETERS, MOST_ACTIVATIONS = 3, 100_000, 200_000
 
+#: A dropout layer, and ones in the shape of its input.
+DropoutCall = tuple[Any, Tensor]
+
 
 class Vectorized(Looped):
-    """Gives the loop's values. Dropout's masks are drawn beforehand, as the loop draws them."""
+    """A runner that uses `vmap` where that is faster than the loop, and gives the loop's values.
+
+    Dropout's masks are drawn before the forward pass, exactly as the loop would draw them.
+
+    Args:
+        module: The module whose `forward` is run.
+        probe: Returns the parameters and the batch on which `vmap` is compared with the loop.
+    """
 
     def __init__(self, module: nn.Module, probe: Callable[[], tuple[Params, Batch]]) -> None:
-        """`probe` makes the parameters and the batch on which `vmap` is first tried."""
         super().__init__(module)
         self._probe = probe
-        #: Whether training takes `vmap` whatever the sizes, as compiling wants it.
-        self.always = False
+        #: Whether training uses `vmap` at any size, which suits compiled code.
+        self._always_vmap = False
         self._parameters = sum(value.numel() for value in module.parameters())
         self._activations = 0  # for each sample
+        #: During a pass by `vmap`, the masks that the dropout layers have yet to apply.
         self._masks: Iterator[Tensor] | None = None
-        self._calls: list[tuple[Any, Tensor]] | None = None
-        self._dropouts: dict[Any, list[tuple[Any, Tensor]]] = {}
+        #: While `_record_dropouts` runs, the calls so far.
+        self._calls: list[DropoutCall] | None = None
+        #: The dropout calls of one forward pass, for each combination of input shapes.
+        self._dropouts: dict[Any, list[DropoutCall]] = {}
         for layer in module.modules():
             if type(layer) in DROPOUTS:
                 layer.forward = partial(self._dropout, layer)
 
     def prepare_to_compile(self, params: Params) -> None:
-        """`vmap` gives a linear layer's gradient by columns. Large models store it so too."""
-        self.always = self.maps
+        """Train by `vmap` from now on, and store a large model's linear layers by columns.
+
+        That is the layout in which `vmap` returns their gradients.
+        """
+        self._always_vmap = self.maps
+        if not self._always_vmap or self._parameters <= MOST_PARAMETERS:
+            return
         for name, layer in self.module.named_modules():
-            large = self.always and self._parameters > MOST_PARAMETERS
-            if large and type(layer) is nn.Linear and (key := f"{name}.weight") in params:
+            key = f"{name}.weight"
+            if type(layer) is nn.Linear and key in params:
                 params[key] = params[key].mT.contiguous().mT
 
     def is_faster(self, batch: Batch) -> bool:
+        """Return whether `vmap` works for this module, and beats the loop on this batch."""
         return (
             len(batch.seeds) >= FEWEST_REPLICAS
             and self._parameters <= MOST_PARAMETERS
@@ -59,37 +77,47 @@ class Vectorized(Looped):
         )
 
     def __call__(self, params: Held, batch: Batch, train: bool = False) -> Any:
-        if (train and self.always) or self.is_faster(batch):
-            return self.together(params, batch, train)
+        if self.fast_forward:
+            outputs = self.fast_forward(params, batch, train)
+            if outputs is not None:
+                return outputs
+        if (train and self._always_vmap) or self.is_faster(batch):
+            return self._by_vmap(params, batch, train)
         return super().__call__(params, batch, train)
 
-    def together(self, params: Held, batch: Batch, train: bool) -> Any:
-        count, given = len(batch.seeds), self._given(batch)
-        state = {name: stretch(value, count) for name, value in self._named(params, train)}
+    def _by_vmap(self, params: Held, batch: Batch, train: bool) -> Any:
+        """Return the outputs of all replicas from one call of the module."""
+        count, given = len(batch.seeds), self._arguments(batch)
+        state = {name: stretch(value, count) for name, value in self._enter_mode(params, train)}
         shapes = tuple((name, value.shape[1:]) for name, value in given.items())
         if train and shapes not in self._dropouts:
-            self._dropouts[shapes] = self._note_dropouts(state, given)
+            self._dropouts[shapes] = self._record_dropouts(state, given)
         calls = self._dropouts[shapes] if train else []
         masks = batch.random(partial(_draw_masks, calls)) if calls else []
-        layout: list[Any] = []
+        # `vmap` returns only tensors, so the outputs are flattened, and put together afterwards.
+        n_outputs = 0
+        structure: Any = None
 
-        def one(state: Params, given: Named, masks: list[Tensor]) -> tuple[Any, Params]:
+        def run_replica(state: Params, given: Named, masks: list[Tensor]) -> tuple[Any, Params]:
+            nonlocal n_outputs, structure
             self._masks = iter(masks)
             try:
-                outputs, buffers = self._one(state, given)
+                outputs, buffers = self._run_replica(state, given)
             finally:
                 self._masks = None
             flat, structure = tree_flatten(outputs)
-            layout[:] = len(flat), structure
+            n_outputs = len(flat)
             return {i: v for i, v in enumerate(flat) if isinstance(v, Tensor)}, buffers
 
         stretched = {name: stretch(value, count) for name, value in given.items()}
-        tensors, buffers = torch.vmap(one)(state, stretched, masks)
-        for name in self._buffers if train else ():
-            params[BUFFER + name] = buffers[name]
-        return tree_unflatten(map(tensors.get, range(layout[0])), layout[1])
+        tensors, buffers = torch.vmap(run_replica)(state, stretched, masks)
+        if train:
+            for name in self._buffers:
+                params[BUFFER + name] = buffers[name]
+        return tree_unflatten(map(tensors.get, range(n_outputs)), structure)
 
     def _dropout(self, layer: Any, inputs: Tensor) -> Tensor:
+        """Stand in for a dropout layer's `forward`, to apply a mask or to record the call."""
         if layer.training and self._masks is not None:
             return inputs * next(self._masks)
         if layer.training and self._calls is not None:
@@ -98,40 +126,46 @@ class Vectorized(Looped):
         return result
 
     @torch.no_grad()
-    def _note_dropouts(self, state: Params, given: Named) -> list[tuple[Any, Tensor]]:
-        self._calls = calls = list[tuple[Any, Tensor]]()
+    def _record_dropouts(self, state: Params, given: Named) -> list[DropoutCall]:
+        """Run the first replica, and return the calls of dropout layers in their order."""
+        calls: list[DropoutCall] = []
+        self._calls = calls
+        first_state = {name: value[0] for name, value in state.items()}
+        first_inputs = {name: value[0] for name, value in given.items()}
         with torch_seeded(0, next(iter(state.values())).device):
-            self._one(*({name: v[0] for name, v in part.items()} for part in (state, given)))
+            self._run_replica(first_state, first_inputs)
         self._calls = None
         return calls
 
     @cached_property
     def maps(self) -> bool:
-        """Tries both ways in both modes, up to the second derivative. `vmap` may just fail."""
+        """Whether `vmap` runs and agrees with the loop, in both modes and to second order."""
         params, batch = self._probe()
         self._count_activations(params, batch)
         tolerance = torch.finfo(next(iter(trainable(params).values())).dtype).eps ** 0.4
         for train in (True, False):
             try:
                 with warnings.catch_warnings():
-                    warnings.filterwarnings("error", ".*batching rule")  # it would loop inside
-                    ours = _derivatives(partial(self.together, batch=batch, train=train), params)
+                    warnings.filterwarnings("error", ".*batching rule")  # vmap would just loop
+                    mapped = _derivatives(partial(self._by_vmap, batch=batch, train=train), params)
                 loop = _derivatives(
                     partial(Looped.__call__, self, batch=batch, train=train), params
                 )
             except Exception:
                 return False
-            pairs = zip(ours, loop, strict=True)
+            pairs = zip(mapped, loop, strict=True)
             if not all((a - b).norm() <= tolerance * b.norm() for a, b in pairs):
                 return False
         return True
 
     @torch.no_grad()
     def _count_activations(self, params: Params, batch: Batch) -> None:
+        """Count the numbers that the module's layers output for one sample."""
         samples = len(batch) * len(batch.seeds)
 
         def count(_: Any, __: Any, output: Any) -> None:
-            self._activations += output.numel() // samples if isinstance(output, Tensor) else 0
+            if isinstance(output, Tensor):
+                self._activations += output.numel() // samples
 
         layers = [layer for layer in self.module.modules() if not list(layer.children())]
         hooks = [layer.register_forward_hook(count) for layer in layers]
@@ -140,7 +174,8 @@ class Vectorized(Looped):
             hook.remove()
 
 
-def _draw_masks(calls: list[tuple[Any, Tensor]], seeds: np.ndarray) -> list[Tensor]:
+def _draw_masks(calls: list[DropoutCall], seeds: np.ndarray) -> list[Tensor]:
+    """Return the masks of each dropout call, stacked by replica. Equal seeds give equal masks."""
     drawn = {}
     for seed in set(seeds):
         with torch_seeded(seed, calls[0][1].device):
@@ -149,6 +184,7 @@ def _draw_masks(calls: list[tuple[Any, Tensor]], seeds: np.ndarray) -> list[Tens
 
 
 def _mask(layer: Any, ones: Tensor) -> Tensor:
+    """Draw a mask by applying the dropout layer to ones, in training mode."""
     before, layer.training = layer.training, True
     mask: Tensor = type(layer).forward(layer, ones.clone())
     layer.training = before
@@ -157,7 +193,7 @@ def _mask(layer: Any, ones: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _derivatives(call: Callable[[Params], Any], params: Params) -> list[Tensor]:
-    """The outputs, the buffers afterwards, a gradient and a second derivative, each as a vector."""
+    """Return the outputs, the updated buffers, a gradient and a second derivative, as vectors."""
     point = leaves(trainable(params))
     state = params | point
     outputs = {str(i): v for i, v in enumerate(tree_leaves(call(state))) if isinstance(v, Tensor)}

@@ -165,7 +165,7 @@ def as_inputs(samples: torch.Tensor, dtype: torch.dtype) -> Inputs:
     return Inputs(samples.numpy(), samples[:0].to(torch.uint8).numpy())
 
 
-def room(dtype: torch.dtype, *shapes: tuple[int, int]) -> list[np.ndarray]:
+def allocate_matrices(dtype: torch.dtype, *shapes: tuple[int, int]) -> list[np.ndarray]:
     """Allocate uninitialised workspace matrices of these shapes, each aligned to a cache line.
 
     PyTorch allocates them, so that they count wherever the memory of tensors is measured.

@@ -38,8 +38,8 @@ def derivatives(
     decay: float,
     batch: WeightedBatch,
     standard: Standardisation,
-    share: int,
-    shares: int,
+    part: int,
+    parts: int,
     block: Block,
 ) -> None:
     """Compute the derivatives of the loss for one thread's range of the replicas.
@@ -57,15 +57,15 @@ def derivatives(
         decay: The weight decay. It adds decay · y to the gradient, and decay · v to Hv.
         batch: Every replica's batch.
         standard: The standardisation of the inputs.
-        share: Which of the `shares` ranges of replicas to compute.
-        shares: The number of ranges that the replicas are divided into.
+        part: Which of the `parts` ranges of replicas to compute.
+        parts: The number of ranges that the replicas are divided into.
         block: The thread's workspace.
     """
     replicas, B = batch.labels.shape
     has_v = len(v.weights) > 0
     pixels = batch.inputs.pixels
     sigma, a, losses = np.ones(len(block.U)), np.empty(len(block.U)), np.empty(len(block.U))
-    for r in range(share * replicas // shares, (share + 1) * replicas // shares):
+    for r in range(part * replicas // parts, (part + 1) * replicas // parts):
         rows = batch.rows[r * len(batch.rows) // replicas]
         group = r * len(standard.mean) // replicas
         next_rows = batch.rows[min(r + 1, replicas - 1) * len(batch.rows) // replicas]

@@ -1,4 +1,8 @@
-"""The low-rank hypergradient in PyTorch, each line for all replicas at once and on any device."""
+"""The low-rank hypergradient in PyTorch, for all replicas at once and on any device.
+
+U holds the inputs, one sample in each row, and W is the first layer. A step with weight decay
+multiplies the weights by ρ = 1 − η · decay. `heads.py` explains the other letters.
+"""
 
 from typing import NamedTuple
 
@@ -14,10 +18,18 @@ from bistable.plugins.fastpath.lowrank.deferred import Deferred, Layer, gram
 from bistable.plugins.fastpath.lowrank.heads import HiddenHead, LinearHead
 
 Head = LinearHead | HiddenHead
+# By default, a block has as many samples as the first layer is wide, within these limits.
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 32, 256
 
 
 class Block(NamedTuple):
-    """Consecutive inner steps, between which the first layer is not formed."""
+    """Consecutive inner steps, between which the first layer is not formed.
+
+    Attributes:
+        U: The inputs of all steps.
+        gram: U Uᵀ, or None if there is only one step.
+        rhos: The factor ρ of each step.
+    """
 
     U: Matrices
     gram: Tensor | None
@@ -32,7 +44,7 @@ def hypergradient(
     outer: Batch,
     block_rows: int | None,
 ) -> tuple[Params, Tensor]:
-    """The last inner iterate, written over y, and the gradient for the logits."""
+    """Return the last inner iterate, written over y, and the gradient for the logits x."""
     (weights, bias), *second = network.layers
     W = Layer(y[weights].mT, y[bias][:, None])
     head: Head = LinearHead()
@@ -41,10 +53,11 @@ def hypergradient(
         head = HiddenHead(network.activation, V, c, inner.batch_size)
 
     B, width = inner.batch_size, W.bias.shape[2]
-    one_hot = torch.eye(y[network.layers[-1][1]].shape[1]).to(logits)
+    _, last_bias = network.layers[-1]
+    one_hot = torch.eye(y[last_bias].shape[1]).to(logits)
     sigma = logits.gather(1, inner.batch.positions).sigmoid()
     a = sigma * logits.new_tensor(inner.lrs).repeat_interleave(B) / B
-    rows = block_rows or min(max(width, 32), 256)
+    rows = block_rows or min(max(width, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
     blocks = [_block(part) for part in inner.split(max(1, rows // B))]
     U_val, Y_val = outer.matrices, one_hot[outer.targets]
 
@@ -67,6 +80,7 @@ def _block(steps: InnerSteps) -> Block:
 
 
 def _forward(blocks: list[Block], head: Head, W: Layer, Y: Tensor, a: Tensor, B: int) -> None:
+    """Take all inner steps, and update W in place once for each block."""
     steps = zip(Y.split(B, dim=1), a.split(B, dim=1), strict=True)
     for block in blocks:
         Z = Deferred(W.on(block.U), block.gram, B, backward=False)
@@ -78,14 +92,19 @@ def _forward(blocks: list[Block], head: Head, W: Layer, Y: Tensor, a: Tensor, B:
 def _backward(
     blocks: list[Block], head: Head, W: Layer, U_val: Matrices, D_val: Tensor, B: int
 ) -> Tensor:
-    """⟨Eᵢ, Ȯᵢ⟩ for every row of the inner batches. The adjoint of W starts at U_valᵀ D_val."""
-    adjoint, small = None, D_val.shape[1] <= D_val.shape[2]
-    if len(blocks) > 1 or not small:
+    """Go back over all inner steps, and return ⟨Eᵢ, Ȯᵢ⟩ for each sample, (replicas, T · B).
+
+    The adjoint of W starts at U_valᵀ D_val. If the validation batch has no more samples than the
+    layer is wide, the last block reads the adjoint from those two factors without forming it.
+    """
+    adjoint = None
+    few_val_samples = D_val.shape[1] <= D_val.shape[2]
+    if len(blocks) > 1 or not few_val_samples:
         adjoint = Layer(torch.zeros_like(W.weights), torch.zeros_like(W.bias))
         adjoint.update(U_val, -D_val, keep=1)
     outputs = []
     for block in reversed(blocks):
-        if adjoint is None or (block is blocks[-1] and small):
+        if adjoint is None or (block is blocks[-1] and few_val_samples):
             products = torch.bmm(gram(U_val, block.U).mT, D_val)
         else:
             products = adjoint.on(block.U)

@@ -11,6 +11,7 @@ from bistable.core.params import Params
 from bistable.data.batch import Batch, Drawn
 from bistable.hypergradients.base import InnerSteps
 from bistable.models.runners.stacked import StackedMLP
+from bistable.plugins.fastpath.arrays import batch_arrays, model_arrays
 from bistable.plugins.fastpath.kernels.arguments import (
     Adjoint,
     Batches,
@@ -18,22 +19,23 @@ from bistable.plugins.fastpath.kernels.arguments import (
     Layer,
     LowRankWorkspace,
     allocate_gathered,
-    room,
+    allocate_matrices,
 )
 from bistable.plugins.fastpath.kernels.threads import for_replicas
 
-Room = tuple[Gathered, Adjoint, LowRankWorkspace]
+Workspace = tuple[Gathered, Adjoint, LowRankWorkspace]
+# The source of `Batches.key`.
 _keys = itertools.count()
 
 
 def hypergradient(
     network: StackedMLP, logits: Tensor, y: Params, inner: InnerSteps, outer: Batch
 ) -> tuple[Params, Tensor]:
-    """The last inner iterate, written over y, and the gradient for the logits."""
+    """Return the last inner iterate, written over y, and the gradient for the logits x."""
     assert isinstance(inner.batch, Drawn) and isinstance(outer, Drawn)
     y, dtype, features = dict(y), outer.pool.dtype, network.widths[0]
-    models = network.in_place(y, dtype, len(network.layers))
-    train, val = _draws(inner.batch, features), _draws(outer, features)
+    models = model_arrays(network, y, dtype, len(network.layers))
+    train, val = _by_replica(inner.batch, features), _by_replica(outer, features)
     x, lrs = np.ascontiguousarray(logits.numpy()), np.array(inner.lrs, np.float64)
     if not (
         len(x) == len(models) == len(train) == len(val)
@@ -43,49 +45,71 @@ def hypergradient(
         raise ValueError("x, y, the step sizes and the batches do not fit each other")
     gradient, decay = np.zeros(x.shape, x.dtype), float(inner.weight_decay)
 
-    def arguments(r: int, space: Room) -> tuple[Any, ...]:
-        return gradient[r], x[r], models[r], lrs, decay, train[r], val[r], *space
+    def arguments(r: int, workspace: Workspace) -> tuple[Any, ...]:
+        return gradient[r], x[r], models[r], lrs, decay, train[r], val[r], *workspace
 
     shapes = network.widths, len(lrs), inner.batch_size, len(outer), dtype
-    for_replicas("lowrank.hypergradient", len(x), arguments, _room, shapes)
+    for_replicas("lowrank.hypergradient", len(x), arguments, _workspace, shapes)
     return y, torch.from_numpy(gradient)
 
 
-def _draws(batch: Drawn, features: int) -> list[Batches]:
-    """One for each replica."""
-    inputs, rows = batch.in_place(features)
+def _by_replica(batch: Drawn, features: int) -> list[Batches]:
+    """Return each replica's part of the batch. Replicas with the same rows get the same key."""
+    inputs, lists = batch_arrays(batch, features)
     labels = np.ascontiguousarray(batch.targets.numpy(), np.int64)
-    positions, count = np.ascontiguousarray(batch.positions.numpy(), np.int64), len(labels)
-    if not labels.shape == positions.shape == (count, len(batch)):
+    positions = np.ascontiguousarray(batch.positions.numpy(), np.int64)
+    replicas = len(labels)
+    if not labels.shape == positions.shape == (replicas, len(batch)):
         raise ValueError("a batch needs a label and a position for each sample")
-    lists = [(listed, next(_keys)) for listed in rows]
-    shared = (lists[r * len(lists) // count] for r in range(count))
+    keyed = [(rows, next(_keys)) for rows in lists]
+    of_replicas = [keyed[r * len(keyed) // replicas] for r in range(replicas)]
     return [
-        Batches(inputs, listed, labels[r], positions[r], key)
-        for r, (listed, key) in enumerate(shared)
+        Batches(inputs, rows, labels[r], positions[r], key)
+        for r, (rows, key) in enumerate(of_replicas)
     ]
 
 
 def _factored(rows: int, features: int, width: int) -> bool:
-    """Whether the adjoint of this many samples is faster to read through their Gram matrix."""
+    """Return whether the adjoint of this many samples is faster to read by their Gram matrix."""
     return rows * (features + width) <= 2 * features * width
 
 
-def _room(widths: tuple[int, ...], T: int, B: int, B_val: int, dtype: torch.dtype) -> Room:
+def _workspace(
+    widths: tuple[int, ...], T: int, B: int, B_val: int, dtype: torch.dtype
+) -> Workspace:
+    """Allocate one thread's workspace, for T batches of B samples and B_val validation samples."""
     features, width, classes = widths[0], widths[1], widths[-1]
-    hidden, rows, most = width if len(widths) > 2 else 0, T * B + B_val, max(B, B_val)
-    terms, overlaps = (rows, T * B) if _factored(rows, features, width) else (0, 0)
-    columns = -(-overlaps // 16) * 16 or width
-    A, A_bias, D, gram, block, *work = room(
+    hidden = width if len(widths) > 2 else 0
+    rows = T * B + B_val
+    largest_batch = max(B, B_val)
+    if _factored(rows, features, width):
+        factor_rows, gram_columns = rows, T * B
+        columns = -(-gram_columns // 16) * 16  # rounded up to a multiple of 16
+    else:
+        factor_rows, gram_columns = 0, 0
+        columns = width
+    A, A_bias, D, gram, block, *matrices = allocate_matrices(
         dtype,
-        *[(features, columns), (1, columns), (terms, width), (terms, overlaps), (most, overlaps)],
-        *[(rows, hidden), (rows, classes), (rows, classes), (T * classes, hidden)],
-        *[(classes if hidden else 0, width), (1, classes)],
-        *[(most, hidden), (most, hidden), (B, hidden), (B, hidden), (B, classes), (B, classes)],
+        # The `Adjoint`.
+        (features, columns),
+        (1, columns),
+        (factor_rows, width),
+        (factor_rows, gram_columns),
+        (largest_batch, gram_columns),
+        # The `LowRankWorkspace`.
+        (rows, hidden),  # H
+        (rows, classes),  # P
+        (rows, classes),  # E
+        (T * classes, hidden),  # V
+        (classes if hidden else 0, width),  # M
+        (1, classes),  # m
+        (largest_batch, hidden),  # D
+        (largest_batch, hidden),  # G
+        (B, hidden),  # Z_dot
+        (B, hidden),  # H_dot
+        (B, classes),  # E_dot
+        (B, classes),  # O_dot
     )
-    U = allocate_gathered(most, features, max(classes, terms), dtype)
-    return (
-        U,
-        Adjoint(Layer(A, A_bias), D, gram, block, np.full(1, -1, np.int64)),
-        LowRankWorkspace(*work),
-    )
+    gathered = allocate_gathered(largest_batch, features, max(classes, factor_rows), dtype)
+    adjoint = Adjoint(Layer(A, A_bias), D, gram, block, holds=np.full(1, -1, np.int64))
+    return gathered, adjoint, LowRankWorkspace(*matrices)

@@ -10,7 +10,7 @@ from bistable.data.matrices import Matrices
 
 @dataclass(frozen=True)
 class Layer:
-    """Weights (replicas, features, width) and bias (replicas, 1, width), changed in place.
+    """A linear layer's weights (replicas, features, width) and bias (replicas, 1, width).
 
     In the equations the two are one matrix W, and U has a column of ones.
     """
@@ -19,38 +19,44 @@ class Layer:
     bias: Tensor
 
     def on(self, U: Matrices) -> Tensor:
-        """U W."""
+        """Return the layer's output U W."""
         return U.times(self.weights).add_(self.bias)
 
     def update(self, U: Matrices, D: Tensor, keep: float) -> None:
-        """W ← keep · W − Uᵀ D."""
+        """Set W ← keep · W − Uᵀ D, in place."""
         U.update(self.weights, D, keep)
         self.bias.mul_(keep).sub_(D.sum(dim=1, keepdim=True))
 
 
 def gram(left: Matrices, right: Matrices) -> Tensor:
-    """left · rightᵀ, both with their column of ones."""
+    """Return left · rightᵀ, both with their column of ones."""
     return left.times(right.transposed).add_(1)
 
 
 class Deferred:
-    """Uₜ W while W goes through the steps W ← ρₜ W − Uₜᵀ Dₜ of one block, in either direction.
+    """The products Uₜ W, while W takes the steps W ← ρₜ W − Uₜᵀ Dₜ of one block.
 
-    With the steps s that are done, and leaving out the factors ρ,
+    Summing over the steps s that are done, and leaving out the factors ρ,
 
         Uₜ W = Uₜ W₀ − Σₛ (Uₜ Uₛᵀ) Dₛ,
 
-    so W itself is not needed. The layer goes forward like this and its adjoint backward.
+    so W itself is not needed. After the block, W = `keep` · W₀ − Uᵀ `D`.
+
+    Args:
+        products: U W₀, for the samples of all steps.
+        gram: U Uᵀ, or None if there is only one step.
+        size: The number of samples in a step.
+        backward: Whether the steps come in reverse order, as they do for the layer's adjoint.
     """
 
     def __init__(self, products: Tensor, gram: Tensor | None, size: int, backward: bool) -> None:
-        """`products` is U W₀ and `gram` is U Uᵀ, which a block of one step does without."""
         self.D, self.keep = torch.empty_like(products), 1.0
         self.size, self.backward = size, backward
         self._products, self._slots = products.split(size, dim=1), self.D.split(size, dim=1)
         self._gram = () if gram is None else gram.split(size, dim=1)
 
     def read(self, t: int) -> Tensor:
+        """Return Uₜ W, for the W that the steps before step t have left."""
         start, count = self._done(t)
         if count == 0:
             return self._products[t]
@@ -58,13 +64,14 @@ class Deferred:
         return torch.baddbmm(self._products[t], overlap, D, beta=self.keep, alpha=-1)
 
     def step(self, t: int, D: Tensor, rho: float) -> None:
+        """Record step t, which is W ← ρ W − Uₜᵀ D."""
         if rho != 1:
             self.keep *= rho
             self.D.narrow(1, *self._done(t)).mul_(rho)
         self._slots[t].copy_(D)
 
     def _done(self, t: int) -> tuple[int, int]:
-        """The first row and the number of rows of the steps that come before step t."""
+        """Return the first row and the number of rows of the steps that are done before step t."""
         if self.backward:
             return (t + 1) * self.size, (len(self._slots) - t - 1) * self.size
         return 0, t * self.size

@@ -8,11 +8,13 @@ from bistable.core.params import Params
 from bistable.data.batch import Batch, Drawn
 from bistable.hypergradients.base import Hypergradient, InnerSteps
 from bistable.models.runners.stacked import StackedMLP
+from bistable.plugins.fastpath.arrays import KERNEL_DTYPES
 from bistable.plugins.fastpath.lowrank import batched, compiled
 from bistable.problems.base import Problem
 from bistable.problems.reweighting import Reweighting
 
-# PyTorch is the faster one on large batches with many classes, or with many dense features.
+# On large batches, the PyTorch version beats the kernel if there are many classes, or many dense
+# features.
 LARGE_BATCH, MANY_CLASSES, MANY_FEATURES = 64, 64, 128
 
 
@@ -27,12 +29,15 @@ class LowRank(Hypergradient):
     no copy of W per step.
 
     Args:
-        block_rows: The most samples in a block. Only the PyTorch version has blocks, so a number
-            chooses it. The Gram matrix grows with their square, so None takes the width of the
-            first layer, kept between 32 and 256.
+        block_rows: The most samples in a block of steps. Only the PyTorch version has blocks, so
+            a number selects that version. The Gram matrix grows with its square. With None, any
+            blocks have as many samples as the first layer is wide, but between 32 and 256.
     """
 
     name = "lowrank"
+    supports_sharding = False
+    precompiled = True
+    computed_by = "the exact fast path"
 
     @validate_call
     def __init__(self, block_rows: PositiveInt | None = None) -> None:
@@ -40,6 +45,7 @@ class LowRank(Hypergradient):
 
     @staticmethod
     def applies_to(problem: Problem) -> bool:
+        """Return whether a prepared problem is exactly `Reweighting`, with a suitable model."""
         if type(problem) is not Reweighting or not problem.classifier.classifies:
             return False
         network = problem.classifier.network.engine
@@ -60,12 +66,18 @@ class LowRank(Hypergradient):
         )
 
     def takes_kernel(self, network: StackedMLP, inner: InnerSteps, outer: Batch) -> bool:
-        """A rule on shapes and settings alone. The number of replicas or threads plays no part."""
+        """Return whether to use the compiled kernel, and not the PyTorch version.
+
+        The two round differently, so the choice never depends on the number of replicas or threads.
+        """
         if not (isinstance(inner.batch, Drawn) and isinstance(outer, Drawn)):
             return False
-        if self.block_rows is not None or not outer.pool.suits_kernels:
+        suits_kernel = outer.pool.on_cpu and outer.pool.dtype in KERNEL_DTYPES
+        if self.block_rows is not None or not suits_kernel:
             return False
-        if len(inner.batch) + len(outer) < LARGE_BATCH * (len(inner) + 1):
+        if len(inner.batch) + len(outer) < LARGE_BATCH * (
+            len(inner) + 1
+        ):  # the mean batch is small
             return True
         features, *_, classes = network.widths
         return classes < MANY_CLASSES and (features < MANY_FEATURES or outer.pool.sparse)

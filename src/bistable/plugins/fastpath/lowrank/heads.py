@@ -1,8 +1,9 @@
-"""All that lies above the first layer: one SGD step through it, and that step's adjoint.
+"""The head, which is all of the model after its first layer: its SGD step, and the adjoint of that.
 
 Rows are samples, Z is the first layer's output, Y the one-hot labels, and a the column of
-η σ(x)/B. D is the gradient of the weighted loss for Z. A dot, as in `Z_dot`, marks the
-derivative along the adjoint. V is stored as `nn.Linear` stores it, (classes, width).
+η σ(x)/B. H = φ(Z) is the hidden layer, O the output logits, and P their softmax. E and D are the
+gradients of the weighted loss for O and for Z. A dot, as in `Z_dot`, marks the derivative along the
+adjoint. The second layer's weights V are stored as `nn.Linear` stores them, (classes, width).
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# An activation returns φ(Z), φ′(Z) and −φ″(Z)/φ′(Z).
+# An activation returns φ(Z), its `slope` φ′(Z), and its `bend` −φ″(Z)/φ′(Z), or None if that is 0.
 Activation = Callable[[Tensor], tuple[Tensor, Tensor, Tensor | None]]
 # An operand that is a tensor already saves a conversion at every step.
 _ONE = torch.ones(())
@@ -37,18 +38,18 @@ ACTIVATIONS: dict[str, Activation] = {"elu": _elu, "relu": _relu, "tanh": _tanh}
 
 
 def _output(logits: Tensor, Y: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
-    """P, and E = a ⊙ (P − Y)."""
+    """Return P, and E = a ⊙ (P − Y)."""
     P = logits.softmax(2)
     return P, (P - Y).mul_(a)
 
 
 def _output_adjoint(O_dot: Tensor, P: Tensor, a: Tensor) -> Tensor:
-    """Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ))."""
+    """Return Ė = a ⊙ P ⊙ (Ȯ − rowsum(P ⊙ Ȯ))."""
     return torch._softmax_backward_data(O_dot, P, 2, P.dtype).mul_(a)
 
 
 class LinearHead:
-    """The linear model: Z is the logits."""
+    """The head of a linear model, where Z is the logits. Its methods are those of `HiddenHead`."""
 
     def __init__(self) -> None:
         self.tape: list[tuple[Tensor, Tensor, Tensor]] = []
@@ -69,7 +70,8 @@ class LinearHead:
 class HiddenHead:
     """An activation and the second layer (V, c), whose adjoint is (M, m).
 
-    Even a transposed view costs a good part of these small products, so the tape keeps those too.
+    `tape` keeps what the way back needs of each step. That includes transposed views, since making
+    one takes a good part of the time of these small products.
     """
 
     def __init__(self, activation: str, V: Tensor, c: Tensor, batch_size: int) -> None:
@@ -78,6 +80,7 @@ class HiddenHead:
         self.tape: list[tuple[Any, ...]] = []
 
     def _forward(self, Z: Tensor, Y: Tensor, a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return H, E, Eᵀ and D for a batch, and put them on the tape."""
         H, slope, bend = self.activation(Z)
         V, Vt = self.V, self.V.mT
         P, E = _output(torch.baddbmm(self.c, H, Vt), Y, a)
