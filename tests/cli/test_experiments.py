@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from bistable import Solver, load_run
+from bistable import Solver, leaves, load_run, trainable
 from bistable.cli.job.build import Builder
 from tests.support import QUIET, ROOT, summary_of
 
@@ -79,8 +79,9 @@ def slope(losses, point, **options):
 
 def after_steps(problem, x, y, steps):
     for batch, lr in steps:
-        g = slope(problem.inner_loss(x, y, batch), y, create_graph=True)
-        y = {name: y[name] - lr * (g[name] + steps.weight_decay * y[name]) for name in y}
+        w = trainable(y)
+        g = slope(problem.inner_loss(x, y, batch), w, create_graph=True)  # updates y's buffers
+        y = y | {name: w[name] - lr * (g[name] + steps.weight_decay * w[name]) for name in w}
     return y
 
 
@@ -93,7 +94,7 @@ def direct_before_the_step(problem, x, y, steps, val):
 
 
 def neumann(problem, x, y, steps, val, iterations=20, damping=1):
-    y = {n: v.detach().requires_grad_() for n, v in after_steps(problem, x, y, steps).items()}
+    y = leaves(after_steps(problem, x, y, steps))
     g = slope(problem.inner_loss(x, y, steps.batch), y, create_graph=True)
 
     def product(v, point):
@@ -146,7 +147,7 @@ def test_choices_combine(bistable, monkeypatch, choices):
     # The last builder and gradient are the job's own. Those before them are the dry run's.
     fresh = build(builders[-1], builders[-1].data())
     y, steps = fresh.inner_loop(0)
-    x, y = ({n: v.detach().requires_grad_() for n, v in part.items()} for part in (fresh.x, y))
+    x, y = leaves(fresh.x), leaves(y)
     expected = CHOICES[choices](fresh.problem, x, y, steps, fresh.outer_batch(0))
     for name, value in expected.items():
         assert (first_gradients[-1][name] - value).norm() < 1e-3 * value.norm()
