@@ -49,6 +49,16 @@ def test_the_peak_is_of_what_the_block_allocates():
     assert counted.peak == 4 * 1500
 
 
+def test_freeing_older_memory_does_not_hide_an_allocation_of_the_same_size():
+    with memory.PeakMemory():
+        older = torch.empty(5000)
+    with memory.PeakMemory() as counted:
+        kept = [torch.empty(5000)]
+        del older
+        kept.append(torch.empty(1000))
+    assert counted.peak == 4 * 6000
+
+
 @pytest.mark.parametrize("choice", ["hypergradient=auto", "hypergradient=unrolled", "model=cnn"])
 def test_a_huge_inner_loop_is_refused_untried(bistable, monkeypatch, choice):
     tried, solver = [], Builder.solver

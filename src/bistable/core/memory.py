@@ -1,7 +1,6 @@
 """Measure the peak memory of tensors, and find how much main memory is available."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -40,21 +39,33 @@ class PeakMemory:
 
     def __exit__(self, *error: Any) -> None:
         self._profile.__exit__(*error)
-        events = self._profile.kineto_results.events()
-        wanted = (event for event in events if event.name() in ("[memory]", "[restart]"))
         held = 0
-        live_by_size: Counter[int] = Counter()
-        for event in sorted(wanted, key=lambda event: event.start_ns()):
-            if event.name() == "[restart]":
+        live: set[int] = set()  # the addresses of the block's allocations that are not yet freed
+        events = _allocations_and_restarts(self._profile.kineto_results.experimental_event_tree())
+        for event in sorted(events, key=lambda event: event.start_time_ns):
+            if event.name == "[restart]":
                 self.peak = held
                 continue
-            size = event.nbytes()  # negative when memory is freed
-            # Ignore the freeing of memory that was allocated before the block.
-            if size > 0 or live_by_size[-size]:
-                live_by_size[abs(size)] += 1 if size > 0 else -1
-                held += size
-                self.peak = max(self.peak, held)
+            address, size = event.extra_fields.ptr, event.extra_fields.alloc_size
+            if size > 0:
+                live.add(address)
+            elif address in live:  # a negative size frees memory
+                live.remove(address)
+            else:  # this memory was allocated before the block
+                continue
+            held += size
+            self.peak = max(self.peak, held)
         del self._profile
+
+
+def _allocations_and_restarts(roots: list[Any]) -> Iterator[Any]:
+    """Yield the events in the profiler's tree that allocate or free memory, or mark a restart."""
+    waiting = roots[::-1]
+    while waiting:
+        event = waiting.pop()
+        if event.name in ("[memory]", "[restart]"):
+            yield event
+        waiting += event.children[::-1]
 
 
 def available_bytes() -> int:
