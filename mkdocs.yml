@@ -42,6 +42,7 @@ nav:
       - wandb.md
       - python.md
       - extending.md
+      - plugins.md
       - problems.md
   - Results: [solver-results.md, stability.md, single-level.md, cleaning-results.md, speed.md]
   - Reference:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bistable.migrations.summaries import migrate_summary
+from bistable.report.contents import Report
+from bistable.report.sweep import Sweep
 from tests.support import ROOT, summary_of
 
 
@@ -40,6 +42,12 @@ def write_run(folder, columns=None, summary=None, steps=None, **settings):
     rows |= {"val_loss": 1, "test_loss": 1, "diverged": 0} | (columns or {})
     flat = {name: np.broadcast_to(v, (len(steps), repeats)).ravel() for name, v in rows.items()}
     pd.DataFrame(flat).to_csv(folder / "metrics.csv", index=False)
+
+
+def findings_of(folder, kind):
+    """The findings of this kind with which the page of the folder's report opens."""
+    findings = Report(Sweep(folder, warn=lambda _: None)).findings("page")
+    return [each for each in findings if each.kind == kind]
 
 
 def noisy(seed, steps=3, repeats=3):

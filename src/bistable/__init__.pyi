@@ -32,6 +32,7 @@ from .hypergradients.neumann import Neumann as Neumann
 from .hypergradients.truncated import Truncated as Truncated
 from .hypergradients.unrolled import Unrolled as Unrolled
 from .measurements.constants import Constants as Constants
+from .measurements.metrics import Metric as Metric
 from .models.checks.unchecked import unchecked as unchecked
 from .models.network import Network as Network
 from .models.zoo.mlp import MLP as MLP
@@ -50,6 +51,8 @@ from .problems.reweighting import Reweighting as Reweighting
 from .problems.weight_decay import WeightDecay as WeightDecay
 from .problems.weight_net import WeightNet as WeightNet
 from .report.figures.panels import plot as plot
+from .report.section import Finding as Finding
+from .report.section import Section as Section
 from .report.sweep import Sweep as Sweep
 from .report.sweep import load_run as load_run
 from .report.writing import write_report as write_report

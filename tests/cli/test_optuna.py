@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import optuna
@@ -7,8 +6,8 @@ import pytest
 import yaml
 
 from bistable import Sweep
-from bistable.cli.sweep.search import BETTER
-from bistable.report.names import METRICS
+from bistable.core.registry import plugins
+from bistable.measurements.metrics import metric_table
 from tests.support import SMALL, TINY
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
@@ -68,5 +67,8 @@ def test_a_swept_objective_is_refused(bistable):
 
 
 def test_each_of_the_packages_metrics_has_one_direction():
-    for name in METRICS:
-        assert sum(bool(re.fullmatch(pattern, name)) for pattern in BETTER.values()) == 1, name
+    directions = {name: row.direction for name, row in metric_table(plugins()).items()}
+    assert {name for name, way in directions.items() if way != "minimize"} == {"auroc", "gain"}
+    assert (
+        directions["auroc"] == directions["gain"] == "maximize" and "val_perplexity" in directions
+    )

@@ -9,7 +9,7 @@ from bistable import Sweep
 from bistable.report.verdicts import MARGIN, Verdicts
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import estimate
-from tests.stored_runs import write_run
+from tests.stored_runs import write_bounds, write_run
 
 STEPS, BOUND = [0, 10, 20], 1.0
 GAPS = ("swap_gap", "gap", "replace_one_gap")
@@ -41,7 +41,8 @@ def simulated(template, rng, shared):
         "interval": end.interval,
         "bound": BOUND,
     }
-    run.settings, run.bounds = template.settings, [row | {"holds": False, "constants": "exact"}]
+    bounds = pd.DataFrame([row | {"holds": False, "constants": "exact"}])
+    run.settings, run.table = template.settings, lambda name: bounds
     return run
 
 
@@ -49,11 +50,13 @@ def false_claims(folder, repeats, reports):
     """How many reports have any verdict, and how many would if each interval spoke for itself."""
     for i, settings in enumerate(JOBS):
         write_run(folder / str(i), steps=STEPS, K=20, repeats=repeats, **settings)
+        write_bounds(folder / str(i), mine=True)  # `simulated` replaces its content
     rng, templates, corrected, alone = np.random.default_rng(0), Sweep(folder).runs, 0, 0
     for _ in range(reports):
         shared = 0.05 * rng.normal(size=(len(STEPS), repeats))
         verdicts = Verdicts(Sweep([simulated(each, rng, shared) for each in templates]))
-        families = verdicts.claims, verdicts.matches, verdicts.bounds, verdicts.agreements
+        bounds = verdicts.asked_by["bounds"]
+        families = verdicts.claims, verdicts.matches, bounds, verdicts.agreements
         changes = [d for each in verdicts.comparisons for d in each.differences.values()]
         assert [*map(len, families), len(changes)] == [2, 2, 4, 8, 24]
         asked = [question for family in families for question in family]

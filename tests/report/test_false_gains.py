@@ -10,7 +10,7 @@ from scipy import stats
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
 from bistable.core.schedule import is_due
-from bistable.runs.overfitting import answer_of
+from bistable.report.overfitting import answer_of
 from bistable.runs.reading import Run
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary

@@ -13,11 +13,11 @@ from bistable import Level, Replicas, Split, Sweep
 from bistable import run as run_in_python
 from bistable.core.schedule import is_due
 from bistable.report import figures, stops
-from bistable.report.answer_text import findings
 from bistable.report.figures import stopping
-from bistable.runs.overfitting import answer_of, least_at
+from bistable.report.overfitting import answer_of, least_at
+from bistable.report.overfitting_text import findings
 from bistable.runs.reading import Run
-from tests.stored_runs import noisy, write_run
+from tests.stored_runs import findings_of, noisy, write_run
 from tests.support import blobs, solver_for
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -53,7 +53,10 @@ def write(folder, heldout, noise=0.01, columns=None, summary=None, **settings):
 def test_each_course_has_its_stop(tmp_path, heldout, noise, k, trend, said):
     run = write(tmp_path / "a", heldout, noise)
     stop = answer_of(run).stop
-    assert (stop.k, stop.trend) == (k, trend) and said in findings(run)[1].text
+    assert (stop.k, stop.trend) == (k, trend)
+    [finding] = findings_of(tmp_path, "stop")
+    assert finding.numbers == {"k": k, "trend": trend, "too_short": trend == "falls"}
+    assert said in finding.text
 
 
 def controlled(folder, heldout, control, **options):
@@ -87,8 +90,9 @@ def test_the_gains_p_value_is_that_of_the_hardest_paired_test(tmp_path):
 
 def test_a_lead_over_the_control_is_told_while_the_start_is_still_best(tmp_path):
     run = controlled(tmp_path / "a", [1, 1.6, 1.5, 1.3, 1.1], [1, 1.7, 1.7, 1.7, 1.7])
-    _, stop, gain = (each.text for each in findings(run))
-    assert "raise K" in stop and "ahead of the control by 0.60" in gain
+    _, stop, gain = findings(run)
+    assert stop.numbers["too_short"] and gain.numbers["at_end"].mean == pytest.approx(0.6)
+    assert "ahead of the control by 0.60" in gain.text
     assert answer_of(run).gain.verdict == "not clearly"
 
 
@@ -106,7 +110,8 @@ def test_the_test_set_picks_neither_step(tmp_path, recorded):
 @pytest.mark.parametrize(("control", "cure"), [(False, "control=true"), (True, "data.test")])
 def test_without_a_controls_loss_nothing_is_claimed(tmp_path, control, cure):
     run = write(tmp_path / "a", VALLEY, control=control)
-    assert "not tested" in findings(run)[2].text and cure in findings(run)[2].detail
+    gain = findings(run)[2]
+    assert (gain.kind, gain.numbers["verdict"]) == ("gain", None) and cure in gain.detail
     assert "beats_control" not in Sweep(tmp_path).results()
 
 
@@ -169,7 +174,9 @@ def test_the_figure_has_both_losses_and_the_stop(tmp_path):
 def test_jobs_rank_by_the_held_out_loss_at_best_k_and_never_by_the_test_set(report, tmp_path):
     write(tmp_path / "a", VALLEY, columns={"test_loss": 3}, T=1)
     write(tmp_path / "b", [2, 1.5, 1.3, 1.2, 1.1], columns={"test_loss": 0.1}, T=2)
-    assert "at T = 1. In that job:" in " ".join(report(".").out.split())
+    [best] = findings_of(tmp_path, "best_by_folds")
+    assert best.numbers["job"] == "T = 1" and best.text in " ".join(report(".").out.split())
+    assert not findings_of(tmp_path, "outcome")
     assert "lowest test loss" not in Path("report.html").read_text()
     table = stops.table(Sweep(tmp_path))
     assert table["stop at k"].tolist() == ["20", "80 or later"]
@@ -218,7 +225,7 @@ def test_a_figure_that_lacks_its_numbers_says_how_to_get_them(report, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({*figures.ALONG_STEPS, "solvers", "step_sizes", "few_shot"} - {"sources"})
+    "name", ["curves", "figure1", "figure2", "overfitting", "solvers", "step_sizes", "few_shot"]
 )
 def test_no_figure_needs_a_test_set_or_a_twin(tmp_path, name):
     for lr in (0.1, 0.2):

@@ -11,8 +11,7 @@ import pytest
 
 from bistable import Sweep, write_report
 from bistable.migrations.summaries import IGNORED_BY
-from bistable.report import answer
-from tests.stored_runs import noisy, write_run
+from tests.stored_runs import findings_of, noisy, write_run
 from tests.support import SMALL, summary_of
 
 SOLVERS = "tsgd soba saba amigo stocbio ttsa f2sa bome pbgd random_search".split()  # noqa: SIM905
@@ -33,30 +32,36 @@ def field(folder, **settings):
 
 def test_the_summary_names_the_best_of_ten_and_its_real_leads(report, tmp_path):
     field(tmp_path)
-    said = " ".join(report(tmp_path).out.split())
-    assert "PBGD has the lowest test loss, 3.0 ± 2.0." in said
-    real, doubtful = re.search(r"is real over (.*?)\. Its lead cannot (.*?\))\.", said).groups()
-    assert real.startswith("TSGD (0.200 ± 0.020), SOBA") and real.count("±") == 8
-    assert doubtful == "be told from the noise over BOME (0.001 ± 0.020)"
+    [ranking] = findings_of(tmp_path, "ranking")
+    numbers = ranking.numbers
+    assert (numbers["best"], str(numbers["test_loss"])) == ("PBGD", "3.0 ± 2.0")
+    real, unclear = (
+        [(name, str(lead)) for name, lead in numbers[leads].items()]
+        for leads in ("real_leads", "unclear_leads")
+    )
+    assert real[:2] == [("TSGD", "0.200 ± 0.020"), ("SOBA", "0.300 ± 0.020")] and len(real) == 8
+    assert unclear == [("BOME", "0.001 ± 0.020")]
+    printed = " ".join(report(tmp_path).out.split())
+    assert ranking.text in printed and "noise over BOME (0.001 ± 0.020)" in printed
 
 
-@pytest.mark.parametrize(
-    ("column", "name"), [("heldout_loss", "held-out"), ("val_loss", "validation")]
-)
-def test_the_test_set_does_not_pick_the_job_that_the_page_tells_of(tmp_path, column, name):
+@pytest.mark.parametrize("column", ["heldout_loss", "val_loss"])
+def test_the_test_set_does_not_pick_the_job_that_the_page_tells_of(tmp_path, column):
     for T in (1, 2):
         write_run(tmp_path / str(T), {column: T + NOISE[:3], "test_loss": 5 - T + NOISE[:3]}, T=T)
-    told = answer.outcome(Sweep(tmp_path))
-    assert told.text == f"The lowest {name} loss is 1.000 ± 0.025, at T = 1."
-    assert told.detail.startswith("There the test loss is 4.000 ± 0.025.")
+    [outcome] = findings_of(tmp_path, "outcome")
+    numbers = outcome.numbers
+    assert (numbers["job"], numbers["chosen_by"]) == ("T = 1", column)
+    assert (str(numbers[column]), str(numbers["test_loss"])) == ("1.000 ± 0.025", "4.000 ± 0.025")
 
 
-def test_a_solver_with_a_diverged_repeat_is_not_ranked(report, tmp_path):
+def test_a_solver_with_a_diverged_repeat_is_not_ranked(tmp_path):
     for i, solver in enumerate(SOLVERS[:3]):
         columns = {"test_loss": i + NOISE[:3], "diverged": [0, 0, i == 0]}
         write_run(tmp_path / solver, columns, solver=solver)
-    said = " ".join(report(tmp_path).out.split())
-    assert "SOBA has the lowest" in said and "Not ranked: TSGD (1 of 3 diverged)" in said
+    [ranking] = findings_of(tmp_path, "ranking")
+    assert ranking.numbers["best"] == "SOBA"
+    assert ranking.numbers["unranked"] == {"TSGD": "1 of 3 diverged"}
 
 
 @pytest.mark.slow
@@ -73,7 +78,8 @@ def test_a_setting_that_a_solver_ignores_is_not_its_own(bistable):
     said = outcome.out + Path("out/report.html").read_text(encoding="utf-8")
     said = re.sub(r"The lowest held-out loss is [\d. ±]+, at SOBA\.", "", said)
     assert "at TSGD" in said and not re.search("SOBA, T|at SOBA|T is [12] against", said)
-    assert "The solvers also differ in inner.lr, outer.lr" in outcome.out
+    [unlike] = findings_of("out", "unlike_solvers")
+    assert unlike.numbers["keys"][:2] == ["inner.lr", "outer.lr"] and unlike.text in outcome.out
     assert len(Sweep("out", warn=print).runs) == 3
 
 

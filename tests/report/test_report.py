@@ -1,4 +1,5 @@
 import re
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -10,7 +11,7 @@ from bistable import Sweep, load_run, write_report
 from bistable.report import writing
 from bistable.report.series import series
 from bistable.tracking.workspace import workspace as workspace_for
-from tests.stored_runs import noisy, write_bounds, write_run
+from tests.stored_runs import findings_of, noisy, write_bounds, write_run
 from tests.support import SMALL
 
 HTML = "</script><img src=x onerror=document.title='injected'>"
@@ -81,6 +82,8 @@ def test_a_failed_bound_comes_first(report, tmp_path):
     for K, holds in (10, True), (20, False):
         write_run(tmp_path / str(K), noisy(K), K=K, figure="theorem1")
         write_bounds(tmp_path / str(K), theorem1_I=True, theorem1_II=holds)
+    [finding] = findings_of(tmp_path, "bounds")
+    assert (finding.tone, finding.numbers) == ("failed", {"hold": 3, "fail": 1, "inconclusive": 0})
     said = "1 of 4 bounds FAILS. theorem1_II at K = 20: the measured 2.00 ± 0.10 is above 1."
     assert said in " ".join(report(tmp_path).out.split())
     assert text_of(tmp_path / "report.html").startswith(f"{tmp_path.name} ✗ {said}")
@@ -219,6 +222,16 @@ def test_a_workspace_shows_no_row_twice_and_has_the_stop(tmp_path):
     assert set(re.findall(r"T\dK\d", saved)) == {"T1K8", "T2K6"}
     both, stop = workspace.sections[0].panels
     assert (both.y, stop.metrics) == (["val_loss", "heldout_loss"], ["stop_k"])
+
+
+def test_a_default_report_loads_no_more_of_a_plugin_than_its_class(tmp_path):
+    write_run(tmp_path / "a", noisy(0))
+    script = "import bistable, sys; bistable.write_report('a'); print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, text=True
+    ).split()
+    assert "bistable.plugins.cleaning" in loaded
+    assert not [name for name in loaded if re.match(r"bistable\.plugins\.\w+\.", name)]
 
 
 def test_a_folder_without_runs_is_refused(report, tmp_path):

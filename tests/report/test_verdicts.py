@@ -6,14 +6,8 @@ import pytest
 from scipy import stats
 
 from bistable import Sweep
-from bistable.report.answer import findings
 from bistable.report.verdicts import Verdicts
-from tests.stored_runs import noisy, write_run
-
-
-def said(folder):
-    sweep = Sweep(folder)
-    return " ".join(f"{each.text} {each.detail}" for each in findings(sweep, Verdicts(sweep)))
+from tests.stored_runs import findings_of, noisy, write_run
 
 
 def test_claims_compare_the_ends_in_pairs(tmp_path):
@@ -40,7 +34,9 @@ def test_claims_compare_the_ends_in_pairs(tmp_path):
 def test_a_gap_that_falls_with_m1_supports_the_claim(tmp_path):
     for m1, gap in ((10, [5, 5.1, 5.2]), (90, [1, 1, 1])):
         write_run(tmp_path / str(m1), {"swap_gap": gap}, data__n_val=m1)
-    assert said(tmp_path).startswith("Supported: “The gap shrinks with m₁.”")
+    [claim] = findings_of(tmp_path, "claim")
+    assert claim.tone == "supported" and claim.numbers["change"].mean == pytest.approx(-4.1)
+    assert claim.text == "Supported: “The gap shrinks with m₁.”"
 
 
 @pytest.mark.parametrize(
@@ -72,7 +68,8 @@ def test_one_lucky_setting_in_twenty_supports_nothing(tmp_path):
         change = np.array([-1, 0, 1]) + (3 if seed == 7 else 0)  # 3.0 ± 2.5
         for K, gap in (10, 0), (20, change):
             write_run(tmp_path / f"{seed}-{K}", {"swap_gap": gap}, K=K, note=seed)
-    assert "Inconclusive at 20 of 20 settings" in said(tmp_path)
+    [claim] = findings_of(tmp_path, "claim")
+    assert (claim.tone, claim.numbers["counts"]) == ("inconclusive", {"inconclusive": 20})
 
 
 def test_equal_differences_get_no_interval_and_no_verdict(report, tmp_path):
@@ -105,8 +102,11 @@ def test_bounds_of_earlier_releases_are_judged_again(tmp_path, measured, interva
         f"mine,{measured},{interval},1.0,{stored},exact,swap_gap\n"
     )
     verdicts = Verdicts(Sweep(tmp_path))
-    assert verdicts.table(verdicts.bounds)["verdict"].tolist() == [verdict]
-    assert ("1 of 1 bounds hold." in said(tmp_path)) == (verdict == "holds")
+    assert verdicts.table(verdicts.asked_by["bounds"])["verdict"].tolist() == [verdict]
+    [finding] = findings_of(tmp_path, "bounds")
+    counted = {"holds": "hold", "FAILS": "fail"}.get(verdict, verdict)
+    assert finding.numbers == {"hold": 0, "fail": 0, "inconclusive": 0} | {counted: 1}
+    assert (finding.tone == "supported") == (verdict == "holds")
 
 
 def test_rounding_fails_no_bound_that_an_earlier_release_let_hold(tmp_path):
@@ -117,7 +117,7 @@ def test_rounding_fails_no_bound_that_an_earlier_release_let_hold(tmp_path):
             f"mine,5,1,1.0,True,exact,swap_gap,{repeats}\n"
         )
         verdicts = Verdicts(Sweep(tmp_path))
-        assert verdicts.table(verdicts.bounds)["verdict"].tolist() == ["inconclusive"], repeats
+        assert list(map(verdicts.of, verdicts.asked_by["bounds"])) == ["inconclusive"], repeats
 
 
 @pytest.mark.parametrize(("neighbours", "verdict"), [(2, "inconclusive"), (40, "lower")])

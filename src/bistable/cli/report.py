@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 def _report(arguments: argparse.Namespace) -> None:
     """Write and show the report that the parsed arguments ask for."""
     from bistable.cli.results import show
+    from bistable.report.contents import Report
     from bistable.report.figures import Request
     from bistable.report.sweep import Sweep
     from bistable.report.writing import write_files
@@ -70,8 +71,9 @@ def _report(arguments: argparse.Namespace) -> None:
     sweep = Sweep(find_runs(*folders), pool, warn)
     panels = [] if arguments.panels is None else arguments.panels.split(",")
     request = Request(arguments.figure, list(dict.fromkeys(map(str.strip, panels))), arguments.x)
-    files = write_files(sweep, folders, out, request)
-    show(sweep, files)
+    report = Report(sweep)
+    files = write_files(report, folders, out, request)
+    show(report, files)
     if arguments.send:
         for folder in folders:
             print(*send(folder, out, files, pool), sep="\n")

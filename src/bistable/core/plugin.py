@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     import numpy as np
     from pytorch_lightning import Callback
 
+    from bistable.measurements.metrics import Metric
+    from bistable.report.section import Section
+    from bistable.report.sweep import Sweep
+    from bistable.report.verdicts import Question, Verdicts
     from bistable.training.job import Job
 
 
@@ -84,3 +88,50 @@ class Plugin:
             allow: The doubts about the data that the user overrules.
         """
         return None
+
+    # Reports. Built-in plugins are asked about every sweep, and an installed one if any job of the
+    # sweep uses it. So each method must allow for jobs that have nothing of the plugin's.
+
+    #: The figures that `figure=NAME` can choose: for each name, the dotted path of a function from
+    #: a `Sweep` to a Matplotlib figure. If it has an argument `x`, it gets the axis of `--x`.
+    figures: ClassVar[Mapping[str, str]] = {}
+
+    def metrics(self, sweep: Sweep | None) -> Sequence[Metric]:
+        """Return the title, direction and definition of each column that the plugin measures.
+
+        Args:
+            sweep: The jobs that are reported, for rows that depend on them. It is None when a
+                search asks for a direction before any job has run.
+        """
+        return ()
+
+    def questions(self, sweep: Sweep) -> Sequence[Question]:
+        """Return statistical tests, to be corrected by Holm's method along with the report's own.
+
+        `sections` finds them again in `verdicts.asked_by[self.name]`.
+        """
+        return ()
+
+    def sections(self, sweep: Sweep, verdicts: Verdicts) -> Sequence[Section]:
+        """Return what the terminal, the page and W&B show of the plugin's results.
+
+        Args:
+            sweep: The jobs that are reported. A single run is a sweep of one.
+            verdicts: The answers to the report's tests, the plugin's `questions` among them.
+        """
+        return ()
+
+    def extra_figures(self, sweep: Sweep) -> Sequence[str]:
+        """Return the names of those `figures` that are drawn beside the one the jobs ask for."""
+        return ()
+
+    def report_title(self, sweep: Sweep) -> str | None:
+        """Return the page's title, or None to keep the name of the experiment or the folder."""
+        return None
+
+    def write_report_files(self, sweep: Sweep, folder: Path) -> Sequence[Path]:
+        """Write files about the whole sweep into `folder`, and return their paths.
+
+        This is called with `report=false` too.
+        """
+        return ()

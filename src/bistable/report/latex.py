@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bistable.core.errors import escape_control_characters
-from bistable.measurements.directions import BETTER
+from bistable.measurements.metrics import EXPENDABLE_IN_LATEX, Metric
 from bistable.report import names, stops, tables
-from bistable.report.answer_text import cells
 from bistable.report.comparisons import one_task
+from bistable.report.overfitting_text import cells
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
 
@@ -29,11 +29,6 @@ WIDTH, TYPE, PADDING, FOR_KEYS = 487, 9, 4, 300
 HEADING = 14
 # In ems, at least what Computer Modern takes. Any other character gets a little more than one.
 EMS = {" .,:;'!()[]ijlft": 0.4, "0123456789abcdeghknopqrsuvxyz_-/–*": 0.58, "ABCEFIJLPSTZ": 0.78}
-# Left out of the main metrics, in this order, until they fit side by side.
-EXPENDABLE = (
-    *("gap", "replace_one_gap", "beta_l2_sq", "train_val_gap", "val_loss", "beta_l1"),
-    *("heldout_error", "heldout_loss", "test_error"),
-)
 
 
 @dataclass
@@ -53,28 +48,41 @@ def render(sweep: Sweep, asked: Sequence[str] = ()) -> str:
     runs, metrics = sweep.in_order(), asked or tables.headline(sweep)
     keys = _keys(sweep, runs)
     values = {name: _metric(sweep, runs, name) for name in metrics}
-    seconds = [run.seconds[-1] if len(run.steps) else math.nan for run in runs]
-    texts = [IGNORED if math.isnan(s) else f"{s:.1f}" if s >= 1 else f"{s:.2g}" for s in seconds]
-    last = [_column("seconds", texts, "r")] * (set(texts) != {IGNORED})
-    room = WIDTH - _width(keys)
-    for name in () if asked else EXPENDABLE:
-        if _width([*values.values(), *last]) > room and name != stops.unseen(sweep):
-            values.pop(name, None)
+    last = _seconds(runs)
+    available = WIDTH - _width(keys)
+    if not asked:
+        for name in EXPENDABLE_IN_LATEX:
+            if _width([*values.values(), *last]) > available and name != stops.unseen(sweep):
+                values.pop(name, None)
     blocks: list[list[Column]] = [[]]
     for column in [*values.values(), *last, *([] if asked else _answers(runs))]:
-        if blocks[-1] and _width([*blocks[-1], column]) > room:
+        if blocks[-1] and _width([*blocks[-1], column]) > available:
             blocks.append([])
         blocks[-1].append(column)
     body = "\\\\\n\\addlinespace\n".join(_tabular(keys + block) for block in blocks)
     if blocks[1:]:
         body = f"\\begin{{tabular}}{{@{{}}l@{{}}}}%\n{body}\\end{{tabular}}%\n"
     about = names.capitalised(tables.basis(sweep)) + "."
-    about += " The best mean is bold." * ("mathbf" in body)
-    about += " Seconds are those of training all of a job's replicas." * bool(last)
+    if "mathbf" in body:
+        about += " The best mean is bold."
+    if last:
+        about += " Seconds are those of training all of a job's replicas."
     size = rf"\fontsize{{{TYPE}}}{{{TYPE + 2}}}\selectfont\setlength{{\tabcolsep}}{{{PADDING}pt}}"
     comments = [f"{about} Needs \\usepackage{{booktabs}}."]
     comments += [f"Known fault: {escape_control_characters(text)}" for text in sweep.known_faults()]
     return "".join(f"% {line}\n" for line in comments) + f"{{{size}%\n{body}}}%\n"
+
+
+def _seconds(runs: Sequence[Run]) -> list[Column]:
+    """Return the column of training times, or no column if no job has recorded its time."""
+
+    def text(run: Run) -> str:
+        if not len(run.steps) or math.isnan(seconds := run.seconds[-1]):
+            return IGNORED
+        return f"{seconds:.1f}" if seconds >= 1 else f"{seconds:.2g}"
+
+    texts = [text(run) for run in runs]
+    return [] if set(texts) == {IGNORED} else [_column("seconds", texts, "r")]
 
 
 def _answers(runs: Sequence[Run]) -> list[Column]:
@@ -114,7 +122,8 @@ def _keys(sweep: Sweep, runs: Sequence[Run]) -> list[Column]:
         texts = [sweep.short(key, r.settings[key]) if key in r.settings else IGNORED for r in runs]
         texts = [names.setting(key, t) if key in names.SELF_EXPLANATORY else t for t in texts]
         columns.append(_column(names.KEYS.get(key, key), texts))
-    columns += [_column("status", states)] * any(states)
+    if any(states):
+        columns.append(_column("status", states))
     if _width(columns) <= FOR_KEYS:
         return columns
     wrapped = _column("job", tables.job_names(sweep))
@@ -123,21 +132,23 @@ def _keys(sweep: Sweep, runs: Sequence[Run]) -> list[Column]:
 
 def _metric(sweep: Sweep, runs: Sequence[Run], name: str) -> Column:
     texts = [str(run.results.get(name, IGNORED)) for run in runs]
-    column, best = _column(sweep.title(name), texts, "r"), _best(runs, name)
+    column, best = _column(sweep.title(name), texts, "r"), _best(runs, sweep.metric(name))
     column.lines[1:] = map(_number, texts, [run in best for run in runs])
-    column.width += 3 * TYPE * any(re.search(r"\de", text) for text in texts)
+    if any(re.search(r"\de", text) for text in texts):  # a power of ten takes more space
+        column.width += 3 * TYPE
     return column
 
 
-def _best(runs: Sequence[Run], name: str) -> list[Run]:
-    """Among jobs with all their repeats. A plain difference of two losses has no best value."""
-    sound = [r for r in runs if r.status == "finished" and not r.diverged and name in r.results]
-    ways = [way for way, pattern in BETTER.items() if re.fullmatch(pattern, name)]
-    if not (ways and sound and one_task(sound)) or name in ("gap", "train_val_gap"):
+def _best(runs: Sequence[Run], metric: Metric) -> list[Run]:
+    """Return the jobs with the best mean among those with all their repeats, unless all tie."""
+    means = {run: run.results[metric.name].mean for run in runs if metric.name in run.results}
+    complete = [run for run in means if run.status == "finished" and not run.diverged]
+    if not (metric.direction and metric.ranks_jobs and complete and one_task(complete)):
         return []
-    best = (min if ways == ["minimize"] else max)(run.results[name].mean for run in sound)
-    found = [run for run in sound if run.results[name].mean == best]
-    return found if len(found) < len(sound) else []
+    choose = min if metric.direction == "minimize" else max
+    best = choose(means[run] for run in complete)
+    winners = [run for run in complete if means[run] == best]
+    return winners if len(winners) < len(complete) else []
 
 
 def _text(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What keys, options and metrics are called in figures and pages."""
+"""What keys and options are called in figures and pages, and how sentences list things."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,36 +16,11 @@ AXES = {
     "gradients": "gradients",
     "products": "Hessian-vector products",
     "K·T": "inner steps in all, K·T",
-    "k/K": "share of the steps",
+    "k/K": "fraction of the steps",
     "T": "inner steps T",
     "data.n_val": "validation samples m₁",
     "data.n_train": "training samples m",
     "solver.tikhonov": "regularization λ",
-}
-SETS = {"train": "training", "val": "validation", "test": "test"}
-_SCORES = {"loss": "{} loss", "error": "{} error", "mae": "mean absolute {} error"}
-_SCORES["perplexity"] = "{} perplexity"
-METRICS = {
-    **{f"{on}_{score}": text.format(SETS[on]) for score, text in _SCORES.items() for on in SETS},
-    **{f"heldout_{score}": text.format("held-out") for score, text in _SCORES.items()},
-    "control_loss": "control's loss",
-    "control_val_loss": "control's validation loss",
-    "control_perplexity": "control's perplexity",
-    "gain": "gain",
-    "novel_error": "error on novel classes",
-    "train_val_gap": "train/validation gap",
-    "gap": "test − validation loss",
-    "swap_gap": "generalization gap by twins",
-    "fold_gap": "generalization gap by folds",
-    "replace_one_gap": "gap by replacing one sample",
-    "auroc": "AUROC of the weights",
-    "beta_l1": "stability β₁",
-    "beta_l2_sq": "stability β₂²",
-    "beta_l2_sq_x": "share of x in β₂²",
-    "beta_l2_sq_y": "share of y in β₂²",
-    "uniform_stability": "uniform stability",
-    "excess_loss": "excess loss",
-    "hypergradient_error": "relative error of the hypergradient",
 }
 _SOLVERS = "SSGD TSGD UD SGD SOBA SABA AmIGO stocBiO TTSA F2SA BOME PBGD"
 OPTIONS = {name.lower(): name for name in _SOLVERS.split()} | {

@@ -1,4 +1,4 @@
-"""`report.html`, which needs no network and no other file."""
+"""The renderer of `report.html`, a page that needs no network and no other file."""
 
 import base64
 import re
@@ -10,79 +10,75 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
-from bistable.plugins.cleaning.report import cleanings
-from bistable.plugins.language import report as sources
-from bistable.report import answer, glossary, names, stops, tables
+from bistable.report import names
+from bistable.report.contents import Report
+from bistable.report.section import Marked, cell_text
 from bistable.report.series import line_keys, remark, series
 from bistable.report.styles import styles
 from bistable.report.sweep import Sweep
-from bistable.report.verdicts import CLAIMS, MARGIN, Verdicts
 from bistable.runs.files import COSTS, finite
-from bistable.runs.reading import IGNORED
-
-# What the page says of a job's setting, where all jobs share it.
-SETTING = ("solver", "problem", "data", "model", "K", "T", "inner.lr", "outer.lr", "data.noise")
 
 
 def render(
-    sweep: Sweep,
-    verdicts: Verdicts,
-    title: str,
-    commands: Sequence[str],
-    pictures: Mapping[str, bytes],
-    x: str,
+    report: Report, title: str, commands: Sequence[str], figures: Mapping[str, bytes], x: str
 ) -> str:
+    """Return the page's HTML.
+
+    Args:
+        report: What the page shows.
+        title: Its heading.
+        commands: The commands that reproduce the results.
+        figures: Each figure as a PNG, by the name of its file.
+        x: The axis against which the interactive curves are drawn at first.
+    """
     templates = Environment(
         loader=PackageLoader("bistable.report", "."), autoescape=True, trim_blocks=True
     )
-    templates.globals |= {"answer": answer, "glossary": glossary, "tables": tables, "names": names}
-    templates.filters["code"] = _with_code
+    templates.filters |= {"code": _with_code, "marked": _marked, "base64": _base64}
+    sweep = report.sweep
+    has_curves = report.shows_training and sweep.metrics
     return templates.get_template("page.html").render(
-        sweep=sweep,
-        verdicts=verdicts,
         title=title,
-        commands=commands,
-        pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
-        jobs=[job for run in sweep.runs for job in run.jobs],
-        cleanings=cleanings(sweep),
-        shares=sources.table(sweep),
-        stops=stops.table(sweep),
-        stops_note=stops.table_note(sweep),
+        findings=report.findings("page"),
         warnings=_warnings(sweep),
-        setting=_setting(sweep),
-        compared=sorted(sweep.keys, key=lambda key: key in CLAIMS),
-        margin=MARGIN,
+        sections=report.shown_in("page"),
+        figures=figures,
+        metrics=[sweep.metric(name) for name in sweep.metrics] if has_curves else [],
+        chart=_chart(sweep, x) if has_curves else None,
+        jobs=[job for run in sweep.runs for job in run.jobs],
         remark=remark,
-        chart=_chart(sweep, x),
+        commands=commands,
         plotly=get_plotlyjs(),
     )
+
+
+def _marked(cell: Any) -> Marked:
+    """Return any cell of a table as a `Marked`. A verdict gets its colour."""
+    if isinstance(cell, Marked):
+        return cell
+    text = cell_text(cell)
+    return Marked(text, text if text in ("supported", "contradicted") else "")
+
+
+def _base64(png: bytes) -> str:
+    return base64.b64encode(png).decode()
 
 
 def _warnings(sweep: Sweep) -> list[str]:
     """Return the report's and the jobs' warnings, without the known faults, which open the page."""
     jobs = [job for run in sweep.runs for job in run.jobs]
     faults = {*sweep.known_faults(), *(text for job in jobs for text in job.known_faults)}
-    said = [*sweep.cautions, *(text for job in jobs for text in job.summary.warnings)]
-    return [text for text in dict.fromkeys(said) if text not in faults]
+    texts = [*sweep.cautions, *(text for job in jobs for text in job.summary.warnings)]
+    return [text for text in dict.fromkeys(texts) if text not in faults]
 
 
 def _with_code(text: str) -> Markup:
-    """Messages put names between backticks."""
+    """Return a message as HTML, with the names between backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _setting(sweep: Sweep) -> str:
-    shared = [key for key in SETTING if len(sweep.values(key)) == 1 and sweep.setting(key)]
-    shared = [key for key in shared if sweep.setting(key) != IGNORED]
-    parts = [f"{key} = {sweep.short(key, sweep.setting(key))}" for key in shared]
-    for name, word in names.SETS.items():
-        sizes = {run.summary.data.sizes.get(name) for run in sweep.runs} - {None, 0}
-        parts += [f"{sizes.pop()} {word} samples"] if len(sizes) == 1 else []
-    return ", ".join(parts)
-
-
 def _chart(sweep: Sweep, x: str) -> dict[str, Any]:
-    """What `chart.js` draws. A line has one number and one style, whatever the metric."""
+    """Return the data that `chart.js` draws. A line keeps its number and style for all metrics."""
     keys = line_keys(sweep, "k")
     style_of, parts = styles(sweep, keys), sweep.split(keys)
     number = {at: i for i, at in enumerate(parts)}
@@ -96,7 +92,7 @@ def _chart(sweep: Sweep, x: str) -> dict[str, Any]:
         {
             "metric": metric,
             "title": sweep.title(metric),
-            "meaning": glossary.define(sweep, metric),
+            "meaning": sweep.metric(metric).definition,
             "lines": [
                 {"line": number[line.at], "label": line.label, "k": line.x.tolist()}
                 | {name: _plain(values) for name, values in line.band().items()}
@@ -111,4 +107,5 @@ def _chart(sweep: Sweep, x: str) -> dict[str, Any]:
 
 
 def _plain(values: np.ndarray) -> Any:
+    """Return the values with six digits, as a list that JSON can hold."""
     return finite([float(f"{value:.6g}") for value in values])

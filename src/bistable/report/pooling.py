@@ -31,7 +31,11 @@ class Pooled(Run):
         joint = "," if stem and not stem.endswith("/") else ""
         super().__init__(lead.path, f"{stem}{joint}seed={_span(parts)}", lead.summary, lead.origin)
         self.tuning = lead.tuning
-        self.parts, self.left_out, self.settings = parts, left_out, lead.settings | seeds
+        self._parts, self.left_out, self.settings = parts, left_out, lead.settings | seeds
+
+    @property
+    def parts(self) -> list[Run]:
+        return self._parts
 
     @property
     def jobs(self) -> list[Run]:
@@ -74,15 +78,6 @@ class Pooled(Run):
             first = np.cumsum([0, *(part.repeats for part in self.parts[:-1])])
             joined["repeat"] += np.repeat(first, [len(table) for table in tables])
         return joined
-
-    @cached_property
-    def bounds(self) -> list[dict[str, Any]]:
-        """Each job's own checks, since a bound rests on the constants of that job's data."""
-        return [
-            {"seed": _seed(part), "repeats": part.repeats - part.diverged} | row
-            for part in self.parts
-            for row in part.bounds
-        ]
 
 
 def gather(runs: Sequence[Run], pool: bool | None, warn: Callable[[str], None]) -> Sequence[Run]:

@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bistable.report import names, stops
 from bistable.report.comparisons import Comparison, lines, one_task, where
+from bistable.report.overfitting import has_folds
+from bistable.report.section import Finding
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import Verdicts
-from bistable.runs.overfitting import has_folds
 from bistable.runs.reading import IGNORED, Run
 from bistable.statistics.intervals import Estimate
 
@@ -54,22 +55,43 @@ class Race:
             "higher" if self.leads[run].run is run else "lower"
         )
 
-    def told(self) -> tuple[str, str]:
-        best, name = self.ranked[0], lambda run: _solver(self.sweep, run)
-        at = f" at {self.at}" * bool(self.at) + " at the last step" * has_folds(best)
-        text = f"{name(best)} has the lowest {self.sweep.title(self.loss)}{at}"
-        details = []
-        for real, words in (True, "is real"), (False, "cannot be told from the noise"):
-            if behind := [run for run in self.leads if self.is_real(run) == real]:
+    def finding(self) -> Finding:
+        """Tell which solver is best, and over which others its lead is real."""
+
+        def name(run: Run) -> str:
+            return _solver(self.sweep, run)
+
+        best, details = self.ranked[0], []
+        text = f"{name(best)} has the lowest {self.sweep.title(self.loss)}"
+        if self.at:
+            text += f" at {self.at}"
+        if has_folds(best):
+            text += " at the last step"
+        real = [run for run in self.leads if self.is_real(run)]
+        unclear = [run for run in self.leads if run not in real]
+        for behind, words in (real, "is real"), (unclear, "cannot be told from the noise"):
+            if behind:
                 leads = [names.noted(name(r), str(self.lead(r)).lstrip("-–")) for r in behind]
                 details.append(f"Its lead {words} over {names.joined(leads)}.")
-        if out := [names.noted(name(r), state(r)) for r in self.jobs if r not in self.ranked]:
-            details.append(f"Not ranked: {names.joined(out)}.")
-        if remarks := [text for each in self.leads.values() for text in each.remarks()]:
+        if unranked := {name(run): state(run) for run in self.jobs if run not in self.ranked}:
+            reasons = [names.noted(solver, reason) for solver, reason in unranked.items()]
+            details.append(f"Not ranked: {names.joined(reasons)}.")
+        if remarks := [remark for each in self.leads.values() for remark in each.remarks()]:
             details.append(f"Note: {names.listed(list(dict.fromkeys(remarks)))}.")
         if self.loss == "val_loss" and not best.summary.single_level:
             details.append("x was fitted to it, so it flatters some solvers more. Set folds=5.")
-        return f"{names.capitalised(text)}, {best.results[self.loss]}.", " ".join(details)
+        numbers = {
+            "best": name(best),
+            self.loss: best.results[self.loss],
+            "real_leads": {name(run): self._size_of_lead(run) for run in real},
+            "unclear_leads": {name(run): self._size_of_lead(run) for run in unclear},
+            "unranked": unranked,
+        }
+        text = f"{names.capitalised(text)}, {best.results[self.loss]}."
+        return Finding("ranking", text, " ".join(details), numbers=numbers)
+
+    def _size_of_lead(self, run: Run) -> Estimate:
+        return replace(self.lead(run), mean=abs(self.lead(run).mean))
 
 
 def _solver(sweep: Sweep, run: Run) -> str:
@@ -86,19 +108,19 @@ def races(sweep: Sweep, verdicts: Verdicts) -> list[Race]:
     return [race for race in found if len(race.ranked) > 1 and one_task(race.ranked)]
 
 
-def sentences(sweep: Sweep, verdicts: Verdicts) -> Iterator[tuple[str, str]]:
-    """Each with its details."""
+def findings(sweep: Sweep, verdicts: Verdicts) -> Iterator[Finding]:
+    """Tell the best solver at each setting, or count the wins if the settings are many."""
     if not (found := races(sweep, verdicts)):
         return
     if len(found) > MOST and len({run.summary.config["K"] for run in sweep.runs}) > 1:
         lengths = [max(run.settings["K"] for run in race.ranked) for race in found]
         longest = [race for race, K in zip(found, lengths, strict=True) if max(lengths) == K]
         found = longest if len(longest) <= MOST else found  # the longest jobs tell most
-    yield from map(Race.told, found) if len(found) <= MOST else [_counted(sweep, found)]
+    yield from map(Race.finding, found) if len(found) <= MOST else [_counted(sweep, found)]
     yield from _unlike(sweep, found)
 
 
-def _counted(sweep: Sweep, found: Sequence[Race]) -> tuple[str, str]:
+def _counted(sweep: Sweep, found: Sequence[Race]) -> Finding:
     wins, real = Counter[str](), Counter[str]()
     for race in found:
         name = _solver(sweep, race.ranked[0])
@@ -108,11 +130,19 @@ def _counted(sweep: Sweep, found: Sequence[Race]) -> tuple[str, str]:
     others = "".join(f", {name} at {count}" for name, count in rest)
     text = f"{first} has the lowest {sweep.title(found[0].loss)} at {most} of {len(found)} settings"
     clear = names.joined([f"at {real[name]} for {name}" for name, _ in wins.most_common()])
-    return f"{names.capitalised(text)}{others}.", f"The lead over all others is real {clear}."
+    return Finding(
+        "ranking_count",
+        f"{names.capitalised(text)}{others}.",
+        f"The lead over all others is real {clear}.",
+        numbers={"wins": dict(wins), "real_wins": dict(real)},
+    )
 
 
-def _unlike(sweep: Sweep, found: Sequence[Race]) -> Iterator[tuple[str, str]]:
-    """As in the last race in which a key differs."""
+def _unlike(sweep: Sweep, found: Sequence[Race]) -> Iterator[Finding]:
+    """Warn when the ranked solvers also differ in step size, batch size or optimizer.
+
+    The values that it states are those of the last race in which the key differs.
+    """
     details = {}
     for key in (key for key in SIZES if key not in sweep.tuned):
         for race in found:
@@ -126,4 +156,5 @@ def _unlike(sweep: Sweep, found: Sequence[Race]) -> Iterator[tuple[str, str]]:
     if details:
         text = f"The solvers also differ in {names.joined(list(details))}."
         cure = "Set these for all alike, or let tune=[...] choose them."
-        yield text, " ".join([*details.values(), cure])
+        detail = " ".join([*details.values(), cure])
+        yield Finding("unlike_solvers", text, detail, numbers={"keys": list(details)})

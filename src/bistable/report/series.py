@@ -22,7 +22,6 @@ COURSE: dict[str, Callable[[Run], np.ndarray]] = {
     "K·T": lambda run: run.steps * run.T,
     "k/K": lambda run: np.where(run.steps > 0, run.steps, np.nan) / run.settings["K"],
 }
-SHARES = ("train_error", "val_error", "test_error", "heldout_error", "novel_error", "auroc")
 # The fields of a `Series` from `x` on.
 Along = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, str]
 
@@ -53,10 +52,11 @@ class Series:
         """Over the sound repeats. From `low` to `high` it stays in the metric's range."""
         mean, interval = estimates(self.values)[0], self.interval
         low, high = mean - interval, mean + interval
+        metric = self.part.metric(self.metric)
         # The loss and the error of a user's problem may have any range.
-        if self.metric in names.METRICS and not self.metric.endswith(("gap", "gain")):
-            low = low if (self.values < 0).any() else np.maximum(low, 0)
-        if self.metric in SHARES and not (self.values > 1).any():
+        if metric.non_negative and not (self.values < 0).any():
+            low = np.maximum(low, 0)
+        if metric.fraction and not (self.values > 1).any():
             high = np.minimum(high, 1)
         return {"mean": mean, "interval": interval, "low": low, "high": high}
 

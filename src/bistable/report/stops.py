@@ -3,10 +3,10 @@
 import pandas as pd
 
 from bistable.report import names
-from bistable.report.answer_text import cells
+from bistable.report.overfitting import HELDOUT, answer_of, has_folds, least_at
+from bistable.report.overfitting_text import cells
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
-from bistable.runs.overfitting import HELDOUT, answer_of, has_folds, least_at
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import Estimate, holm
 

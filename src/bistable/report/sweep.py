@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,13 +11,15 @@ from typing import Any
 
 import pandas as pd
 
-from bistable.measurements.table import SHARE
+from bistable.core.plugin import Plugin
+from bistable.core.registry import plugins
+from bistable.measurements.metrics import Metric, metric_table, undescribed
 from bistable.report import columns, names
 from bistable.report.columns import Column, Kind
 from bistable.report.interfaces import aligned
+from bistable.report.overfitting import answer_of
 from bistable.report.pooling import gather
 from bistable.runs.finding import find_runs
-from bistable.runs.overfitting import answer_of
 from bistable.runs.reading import IGNORED, Run
 from bistable.runs.tuning import Tuning
 
@@ -205,23 +208,41 @@ class Sweep:
         """The columns of which any run has a value."""
         return list(dict.fromkeys(name for run in self.runs for name in run.courses))
 
-    def added_metrics(self) -> list[str]:
-        """The columns that come from users' own measurements and scores."""
-        return [n for n in self.metrics if n not in names.METRICS and n not in self.whole.sources]
+    @cached_property
+    def plugins(self) -> list[Plugin]:
+        """The built-in plugins, and the installed ones that any job uses."""
+        return plugins(*(run.summary.config for run in self.whole.runs))
 
     @cached_property
-    def sources(self) -> dict[str, str]:
-        """The columns that hold a source's share, with its name."""
-        return {f"{SHARE}_{name}": name for run in self.runs for name in run.summary.data.groups}
+    def known_metrics(self) -> dict[str, Metric]:
+        """The table of the package's and the plugins' metrics, worded for these jobs."""
+        if self.whole is not self:
+            return self.whole.known_metrics
+        return {name: self._worded(row) for name, row in metric_table(self.plugins, self).items()}
+
+    def metric(self, name: str) -> Metric:
+        """Return the title, direction and definition of the column `name`."""
+        return self.known_metrics.get(name) or self._worded(undescribed(name))
+
+    def _worded(self, metric: Metric) -> Metric:
+        """Return the metric with "{seen}" in its texts replaced by the set that was fitted."""
+        sets = self.whole.seen
+        word = sets[0] if len(sets) == 1 else "seen"
+        return replace(
+            metric,
+            title=metric.title.replace("{seen}", word),
+            hint=metric.hint.replace("{seen}", word),
+            axis=metric.axis.replace("{seen}", word),
+            definition=metric.definition.replace("{seen}", " or ".join(sets)),
+        )
+
+    def added_metrics(self) -> list[str]:
+        """Return the columns that users and plugins have added, and that figures should feature."""
+        return [name for name in self.metrics if self.metric(name).featured]
 
     def title(self, metric: str) -> str:
-        """A metric in words. What `gap` subtracts depends on the solvers' levels."""
-        if metric == "gap":
-            return f"test − {self.whole.seen[0] if len(self.whole.seen) == 1 else 'seen'} loss"
-        if metric in self.whole.sources:
-            return f"share of {self.whole.sources[metric]}"
-        per_token = metric.endswith("_loss") and "val_perplexity" in self.metrics
-        return names.METRICS.get(metric, metric) + " per token" * per_token
+        """Return what figures and sentences call the column `metric`."""
+        return self.metric(metric).title
 
     @cached_property
     def seen(self) -> list[str]:
@@ -305,7 +326,7 @@ def _state(run: Run) -> dict[str, Any]:
     state |= {"repeats_used": run.repeats - run.diverged, "repeats_diverged": run.diverged}
     if run.known_faults:
         state["known_faults"] = " ".join(run.known_faults)
-    if best := [k for job in getattr(run, "parts", [run]) for k in job.summary.best_k or ()]:
+    if best := [k for job in run.parts for k in job.summary.best_k or ()]:
         state["best_k"] = sum(best) / len(best)
     if lacks := {value.lacks for value in run.results.values()} - {""}:
         state["intervals_lack"] = min(lacks)

@@ -1,21 +1,19 @@
 """The results of a sweep as tables."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import pandas as pd
 
 from bistable.report import columns, names
 from bistable.report.columns import Kind
+from bistable.report.comparisons import Comparison
+from bistable.report.section import Marked
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
-from bistable.report.verdicts import Verdicts
+from bistable.report.verdicts import OPEN, Verdicts
 from bistable.runs.reading import Run
 
-# The metrics that only the CSV files and the curves have.
-MINOR = r"train_(loss|error|mae)|val_(error|mae)|beta_l1|beta_l2_sq_[xy]|uniform_stability"
-MINOR += "|(train|val)_perplexity|control_val_loss"
 COMPARISONS = [
     *("key", "baseline", "value", "at", "metric", "difference", "interval", "repeats", "verdict"),
     *("baseline_job", "job", "caveat"),
@@ -23,12 +21,38 @@ COMPARISONS = [
 
 
 def headline(sweep: Sweep) -> list[str]:
-    """The metrics that a table for reading shows."""
-    ours = [name for name in names.METRICS if name in sweep.metrics]
-    minor = MINOR
-    if "test_loss" in ours:
-        minor += "|heldout_(error|mae|perplexity)" + "|heldout_loss" * ("fold_gap" not in ours)
-    return [name for name in ours if not re.fullmatch(minor, name)] + sweep.added_metrics()
+    """Return the metrics that a table for reading shows: the known ones, and then users' own."""
+    known = sweep.known_metrics
+    shown = [name for name, metric in known.items() if name in sweep.metrics and not metric.minor]
+    if "test_loss" in shown:  # held-out scores stand in for a test set, but folds also pick best_k
+        needed = ["heldout_loss"] if "fold_gap" in shown else []
+        shown = [name for name in shown if name in needed or not name.startswith("heldout_")]
+    return shown + [name for name in sweep.metrics if name not in known]
+
+
+def titled_results(sweep: Sweep) -> pd.DataFrame:
+    """Return a label for each job and its main results, under the metrics' titles."""
+    metrics = headline(sweep)
+    rows = [
+        [label, *(str(run.results.get(name, "–")) for name in metrics)]
+        for label, run in zip(job_names(sweep), sweep.in_order(), strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["job", *map(sweep.title, metrics)])
+
+
+def paired_differences(
+    sweep: Sweep, verdicts: Verdicts, pairs: Sequence[Comparison]
+) -> pd.DataFrame:
+    """Return a row of the main differences for each pair of jobs, with the clear ones marked."""
+    metrics, rows = headline(sweep), []
+    for pair in pairs:
+        row = [Marked(pair.name, remark=f"Also: {pair.caveat}" if pair.caveat else "")]
+        for change in map(pair.differences.get, metrics):
+            is_clear = change and verdicts.of(change) != OPEN
+            row.append(Marked(str(change or "–"), "clear" if is_clear else ""))
+        paired_repeats = max((change.n for change in pair.differences.values()), default="")
+        rows.append([*row, str(paired_repeats)])
+    return pd.DataFrame(rows, columns=["jobs", *map(sweep.title, metrics), "pairs"])
 
 
 def readable_results(sweep: Sweep, metrics: Sequence[str]) -> pd.DataFrame:
@@ -80,21 +104,28 @@ def repeats(runs: Sequence[Run]) -> str:
 
 
 def basis(sweep: Sweep, intervals: bool = True) -> str:
-    """What its numbers are."""
-    count, lost = repeats(sweep.runs), sum(run.diverged for run in sweep.runs)
+    """Say what the numbers rest on, as in "means of 5 repeats with 95% intervals".
+
+    Without `intervals`, the text does not promise any.
+    """
+    count, diverged = repeats(sweep.runs), sum(run.diverged for run in sweep.runs)
     errors = [e for run in sweep.runs if run.results and (e := run.row_error("val_loss", run.k))]
     unknown = sum(math.isnan(error.squares) for error in errors)
-    if count == "one repeat":
-        text = "one repeat, so no intervals"
-        if unknown < len(errors):
-            text = "one repeat" + " with 95% intervals over the rows alone" * intervals
+    if count != "one repeat":
+        text, promise = f"means of {count}", " with 95% intervals"
+        if 0 < unknown < len(sweep.runs):
+            promise += f" over the seeds alone in {unknown} of the jobs, not the rows"
+        elif unknown:
+            promise += " over the seeds alone, not the rows"
+        elif errors:
+            promise += " over seeds and rows"
+    elif unknown < len(errors):
+        text, promise = "one repeat", " with 95% intervals over the rows alone"
     else:
-        covered = " over seeds and rows" if errors else ""
-        if unknown:
-            some = f" in {unknown} of the jobs" * (unknown < len(sweep.runs))
-            covered = f" over the seeds alone{some}, not the rows"
-        text = f"means of {count}{f' with 95% intervals{covered}' * intervals}"
-    return f"{text}, without {lost} that diverged" if lost else text
+        text, promise = "one repeat, so no intervals", ""
+    if intervals:
+        text += promise
+    return f"{text}, without {diverged} that diverged" if diverged else text
 
 
 def comparisons(verdicts: Verdicts) -> pd.DataFrame:
@@ -108,13 +139,3 @@ def comparisons(verdicts: Verdicts) -> pd.DataFrame:
         for metric, change in each.differences.items()
     ]
     return pd.DataFrame(rows, columns=COMPARISONS, dtype=object)
-
-
-def refusals(sweep: Sweep) -> list[str]:
-    """Why statements were not checked, once for each problem."""
-    lines = (
-        f"{name} does not apply to problem={run.settings['problem']}: {reason}."
-        for run in sweep.runs
-        for name, reason in (run.summary.entry("refused_bounds", dict[str, str]) or {}).items()
-    )
-    return list(dict.fromkeys(lines))

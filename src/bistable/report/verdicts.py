@@ -27,7 +27,7 @@ MARGIN = 0.25
 # Much of a gap can lie in rare samples, such as those with wrong labels. Fewer neighbours than
 # this, over all repeats, often have none of them, and so a narrow interval around too low a mean.
 ENOUGH_NEIGHBOURS = 100
-FAILS, OPEN = "FAILS", "inconclusive"
+OPEN = "inconclusive"
 IF_ABOVE, IF_BELOW = ("contradicted", "supported", OPEN), ("supported", "contradicted", OPEN)
 
 
@@ -50,14 +50,15 @@ class Verdicts:
     def __init__(self, sweep: Sweep) -> None:
         self.comparisons = compare(sweep)
         self.headlines, self.claims = _claims(sweep, self.comparisons)
-        self.matches, self.bounds = list(matches(sweep)), list(_bounds(sweep))
+        self.matches = list(matches(sweep))
+        self.asked_by = {plugin.name: list(plugin.questions(sweep)) for plugin in sweep.plugins}
         self.agreements = list(_agreements(sweep))
         changes = [Question(d) for each in self.comparisons for d in each.differences.values()]
-        families = self.headlines, self.claims, self.matches, self.bounds, self.agreements
+        families = [self.headlines, self.claims, self.matches, *self.asked_by.values()]
         loss = stops.unseen(sweep)
         races = [each.differences for each in self.comparisons if each.key == "solver"]
         leads = [Question(changes[loss]) for changes in races if loss in changes]
-        self._decided = _decide([*families, leads, changes])
+        self._decided = _decide([*families, self.agreements, leads, changes])
 
     def of(self, asked: Question | Estimate) -> str:
         """An estimate alone is one of the paired differences."""
@@ -158,37 +159,6 @@ def _error_of_sum(run: Run, steps: np.ndarray) -> RowError | None:
     return summed(errors, [1] * len(errors)) if errors else None
 
 
-def _bounds(sweep: Sweep) -> Iterator[Question]:
-    """From the numbers in `bounds.csv`: earlier releases let a bound hold unless it failed."""
-    for run in sweep.in_order():
-        for row in run.bounds:
-            mean, bound, n = (
-                row["measured"],
-                row["bound"],
-                row.get("repeats", run.repeats - run.diverged),
-            )
-            known = run.results.get(row["metric"])
-            lacks = known.lacks if known else ""
-            freedom = row["freedom"] if math.isfinite(row.get("freedom", math.nan)) else None
-            measured = Estimate(mean, row["interval"], n, freedom, lacks)
-            interval = max(row["interval"], row.get("paired_interval", 0))
-            if row["holds"]:  # it did not fail by its paired interval, which old files lack
-                interval = max(interval, 2 * (mean - bound))  # at the edge, rounding would decide
-            seed = f"seed = {row['seed']}" if "seed" in row else ""
-            visible = 0 < mean <= bound and measured.excludes_zero
-            cells = {
-                "job": ", ".join(filter(None, [sweep.name_of(run), seed])),
-                "statement": row["name"],
-                "verdict": "",
-                "measured": measured,
-                "bound": f"{bound:.3g}",
-                "looser by": f"{bound / mean:,.1f}×" if visible else "–",
-                "constants": row["constants"],
-            }
-            tested = _testable(replace(measured, interval=interval), run, row["metric"])
-            yield Question(tested, bound, ("holds", FAILS, OPEN), cells)
-
-
 def _agreements(sweep: Sweep) -> Iterator[Question]:
     """`gap` and `replace_one_gap` have the expectation of `swap_gap`. Do they stray from it?"""
     for run in sweep.finished().in_order():
@@ -197,13 +167,13 @@ def _agreements(sweep: Sweep) -> Iterator[Question]:
                 change = run.difference((name, None), ("swap_gap", None))
                 cells = {"job": sweep.name_of(run) or run.name, "estimate": sweep.title(name)}
                 cells |= {"value": str(run.results[name]), "by twins": str(run.results["swap_gap"])}
-                tested = _testable(change, run, name)
+                tested = testable(change, run, name)
                 decidable = tested.has_interval and not tested.lacks
                 words = "lower", "higher", "no clear difference" if decidable else OPEN
                 yield Question(tested, 0, words, cells | {"difference": change})
 
 
-def _testable(value: Estimate, run: Run, metric: str) -> Estimate:
+def testable(value: Estimate, run: Run, metric: str) -> Estimate:
     """Without its interval, if that cannot be trusted."""
     few = value.n * run.settings["stability.neighbours"] < ENOUGH_NEIGHBOURS
     return replace(value, interval=math.nan) if metric == "replace_one_gap" and few else value

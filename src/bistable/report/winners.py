@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bistable.report import names
+from bistable.report.section import Finding
 from bistable.report.sweep import Sweep
 from bistable.runs.tuning import Candidate, Tuning
 
@@ -19,7 +20,8 @@ def by_setting(tuning: Tuning) -> dict[str, list[Candidate]]:
 
     keys: list[str] = []
     for key in dict.fromkeys(key for each in tuning.candidates for key in each.setting):
-        keys += [key] * (count([*keys, key]) > count(keys))
+        if count([*keys, key]) > count(keys):
+            keys.append(key)
     found: dict[str, list[Candidate]] = {}
     for each in tuning.candidates:
         name = ", ".join(names.setting(k, each.setting[k]) for k in keys if k in each.setting)
@@ -27,8 +29,8 @@ def by_setting(tuning: Tuning) -> dict[str, list[Candidate]]:
     return found
 
 
-def sentences(sweep: Sweep) -> Iterator[tuple[str, str]]:
-    """Each with its details."""
+def findings(sweep: Sweep) -> Iterator[Finding]:
+    """Tell what each tuning chose among, and which winners lie on the edge of their grid."""
     for tuning in sweep.tunings:
         settings, lost = by_setting(tuning), Counter(each.status for each in tuning.candidates)
         best = {name: c for name, rivals in settings.items() for c in rivals if c.winner}
@@ -38,12 +40,21 @@ def sentences(sweep: Sweep) -> Iterator[tuple[str, str]]:
             details.append(f"There is no winner for {names.listed(none, MOST)}.")
         if any(run.summary.data.shares_rows for run in sweep.runs):
             details.append("Their held-out loss is a little too low, since its rows chose them.")
-        among = f"among {len(tuning.candidates)} candidates"
-        yield f"The held-out loss chose {names.joined(tuning.keys)} {among}.", " ".join(details)
+        count = len(tuning.candidates)
+        yield Finding(
+            "tuning",
+            f"The held-out loss chose {names.joined(tuning.keys)} among {count} candidates.",
+            " ".join(details),
+            numbers={"candidates": count, "diverged": lost["diverged"], "failed": lost["failed"]},
+        )
         if edges := [f"{name or 'It'} has {_edges(c)}" for name, c in best.items() if c.edges]:
             who = f"{len(edges)} of {len(best)} winners" if len(best) > 1 else "The winner"
-            text = f"{who} {'lie' if edges[1:] else 'lies'} on the grid's edge, so widen it."
-            yield text, f"{names.capitalised(names.listed(edges, MOST))}."
+            yield Finding(
+                "grid_edge",
+                f"{who} {'lie' if len(edges) > 1 else 'lies'} on the grid's edge, so widen it.",
+                f"{names.capitalised(names.listed(edges, MOST))}.",
+                numbers={"on_edge": len(edges), "winners": len(best)},
+            )
 
 
 def _edges(winner: Candidate) -> str:

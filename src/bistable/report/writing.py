@@ -8,10 +8,9 @@ from pathlib import Path
 from filelock import FileLock
 from matplotlib.figure import Figure
 
-from bistable.plugins.language import report as sources
-from bistable.report import figures, latex, names, page, tables
+from bistable.report import figures, latex, page, tables
+from bistable.report.contents import Report
 from bistable.report.sweep import Sweep
-from bistable.report.verdicts import Verdicts
 from bistable.runs.files import REPORT_LOCK, replacing, write_table, write_text
 from bistable.runs.leftovers import remove_partial
 from bistable.runs.summary import Manifest
@@ -25,36 +24,51 @@ def write_report(
 ) -> list[Path]:
     """Write the figure, the tables and `report.html` of a run or any folder of runs.
 
-    `figure` is a name as for the config key, or a function. It replaces the runs' own choice.
-    Returns the files that a user would open.
+    Args:
+        folder: A run's folder, a sweep's, or any folder above them. The report is written there.
+        figure: A name as for the config key `figure`, or a function from a `Sweep` to a Matplotlib
+            figure. It replaces the runs' own choice.
+
+    Returns:
+        The files that a user would open.
     """
-    return write_files(Sweep(folder), [Path(folder)], Path(folder), figures.Request(figure))
+    path = Path(folder)
+    return write_files(Report(Sweep(folder)), [path], path, figures.Request(figure))
 
 
 def write_files(
-    sweep: Sweep,
+    report: Report,
     folders: Sequence[Path],
     out: Path,
     request: figures.Request,
     trusted: bool = False,
 ) -> list[Path]:
-    """`folders` are those that the sweep was read from. They are `trusted` if just launched."""
+    """Write all files of a report, and return those that a user would open.
+
+    Args:
+        report: What to write.
+        folders: The folders that its sweep was read from.
+        out: The folder to write into.
+        request: What to draw in place of the runs' own figures.
+        trusted: The user has just launched these runs, so any figure that they name may be loaded.
+    """
+    sweep = report.sweep
     wishes = {run.summary.config["figure"] for run in sweep.runs}
     if len(folders) > 1 and len(wishes) > 1 and not (request.figure or request.panels):
         request = replace(request, figure="curves")  # they were given in order to be compared
     foreign = [] if trusted else [*folders, *(job.path for run in sweep.runs for job in run.jobs)]
-    drawn, verdicts = figures.draw(sweep, request, out, foreign), Verdicts(sweep)
+    drawn = figures.draw(sweep, request, out, foreign)
     tabulated = {"results.csv": sweep.results()}
     if len(sweep.runs) > 1 or (out / "comparisons.csv").exists():
-        tabulated["comparisons.csv"] = tables.comparisons(verdicts)
+        tabulated["comparisons.csv"] = tables.comparisons(report.verdicts)
     title = _title(sweep, folders)
     pictures = {name: content for name, content in drawn.items() if name.endswith(".png")}
     commands = _commands(sweep, folders)
     texts = {
         "results.tex": latex.render(sweep, request.panels),
-        "report.html": page.render(sweep, verdicts, title, commands, pictures, request.x),
+        "report.html": page.render(report, title, commands, pictures, request.x),
     }
-    with _alone(out):
+    with _locked(out):
         remove_partial(out, [*drawn, *tabulated, *texts])
         for name, content in drawn.items():
             with replacing(out / name) as file:
@@ -63,14 +77,15 @@ def write_files(
             write_table(out / name, table)
         for name, text in texts.items():
             write_text(out / name, text)
-        mixture = sources.write_mixture(sweep, out)
-    return [out / name for name in (*pictures, *tabulated, *texts)] + mixture
+        added = [path for plugin in sweep.plugins for path in plugin.write_report_files(sweep, out)]
+    return [out / name for name in (*pictures, *tabulated, *texts)] + added
 
 
 def _title(sweep: Sweep, folders: Sequence[Path]) -> str:
-    if all(run.summary.config.get("clean") for run in sweep.runs):
-        files = [run.settings.get("data.train") or run.settings.get("data") for run in sweep.runs]
-        return f"Wrong labels in {names.listed([*{Path(str(f)).name: 0 for f in files}], 2)}"
+    """Return a plugin's title for the page, or else the name of the experiment or the folders."""
+    for plugin in sweep.plugins:
+        if title := plugin.report_title(sweep):
+            return title
     experiment = None if sweep.varies("experiment") else sweep.setting("experiment")
     return experiment or ", ".join(folder.resolve().name for folder in folders)
 
@@ -86,7 +101,7 @@ def _commands(sweep: Sweep, folders: Sequence[Path]) -> list[str]:
 
 
 @contextmanager
-def _alone(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     """Writers take turns, so that all files are of one report. Without locks it goes ahead."""
     with ExitStack() as held:
         with suppress(OSError, NotImplementedError):

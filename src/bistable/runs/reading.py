@@ -115,6 +115,11 @@ class Run:
         return [self]
 
     @property
+    def parts(self) -> list["Run"]:
+        """Those of the `jobs` whose repeats count in its results."""
+        return [self]
+
+    @property
     def repeats(self) -> int:
         return len(self.draws)
 
@@ -142,12 +147,6 @@ class Run:
                 raise damaged(self.path / METRICS, ValueError("columns or cells are missing"))
             metrics[key] = column.astype(int)
         return metrics
-
-    @cached_property
-    def bounds(self) -> list[dict[str, Any]]:
-        """The rows of `bounds.csv`."""
-        checked = self.status == "finished" and (self.path / "bounds.csv").exists()
-        return list(self.table("bounds.csv").to_dict("records")) if checked else []
 
     @cached_property
     def steps(self) -> np.ndarray:

@@ -13,10 +13,11 @@ from urllib.parse import quote
 import pandas as pd
 
 from bistable.core.errors import InputError
+from bistable.measurements.metrics import FIRST_IN_WANDB
 from bistable.measurements.table import RowErrors, free_name, summarise
-from bistable.report import answer_text
+from bistable.report import overfitting_text
+from bistable.report.overfitting import answer_of, has_folds, least_at
 from bistable.runs.files import COSTS, UNREACHABLE, finite, write_text
-from bistable.runs.overfitting import answer_of, has_folds, least_at
 from bistable.runs.reading import Run
 from bistable.runs.summary import Summary
 from bistable.tracking.settings import WandbSettings, logged_in, release, session
@@ -40,10 +41,6 @@ OPTIONS: dict[str, Any] = {
 TIMEOUTS: dict[str, Any] = {"init_timeout": 15, "finish_timeout": 120}
 # Dashboards sort panels by name, and `wandb leet` shows this many at first.
 FIRST_SCREEN = 12
-MAIN = (
-    *("train_loss", "val_loss", "heldout_loss", "test_loss"),
-    *("gap", "swap_gap", "fold_gap", "train_val_gap"),
-)
 # What a panel can have on its x axis in place of k.
 AXES = ("KT", *COSTS)
 RESERVED = (
@@ -172,7 +169,9 @@ class WandbRun:
         weights_at: int,
     ) -> None:
         """The evaluations that it lacks. W&B's step is k, so no piece of a run overlaps another."""
-        for k, rows in metrics[metrics["k"] > self.k].groupby("k") if self.active else ():
+        if not self.active:
+            return
+        for k, rows in metrics[metrics["k"] > self.k].groupby("k"):
             with self._forgiving():
                 known = {name: v for name, v in progress(int(k)).items() if math.isfinite(v)}
                 record = _record(rows, row_error, weights if k == weights_at else None)
@@ -199,7 +198,7 @@ class WandbRun:
         """Put the run's known faults and its answer about overfitting into its summary."""
         if self.run is None:
             return
-        sentences = [*run.known_faults, *(each.text for each in answer_text.findings(run))]
+        sentences = [*run.known_faults, *(each.text for each in overfitting_text.findings(run))]
         values = answer_of(run).values()
         if has_folds(run):
             values["best_k"] = least_at(run)
@@ -249,9 +248,10 @@ class WandbRun:
 
 
 def _with_main(record: dict[str, Any]) -> dict[str, Any]:
-    """Capitals come first."""
-    crowded = sum("/" not in name for name in record) > FIRST_SCREEN
-    return record | {f"Main/{name}": record[name] for name in MAIN if crowded and name in record}
+    """Copy the headline metrics of a crowded record under `Main/`, which W&B sorts first."""
+    if sum("/" not in name for name in record) <= FIRST_SCREEN:
+        return record
+    return record | {f"Main/{name}": record[name] for name in FIRST_IN_WANDB if name in record}
 
 
 def _record(
@@ -269,8 +269,8 @@ def _record(
         if math.isfinite(value.interval) and value.lacks != "rows":
             record[f"within/low/{name}"] = value.mean - value.interval
             record[f"within/high/{name}"] = value.mean + value.interval
-    for kind in ("right", "wrong"):
-        if weights:
+    if weights:
+        for kind in ("right", "wrong"):
             counts = weights[kind], weights["edges"]
             record[f"weights/{kind}"] = wandb.Histogram(np_histogram=counts)
     return record

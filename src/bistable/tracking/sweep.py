@@ -11,11 +11,10 @@ from tempfile import mkdtemp
 import pandas as pd
 
 from bistable.core.errors import InputError
-from bistable.report import answer, stops, tables
-from bistable.report.answer_text import Finding
+from bistable.measurements.table import free_name
 from bistable.report.columns import Kind
+from bistable.report.contents import Report
 from bistable.report.sweep import Sweep
-from bistable.report.verdicts import Verdicts
 from bistable.runs.files import LEARNED, unwritable
 from bistable.runs.finding import find_runs
 from bistable.runs.reading import Run
@@ -28,25 +27,54 @@ def settings_of(sweep: Sweep) -> WandbSettings:
     return WandbSettings.of(sweep.longest().summary.config["logger"])
 
 
-def log_summary(
-    sweep: Sweep, manifest: Manifest, files: list[Path], mirror: WandbRun, records: Path
+def log_launch(
+    report: Report, folder: Path, files: list[Path], warn: Callable[[str], None]
 ) -> None:
-    """`files` are those of the sweep's report."""
-    config = {"command": manifest.command, "keys": sweep.keys}
+    """Log the summary run of the sweep that has just ended in `folder`. A single run has none."""
+    if not (manifest := Manifest.read(folder)):
+        return
+    jobs = [job for run in report.sweep.every for job in run.jobs]
+    has_warned = any(job.summary.wandb and job.summary.wandb.failed for job in jobs)
+
+    def warn_once(text: str) -> None:
+        if not has_warned:
+            warn(text)
+
+    mirror = WandbRun(settings_of(report.sweep), warn_once, Group(manifest.group, folder))
+    log_summary(report, manifest, files, mirror, folder)
+
+
+def log_summary(
+    report: Report, manifest: Manifest, files: list[Path], mirror: WandbRun, records: Path
+) -> None:
+    """Render a sweep's report as the W&B run named "summary".
+
+    Args:
+        report: What to log.
+        manifest: The sweep's, which has the id of its summary run.
+        files: The files of the report, whose PNGs are logged.
+        mirror: The W&B run to start.
+        records: The folder in which W&B keeps its own files.
+    """
+    config = {"command": manifest.command, "keys": report.sweep.keys}
     mirror.start(records, id=manifest.id, name="summary", job_type="summary", config=config)
-    pictures = [path for path in files if path.suffix == ".png"]
     if mirror.active:
-        verdicts = Verdicts(sweep)
-        findings = [Finding(text, tone="failed") for text in sweep.known_faults()]
-        findings += answer.findings(sweep, verdicts) + answer.outcomes(sweep)
-        found = _tables(sweep, verdicts, findings)
-        mirror.log_files(pictures, {name: table for name, table in found.items() if len(table)})
+        findings = report.findings("wandb")
+        rows = [(each.text, each.detail, each.tone, each.kind) for each in findings]
+        tables = {"verdicts": pd.DataFrame(rows, columns=["finding", "detail", "verdict", "kind"])}
+        tables |= _tables_of_jobs(report.sweep)
+        for section in report.shown_in("wandb"):
+            for name, table in section.filled_tables.items():
+                tables[free_name(name, tables)] = table
+        pictures = [path for path in files if path.suffix == ".png"]
+        mirror.log_files(pictures, {name: table for name, table in tables.items() if len(table)})
+        # A text that ends in a colon says nothing without its detail.
         mirror.say(" ".join(each.text for each in findings if not each.text.endswith(":")))
     mirror.finish("finished")
 
 
-def _tables(sweep: Sweep, verdicts: Verdicts, findings: list[Finding]) -> dict[str, pd.DataFrame]:
-    """Learned pictures stay out, since the figure has them."""
+def _tables_of_jobs(sweep: Sweep) -> dict[str, pd.DataFrame]:
+    """Return every repeat's last metrics and what it learned, but for pictures, which are drawn."""
 
     def by_job(part: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
         parts = []
@@ -67,14 +95,7 @@ def _tables(sweep: Sweep, verdicts: Verdicts, findings: list[Finding]) -> dict[s
         bins = {"from": counts["edges"][:-1], "to": counts["edges"][1:]}
         return pd.DataFrame(bins | {kind: counts[kind] for kind in ("right", "wrong")})
 
-    said = [(each.text, each.detail, each.tone) for each in findings]
-    asked = {"claims": verdicts.claims, "K_times_T": verdicts.matches, "bounds": verdicts.bounds}
     return {
-        "results": sweep.results(),
-        "answers": stops.table(sweep),
-        "verdicts": pd.DataFrame(said, columns=["finding", "detail", "verdict"]),
-        **{f"verdicts_{name}": verdicts.table(each) for name, each in asked.items() if each},
-        "comparisons": tables.comparisons(verdicts),
         "repeats": by_job(lambda job: job.metrics[job.metrics["k"] == job.k]),
         "learned_values": by_job(learned),
         "learned_weights": by_job(weights),
@@ -118,8 +139,8 @@ def send(folder: Path, out: Path, files: list[Path], pool: bool | None = None) -
             job.finish(run.status)
         if manifest:
             manifest.id = _usable(manifest.id, str(folder.resolve()))
-            sweep = Sweep(runs, pool, warn=lambda _: None)
-            log_summary(sweep, manifest, files, mirror(runs[0], manifest), records)
+            report = Report(Sweep(runs, pool, warn=lambda _: None))
+            log_summary(report, manifest, files, mirror(runs[0], manifest), records)
     finally:
         if all(each.online or not each.where for each in mirrors):
             shutil.rmtree(records, ignore_errors=True)

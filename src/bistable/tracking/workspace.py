@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from bistable.core.errors import InputError
+from bistable.report.overfitting import HELDOUT
 from bistable.report.sweep import Sweep
 from bistable.runs.files import STEPS
-from bistable.runs.overfitting import HELDOUT
 from bistable.runs.summary import Manifest
 from bistable.tracking.settings import WandbSettings, logged_in, session
 from bistable.tracking.sweep import id_of, settings_of

@@ -1,7 +1,6 @@
 """The answer about sources, from shares and gains that are known."""
 
 import json
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from bistable import InputError, Sweep, predict
 from bistable.cli.results import present
 from bistable.plugins.language import report as sources
 from bistable.plugins.language.figures import sources as draw
-from tests.stored_runs import write_run
+from tests.stored_runs import findings_of, write_run
 from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -34,33 +33,34 @@ def write(folder, gain, **settings):
     write_run(folder, columns, {"data": {"groups": list(SHARES)}}, **settings)
 
 
-def said(folder):
-    return [astuple(finding) for finding in sources.findings(Sweep(folder))]
-
-
 @pytest.mark.parametrize(
-    ("gain", "verdict", "numbers"),
+    ("gain", "verdict", "by", "words"),
     [
-        ([0.09, 0.1, 0.11], "shares beat equal", "is 3.1. The gain is 0.100 ± 0.025"),
-        ([-0.09, -0.1, -0.11], "do worse than equal", "The gain is -0.100 ± 0.025"),
-        ([0.0, 0.1, 0.2], "do not clearly beat equal", "no reason to leave equal weights"),
-        (None, "not compared with equal", "control=true"),
+        ([0.09, 0.1, 0.11], "yes", "0.100 ± 0.025", "is 3.1. The gain is 0.100 ± 0.025"),
+        ([-0.09, -0.1, -0.11], "worse", "-0.100 ± 0.025", "do worse than equal"),
+        ([0.0, 0.1, 0.2], "not clearly", "0.10 ± 0.25", "no reason to leave equal weights"),
+        (None, None, "None", "control=true"),
     ],
 )
-def test_the_verdict_is_paired(tmp_path, gain, verdict, numbers):
+def test_the_verdict_is_paired(tmp_path, gain, verdict, by, words):
     write(tmp_path / "run", gain)
-    (text, detail, _), (largest, *_) = said(tmp_path / "run")
-    assert verdict in text and numbers in detail
+    [finding] = findings_of(tmp_path / "run", "gain")  # the report's own is replaced
+    assert (finding.numbers["verdict"], str(finding.numbers.get("by"))) == (verdict, by)
+    assert "equal weights" in finding.text and words in finding.text + finding.detail
+    [largest] = findings_of(tmp_path / "run", "largest_shares")
+    (first, share), (second, _), _ = largest.numbers["shares"].items()
     interval = stats.t.ppf(0.975, 2) * stats.sem(SHARES["web"])
-    assert f"go to web (0.65 ± {interval:.2f}) and books" in largest
+    assert (first, second) == ("web", "books")
+    assert (share.mean, share.interval) == pytest.approx((0.65, interval))
 
 
 def test_many_jobs_keep_their_verdicts_and_are_told_how_many_may_be_chance(tmp_path):
     for T in range(1, 6):
         write(tmp_path / f"T={T}", [0.065, 0.1, 0.135] if T == 1 else [-0.1, 0, 0.11], T=T)
-    assert "shares beat" in said(tmp_path / "T=1")[0][0]
-    [(text, detail, _)] = said(tmp_path)
-    assert "in 1 of 5 jobs" in text and "0 of the 1 that beat it still do" in detail
+    assert findings_of(tmp_path / "T=1", "gain")[0].numbers["verdict"] == "yes"
+    [finding] = findings_of(tmp_path, "gain")
+    assert finding.numbers["counts"] == {"yes": 1, "not clearly": 4}
+    assert "0 of the 1 that beat it still do" in finding.detail
     [path] = sources.write_mixture(Sweep(tmp_path), tmp_path)
     verdicts = [each["beats_control"] for each in json.loads(path.read_text()).values()]
     assert verdicts == ["yes", *["not clearly"] * 4]

@@ -19,6 +19,7 @@ from bistable.cli.job.idle_keys import refuse_idle_data_keys, refuse_unused_mode
 from bistable.cli.job.place import Place
 from bistable.cli.progress import warn
 from bistable.cli.sweep.launchers import with_main_objects
+from bistable.core.registry import plugins
 from bistable.core.signals import STOP
 from bistable.distributed.process_group import ProcessGroup, broadcast
 from bistable.distributed.sharding import UNSHARDED
@@ -65,7 +66,7 @@ def run_job(
         else 1
     )
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
-    figure_named(config.figure)
+    figure_named(config.figure, plugins(config.given))
     builder = Builder(config, place.home, earlier.K if earlier else None, process_group)
     if earlier is None and not has_older_defaults(described):  # any other job goes on as it began
         refuse_unused_model(config, described.overrides)

@@ -1,7 +1,6 @@
 """Searches: sweeps whose trials are proposed by a third-party Hydra sweeper, such as Optuna's."""
 
 import math
-import re
 import sys
 from dataclasses import dataclass
 from enum import Enum
@@ -13,7 +12,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig, ListConfig
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from bistable.cli.conclusion import conclude, remove_if_unused
 from bistable.cli.config import stored_settings
@@ -25,8 +24,9 @@ from bistable.cli.stored_launch import stored_arguments, trials_in
 from bistable.cli.sweep.launchers import own_workers, with_main_objects
 from bistable.cli.sweep.manifest import Refused, ResumedSweep, new_manifest, undone_if_refused
 from bistable.core.errors import InputError, first_line
+from bistable.core.registry import plugins
 from bistable.core.signals import STOP, Interrupted
-from bistable.measurements.directions import BETTER
+from bistable.measurements.metrics import metric_table
 from bistable.runs.identity import resume_command
 from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.summary import Description, Manifest, Summary
@@ -139,8 +139,10 @@ def _set_directions(root: DictConfig) -> dict[str, str]:
     sweeper = root.hydra.sweeper
     ways = _as_list(sweeper.direction)
     if isinstance(sweeper.direction, Enum):  # the plugin's default; users give text
-        ways = [way for name in names for way in BETTER if re.fullmatch(BETTER[way], str(name))]
-    if len(ways) != len(names) or not set(ways) <= set(BETTER):
+        config: Any = OmegaConf.to_container(root)
+        known = metric_table(plugins(config))
+        ways = [known[name].direction for name in map(str, names) if name in known]
+    if len(ways) != len(names) or not set(ways) <= {"minimize", "maximize"}:
         raise InputError(
             f"Say whether less or more is better for objective={root.objective}: add "
             "hydra.sweeper.direction=minimize or =maximize, or a list with one for each objective."

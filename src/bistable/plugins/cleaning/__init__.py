@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
@@ -12,6 +12,9 @@ from bistable.core.plugin import Plugin
 from bistable.core.settings import STRICT, Fraction
 
 if TYPE_CHECKING:
+    from bistable.report.section import Section
+    from bistable.report.sweep import Sweep
+    from bistable.report.verdicts import Verdicts
     from bistable.training.job import Job
 
 
@@ -50,3 +53,21 @@ class CleaningPlugin(Plugin):
         from bistable.plugins.cleaning.callback import Clean
 
         return [Clean(job, dict(settings))]
+
+    # Reports.
+
+    figures: ClassVar[Mapping[str, str]] = {"clean": "bistable.plugins.cleaning.figures.clean"}
+
+    def sections(self, sweep: Sweep, verdicts: Verdicts) -> list[Section]:
+        if not any(run.summary.entry("cleaning", dict) for run in sweep.runs):
+            return []
+        from bistable.plugins.cleaning.report import sections
+
+        return sections(sweep)
+
+    def report_title(self, sweep: Sweep) -> str | None:
+        if not all(run.summary.config.get(self.name) for run in sweep.runs):
+            return None
+        from bistable.plugins.cleaning.report import title
+
+        return title(sweep)

@@ -23,7 +23,8 @@ def clean(sweep: Sweep) -> Figure:
     if not (reports := cleanings(sweep)):
         return gaps.figure1(sweep)
     answer = f" {reports[0].verdict.answer.capitalize()}" if len(reports) == 1 else ""
-    others = [_histogram, *[_noise] * any(report.noise.size for report in reports)]
+    has_noise = any(report.noise.size for report in reports)
+    others = [_histogram, _noise] if has_noise else [_histogram]
     rows = [
         [partial(_accuracies, each, sweep.name_of(each.run)), *(partial(c, each) for c in others)]
         for each in reports
@@ -65,14 +66,14 @@ def _noise(report: CleaningReport, ax: Axes) -> None:
     if not (counts := report.noise).size:
         ax.set_axis_off()
         return
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
-    np.fill_diagonal(shares, np.nan)
-    colours = {"cmap": "Oranges", "vmin": 0, "vmax": max(np.nanmax(shares), 0.05)}
-    title = "estimated share of the true class"
-    ax.figure.colorbar(ax.imshow(shares, **colours), label=title, format=PercentFormatter(1, 0))
+    fractions = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    np.fill_diagonal(fractions, np.nan)
+    colours = {"cmap": "Oranges", "vmin": 0, "vmax": max(np.nanmax(fractions), 0.05)}
+    title = "estimated fraction of the true class"
+    ax.figure.colorbar(ax.imshow(fractions, **colours), label=title, format=PercentFormatter(1, 0))
     ax.set(xlabel="wrong label", ylabel="true class")
     ax.grid(False)
     if len(classes := report.run.summary.data.classes) <= NAMED:
         labels, ticks = list(names.shortened(classes).values()), range(len(classes))
-        ax.set_xticks(ticks, labels, rotation=90 * (max(map(len, labels)) > 2))
+        ax.set_xticks(ticks, labels, rotation=90 if max(map(len, labels)) > 2 else 0)
         ax.set_yticks(ticks, labels)

@@ -1,19 +1,54 @@
 """What the page, the figure and the terminal say about a cleaning run."""
 
+import base64
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bistable.migrations.tables import migrate_comparison
 from bistable.plugins.cleaning.entry import CleaningEntry, entry_of
-from bistable.plugins.cleaning.verdict import METHODS, SAMPLES, Basis, Verdict, contests, judge
+from bistable.plugins.cleaning.verdict import (
+    METHODS,
+    SAMPLES,
+    Basis,
+    Contest,
+    Verdict,
+    contests,
+    judge,
+)
+from bistable.report import names
+from bistable.report.section import Finding, Section
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import estimate
 
 # The most rows of the tables by class. suspects.csv and noise.csv have all.
 MOST = 12
+MOST_IN_TERMINAL = 5
+# The most characters of a suspect's cell that the page shows.
+LONGEST_CELL = 400
+TONES = {"yes": "supported", "no": "contradicted", "cannot tell": "inconclusive"}
+TERMS = {
+    "trusted": "Samples whose labels someone has checked.",
+    "flagged": "A label that is suspected to be wrong. The final model leaves its sample out.",
+    "score": "The estimated chance that a label is right, by models that never saw its sample.",
+    "weight": "How much a sample helps a model on the trusted samples, from 0 to 1.",
+    "accuracy": "The fraction of tested samples that a method classifies as they are labelled.",
+}
+BASELINES = {
+    "scores": "A model trained afresh on the trusted samples and on all that are not flagged.",
+    "pooled": "The same model trained on all samples as they are labelled, the trusted ones too.",
+    "reweighting": "The same model without the samples that their learned weights alone flag.",
+    "cross_fit": "The same model without the samples that scores flag if no weights are learned.",
+    "trusted_loss": "The same model without the labels that a model of the trusted set disputes.",
+    "weighted_model": "The network that was trained while the weights were learned.",
+    "unweighted": "The same model trained on the untrusted samples alone, without cleaning.",
+    "trusted_only": "The same model trained on the trusted samples alone.",
+    "oracle": "The same model without exactly the labels that were made wrong on purpose.",
+}
 
 
 @dataclass(frozen=True)
@@ -34,14 +69,9 @@ class CleaningReport:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """The first release counted no samples. Its methods are taken to disagree all they can."""
-        table = self.run.table("comparison.csv")
-        if "tested" in table:
-            return table
-        n, theirs = self.run.summary.data.sizes["test"], table["accuracy"]
-        ours = table.groupby("repeat")["accuracy"].transform("first")
-        gained, lost = np.minimum(ours, 1 - theirs), np.minimum(theirs, 1 - ours)
-        return table.assign(tested=n, gained=n * gained, lost=n * lost)
+        """The rows of `comparison.csv`: each method's accuracy in each repeat."""
+        test_samples = self.run.summary.data.sizes.get("test", 0)
+        return migrate_comparison(self.run.table("comparison.csv"), test_samples)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -54,11 +84,7 @@ class CleaningReport:
         by_method = self.results.set_index("method").filter(titles).groupby("method", sort=False)
         text = by_method.agg(_text).rename(columns=titles)
         if self.basis != "given":
-            signs = {
-                name: "too close to tell" if not each.decided else
-                "worse" if each.gained > each.lost else "better"
-                for name, each in contests(self.results).items()
-            }  # fmt: skip
+            signs = {name: _outcome(each) for name, each in contests(self.results).items()}
             text.insert(1, "against the first", [signs.get(name, "") for name in text.index])
         return text.rename(index=METHODS).reset_index()
 
@@ -89,6 +115,151 @@ class CleaningReport:
 
 def cleanings(sweep: Sweep) -> list[CleaningReport]:
     return [CleaningReport(run, entry) for run in sweep.runs if (entry := entry_of(run.summary))]
+
+
+def title(sweep: Sweep) -> str:
+    """Return the page's title, which names the files that were cleaned."""
+    paths = [run.settings.get("data.train") or run.settings.get("data") for run in sweep.runs]
+    files = dict.fromkeys(Path(str(path)).name for path in paths)
+    return f"Wrong labels in {names.listed(list(files), 2)}"
+
+
+def sections(sweep: Sweep) -> list[Section]:
+    """Return each cleaning job's verdict and tables. W&B gets no samples and no class names."""
+    reports, is_alone = cleanings(sweep), len(sweep.runs) == 1
+    methods = dict.fromkeys(method for report in reports for method in report.results["method"])
+    terms = TERMS | {METHODS[name]: BASELINES[name] for name in methods}
+    parts = [Section(terms=terms, above_figures=True, replaces_results=True)]
+    for report in reports:
+        if is_alone:
+            parts.append(_in_terminal(report))
+        parts += _verdict(report, "" if is_alone else f"{report.run.name}: ")
+        parts += _on_page(report, f" of {report.run.name}" if len(reports) > 1 else "")
+    return parts
+
+
+def _verdict(report: CleaningReport, prefix: str) -> list[Section]:
+    """Return whether cleaning helped, and the job's warnings. `prefix` names the job."""
+    verdict, summary = report.verdict, report.summary
+    text = f"{prefix}Did cleaning help? {verdict.answer.capitalize()}."
+    numbers = {"answer": verdict.answer, "flagged": summary.flagged, "samples": summary.samples}
+    finding = Finding("cleaning", text, verdict.reason, TONES[verdict.answer], numbers)
+    warnings = [
+        Finding("cleaning_warning", f"{prefix}Warning: {warning}", tone="warning")
+        for warning in summary.warnings
+    ]
+    return [Section(findings=[finding]), Section(findings=warnings, shown_in=["terminal", "page"])]
+
+
+def _in_terminal(report: CleaningReport) -> Section:
+    run, summary = report.run, report.summary
+    tables = {
+        "flags": report.flags(),
+        "confusions": report.confusions().head(MOST_IN_TERMINAL),
+        "baselines": report.comparison(),
+    }
+    notes = []
+    if run.diverged:
+        notes.append(f"{run.diverged} of {run.repeats} repeats diverged and are left out.")
+    text = f"{summary.flagged} of {summary.samples} training labels are flagged."
+    numbers = {"flagged": summary.flagged, "samples": summary.samples}
+    return Section(
+        findings=[Finding("flagged", text, numbers=numbers)],
+        tables=tables,
+        notes=notes,
+        files=[run.path / "suspects.csv"],
+        shown_in=["terminal"],
+    )
+
+
+def _on_page(report: CleaningReport, suffix: str) -> list[Section]:
+    """Return the suspects and the tables of one job. `suffix` names it in the headings."""
+    summary, flags, confusions = report.summary, report.flags(), report.confusions()
+
+    def section(heading: str, table: pd.DataFrame, note: str) -> Section:
+        return Section(
+            heading + suffix,
+            tables={heading: table},
+            notes=[note],
+            shown_in=["page"],
+            above_figures=True,
+        )
+
+    parts = [_suspects(summary, f"Top suspects{suffix}")]
+    if len(flags):
+        note, classes = "", len(summary.by_class)
+        if len(flags) < classes:
+            note = f"Of {classes} classes, those with the largest fraction of flags."
+        parts.append(section("Flags by class", flags, note))
+    if len(confusions):
+        note = "The commonest mistakes. noise.csv has every pair of classes."
+        parts.append(section("Estimated noise from class to class", confusions, note))
+    comparison = report.comparison()
+    return [*parts, section("Baselines", comparison, _about_baselines(report, comparison))]
+
+
+def _suspects(summary: CleaningEntry, heading: str) -> Section:
+    """Return the most suspect samples: as pictures if they have them, and otherwise as a table."""
+    note = (
+        f"{summary.flagged} of {summary.samples} training labels are flagged; "
+        "suspects.csv lists all."
+    )
+    rank = "score" if summary.scores else "weight"
+    if summary.scores:
+        note += " A score is the estimated chance that the label is right."
+    pictures, tables = [], {}
+    if summary.top and summary.top[0].get("picture"):
+        for suspect in summary.top:
+            labels = f"labelled {suspect['label']}, looks like {suspect['suggested_label']}"
+            caption = f"{labels}\n{rank} {suspect[rank]:.3f}\n{suspect['id']}"
+            pictures.append((base64.b64decode(suspect["picture"]), caption))
+    elif summary.top:
+        rows = [
+            [str(suspect[key]) for key in ("id", "label", "suggested_label")]
+            + [f"{suspect[rank]:.3f}", *map(_shortened, suspect.get("cells", {}).values())]
+            for suspect in summary.top
+        ]
+        columns = ["id", "label", "suggested", rank, *summary.top[0].get("cells", {})]
+        tables["suspects"] = pd.DataFrame(rows, columns=columns)
+    return Section(
+        heading,
+        tables=tables,
+        notes=[note],
+        pictures=pictures,
+        shown_in=["page"],
+        above_figures=True,
+    )
+
+
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= LONGEST_CELL else f"{cell[:LONGEST_CELL]}..."
+
+
+def _about_baselines(report: CleaningReport, comparison: pd.DataFrame) -> str:
+    """Say how the methods in the `comparison` were tested."""
+    sentences = [
+        f"Accuracy is on {report.tested_on}, which no method trained on. A method is better or "
+        "worse than the first if a sign test on these samples says so. The tests are corrected for "
+        "their number, so that the chance of any false verdict is at most 5%."
+    ]
+    if (count := report.results["repeat"].nunique()) > 1:
+        sentences.append(f"This table has means of {count} repeats, which may share their samples.")
+    else:
+        sentences.append("This table is from one repeat.")
+    sentences.append("Each method is defined below.")
+    if "F1" in comparison:
+        sentences.append(
+            "AUROC says how well a method ranks the wrong labels first, and F1 how well it flags "
+            "them; 1 is perfect."
+        )
+    return " ".join(sentences)
+
+
+def _outcome(contest: Contest) -> str:
+    """Say how a baseline does against the first method."""
+    if not contest.decided:
+        return "too close to tell"
+    return "worse" if contest.gained > contest.lost else "better"
 
 
 def _text(values: pd.Series) -> str:

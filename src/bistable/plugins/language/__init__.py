@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from bistable.core.errors import InputError
 from bistable.core.plugin import Plugin
 
 if TYPE_CHECKING:
+    from bistable.measurements.metrics import Metric
+    from bistable.report.section import Section
+    from bistable.report.sweep import Sweep
+    from bistable.report.verdicts import Verdicts
     from bistable.training.job import Job
 
 #: The folder, within a run's, of a pretrained model's trained adapter.
@@ -43,3 +47,39 @@ class LanguagePlugin(Plugin):
                 f"The model in {folder} is a language model, which has no one prediction for a "
                 "row. Get it with load_model, and give it token ids."
             )
+
+    # Reports.
+
+    figures: ClassVar[Mapping[str, str]] = {"sources": "bistable.plugins.language.figures.sources"}
+
+    def metrics(self, sweep: Sweep | None) -> list[Metric]:
+        if sweep and not _has_sources(sweep) and "val_perplexity" not in sweep.metrics:
+            return []
+        from bistable.plugins.language.metrics import metrics
+
+        return metrics(sweep)
+
+    def sections(self, sweep: Sweep, verdicts: Verdicts) -> list[Section]:
+        if not _has_sources(sweep):
+            return []
+        from bistable.plugins.language.report import sections
+
+        return sections(sweep)
+
+    def extra_figures(self, sweep: Sweep) -> list[str]:
+        if not _has_sources(sweep):
+            return []
+        from bistable.plugins.language.report import with_shares
+
+        return ["sources"] if with_shares(sweep).runs else []
+
+    def write_report_files(self, sweep: Sweep, folder: Path) -> list[Path]:
+        if not _has_sources(sweep):
+            return []
+        from bistable.plugins.language.report import write_mixture
+
+        return write_mixture(sweep, folder)
+
+
+def _has_sources(sweep: Sweep) -> bool:
+    return any(run.summary.data.groups for run in sweep.runs)

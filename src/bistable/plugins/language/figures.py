@@ -24,7 +24,10 @@ GREY = "#999999"
 def sources(sweep: Sweep, x: str = "k") -> Figure:
     """A row for each job. The largest sources have a colour, and a line along the steps."""
     if not (part := with_shares(sweep)).runs:
-        raise InputError("figure=sources needs learned shares. Run with problem=source_weights.")
+        raise InputError(
+            "figure=sources needs learned shares. Run with problem=source_weights, and with step "
+            "sizes at which a repeat does not diverge."
+        )
     jobs = [each.longest() for each in part.split(line_keys(part, x)).values()]
     total = Counter[str]()
     for run in jobs[:MOST_JOBS]:
@@ -36,10 +39,13 @@ def sources(sweep: Sweep, x: str = "k") -> Figure:
         job = part.part([run])
         rows.append([partial(_shares, job, sweep.name_of(run), labels, styles)])
         rows[-1] += [partial(_courses, job, x, labels, styles)]
-        rows[-1] += [partial(_gain, job, x)] * ("control_loss" in run.courses)
+        if "control_loss" in run.courses:
+            rows[-1].append(partial(_gain, job, x))
     title = f"Weights for the sources: {tables.basis(part, intervals=False)}"
-    title += ", with 95% intervals" * any(own.has_interval for own in shares(jobs[0]).values())
-    title += f". The first {MOST_JOBS} of {len(jobs)} jobs" * (len(jobs) > MOST_JOBS)
+    if any(share.has_interval for share in shares(jobs[0]).values()):
+        title += ", with 95% intervals"
+    if len(jobs) > MOST_JOBS:
+        title += f". The first {MOST_JOBS} of {len(jobs)} jobs"
     return sheet(title, rows, 10.5, 3 * len(rows) + 0.4)
 
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import pandas as pd
 
 from bistable.measurements.table import SHARE
 from bistable.report import names, stops
-from bistable.report.answer_text import TONES, Finding, gain_detail, why_untested
+from bistable.report.overfitting import answer_of, has_folds
+from bistable.report.overfitting_text import TONES, gain_detail, why_untested
+from bistable.report.section import Finding, Section
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.runs.files import finite, unwritable, write_text
-from bistable.runs.overfitting import answer_of, has_folds
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import Estimate
 
@@ -52,6 +54,21 @@ def with_shares(sweep: Sweep) -> Sweep:
     return sweep.part(filter(shares, sweep.in_order()))
 
 
+def sections(sweep: Sweep) -> list[Section]:
+    """Return the table of shares with their verdict, if any job has learned shares."""
+    if not with_shares(sweep).runs:
+        return []
+    control = "The sources all get the same share. This is what the control trains with."
+    section = Section(
+        "Shares of the sources",
+        list(findings(sweep)),
+        {"shares": table(sweep)},
+        terms={"equal weights": control},
+        above_figures=True,
+    )
+    return [section]
+
+
 def table(sweep: Sweep) -> pd.DataFrame:
     """As text: a row for each source of the only job, or else for each job."""
     runs = with_shares(sweep).runs
@@ -67,27 +84,31 @@ def table(sweep: Sweep) -> pd.DataFrame:
 
 
 def findings(sweep: Sweep) -> Iterator[Finding]:
-    """Tell whether the shares beat equal weights, which is the third part of each job's answer."""
+    """Tell whether the shares beat equal weights, which is the third part of each job's answer.
+
+    These findings have the kind "gain", so they replace the report's own sentence on the control.
+    """
     runs = with_shares(sweep).runs
     if len(runs) > MOST:
         counts = Counter(gain.verdict for run in runs if (gain := answer_of(run).gain))
         text = f"The learned shares beat equal weights in {counts['yes']} of {len(runs)} jobs."
         rest = f"They do worse in {counts['worse']}, and {counts['not clearly']} are inconclusive."
-        yield Finding(text, f"{rest} {stops.among_many(sweep)}".strip())
+        detail = f"{rest} {stops.among_many(sweep)}".strip()
+        yield Finding("gain", text, detail, numbers={"counts": dict(counts)})
         return
     for run in runs:
         found, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
         text = f"{where}: {found.text}" if where else names.capitalised(found.text)
-        yield Finding(text, found.detail, found.tone)
+        yield replace(found, text=text)
     if len(runs) == 1 and len(shares(runs[0])) > 1:
-        yield Finding(*_largest(runs[0]))
+        yield _largest(runs[0])
 
 
 def _verdict(run: Run) -> Finding:
     gain = answer_of(run).gain
     if gain is None:
         text = "the learned shares were not compared with equal weights."
-        return Finding(text, why_untested(run))
+        return Finding("gain", text, why_untested(run), numbers={"verdict": None})
     is_text, detail = "control_perplexity" in run.courses, gain_detail(run, gain)
     if gain.verdict != "not clearly":
         detail += f" The gain is {gain.by}."
@@ -98,10 +119,11 @@ def _verdict(run: Run) -> Finding:
         detail += " This run gives no reason to leave equal weights."
     held_out = "text" if is_text else "samples"
     text = f"the learned shares {VERBS[gain.verdict]} equal weights on held-out {held_out}."
-    return Finding(text, detail, TONES[gain.verdict])
+    numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by}
+    return Finding("gain", text, detail, TONES[gain.verdict], numbers)
 
 
-def _largest(run: Run) -> tuple[str, str, str]:
+def _largest(run: Run) -> Finding:
     found = largest_first(run)
     first, second, *_ = (f"{name} ({own})" for name, own in found.items())
     text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(found):.3g}."
@@ -115,7 +137,7 @@ def _largest(run: Run) -> tuple[str, str, str]:
         "the draw of the validation set.",
         (False, True): "One repeat's shares can be far from the next one's.",
     }[folded, one]
-    return text, detail, ""
+    return Finding("largest_shares", text, detail, numbers={"shares": found, "k": k})
 
 
 def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
@@ -124,8 +146,6 @@ def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
     A single job has `mixture.json`, and several have `mixtures.json`, by job. What an earlier
     report has left under the other name would be out of date, and is removed.
     """
-    if not sweep.sources:
-        return []
     found = {run.name: _mixture(run) for run in with_shares(sweep).runs}
     written = []
     if found:

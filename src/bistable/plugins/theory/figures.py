@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from bistable.plugins.theory.assumptions import Refusal
 from bistable.plugins.theory.rates import STATEMENTS, log_rate
+from bistable.plugins.theory.report import bounds_of
 from bistable.report import tables
 from bistable.report.figures.gaps import M1
 from bistable.report.figures.panels import Panel, band, in_rows, sheet, ticks
@@ -35,7 +36,9 @@ def stability(sweep: Sweep) -> Figure:
     longest = sweep.part(run for p in solvers for run in p.where("T", p.values("T")[-1]).runs)
     rows = []
     for x, part in {"k": _middle(longest), M1: longest, "T": _middle(sweep)}.items():
-        fixed = [part.shared(M1, *["K"] * (x != "k")), "the largest T" * (x != "T")]
+        fixed = [part.shared(M1) if x == "k" else part.shared(M1, "K")]
+        if x != "T":
+            fixed.append("the largest T")
         title = f"at {', '.join(filter(None, fixed))}"
         logs = {"beta_l1": "y", "beta_l2_sq": "y", "swap_gap": ""}
         rows.append([Panel(part, x, metric, title, log, "solver") for metric, log in logs.items()])
@@ -146,10 +149,7 @@ def _bound(sweep: Sweep, x: str, name: str) -> pd.Series:
     rows = [
         (run.k if x == "K" else run.settings[x], row["bound"])
         for run in sweep.runs
-        for row in run.bounds
+        for row in bounds_of(run)
         if row["name"] == name
     ]
     return pd.DataFrame(rows, columns=["x", "bound"]).groupby("x")["bound"].mean()
-
-
-FIGURES = (stability, regimes, theorem1, tikhonov, sgd_stability, sgd_convergence)

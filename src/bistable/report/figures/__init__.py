@@ -1,5 +1,6 @@
 """The figures. The config key `figure` names one."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,21 +11,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bistable.core.errors import InputError, did_you_mean
+from bistable.core.plugin import Plugin
 from bistable.core.user_code import locate
-from bistable.plugins.cleaning import figures as cleaning
-from bistable.plugins.language.figures import sources
-from bistable.plugins.language.report import shares, with_shares
-from bistable.plugins.theory import figures as theory
 from bistable.report import stops
 from bistable.report.figures import gaps, learned, methods, saving, stopping
 from bistable.report.names import listed
+from bistable.report.overfitting import has_folds
 from bistable.report.sweep import Sweep
 from bistable.runs.failure import explain_failure
-from bistable.runs.overfitting import has_folds
 from bistable.runs.reading import Run
 from bistable.runs.trust import users_own
 
-Drawing = Callable[[Sweep], Figure]
+#: A function that draws a sweep. A named one may have an argument `x`, for the axis of `--x`.
+Drawing = Callable[..., Figure]
 
 STYLE = {
     "font.size": 10,
@@ -43,44 +42,51 @@ STYLE = {
     "text.parse_math": False,
     "axes.formatter.use_mathtext": False,
 }
-#: These can be drawn against the costs too.
-ALONG_STEPS = {
-    function.__name__: function
-    for function in (gaps.curves, gaps.figure1, gaps.figure2, stopping.overfitting, sources)
-}
 FIGURES: dict[str, Drawing] = {
-    function.__name__: function
-    for function in (
-        *gaps.FIGURES,
-        *theory.FIGURES,
-        *methods.FIGURES,
-        *stopping.FIGURES,
-        cleaning.clean,
-        sources,
-    )
+    function.__name__: function for function in (*gaps.FIGURES, *methods.FIGURES, *stopping.FIGURES)
 }
 
 
-def figure_named(name: str) -> Drawing:
-    """One of ours, or a user's function by its dotted path."""
+def figure_names(plugins: Sequence[Plugin]) -> list[str]:
+    """Return the names of the package's figures, and of those of the plugins."""
+    return [*FIGURES, *(name for plugin in plugins for name in plugin.figures)]
+
+
+def figure_named(name: str, plugins: Sequence[Plugin]) -> Drawing:
+    """Return the package's or a plugin's figure, or else a user's function by its dotted path."""
     if name in FIGURES:
         return FIGURES[name]
+    path = next((plugin.figures[name] for plugin in plugins if name in plugin.figures), name)
     try:
-        function: Drawing = locate(name)
-        if "." in name and callable(function):
+        function: Drawing = locate(path)
+        if "." in path and callable(function):
             return function
         reason = "it is not a function"
     except Exception as error:  # importing runs the user's code
         reason = str(error)
+    known = figure_names(plugins)
     raise InputError(
         f"figure={name} cannot be loaded: {reason}. Name a function of your own, as in "
-        f"mine.draw, or choose from: {', '.join(FIGURES)}.{did_you_mean(name, FIGURES)}"
+        f"mine.draw, or choose from: {', '.join(known)}.{did_you_mean(name, known)}"
     )
+
+
+def follows_steps(name: str | Drawing, plugins: Sequence[Plugin]) -> bool:
+    """Return whether `name` is a figure along the steps, which can be drawn against a cost too."""
+    if not isinstance(name, str) or name not in figure_names(plugins):
+        return False
+    return "x" in inspect.signature(figure_named(name, plugins)).parameters
 
 
 @dataclass(frozen=True)
 class Request:
-    """What to draw in place of the figures that the runs ask for."""
+    """What to draw in place of the figures that the runs ask for.
+
+    Attributes:
+        figure: A figure's name, a user's dotted path, or a function.
+        panels: Metrics to draw, a panel for each.
+        x: The axis of figures along the steps: k, or one of the costs.
+    """
 
     figure: str | Drawing | None = None
     panels: Sequence[str] = ()
@@ -88,23 +94,23 @@ class Request:
 
 
 def draw(sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]) -> dict[str, bytes]:
-    """The PNG and the PDF of each figure, by the names of their files.
+    """Return the PNG and the PDF of each figure, by the names of their files.
 
-    No run can have code imported that lies in a `foreign` folder, nor then a library's.
+    Args:
+        sweep: The jobs to draw.
+        request: What the user has asked for in place of the runs' own figures.
+        out: The report's folder, where the traceback of a user's failed figure is kept.
+        foreign: Folders that may come from a stranger. If there are any, a function that a run
+            names must be in the user's own files: not in these folders, and not a library's.
     """
     measured, files = sweep.having("val_loss"), dict[str, bytes]()
-    if request.x != "k":
-        _check_costs(measured, request.x)
-    for name in request.panels:
-        if name not in sweep.metrics:
-            raise InputError(
-                f"No job has measured {name!r}.{did_you_mean(name, sweep.metrics)} "
-                f"--panels takes any of: {', '.join(sweep.metrics)}."
-            )
+    _check_request(sweep, request)
+    known = [*figure_names(sweep.plugins), "panels"]
     asked = request.figure or ("panels" if request.panels else None)
     wishes = {run: asked or _wish(run) for run in measured.runs}
-    if not asked and request.x != "k" and not set(wishes.values()) <= ALONG_STEPS.keys():
-        wishes = dict.fromkeys(wishes, "curves")
+    if not asked and request.x != "k":
+        can_follow = (follows_steps(wish, sweep.plugins) for wish in set(wishes.values()))
+        wishes = wishes if all(can_follow) else dict.fromkeys(wishes, "curves")
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         for wanted in dict.fromkeys(wishes.values()):
             part = sweep.part(run for run in wishes if wishes[run] == wanted)
@@ -116,40 +122,63 @@ def draw(sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]) -> 
                 sweep.warn(f"{error} The report shows the plain curves instead.")
                 wanted, figure = "curves", gaps.curves(part)
             name = wanted.split(".")[-1] if isinstance(wanted, str) else wanted.__name__.strip("<>")
-            files |= saving.files(name, figure, wanted in (*FIGURES, "panels"), sweep.warn)
-        if not asked and "overfitting.png" not in files and stops.with_folds(measured).runs:
-            files |= saving.files("overfitting", stopping.overfitting(measured), True, sweep.warn)
-        if not asked and "sources.png" not in files and with_shares(measured).runs:
-            files |= saving.files("sources", sources(measured), True, sweep.warn)
+            files |= saving.files(name, figure, wanted in known, sweep.warn)
+        if not asked:
+            for name in _extra_figures(measured):
+                if f"{name}.png" not in files:
+                    figure = figure_named(name, sweep.plugins)(measured)
+                    files |= saving.files(name, figure, True, sweep.warn)
         if shown := learned.learned(measured):
             files |= saving.files("learned", shown, True, sweep.warn)
     return files
 
 
+def _extra_figures(sweep: Sweep) -> list[str]:
+    """Return the figures that are drawn beside the ones that the runs ask for."""
+    extra = ["overfitting"] if stops.with_folds(sweep).runs else []
+    return extra + [name for plugin in sweep.plugins for name in plugin.extra_figures(sweep)]
+
+
 def _wish(run: Run) -> str:
-    """The default figure is about twins. A run with folds in their place has one of its own."""
+    """Return the figure that a run asks for. The default is about twins, so folds replace it."""
     name: str = run.summary.config["figure"]
-    replaced = name == "figure1" and has_folds(run) and "swap_gap" not in run.courses
-    if name == "sources" and not shares(run):  # all its repeats have diverged
-        return "curves"
-    return "overfitting" if replaced else name
+    if name == "figure1" and has_folds(run) and "swap_gap" not in run.courses:
+        return "overfitting"
+    return name
 
 
 def _figure(
     wanted: str | Drawing, sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]
 ) -> Figure:
+    """Draw the requested panels if there are any, and otherwise the figure `wanted`."""
+    plugins = sweep.plugins
     if request.panels:
         return gaps.chosen(sweep, request.panels, request.x)
     if callable(wanted):
         return wanted(sweep)
-    if wanted in ALONG_STEPS:
-        return ALONG_STEPS[wanted](sweep, request.x)
+    if follows_steps(wanted, plugins):
+        return figure_named(wanted, plugins)(sweep, x=request.x)
     if request.x != "k":
+        choices = [name for name in figure_names(plugins) if follows_steps(name, plugins)]
         raise InputError(
             f"figure={wanted} has axes of its own. With --x, leave out --figure, or choose "
-            f"from: {', '.join(ALONG_STEPS)}."
+            f"from: {', '.join(choices)}."
         )
-    return FIGURES[wanted](sweep) if wanted in FIGURES else _users(wanted, sweep, out, foreign)
+    if wanted in figure_names(plugins):
+        return figure_named(wanted, plugins)(sweep)
+    return _users_figure(wanted, sweep, out, foreign)
+
+
+def _check_request(sweep: Sweep, request: Request) -> None:
+    """Raise `InputError` if the request names a cost or a metric that no job has."""
+    if request.x != "k":
+        _check_costs(sweep.having("val_loss"), request.x)
+    for name in request.panels:
+        if name not in sweep.metrics:
+            raise InputError(
+                f"No job has measured {name!r}.{did_you_mean(name, sweep.metrics)} "
+                f"--panels takes any of: {', '.join(sweep.metrics)}."
+            )
 
 
 def _check_costs(sweep: Sweep, x: str) -> None:
@@ -165,13 +194,13 @@ def _check_costs(sweep: Sweep, x: str) -> None:
         sweep.warn("The jobs differ in their replicas or threads, so their seconds do not compare.")
 
 
-def _users(name: str, sweep: Sweep, out: Path, foreign: Sequence[Path]) -> Figure:
+def _users_figure(name: str, sweep: Sweep, out: Path, foreign: Sequence[Path]) -> Figure:
     for folder in foreign:
         with suppress(Exception):  # importing runs the user's code
             if users_own(name, folder):
                 continue
         raise InputError(f"figure={name} is not in a file of yours outside {folder}.")
-    function = figure_named(name)
+    function = figure_named(name, sweep.plugins)
     try:
         figure = function(sweep)
     except Exception as error:

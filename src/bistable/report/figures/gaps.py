@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import matplotlib
@@ -27,10 +28,6 @@ PRINT = {
     "lines.linewidth": 1.2,
     "lines.markersize": 3,
 }
-# What the axis of a gap shows, where the panel's title has its name.
-DIFFERENCES = {"train_val_gap": "validation − training loss"} | dict.fromkeys(
-    ("swap_gap", "fold_gap"), "unseen − seen loss"
-)
 # The most panels for users' own measurements.
 ADDED = 6
 M1, PER = "data.n_val", "problem.per"
@@ -104,17 +101,20 @@ def _for_print(sweep: Sweep, wanted: list[tuple[str, str]]) -> Figure:
 
 
 def _panel(sweep: Sweep, x: str, metric: str, characters: int, ax: Axes) -> None:
-    log = "xy" if x == "K·T" else "y" * (x == M1 and metric == "swap_gap")
-    steps = "steps K" if "training" in sweep.seen else "outer steps K"
-    # Lines against m1 stand for other keys than those along the steps.
-    Panel(sweep, x, metric, log=log, legend="inside" * (x == M1), xlabel=steps * (x == "k"))(ax)
-    title, unit = metric, ""
-    if metric in names.METRICS:
-        title, kind = names.capitalised(sweep.title(metric)), metric.rpartition("_")[2]
-        unit = kind if kind in ("loss", "error") else DIFFERENCES.get(metric, "")
+    """Draw a metric against x for print, with a title of at most `characters` on each line."""
+    panel = Panel(sweep, x, metric)
+    if x == "K·T":
+        panel = replace(panel, log="xy")
+    elif x == M1:  # these lines stand for other keys than those along the steps
+        panel = replace(panel, log="y" if metric == "swap_gap" else "", legend="inside")
+    elif x == "k":
+        panel = replace(panel, xlabel="steps K" if "training" in sweep.seen else "outer steps K")
+    panel(ax)
+    facts = sweep.metric(metric)
+    title = names.capitalised(facts.title) if metric in sweep.known_metrics else metric
     if metric == "gap":
-        plain, unit = sweep.seen == ["training"], sweep.title(metric)
-        title = "Plain estimate of the gap" if plain else "The paper's gap estimate"
+        is_single_level = sweep.seen == ["training"]
+        title = "Plain estimate of the gap" if is_single_level else "The paper's gap estimate"
         reach = max(map(abs, ax.get_ylim()))
         if ax.get_ylim()[0] < -reach / 2:  # noise around zero must not look like a fall
             ax.set_ylim(-reach, reach)
@@ -128,7 +128,7 @@ def _panel(sweep: Sweep, x: str, metric: str, characters: int, ax: Axes) -> None
         title = f"{title}, against m₁"
     else:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "k", steps=[1, 2, 2.5, 5, 10]))
-    ax.set(title=textwrap.fill(title, characters), ylabel=unit)
+    ax.set(title=textwrap.fill(title, characters), ylabel=facts.axis)
     ax.tick_params(labelsize=TYPE - 1, length=2.5, width=0.6, pad=2)
     ax.tick_params(which="minor", length=1.2, width=0.4)
     ax.yaxis.get_offset_text().set_fontsize(TYPE - 1)

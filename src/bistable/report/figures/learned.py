@@ -7,8 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bistable.measurements.table import SHARE
-from bistable.plugins.language.report import shares
 from bistable.report import names, stops, tables
 from bistable.report.figures import panels
 from bistable.report.styles import COLOURS
@@ -49,8 +47,8 @@ def _sound_rows(run: Run) -> pd.DataFrame:
         return pd.DataFrame()
     if not {"quantity", "repeat", "name", "at", "row", "value"} <= set(table):
         raise damaged(run.path / LEARNED, ValueError("columns are missing"))
-    if shares(run):  # which have a figure of their own
-        table = table[table["quantity"] != SHARE]
+    # A value that is also the metric QUANTITY_NAME has its whole course drawn elsewhere.
+    table = table[~(table["quantity"] + "_" + table["name"].fillna("")).isin(list(run.results))]
     return table[table["repeat"].isin(np.flatnonzero(~run.lost[-1]))].fillna({"name": ""})
 
 

@@ -1,8 +1,6 @@
 """The three parts of the answer about overfitting, as sentences and as the cells of a table."""
 
-from dataclasses import dataclass
-
-from bistable.runs.overfitting import (
+from bistable.report.overfitting import (
     CONTROL,
     HELDOUT,
     Gain,
@@ -12,22 +10,11 @@ from bistable.runs.overfitting import (
     excess,
     sound_steps,
 )
+from bistable.report.section import Finding
 from bistable.runs.reading import Run
 
 GAIN_QUESTION = "Did learning x beat training without it?"
 TONES = {"yes": "supported", "worse": "contradicted", "not clearly": "inconclusive"}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A sentence of a report, and the numbers behind it.
-
-    `tone` is `failed` for what must not be overlooked, or a verdict, or nothing.
-    """
-
-    text: str
-    detail: str = ""
-    tone: str = ""
 
 
 def findings(run: Run) -> list[Finding]:
@@ -67,7 +54,9 @@ def _overfitting(run: Run, found: Overfitting) -> Finding:
     if stop and 0 < stop.k < found.k:
         at_stop = excess(run, (HELDOUT, stop.k), ("val_loss", stop.k))
         detail += f" At k = {stop.k} they differ by {at_stop}."
-    return Finding(f"Is the validation set overfitted? {reply}", detail)
+    numbers = {"verdict": found.verdict, "k": found.k, "by": found.by}
+    text = f"Is the validation set overfitted? {reply}"
+    return Finding("overfitting", text, detail, numbers=numbers)
 
 
 def _stop(run: Run, stop: Stop) -> Finding:
@@ -97,13 +86,15 @@ def _stop(run: Run, stop: Stop) -> Finding:
     ]
     if others:
         detail += f" It is {', and '.join(others)}."
-    return Finding(f"Where should one stop? {reply}", detail)
+    numbers = {"k": stop.k, "trend": stop.trend, "too_short": stop.is_too_short}
+    return Finding("stop", f"Where should one stop? {reply}", detail, numbers=numbers)
 
 
 def _gain(run: Run) -> Finding:
     gain = answer_of(run).gain
     if gain is None:
-        return Finding(f"{GAIN_QUESTION} That was not tested.", why_untested(run))
+        text = f"{GAIN_QUESTION} That was not tested."
+        return Finding("gain", text, why_untested(run), numbers={"verdict": None})
     end = sound_steps(run)[-1]
     at_end = excess(run, (CONTROL, end), (gain.metric, end))
     if gain.verdict == "yes":
@@ -119,7 +110,9 @@ def _gain(run: Run) -> Finding:
         reply = "No, the control did just as well."
     else:
         reply = "Not clearly."
-    return Finding(f"{GAIN_QUESTION} {reply}", gain_detail(run, gain), TONES[gain.verdict])
+    numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by, "at_end": at_end}
+    text = f"{GAIN_QUESTION} {reply}"
+    return Finding("gain", text, gain_detail(run, gain), TONES[gain.verdict], numbers)
 
 
 def why_untested(run: Run) -> str:

@@ -2,7 +2,7 @@
 
 It has three parts: whether the validation set is overfitted, where to stop, and whether learning x
 beat training without it. The first two need folds, and the third needs a control.
-`report/answer_text.py` puts them into sentences.
+`report/overfitting_text.py` puts them into sentences.
 """
 
 import math
