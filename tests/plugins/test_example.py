@@ -85,7 +85,7 @@ def test_its_results_agree_with_the_closed_form(bistable):
         # Ridge regression is least squares with a further row for each weight.
         rows = np.vstack([train.inputs[repeat], np.sqrt(30 * penalty) * np.eye(8)])
         exact = np.linalg.lstsq(rows, np.append(train.targets[repeat, :, 0], np.zeros(8)))[0]
-        distance = np.linalg.norm(load_variables("out")["y"]["w"][repeat].numpy() - exact)
+        distance = np.linalg.norm(load_variables("out", repeat)["y"]["w"].numpy() - exact)
         assert measured["inner_distance"].iloc[repeat] == pytest.approx(distance, rel=1e-4)
         assert distance < 0.01 < np.linalg.norm(exact) and penalty != pytest.approx(np.exp(-2))
     assert summary_of("out")["ridge"]["converged"] == 3

@@ -30,22 +30,23 @@ _DESCRIBED = {
 
 
 def of_kind(kind: Kind, values: Mapping[str, Any]) -> dict[Column, Any]:
+    """Return the values, each under a `Column` of this kind in place of its name."""
     return {(kind, name): value for name, value in values.items()}
 
 
 def distinct_names(columns: Sequence[Column], warn: Callable[[str], None]) -> dict[Column, str]:
     """Name each column. One whose name is taken gets underscores after it, and `warn` is told."""
     wanted, used = {name for _, name in columns}, set[str]()
-    found = {}
+    distinct = {}
     for kind, name in sorted(dict.fromkeys(columns)):
-        found[kind, name] = free_name(name, wanted | used) if name in used else name
+        distinct[kind, name] = free_name(name, wanted | used) if name in used else name
         if name in used:
             warn(
-                f"{_DESCRIBED[kind]} {name} is in the column {found[kind, name]}, since "
+                f"{_DESCRIBED[kind]} {name} is in the column {distinct[kind, name]}, since "
                 "another column has its name."
             )
-        used.add(found[kind, name])
-    return found
+        used.add(distinct[kind, name])
+    return distinct
 
 
 def frame(rows: Sequence[Mapping[Column, Any]], warn: Callable[[str], None]) -> pd.DataFrame:

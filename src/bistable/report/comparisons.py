@@ -24,25 +24,29 @@ LABELS = ("experiment", "folder")
 
 
 def pairs(items: Sequence[Item]) -> Iterator[tuple[Item, Item]]:
-    """Each with each; or each with the first, where that would be too many."""
+    """Return all pairs of the items, or if they are many, the first item with each other one."""
     if len(items) <= ALL_PAIRS:
         return combinations(items, 2)
     return ((items[0], item) for item in items[1:])
 
 
 def shared_repeats(first: Run, second: Run) -> tuple[list[int], list[int]]:
-    """Where each has the repeats with the same seed and number, and so the same randomness."""
-    theirs = {draw: i for i, draw in enumerate(second.draws)}
-    own = [i for i, draw in enumerate(first.draws) if draw in theirs]
-    return own, [theirs[first.draws[i]] for i in own]
+    """Return the indices, in each run, of the repeats with the same seed and number.
+
+    Such repeats share their randomness, so they can be paired.
+    """
+    in_second = {draw: i for i, draw in enumerate(second.draws)}
+    in_first = [i for i, draw in enumerate(first.draws) if draw in in_second]
+    return in_first, [in_second[first.draws[i]] for i in in_first]
 
 
 def same_samples(runs: Sequence[Run]) -> bool:
-    """Whether they draw from the same ones. Generated samples go by their population.
+    """Return whether the runs draw from the same samples, or from the same population.
 
-    Python does not record a population, so there only the samples' fingerprint can tell.
+    A run from Python does not record its population. So between it and a run of the command line,
+    only the samples' fingerprint can tell.
     """
-    by_population = not any(run.from_python for run in runs) or all(run.from_python for run in runs)
+    by_population = len({run.from_python for run in runs}) < 2
     sources = {
         repr(run.summary.config["data"].get("source"))
         if run.summary.data.generated and by_population
@@ -53,13 +57,19 @@ def same_samples(runs: Sequence[Run]) -> bool:
 
 
 def one_task(runs: Sequence[Run]) -> bool:
-    """The losses of two problems compare if both classify the same samples."""
+    """Return whether the runs' losses can be compared.
+
+    They can if the runs have the same samples, and either the same problem or classes to predict.
+    """
     problems = {run.settings.get("problem") for run in runs}
     return same_samples(runs) and (len(problems) == 1 or bool(runs[0].summary.data.classes))
 
 
 def differences(baseline: Run, run: Run) -> dict[str, Estimate]:
-    """`run` minus `baseline` at their ends, by row and by shared repeat that is sound in both."""
+    """Return each metric of `run` minus that of `baseline` at their ends, if both have finished.
+
+    The difference is paired by row, and by each shared repeat that has diverged in neither.
+    """
     metrics = [name for name in baseline.courses if name in run.courses]
     if not metrics or {baseline.status, run.status} != {"finished"}:
         return {}
@@ -67,24 +77,32 @@ def differences(baseline: Run, run: Run) -> dict[str, Estimate]:
         np.array([job.courses[name][-1] for name in metrics])[:, repeats]
         for job, repeats in zip((baseline, run), shared_repeats(baseline, run), strict=True)
     )
-    mean, interval, n = estimates(change := after - before)
+    change = after - before  # (metrics, shared repeats)
+    mean, interval, n = estimates(change)
     # Differences that are equal but for rounding, such as one more error in each repeat.
     rounding = ROUNDING * np.abs([before, after]).max(0)
     noisy = (np.abs(change - mean[:, None]) > rounding).any(axis=1)
     columns = mean.tolist(), np.where(noisy, interval, np.nan).tolist(), n.tolist()
-    found = dict(zip(metrics, map(Estimate, *columns), strict=True))
+    changes = dict(zip(metrics, map(Estimate, *columns), strict=True))
     for i, name in enumerate(metrics):
         old, new = (job.row_error(name, job.k) for job in (baseline, run))
-        if rows := new - old if old and new else old or new:
-            found[name] = estimate(change[i], rows)
+        rows = (new - old) if old and new else (old or new)
+        if rows:
+            changes[name] = estimate(change[i], rows)
             if not noisy[i] and not (rows.squares**0.5 > rounding[i]).any():
-                found[name] = replace(found[name], interval=math.nan)
-    return found
+                changes[name] = replace(changes[name], interval=math.nan)
+    return changes
 
 
 @dataclass(eq=False)
 class Comparison:
-    """`at` names the values of the other keys that vary in the sweep."""
+    """Two finished jobs that differ in one key, and the paired differences of their metrics.
+
+    Attributes:
+        at: The values of the sweep's other keys, as in "T = 4".
+        values: The key's value in `baseline` and in `run`.
+        differences: Each metric of `run` minus that of `baseline`.
+    """
 
     sweep: Sweep
     key: str
@@ -99,57 +117,63 @@ class Comparison:
 
     @property
     def name(self) -> str:
-        """As in "UD against TSGD at T = 4"."""
+        """The pair's label, as in "UD against TSGD at T = 4"."""
         text = " against ".join(self.sweep.name([self.key], [v]) for v in reversed(self.values))
         return f"{text} at {self.at}" if self.at else text
 
     @cached_property
     def caveat(self) -> str:
-        """What else than the key sets the two jobs apart."""
-        said, (before, after) = self.remarks(), (job.settings for job in self.jobs)
-        known = (*LABELS, self.key, self.key.replace("data.", "data.source."))
+        """Everything besides the key that sets the two jobs apart, as text."""
+        reasons, (before, after) = self.remarks(), (job.settings for job in self.jobs)
+        expected = (*LABELS, self.key, self.key.replace("data.", "data.source."))
         for key in before | after:
             value, other = before.get(key), after.get(key)
             implied = key.startswith(f"{self.key}.") or key.endswith(("seed", "_target_"))
             if key not in before or key not in after:  # such as the keys of a callback
                 implied = key not in self.sweep.table_keys or key.startswith(f"{self.key}.")
-            if value != other and IGNORED not in (value, other) and not (key in known or implied):
-                said.append(f"{key} is {other} against {value}")
-        return "; ".join(said)
+            if (
+                value != other
+                and IGNORED not in (value, other)
+                and not (key in expected or implied)
+            ):
+                reasons.append(f"{key} is {other} against {value}")
+        return "; ".join(reasons)
 
     def remarks(self) -> list[str]:
-        """The part of the `caveat` that is not about settings."""
-        jobs, said = self.jobs, []
+        """Return the parts of the `caveat` that are not about settings."""
+        jobs, reasons = self.jobs, []
         if not shared_repeats(*jobs)[0]:
-            said.append("no repeats are paired, since the seeds differ")
+            reasons.append("no repeats are paired, since the seeds differ")
         if any(change.lacks == "rows" for change in self.differences.values()):
-            said.append("the rows' scores were not kept, so the intervals cover the seeds alone")
+            reasons.append("the rows' scores were not kept, so the intervals cover the seeds alone")
         if any(job.diverged for job in jobs):
-            said.append("repeats that diverged in either job are left out")
+            reasons.append("repeats that diverged in either job are left out")
         if any(job.summary.stopped_early for job in jobs):
-            said.append(f"at k = {self.run.k} against k = {self.baseline.k}")
+            reasons.append(f"at k = {self.run.k} against k = {self.baseline.k}")
         before, after = (job.summary.code for job in jobs)
-        said += [
+        reasons += [
             f"{name} was edited" for name in before if after.get(name) not in (None, before[name])
         ]
         if not same_samples(jobs):
-            said.append("the samples differ, so a pair shares only its seed")
-        return said
+            reasons.append("the samples differ, so a pair shares only its seed")
+        return reasons
 
 
 def lines(sweep: Sweep, key: str) -> Iterator[tuple[list[str], list[Run]]]:
-    """The other keys, and for each of their settings a job for each value of `key`.
+    """Yield each line of jobs along `key`: the other keys, and a job for each value of `key`.
 
-    A job belongs to every value of a key that it ignores.
+    There is a line for each setting of the other keys. A job belongs to every value of a key that
+    it ignores.
     """
     others = sweep.others(key)
     if key == "solver":  # one that runs at a single T or K is compared at that
         others = [o for o in others if o not in ("T", "K") or sweep.varies(o, [key])]
     parts = sweep.split(others)
-    wide, covered = [at for at in parts if IGNORED in at], set()
+    # A setting with an ignored key joins every setting that agrees with it on the other keys.
+    with_ignored, covered = [at for at in parts if IGNORED in at], set()
     joined = {at: list(part.runs) for at, part in parts.items()}
-    for first, at in product(wide, parts):
-        if first != at and all(w in (IGNORED, own) for w, own in zip(first, at, strict=True)):
+    for first, at in product(with_ignored, parts):
+        if first != at and all(w in (IGNORED, value) for w, value in zip(first, at, strict=True)):
             joined[at] += parts[first].runs
             covered.add(first)
     order = sweep.values(key).index
@@ -159,17 +183,21 @@ def lines(sweep: Sweep, key: str) -> Iterator[tuple[list[str], list[Run]]]:
 
 
 def where(sweep: Sweep, keys: Sequence[str], jobs: Sequence[Run]) -> str:
-    """The name of the setting at which the jobs of a line meet."""
+    """Return the label of the values of `keys` that the jobs of one line have in common."""
     used = ((v for job in jobs if (v := job.settings.get(key)) != IGNORED) for key in keys)
     return sweep.name(keys, [next(values, IGNORED) for values in used])
 
 
 def compare(sweep: Sweep) -> list[Comparison]:
-    """Solvers are always compared each with each, since any of them may come out best."""
-    found = {}
+    """Return the pairs of jobs that differ in one key.
+
+    Solvers are always compared each with each, since any of them may come out best.
+    """
+    labels = {}
     for key in sweep.others(*NOT_COMPARED):
         for others, line in lines(sweep, key):
             jobs = [job for job in line if job.status == "finished"]
-            for two in combinations(jobs, 2) if key == "solver" else pairs(jobs):
-                found[key, two] = where(sweep, others, two)
-    return [Comparison(sweep, key, at, *two) for (key, two), at in found.items()]
+            compared = combinations(jobs, 2) if key == "solver" else pairs(jobs)
+            for two in compared:
+                labels[key, two] = where(sweep, others, two)
+    return [Comparison(sweep, key, at, *two) for (key, two), at in labels.items()]

@@ -15,15 +15,15 @@ Settings = dict[str, Any]
 
 
 def aligned(runs: Sequence[Run]) -> Sequence[Run]:
-    """Return runs of one interface as they are, and else copies whose `settings` compare."""
+    """Return the runs, as copies with comparable `settings` if they are from both interfaces."""
     if len({run.from_python for run in runs}) < 2:
         return runs
     settings = {run: _comparable(run) for run in runs}
     _spell_targets_alike(list(settings.values()))
     python = [settings[run] for run in runs if run.from_python]
     command = [settings[run] for run in runs if not run.from_python]
-    _settle_own_keys(python, command)
-    _settle_own_keys(command, python)
+    _settle_unshared_keys(python, command)
+    _settle_unshared_keys(command, python)
     copies = [copy(run) for run in runs]
     for run, original in zip(copies, runs, strict=True):
         run.settings = settings[original]
@@ -56,13 +56,13 @@ def _spell_targets_alike(settings: list[Settings]) -> None:
                 each[key] = paths.setdefault((words[0], words[-1]), path)
 
 
-def _settle_own_keys(own: list[Settings], others: list[Settings]) -> None:
-    """Drop each key that only `own` has. If it varies there, let the `others` ignore it instead."""
-    theirs = {key for each in others for key in each}
-    for key in dict.fromkeys(key for each in own for key in each if key not in theirs):
-        if len({each.get(key) for each in own}) > 1:
+def _settle_unshared_keys(group: list[Settings], others: list[Settings]) -> None:
+    """Drop each key that only `group` has. If it varies there, mark it as ignored in `others`."""
+    shared = {key for each in others for key in each}
+    for key in dict.fromkeys(key for each in group for key in each if key not in shared):
+        if len({each.get(key) for each in group}) > 1:
             for each in others:
                 each[key] = IGNORED
         else:
-            for each in own:
+            for each in group:
                 each.pop(key, None)

@@ -23,17 +23,25 @@ AS_TEXT = str.maketrans(
     | {"–": "--", "−": "$-$", "…": r"\ldots{}", "β": r"$\beta$", "λ": r"$\lambda$"}
     | {"₁": "$_1$", "₂": "$_2$", "²": "$^2$", "±": r"$\pm$"}
 )
-# In points: 6.75 inches, the type, the space beside a cell, and the most that keys may take.
+# In points: a text width of 6.75 inches, the font size, the space on each side of a cell, and the
+# most that the columns of keys may take together.
 WIDTH, TYPE, PADDING, FOR_KEYS = 487, 9, 4, 300
 # The most characters on a line of a heading.
 HEADING = 14
-# In ems, at least what Computer Modern takes. Any other character gets a little more than one.
+# Upper bounds on the widths of characters in Computer Modern, in ems. Others get `WIDEST_EM`.
+WIDEST_EM = 1.06
 EMS = {" .,:;'!()[]ijlft": 0.4, "0123456789abcdeghknopqrsuvxyz_-/–*": 0.58, "ABCEFIJLPSTZ": 0.78}
 
 
 @dataclass
 class Column:
-    """`lines` holds the LaTeX of its heading and of each cell."""
+    """A column of the table.
+
+    Attributes:
+        align: Its type in a `tabular`, such as "l".
+        lines: The LaTeX of its heading, and then of each cell.
+        width: An upper bound on its width, in points.
+    """
 
     align: str
     lines: list[str]
@@ -41,9 +49,10 @@ class Column:
 
 
 def render(sweep: Sweep, asked: Sequence[str] = ()) -> str:
-    """A `tabular` alone, so that the paper gives it its place and its caption.
+    """Return a bare `tabular`, so that the paper gives it its place and its caption.
 
-    It has the `asked` metrics or the main ones. What does not fit continues below.
+    It has the metrics that are `asked` for, or else the main ones. Columns that do not fit the text
+    width continue in a second block below.
     """
     runs, metrics = sweep.in_order(), asked or tables.headline(sweep)
     keys = _keys(sweep, runs)
@@ -60,7 +69,7 @@ def render(sweep: Sweep, asked: Sequence[str] = ()) -> str:
             blocks.append([])
         blocks[-1].append(column)
     body = "\\\\\n\\addlinespace\n".join(_tabular(keys + block) for block in blocks)
-    if blocks[1:]:
+    if len(blocks) > 1:
         body = f"\\begin{{tabular}}{{@{{}}l@{{}}}}%\n{body}\\end{{tabular}}%\n"
     about = names.capitalised(tables.basis(sweep)) + "."
     if "mathbf" in body:
@@ -93,6 +102,7 @@ def _answers(runs: Sequence[Run]) -> list[Column]:
 
 
 def _tabular(columns: Sequence[Column]) -> str:
+    """Return the LaTeX of one block of columns."""
     head, *rows = (" & ".join(r) + r" \\" for r in zip(*(c.lines for c in columns), strict=True))
     begin = rf"\begin{{tabular}}{{{''.join(column.align for column in columns)}}}"
     lines = [begin, r"\toprule", head, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}%"]
@@ -104,18 +114,21 @@ def _width(columns: Sequence[Column]) -> float:
 
 
 def _points(text: str) -> float:
-    return TYPE * sum(next((em for own, em in EMS.items() if c in own), 1.06) for c in text)
+    """Return an upper bound on the width of a text, in points."""
+    ems = (next((em for group, em in EMS.items() if c in group), WIDEST_EM) for c in text)
+    return TYPE * sum(ems)
 
 
 def _column(title: str, texts: Sequence[str], align: str = "l") -> Column:
+    """Return a column of plain texts, under a heading that is wrapped if it is long."""
     lines = textwrap.wrap(title, HEADING, break_long_words=len(title) > 40, break_on_hyphens=False)
     head = r"\\".join(map(_text, lines))
-    head = rf"\shortstack[{align}]{{{head}}}" if lines[1:] else head
+    head = rf"\shortstack[{align}]{{{head}}}" if len(lines) > 1 else head
     return Column(align, [head, *map(_text, texts)], max(map(_points, [*lines, *texts])))
 
 
 def _keys(sweep: Sweep, runs: Sequence[Run]) -> list[Column]:
-    """A column for each key and one for the status; or one for all, if they are too wide."""
+    """Return a column for each key and one for the status, or just one if those are too wide."""
     keys, states = sweep.table_keys, tables.states(runs)
     columns = [_column("job", [run.name for run in runs])] if tables.needs_names(sweep) else []
     for key in keys:
@@ -131,6 +144,7 @@ def _keys(sweep: Sweep, runs: Sequence[Run]) -> list[Column]:
 
 
 def _metric(sweep: Sweep, runs: Sequence[Run], name: str) -> Column:
+    """Return a metric's column of means and intervals, with the best mean in bold."""
     texts = [str(run.results.get(name, IGNORED)) for run in runs]
     column, best = _column(sweep.title(name), texts, "r"), _best(runs, sweep.metric(name))
     column.lines[1:] = map(_number, texts, [run in best for run in runs])
@@ -152,10 +166,12 @@ def _best(runs: Sequence[Run], metric: Metric) -> list[Run]:
 
 
 def _text(text: str) -> str:
+    """Escape a text for LaTeX."""
     return text.translate(AS_TEXT)
 
 
 def _number(estimate: str, bold: bool) -> str:
+    """Return a text such as "1.2e-05 ± 3e-06" as a formula, with its mean in bold if asked."""
     if not re.search(r"\d", estimate):
         return _text(estimate)
     powers = re.sub(r"e([+-]\d+)", lambda power: rf"\cdot10^{{{int(power[1])}}}", estimate)

@@ -7,7 +7,9 @@ from typing import Any
 
 from bistable.core.errors import escape_control_characters
 
+#: The symbols of keys in labels.
 KEYS = {"data.n_val": "m₁", "data.n_train": "m", "solver.tikhonov": "λ"}
+#: The labels of x axes.
 AXES = {
     "k": "steps k",
     "K": "steps K",
@@ -23,17 +25,20 @@ AXES = {
     "solver.tikhonov": "regularization λ",
 }
 _SOLVERS = "SSGD TSGD UD SGD SOBA SABA AmIGO stocBiO TTSA F2SA BOME PBGD"
+#: How solvers and problems are spelled, where that differs from their option's name.
 OPTIONS = {name.lower(): name for name in _SOLVERS.split()} | {
     "random_search": "random search",
     "non_convex": "non-convex",
     "holder": "Hölder",
 }
+#: The keys whose values need no "key = " in front of them in a label.
 SELF_EXPLANATORY = ("solver", "problem", "hypergradient", "data", "regularizer", "solver.rate")
 # The most characters of a swept value in a label.
 LONGEST = 24
 
 
 def setting(key: str, value: Any) -> str:
+    """Return the label of a key's value, as in "TSGD" or "T = 4"."""
     if key in ("solver", "problem") and value in OPTIONS:
         return OPTIONS[value]
     if key in ("solver", "solver._target_"):  # a user's goes by its own name
@@ -44,7 +49,10 @@ def setting(key: str, value: Any) -> str:
 
 
 def shortened(values: Sequence[Any]) -> dict[Any, str]:
-    """Long values lose what they all share, or else their middle. No two get the same text."""
+    """Return a short text for each value, which differs from the texts of all others.
+
+    A long value loses the start that all values share, or else its middle.
+    """
     texts = [escape_control_characters(str(value)) for value in values]
     alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
     start = len(list(alike))
@@ -60,30 +68,32 @@ def shortened(values: Sequence[Any]) -> dict[Any, str]:
 
 
 def _cut(text: str, start: int) -> str:
-    """`start` is where it begins to differ from the others."""
+    """Shorten a text to `LONGEST` characters. It differs from the others from index `start` on."""
     if len(text) <= LONGEST:
         return text
-    start = min(max(start - 6, 0), len(text) - LONGEST + 1)
+    context, head = 6, 13  # characters kept before the first difference, and before a cut middle
+    start = min(max(start - context, 0), len(text) - LONGEST + 1)
     text = f"…{text[start:]}" if start else text
-    return text if len(text) <= LONGEST else f"{text[:13]}…{text[14 - LONGEST :]}"
+    return text if len(text) <= LONGEST else f"{text[:head]}…{text[head + 1 - LONGEST :]}"
 
 
 def noted(text: str, *remarks: str) -> str:
-    """As in "T = 4 (stopped at k = 6, 1 of 3 diverged)"."""
-    said = ", ".join(filter(None, remarks))
-    return f"{text} ({said})".strip() if said else text
+    """Append any remarks in brackets, as in "T = 4 (stopped at k = 6, 1 of 3 diverged)"."""
+    note = ", ".join(filter(None, remarks))
+    return f"{text} ({note})".strip() if note else text
 
 
 def listed(items: Sequence[str], most: int = 4) -> str:
+    """Join the first `most` items with semicolons, and count the rest, as in "a; b and 3 more"."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return "; ".join(items[:most]) + rest
 
 
 def joined(items: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """Join the items as a sentence does, as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves K and AUROC alone."""
+    """Capitalise the first letter. Unlike `str.capitalize`, this leaves K and AUROC as they are."""
     return text[:1].upper() + text[1:]

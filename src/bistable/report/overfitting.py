@@ -92,19 +92,19 @@ class Answer:
 
     def values(self) -> dict[str, Any]:
         """Return the parts under the names that `results.csv`, `mixture.json` and W&B give them."""
-        found: dict[str, Any] = {}
+        columns: dict[str, Any] = {}
         if self.overfitting:
-            found["overfitted"] = self.overfitting.verdict
-            found["overfitted_by"] = self.overfitting.by.mean
-            found["overfitted_by_interval"] = self.overfitting.by.interval
+            columns["overfitted"] = self.overfitting.verdict
+            columns["overfitted_by"] = self.overfitting.by.mean
+            columns["overfitted_by_interval"] = self.overfitting.by.interval
         if self.stop:
-            found["stop_k"] = self.stop.k
+            columns["stop_k"] = self.stop.k
         if self.gain:
-            found["beats_control"] = self.gain.verdict
-            found["control_k"] = self.gain.control_k
-            found["best_gain"] = self.gain.by.mean
-            found["best_gain_interval"] = self.gain.by.interval
-        return found
+            columns["beats_control"] = self.gain.verdict
+            columns["control_k"] = self.gain.control_k
+            columns["best_gain"] = self.gain.by.mean
+            columns["best_gain_interval"] = self.gain.by.interval
+        return columns
 
 
 _ANSWERS: WeakKeyDictionary[Run, Answer] = WeakKeyDictionary()
@@ -123,6 +123,7 @@ def answer_of(run: Run) -> Answer:
 
 
 def has_folds(run: Run) -> bool:
+    """Return whether the run has copies that each leave a fold of the validation set out."""
     return "fold_gap" in run.courses
 
 
@@ -138,14 +139,14 @@ def excess(run: Run, first: tuple[str, int], second: tuple[str, int]) -> Estimat
     return Estimate(0.0, math.nan, change.n) if abs(change.mean) <= ROUNDING * size else change
 
 
-def sound_steps(run: Run) -> list[int]:
+def surviving_steps(run: Run) -> list[int]:
     """Return the evaluations up to the last one at which a repeat has not diverged."""
     return [int(k) for k in run.steps[~run.lost.all(axis=1)]]
 
 
 def _best_first(run: Run, metric: str) -> list[int]:
     """Return the steps, sorted by the metric's mean over the repeats that lasted longest."""
-    steps = sound_steps(run)
+    steps = surviving_steps(run)
     lasted = ~run.lost[len(steps) - 1]
     means = run.courses[metric][: len(steps), lasted].mean(axis=1)
     return [steps[place] for place in np.argsort(means, kind="stable")]
@@ -157,14 +158,15 @@ def _halving_steps(run: Run) -> list[int]:
     The least of many noisy values lies too low, so a test at a best step would find too much.
     Tests are made at these steps, in whose choice the losses have no say.
     """
-    steps = np.array(sound_steps(run))
+    steps = np.array(surviving_steps(run))
     end = int(steps[-1])
     nearest = (int(steps[np.abs(steps - end / 2**i).argmin()]) for i in range(end.bit_length()))
     return list(dict.fromkeys([end, *nearest]))
 
 
 def _overfitting(run: Run) -> Overfitting:
-    end = sound_steps(run)[-1]
+    """Compare the held-out loss with the validation loss at the last step."""
+    end = surviving_steps(run)[-1]
     return Overfitting(end, excess(run, (HELDOUT, end), ("val_loss", end)))
 
 
@@ -193,9 +195,9 @@ def _gain(run: Run) -> Gain:
     if on_validation_rows in run.courses:
         control_k = _best_first(run, on_validation_rows)[0]
 
-    own, control = (metric, k), (CONTROL, k if control_k is None else control_k)
-    by = excess(run, control, own)
-    if by.lacks:  # what one repeat shows may be the luck of its seed, however many rows it has
+    best, control = (metric, k), (CONTROL, k if control_k is None else control_k)
+    by = excess(run, control, best)
+    if by.lacks:  # what one repeat shows may be due to its seed, however many rows it has
         p_value = math.nan
     elif not by.excludes_zero:
         p_value = 1.0
@@ -204,7 +206,7 @@ def _gain(run: Run) -> Gain:
     else:
         p_value = _p_value_of_best(run, winner=CONTROL, loser=metric)
     return Gain(
-        metric, k, control_k, run.estimate(*own).mean, run.estimate(*control).mean, by, p_value
+        metric, k, control_k, run.estimate(*best).mean, run.estimate(*control).mean, by, p_value
     )
 
 
@@ -219,16 +221,16 @@ def _p_value_of_best(run: Run, winner: str, loser: str) -> float:
       share the other half (a weighted Bonferroni correction).
     """
     end, *earlier = _halving_steps(run)
-    shares = {k: 0.5 / len(earlier) for k in earlier} | {end: 0.5}
+    weights = {k: 0.5 / len(earlier) for k in earlier} | {end: 0.5}
     # With the best steps first, most tests can be skipped.
-    tried, rivals = [k for k in _best_first(run, winner) if k in shares], _best_first(run, loser)
+    tried, rivals = [k for k in _best_first(run, winner) if k in weights], _best_first(run, loser)
     least = 1.0
     for k in tried:
         largest = 0.0
         for rival in rivals:
             lead = excess(run, (loser, rival), (winner, k))
             is_ahead = lead.mean > 0 and lead.can_decide
-            largest = max(largest, lead.p_value() / 2 / shares[k] if is_ahead else 1.0)
+            largest = max(largest, lead.p_value() / 2 / weights[k] if is_ahead else 1.0)
             if largest >= least:
                 break
         least = min(least, largest)

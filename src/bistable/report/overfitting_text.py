@@ -8,7 +8,7 @@ from bistable.report.overfitting import (
     Stop,
     answer_of,
     excess,
-    sound_steps,
+    surviving_steps,
 )
 from bistable.report.section import Finding
 from bistable.runs.reading import Run
@@ -27,39 +27,41 @@ def findings(run: Run) -> list[Finding]:
 
 def cells(run: Run) -> dict[str, str]:
     """Return the parts that the run can answer in a few words each, by the heading of a column."""
-    answer, found = answer_of(run), {}
+    answer, row = answer_of(run), {}
     if overfitting := answer.overfitting:
-        found["overfitted"] = f"yes, by {overfitting.by}" if overfitting.verdict == "yes" else "no"
+        row["overfitted"] = f"yes, by {overfitting.by}" if overfitting.verdict == "yes" else "no"
     if stop := answer.stop:
-        found["stop at k"] = f"{stop.k or stop.end} or later" if stop.is_too_short else str(stop.k)
+        row["stop at k"] = f"{stop.k or stop.end} or later" if stop.is_too_short else str(stop.k)
     if gain := answer.gain:
-        found["beats the control"] = {
+        row["beats the control"] = {
             "yes": f"yes, by {gain.by}",
             "worse": f"no, worse by {_size(gain)}",
             "not clearly": "not clearly",
         }[gain.verdict]
-    return found
+    return row
 
 
-def _overfitting(run: Run, found: Overfitting) -> Finding:
-    if found.verdict == "yes":
-        reply = f"Yes, by {found.by} at k = {found.k}."
+def _overfitting(run: Run, overfitting: Overfitting) -> Finding:
+    """Tell whether the validation set is overfitted."""
+    if overfitting.verdict == "yes":
+        reply = f"Yes, by {overfitting.by} at k = {overfitting.k}."
     else:
-        reply = f"No, there is no clear sign of it at k = {found.k}."
-    seen, unseen = (run.estimate(name, found.k) for name in ("val_loss", HELDOUT))
+        reply = f"No, there is no clear sign of it at k = {overfitting.k}."
+    seen, unseen = (run.estimate(name, overfitting.k) for name in ("val_loss", HELDOUT))
     detail = f"There the validation loss is {seen}, and the held-out loss {unseen}."
-    if found.verdict == "no":
-        detail += f" They differ by {found.by}."
+    if overfitting.verdict == "no":
+        detail += f" They differ by {overfitting.by}."
     stop = answer_of(run).stop
-    if stop and 0 < stop.k < found.k:
+    if stop and 0 < stop.k < overfitting.k:
         at_stop = excess(run, (HELDOUT, stop.k), ("val_loss", stop.k))
         detail += f" At k = {stop.k} they differ by {at_stop}."
-    numbers = {"verdict": found.verdict, "k": found.k, "by": found.by}
+    numbers = {"verdict": overfitting.verdict, "k": overfitting.k, "by": overfitting.by}
     text = f"Is the validation set overfitted? {reply}"
     return Finding("overfitting", text, detail, numbers=numbers)
 
 
 def _stop(run: Run, stop: Stop) -> Finding:
+    """Tell where to stop, and whether the run was long enough to show it."""
     if run.status == "finished" and not run.summary.stopped_early:
         onwards = "so raise K"
     else:
@@ -91,11 +93,12 @@ def _stop(run: Run, stop: Stop) -> Finding:
 
 
 def _gain(run: Run) -> Finding:
+    """Tell whether learning x beat the control, or why that was not tested."""
     gain = answer_of(run).gain
     if gain is None:
         text = f"{GAIN_QUESTION} That was not tested."
         return Finding("gain", text, why_untested(run), numbers={"verdict": None})
-    end = sound_steps(run)[-1]
+    end = surviving_steps(run)[-1]
     at_end = excess(run, (CONTROL, end), (gain.metric, end))
     if gain.verdict == "yes":
         reply = f"Yes, by {gain.by}."
@@ -147,4 +150,5 @@ def gain_detail(run: Run, gain: Gain) -> str:
 
 
 def _size(gain: Gain) -> str:
+    """Return the gain and its interval as text, without a sign."""
     return str(gain.by).lstrip("-")

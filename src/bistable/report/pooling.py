@@ -23,10 +23,19 @@ POOLED = "pooled"
 
 
 class Pooled(Run):
-    """The repeats of its `parts`, numbered through. Path and summary are those of one part."""
+    """Jobs that differ only in their seed, as one run whose repeats are numbered through.
+
+    Its path and summary are those of one of its parts.
+
+    Args:
+        parts: The jobs whose repeats count.
+        left_out: Jobs that belong to it but add no repeats, such as unfinished ones.
+        seeds: The values that its settings show for the keys that follow the seed.
+    """
 
     def __init__(self, parts: list[Run], left_out: list[Run], seeds: dict[str, str]) -> None:
         lead = next((part for part in parts if part.status == "finished"), parts[0])
+        # The name is that of one part, with its seed=N replaced by all the seeds.
         stem = re.sub(r"(^|,|(?<=/))seed=\d+", "", lead.name).replace("/,", "/").strip(",")
         joint = "," if stem and not stem.endswith("/") else ""
         super().__init__(lead.path, f"{stem}{joint}seed={_span(parts)}", lead.summary, lead.origin)
@@ -47,7 +56,7 @@ class Pooled(Run):
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        """A job ends once all its repeats have diverged. They stay diverged at the later steps."""
+        """The parts' metrics. A job whose repeats all diverged stays diverged at later steps."""
         steps, tables = max(self.parts, key=lambda part: part.k).steps, []
         for part in self.parts:
             table = part.metrics
@@ -59,18 +68,21 @@ class Pooled(Run):
         return joined.sort_values(["k", "repeat"], ignore_index=True) if len(joined) else tables[0]
 
     def row_error(self, metric: str, k: int | np.ndarray) -> RowError | None:
-        """Seeds share the rows too, so more of them do not shrink it."""
+        """Return the rows' error over all parts. They share the rows, so it does not shrink."""
         errors = []
         for part in self.parts:
             if part.draws and (error := part.row_error(metric, k)):
-                sound = (~part.lost).sum(axis=1)[np.searchsorted(part.steps, k, side="right") - 1]
-                errors += [replace(error, repeats=sound)] if sound.any() else []
+                evaluation = np.searchsorted(part.steps, k, side="right") - 1
+                not_diverged = (~part.lost).sum(axis=1)[evaluation]
+                if not_diverged.any():
+                    errors.append(replace(error, repeats=not_diverged))
         return row_error.pooled(errors) if errors else None
 
     def table(self, name: str, **options: Any) -> pd.DataFrame:
         return self._joined([part.table(name, **options) for part in self.parts])
 
     def _joined(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
+        """Put a table of each part below each other, with the repeats numbered through."""
         if all(table.empty for table in tables):
             return pd.DataFrame()
         joined = pd.concat([table for table in tables if len(table)], ignore_index=True)
@@ -81,12 +93,15 @@ class Pooled(Run):
 
 
 def gather(runs: Sequence[Run], pool: bool | None, warn: Callable[[str], None]) -> Sequence[Run]:
-    """Seeds are pooled if `pool` says so, or without it if any of the runs does.
+    """Return the runs, with those that differ only in their seed joined as a `Pooled`.
 
-    Jobs of other code, other data or another length stay apart, and `warn` is told.
+    Seeds are pooled if `pool` is true, or if it is None and any run has `pool=seed`. Jobs with
+    other code, other data or another length stay apart, and `warn` is told.
     """
     _warn_if_unlike(runs, warn)
-    if not (any(run.summary.config["pool"] == "seed" for run in runs) if pool is None else pool):
+    if pool is None:
+        pool = any(run.summary.config["pool"] == "seed" for run in runs)
+    if not pool:
         return runs
     following, families = _following_the_seed(runs), defaultdict(list)
     for run in runs:
@@ -101,7 +116,7 @@ def gather(runs: Sequence[Run], pool: bool | None, warn: Callable[[str], None]) 
 
 
 def _warn_if_unlike(runs: Sequence[Run], warn: Callable[[str], None]) -> None:
-    """About what differs between jobs although no key shows it."""
+    """Warn if the jobs differ in their code or their samples, which no key would show."""
     versions: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for run in runs:
         summary = run.summary
@@ -116,7 +131,11 @@ def _warn_if_unlike(runs: Sequence[Run], warn: Callable[[str], None]) -> None:
             warn(f"{what} between jobs, such as {listed(list(jobs.values()))}.")
 
 
-def _pool(family: list[Run], following: set[str], remarks: dict[str, list[Run]]) -> list[Run]:
+def _pool(family: list[Run], seed_keys: set[str], remarks: dict[str, list[Run]]) -> list[Run]:
+    """Pool a family of jobs whose configs differ only in `seed_keys`, as far as they are alike.
+
+    Jobs that the user should hear about are added to `remarks`, under the warning's text.
+    """
     furthest = max(family, key=lambda run: (run.k, run.repeats))
     ready = [run for run in family if run.summary.ended] or [furthest]
     waiting = [run for run in family if run not in ready]
@@ -128,6 +147,7 @@ def _pool(family: list[Run], following: set[str], remarks: dict[str, list[Run]])
     for aspect in _kind(ready[0]):
         if len({_kind(run)[aspect] for run in ready}) > 1:
             remarks[f"These jobs differ in {aspect}, so they are not all pooled"] += ready
+    # If each group is from another folder, that tells them apart. Otherwise their seeds must.
     folders_tell = len({group[0].origin for group in groups.values()}) == len(groups)
 
     pooled: list[Run] = []
@@ -140,13 +160,16 @@ def _pool(family: list[Run], following: set[str], remarks: dict[str, list[Run]])
         if len(parts) > 1 and _holds_out(parts[0]):
             text = "Each seed holds out other samples, so it is not checked that these pooled jobs"
             remarks[f"{text} read the same files"] += parts
-        seeds = dict.fromkeys(following, POOLED if folders_tell else _span(parts))
+        seeds = dict.fromkeys(seed_keys, POOLED if folders_tell else _span(parts))
         pooled.append(Pooled(parts, copies + ([] if pooled else waiting), seeds))
     return pooled
 
 
 def _kind(run: Run) -> dict[str, Any]:
-    """What must be equal, beside the config. A run of code that was edited midway equals none."""
+    """Return what must be equal, besides the config, for jobs to be pooled.
+
+    A run whose code was edited midway equals no other.
+    """
     summary, data = run.summary, run.summary.data
     per_seed = data.generated or _holds_out(run)
     return {
@@ -157,13 +180,13 @@ def _kind(run: Run) -> dict[str, Any]:
 
 
 def _holds_out(run: Run) -> bool:
-    """Whether the seed changes the samples that the source returns, and so their fingerprint."""
+    """Return whether the seed changes the samples of the source, and so their fingerprint."""
     source = run.summary.config["data"].get("source", {})
     return source.get("seed") == _seed(run) and not (source.get("val") or source.get("trusted"))
 
 
 def _following_the_seed(runs: Sequence[Run]) -> set[str]:
-    """`seed`, and keys like `data.source.seed` where they are set to it."""
+    """Return `seed`, and each key like `data.source.seed` that equals it in all runs."""
     named = [
         (key, value == _seed(run))
         for run in runs
@@ -179,7 +202,7 @@ def _seed(run: Run) -> int:
 
 
 def _span(parts: list[Run]) -> str:
-    """As in 0-3+7."""
+    """Return the parts' seeds as text, as in "0-3+7"."""
     stretches = groupby(enumerate(map(_seed, parts)), key=lambda entry: entry[1] - entry[0])
     seeds = [[seed for _, seed in stretch] for _, stretch in stretches]
     return "+".join(f"{s[0]}-{s[-1]}" if len(s) > 1 else str(s[0]) for s in seeds)

@@ -17,7 +17,7 @@ from bistable.statistics.intervals import Estimate
 
 # More settings than this are counted, and not told one by one. Likewise a key's values.
 MOST = 4
-#: What a problem or a pair gives each solver, so that it can differ though nobody has asked for it.
+#: Keys that conf/problem and conf/pair set for each solver, so that they can differ unasked.
 SIZES = (
     *(f"{level}.{key}" for key in ("lr", "batch_size", "schedule") for level in ("inner", "outer")),
     "optimizer",
@@ -26,7 +26,13 @@ SIZES = (
 
 @dataclass
 class Race:
-    """The solvers at one setting of the other keys. A job is ranked if no repeat is missing."""
+    """The solvers at one setting of the other keys, ranked by their loss on new data.
+
+    Attributes:
+        at: That setting, as in "T = 4".
+        loss: The metric that ranks them.
+        ranked: The jobs that have finished with all their repeats, the best first.
+    """
 
     sweep: Sweep
     verdicts: Verdicts
@@ -35,22 +41,26 @@ class Race:
 
     def __post_init__(self) -> None:
         self.loss = stops.unseen(self.sweep)
-        sound = (run for run in self.jobs if run.status == "finished" and not run.diverged)
-        known = [run for run in sound if self.loss in run.results]
+        complete = (run for run in self.jobs if run.status == "finished" and not run.diverged)
+        known = [run for run in complete if self.loss in run.results]
         self.ranked = sorted(known, key=lambda run: run.results[self.loss].mean)
 
     @cached_property
     def leads(self) -> dict[Run, Comparison]:
-        """Of the best over each other one."""
+        """The comparison of the best job with each other ranked one."""
         best, *others = self.ranked
-        found = {frozenset(c.jobs): c for c in self.verdicts.comparisons if c.key == "solver"}
-        return {run: found[frozenset((best, run))] for run in others}
+        by_jobs = {frozenset(c.jobs): c for c in self.verdicts.comparisons if c.key == "solver"}
+        return {run: by_jobs[frozenset((best, run))] for run in others}
 
     def lead(self, run: Run) -> Estimate:
+        """Return the paired difference in loss between `run` and the best job, in either sign."""
         return self.leads[run].differences[self.loss]
 
     def is_real(self, run: Run) -> bool:
-        """Where the two share only some repeats, those may tell another story than the means."""
+        """Return whether the paired test finds the best job ahead of `run`.
+
+        Where the two share only some repeats, those may tell another story than the means.
+        """
         return self.verdicts.of(self.lead(run)) == (
             "higher" if self.leads[run].run is run else "lower"
         )
@@ -99,36 +109,42 @@ def _solver(sweep: Sweep, run: Run) -> str:
 
 
 def races(sweep: Sweep, verdicts: Verdicts) -> list[Race]:
+    """Return a race for each setting at which at least two solvers can be ranked."""
     if "solver" not in sweep.keys:
         return []
-    found = [
+    candidates = [
         Race(sweep, verdicts, where(sweep, keys, jobs), jobs)
         for keys, jobs in lines(sweep, "solver")
     ]
-    return [race for race in found if len(race.ranked) > 1 and one_task(race.ranked)]
+    return [race for race in candidates if len(race.ranked) > 1 and one_task(race.ranked)]
 
 
 def findings(sweep: Sweep, verdicts: Verdicts) -> Iterator[Finding]:
     """Tell the best solver at each setting, or count the wins if the settings are many."""
-    if not (found := races(sweep, verdicts)):
+    if not (all_races := races(sweep, verdicts)):
         return
-    if len(found) > MOST and len({run.summary.config["K"] for run in sweep.runs}) > 1:
-        lengths = [max(run.settings["K"] for run in race.ranked) for race in found]
-        longest = [race for race, K in zip(found, lengths, strict=True) if max(lengths) == K]
-        found = longest if len(longest) <= MOST else found  # the longest jobs tell most
-    yield from map(Race.finding, found) if len(found) <= MOST else [_counted(sweep, found)]
-    yield from _unlike(sweep, found)
+    if len(all_races) > MOST and len({run.summary.config["K"] for run in sweep.runs}) > 1:
+        lengths = [max(run.settings["K"] for run in race.ranked) for race in all_races]
+        longest = [race for race, K in zip(all_races, lengths, strict=True) if max(lengths) == K]
+        all_races = longest if len(longest) <= MOST else all_races  # the longest jobs tell most
+    if len(all_races) <= MOST:
+        yield from (race.finding() for race in all_races)
+    else:
+        yield _counted(sweep, all_races)
+    yield from _unlike(sweep, all_races)
 
 
-def _counted(sweep: Sweep, found: Sequence[Race]) -> Finding:
+def _counted(sweep: Sweep, all_races: Sequence[Race]) -> Finding:
+    """Tell how often each solver is best, and how often its lead over all others is real."""
     wins, real = Counter[str](), Counter[str]()
-    for race in found:
+    for race in all_races:
         name = _solver(sweep, race.ranked[0])
         wins[name] += 1
         real[name] += all(map(race.is_real, race.leads))
     (first, most), *rest = wins.most_common()
     others = "".join(f", {name} at {count}" for name, count in rest)
-    text = f"{first} has the lowest {sweep.title(found[0].loss)} at {most} of {len(found)} settings"
+    loss = sweep.title(all_races[0].loss)
+    text = f"{first} has the lowest {loss} at {most} of {len(all_races)} settings"
     clear = names.joined([f"at {real[name]} for {name}" for name, _ in wins.most_common()])
     return Finding(
         "ranking_count",
@@ -138,20 +154,22 @@ def _counted(sweep: Sweep, found: Sequence[Race]) -> Finding:
     )
 
 
-def _unlike(sweep: Sweep, found: Sequence[Race]) -> Iterator[Finding]:
+def _unlike(sweep: Sweep, all_races: Sequence[Race]) -> Iterator[Finding]:
     """Warn when the ranked solvers also differ in step size, batch size or optimizer.
 
     The values that it states are those of the last race in which the key differs.
     """
     details = {}
     for key in (key for key in SIZES if key not in sweep.tuned):
-        for race in found:
+        for race in all_races:
             having = defaultdict(list)
             for run in race.ranked:
                 if (value := run.settings.get(key, IGNORED)) != IGNORED:
                     having["null" if value is None else value].append(_solver(sweep, run))
             if len(having) > 1:
-                values = [f"{value} for {names.joined(own)}" for value, own in having.items()]
+                values = [
+                    f"{value} for {names.joined(solvers)}" for value, solvers in having.items()
+                ]
                 details[key] = f"{key} is {names.listed(values, MOST)}."
     if details:
         text = f"The solvers also differ in {names.joined(list(details))}."

@@ -28,9 +28,16 @@ Along = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, str]
 
 @dataclass(frozen=True)
 class Series:
-    """`values` and `lost`, which says where a repeat has diverged, are shaped (x, repeats).
+    """One line of a chart: a metric's values in each repeat, against the steps, a cost or a key.
 
-    `interval` is that of the mean at each x.
+    Attributes:
+        at: The values of the keys that tell this line from the others.
+        name: The same as text.
+        part: The jobs that it is drawn from.
+        values: Shaped (x, repeats), with NaN where a repeat has diverged.
+        lost: Whether a repeat has diverged, shaped (x, repeats).
+        interval: Half the width of the mean's 95% interval, at each x.
+        remark: Why it ends before K, if it does.
     """
 
     metric: str
@@ -45,11 +52,15 @@ class Series:
 
     @property
     def label(self) -> str:
+        """The line's entry in a legend."""
         lost = self.lost.any(axis=0)
         return names.noted(self.name, self.remark, _diverged(lost.sum(), lost.size))
 
     def band(self) -> dict[str, np.ndarray]:
-        """Over the sound repeats. From `low` to `high` it stays in the metric's range."""
+        """Return the mean, its interval, and the interval's ends cut off at the metric's range.
+
+        Repeats that have diverged are left out.
+        """
         mean, interval = estimates(self.values)[0], self.interval
         low, high = mean - interval, mean + interval
         metric = self.part.metric(self.metric)
@@ -61,7 +72,7 @@ class Series:
         return {"mean": mean, "interval": interval, "low": low, "high": high}
 
     def trained(self) -> "Series":
-        """Without the start of the course, which has no place on a logarithmic axis."""
+        """Return the line without its point at x = 0, which has no place on a logarithmic axis."""
         later = self.x > 0
         along: dict[str, Any] = {
             name: getattr(self, name)[later] for name in ("x", "values", "lost", "interval")
@@ -70,15 +81,15 @@ class Series:
 
 
 def line_keys(sweep: Sweep, x: str) -> list[str]:
-    """The keys that tell the lines against `x` apart."""
+    """Return the keys that tell the lines against `x` apart."""
     return sweep.others("K" if x in COURSE else x)
 
 
 def series(sweep: Sweep, x: str, metric: str, keys: Sequence[str] = ()) -> Iterator[Series]:
-    """One for each combination of `keys`, by default all others. `x` is a key, or in `COURSE`.
+    """Yield a line of `metric` against `x` for each combination of `keys`, by default all others.
 
-    Along the course the longest of the runs that differ in K stands for all, and along a key only
-    runs that have ended count. Values of a key that are not numbers stand at 0, 1, 2 and so on.
+    `x` is a config key, or one of the axes in `COURSE`. Along the course of training, the longest
+    of the runs that differ in K stands for all. Along a key, only runs that have ended count.
     """
     if sweep.runs and x not in COURSE and not any(x in run.settings for run in sweep.runs):
         known = [*COURSE, *sweep.runs[0].settings]
@@ -94,13 +105,14 @@ def series(sweep: Sweep, x: str, metric: str, keys: Sequence[str] = ()) -> Itera
 
 
 def positions(sweep: Sweep, key: str) -> dict[Any, float]:
+    """Return the place of each value of a key on an axis: the number itself, or else 0, 1, 2 ..."""
     values = [value for value in sweep.values(key) if value != IGNORED]
     numbers = all(isinstance(value, int | float) for value in values)
     return {value: value if numbers else i for i, value in enumerate(values)}
 
 
 def remark(run: Run) -> str:
-    """Why its values are not those at K, if they are not."""
+    """Say why a run's values are not those at K. It is empty if they are."""
     if run.summary.stopped_early:
         return f"stopped at k = {run.k}"
     if run.status == "finished":
@@ -109,7 +121,7 @@ def remark(run: Run) -> str:
 
 
 def state(run: Run) -> str:
-    """The `remark`, and how many repeats its means lack."""
+    """Return the `remark`, followed by how many repeats have diverged."""
     lost = _diverged(run.diverged, run.repeats) if run.status != "diverged" else ""
     return ", ".join(filter(None, [remark(run), lost]))
 
@@ -119,14 +131,18 @@ def _diverged(lost: int, repeats: int) -> str:
 
 
 def _course(run: Run, x: str, metric: str) -> Along:
-    known, said = ~np.isnan(at := COURSE[x](run)), "" if run.status == "diverged" else remark(run)
-    _, interval, _ = estimates(values := run.courses[metric], run.row_error(metric, run.steps))
-    if metric in run.results:  # at the end, pooled seeds have their very rows
+    """Return one run's values at each of its evaluations."""
+    at, values = COURSE[x](run), run.courses[metric]
+    known = ~np.isnan(at)
+    note = "" if run.status == "diverged" else remark(run)  # the label counts diverged repeats
+    _, interval, _ = estimates(values, run.row_error(metric, run.steps))
+    if metric in run.results:  # only the last step has each row's score, for an exact interval
         interval[-1] = run.results[metric].interval
-    return at[known], values[known], run.lost[known], interval[known], said
+    return at[known], values[known], run.lost[known], interval[known], note
 
 
 def _ends(line: Sweep, key: str, metric: str, places: dict[Any, float]) -> Along:
+    """Return the last values of each job that has ended, at the place of its value of `key`."""
     ended = {
         run.k if key == "K" and run.summary.stopped_early else places[run.settings.get(key)]: run
         for run in line.runs
@@ -136,8 +152,8 @@ def _ends(line: Sweep, key: str, metric: str, places: dict[Any, float]) -> Along
     values = pd.DataFrame(dict(zip(r.draws, r.courses[metric][-1], strict=True)) for r in runs)
     lost = pd.DataFrame(dict(zip(r.draws, r.lost[-1], strict=True)) for r in runs).eq(True)
     early = sorted({run.k for run in runs if run.summary.stopped_early})
-    said = f"stopped at k = {names.listed(list(map(str, early)), 2)}" if early else ""
+    note = f"stopped at k = {names.listed(list(map(str, early)), 2)}" if early else ""
     interval = np.array(
         [r.results[metric].interval if metric in r.results else np.nan for r in runs]
     )
-    return np.array(sorted(ended)), values.to_numpy(), lost.to_numpy(), interval, said
+    return np.array(sorted(ended)), values.to_numpy(), lost.to_numpy(), interval, note

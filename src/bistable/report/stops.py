@@ -14,17 +14,18 @@ SCORES = ("heldout_loss", "heldout_error", "heldout_mae", "test_loss", "test_err
 
 
 def with_folds(sweep: Sweep) -> Sweep:
+    """Return the jobs that have folds, in the order of the tables."""
     return sweep.part(filter(has_folds, sweep.in_order()))
 
 
 def unseen(sweep: Sweep, score: str = "loss") -> str:
-    """The column that comes nearest to this score on new data, among those that all jobs have."""
+    """Return the column that best estimates a score on new data, among those that all jobs have."""
     columns = (f"{on}_{score}" for on in ("test", "heldout", "val"))
     return next((name for name in columns if _all_have(sweep, name)), f"test_{score}")
 
 
 def chosen_by(sweep: Sweep) -> str:
-    """The loss by which a report singles out a job, which is never that on the test set."""
+    """Return the loss by which a report singles out a job, which is never that on the test set."""
     return HELDOUT if _all_have(sweep, HELDOUT) else "val_loss"
 
 
@@ -33,17 +34,17 @@ def _all_have(sweep: Sweep, column: str) -> bool:
 
 
 def gap(sweep: Sweep) -> str:
-    """The best estimate of the generalization gap that was measured."""
+    """Return the column with the best estimate of the generalization gap that was measured."""
     return next((name for name in ("swap_gap", "fold_gap") if name in sweep.metrics), "gap")
 
 
 def kept(run: Run, metric: str = HELDOUT) -> Estimate:
-    """With each repeat at its own `best_k`."""
+    """Return a metric's mean with each repeat at its `best_k`, whose variables the run keeps."""
     return run.estimate(metric, least_at(run))
 
 
 def span(steps: list[int]) -> str:
-    """As in "20 to 45"."""
+    """Return the range of the steps as text, as in "20 to 45"."""
     return " to ".join(map(str, dict.fromkeys((min(steps), max(steps)))))
 
 
@@ -61,10 +62,12 @@ def table(sweep: Sweep) -> pd.DataFrame:
 
 def table_note(sweep: Sweep) -> str:
     """Return what a reader of the `table` must know."""
-    said = []
+    sentences = []
     if with_folds(sweep).runs:
-        said.append("The scores are with each repeat at its best_k, whose variables the run keeps.")
-    return " ".join(filter(None, [*said, among_many(sweep)]))
+        sentences.append(
+            "The scores are with each repeat at its best_k, whose variables the run keeps."
+        )
+    return " ".join(filter(None, [*sentences, among_many(sweep)]))
 
 
 def among_many(sweep: Sweep) -> str:

@@ -23,12 +23,19 @@ MARKERS = "os^Dv"
 CROWD = 12
 SHARED_STYLES = 5
 
+#: The values of the keys that tell one line from the others.
 At = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Style:
-    """`dash` and `marker` are numbers. In a crowd, `group` names the lines that share it."""
+    """How one line is drawn.
+
+    Attributes:
+        dash: An index into `DASHES`, which wraps around. The page has dashes in the same order.
+        marker: Likewise into `MARKERS`.
+        group: In a crowd, the legend's name for all lines that share this style.
+    """
 
     colour: str
     dash: int
@@ -37,19 +44,20 @@ class Style:
 
     @classmethod
     def number(cls, i: int) -> "Style":
+        """Return the i-th of a sequence of styles that differ in colour, dashes and marker."""
         return cls(COLOURS[i % len(COLOURS)], i, i)
 
     def options(self, **changes: Any) -> dict[str, Any]:
-        """For Matplotlib."""
+        """Return the keyword arguments for Matplotlib's `plot`, with any `changes`."""
         dash, marker = DASHES[self.dash % len(DASHES)], MARKERS[self.marker % len(MARKERS)]
         return {"color": self.colour, "linestyle": dash, "marker": marker} | changes
 
 
 def styles(sweep: Sweep, keys: Sequence[str]) -> dict[At, Style]:
-    """For each combination of the keys, whatever the metric.
+    """Return the style of each combination of the keys, which is the same for all metrics.
 
-    Colour and marker follow the solver, or else the last key. Dashes follow the others, or that
-    key too if it is alone.
+    Colour and marker follow the solver, or else the last key. Dashes follow the other keys, or that
+    key too if it is the only one.
     """
     lines = sweep.split(keys)
     if len(lines) > CROWD:
@@ -60,17 +68,17 @@ def styles(sweep: Sweep, keys: Sequence[str]) -> dict[At, Style]:
     if not keys or 1 < len(others) == len(lines) or len(others) > len(DASHES):
         return {at: Style.number(i) for i, at in enumerate(lines)}
     values = sweep.values(keys[main])
-    found, own = {}, _scale(values)
+    by_line, by_value = {}, _scale(values)
     for at in lines:
-        style = own[values.index(at[main])]
+        style = by_value[values.index(at[main])]
         dash = others.index(rest[at]) if len(others) > 1 else style.dash
-        found[at] = Style(style.colour, dash, style.marker)
-    return found
+        by_line[at] = Style(style.colour, dash, style.marker)
+    return by_line
 
 
 def _scale(values: Sequence[Any]) -> list[Style]:
-    """Numbers get a gradient, which ends dark and solid."""
-    if values[1:] and values[-1] == IGNORED:
+    """Return a style for each value of a key. Numbers get a gradient that ends dark and solid."""
+    if len(values) > 1 and values[-1] == IGNORED:
         return [*_scale(values[:-1]), Style(GREY, 0, len(values) - 1)]
     count = len(values)
     if count < 2 or not all(isinstance(value, int | float) for value in values):
@@ -80,7 +88,11 @@ def _scale(values: Sequence[Any]) -> list[Style]:
 
 
 def _shared(sweep: Sweep, keys: Sequence[str], lines: dict[At, Sweep]) -> dict[At, Style]:
-    """By solver, or a few ranges of the key that says most about the final validation loss."""
+    """Return styles for a crowd of lines, each of which many lines share.
+
+    Lines are grouped by solver, or else by a few ranges of the key that explains most of the
+    variance in their ranks by final validation loss.
+    """
     ends = (line.longest().results.get("val_loss") for line in lines.values())
     ranks = pd.Series([end.mean if end else np.nan for end in ends]).rank()
 

@@ -27,7 +27,13 @@ from bistable.runs.tuning import Tuning
 class Sweep:
     """The jobs in the folder of a run or a sweep, or below any folder, as its report sees them.
 
-    A run on its own is a sweep of one. `pool` overrules whether the jobs' seeds count as repeats.
+    A run on its own is a sweep of one.
+
+    Args:
+        source: The folder, or runs that have been read already.
+        pool: Whether jobs that differ only in their seed count as repeats of one job. By default
+            they do if they were launched with `pool=seed`.
+        warn: Is called with each warning about the results.
     """
 
     def __init__(
@@ -38,7 +44,9 @@ class Sweep:
     ) -> None:
         #: What a reader of its results must be told.
         self.cautions: list[str] = []
-        self.whole, self._warn = self, warn
+        #: The sweep that this one is a `part` of, or else itself.
+        self.whole = self
+        self._warn = warn
         self._short: dict[str, dict[Any, str]] = {}
         runs = find_runs(Path(source)) if isinstance(source, str | PathLike) else source
         #: Of jobs that differ only in what their solver ignores, `runs` has one, and this all.
@@ -52,7 +60,7 @@ class Sweep:
             self.warn(f"{text}, so they are not shown again: {names.listed(same)}.")
 
     def warn(self, text: str) -> None:
-        """Once, and on the page too."""
+        """Pass the warning `text` on once, and keep it for the page."""
         if text not in self.whole.cautions:
             self.whole.cautions.append(text)
             self.whole._warn(text)
@@ -65,16 +73,19 @@ class Sweep:
             for text in job.known_faults:
                 affected[text].append(job.name)
         return [
-            text if len(own) == len(jobs) else f"{text} This concerns: {names.listed(own, 12)}."
-            for text, own in affected.items()
+            text
+            if len(job_names) == len(jobs)
+            else f"{text} This concerns: {names.listed(job_names, 12)}."
+            for text, job_names in affected.items()
         ]
 
     def __repr__(self) -> str:
         varied = f" over {', '.join(self.keys)}" if self.keys else ""
-        return f"<Sweep of {len(self.runs)} job{'s' * (len(self.runs) != 1)}{varied}>"
+        jobs = "1 job" if len(self.runs) == 1 else f"{len(self.runs)} jobs"
+        return f"<Sweep of {jobs}{varied}>"
 
     def part(self, runs: Iterable[Run]) -> "Sweep":
-        """Some of its runs, whose values keep the short names that they have here."""
+        """Return a sweep of some of its `runs`, whose values keep their short names."""
         part = Sweep([])
         part.whole = self.whole
         part.runs = part.every = list(runs)
@@ -101,6 +112,7 @@ class Sweep:
 
     @cached_property
     def _groups(self) -> set[str]:
+        """The config groups, such as `solver`, of which any job has chosen an option."""
         return {group for run in self.runs for group in run.summary.choices}
 
     @cached_property
@@ -113,21 +125,20 @@ class Sweep:
     def further_keys(self) -> list[str]:
         """The keys that differ between the runs too, but are neither in `keys` nor `tuned`."""
         shown = [*self.keys, *self.tuned, "folder"]
-        found: list[str] = []
+        further: list[str] = []
         for key in self._differing:
-            if key not in shown and not self._repeats(key, [*shown, *found]):
-                found.append(key)
-        return found
+            if key not in shown and not self._is_redundant(key, [*shown, *further]):
+                further.append(key)
+        return further
 
-    def _repeats(self, key: str, shown: Sequence[str]) -> bool:
-        """Whether a key tells nothing beyond those that are `shown`."""
+    def _is_redundant(self, key: str, shown: Sequence[str]) -> bool:
+        """Return whether a key tells nothing beyond those that are `shown`."""
         section, _, name = key.rpartition(".")
         values = [run.settings.get(key) for run in self.runs]
         if section == "data.source":  # a reader is handed `seed` and the keys under `data`
             for other in (name, f"data.{name}"):
-                if other in self._differing and values == [
-                    r.settings.get(other) for r in self.runs
-                ]:
+                other_values = [run.settings.get(other) for run in self.runs]
+                if other in self._differing and values == other_values:
                     return True
         # A choice brings its class, and keys that the other choices do not have.
         group = key.partition(".")[0]
@@ -159,9 +170,14 @@ class Sweep:
         return list(dict.fromkeys(key for tuning in self.tunings for key in tuning.keys))
 
     def _count(self, keys: Sequence[str]) -> int:
+        """Return how many different combinations of these keys the runs have."""
         return len({tuple(map(run.settings.get, keys)) for run in self.runs})
 
     def _refine(self, keys: list[str], candidates: list[str]) -> list[str]:
+        """Return `keys`, followed by each candidate that tells further runs apart.
+
+        The key `folder` is tried last, since it tells any two sweeps apart and explains nothing.
+        """
         count = self._count(keys)
         for key in sorted(dict.fromkeys(candidates), key=lambda key: key == "folder"):
             if count < len(self.runs) and (finer := self._count([*keys, key])) > count:
@@ -169,20 +185,23 @@ class Sweep:
         return keys
 
     def in_order(self, runs: Sequence[Run] = ()) -> list[Run]:
+        """Return `runs`, by default all of them, sorted by the values of the keys that vary."""
         parts = self.part(runs or self.runs).split(self.keys)
         return [run for part in parts.values() for run in part.runs]
 
     def others(self, *excluded: str) -> list[str]:
+        """Return the keys that vary, without the `excluded` ones."""
         return [key for key in self.keys if key not in excluded]
 
     def values(self, key: str) -> list[Any]:
-        """Numbers in rising order, and anything else in the order of the sweep."""
+        """Return the values of `key`: numbers in rising order, and others in the sweep's order."""
         values = list(dict.fromkeys(run.settings.get(key) for run in self.runs))
         used: list[Any] = [value for value in values if value != IGNORED]
         used = sorted(used) if all(isinstance(value, int | float) for value in used) else used
-        return used + [IGNORED] * (IGNORED in values)
+        return [*used, IGNORED] if IGNORED in values else used
 
     def split(self, keys: Sequence[str]) -> dict[tuple[Any, ...], "Sweep"]:
+        """Return a sweep for each combination of values that `keys` have, in their order."""
         groups = defaultdict(list)
         for run in self.runs:
             groups[tuple(run.settings.get(key) for key in keys)].append(run)
@@ -191,16 +210,19 @@ class Sweep:
         return {values: self.part(groups[values]) for values in order}
 
     def where(self, key: str, value: Any) -> "Sweep":
+        """Return the jobs in which `key` has this `value`."""
         return self.part(run for run in self.runs if run.settings.get(key) == value)
 
     def varies(self, key: str, fixed: Sequence[str] = ()) -> bool:
-        """Whether `key` has several values where the `fixed` keys have one."""
+        """Return whether `key` has several values where the `fixed` keys have one."""
         return self._count([*fixed, key]) > self._count(fixed)
 
     def having(self, metric: str) -> "Sweep":
+        """Return the jobs that have the column `metric`."""
         return self.part(run for run in self.runs if metric in run.metrics)
 
     def finished(self) -> "Sweep":
+        """Return the jobs that have finished."""
         return self.part(run for run in self.runs if run.status == "finished")
 
     @cached_property
@@ -251,23 +273,24 @@ class Sweep:
         return ["training" if each else "validation" for each in sorted(single)] or ["validation"]
 
     def short(self, key: str, value: Any) -> str:
-        """A value as text that fits a legend, and differs from that of any other value."""
+        """Return a `value` of `key` as a text that fits a legend, and that no other value has."""
         whole = self.whole
         if key not in whole._short:
             whole._short[key] = names.shortened(whole.values(key))
         return whole._short[key][value]
 
     def name(self, keys: Sequence[str], values: Iterable[Any]) -> str:
-        """As in "TSGD, T = 4"."""
+        """Return the label of these `values` of `keys`, as in "TSGD, T = 4"."""
         pairs = (pair for pair in zip(keys, values, strict=True) if pair[1] != IGNORED)
         return ", ".join(names.setting(key, self.short(key, value)) for key, value in pairs)
 
     def shared(self, *keys: str) -> str:
-        """The `name` of those of the keys that have one value."""
+        """Return the label of those of the `keys` that have the same value in all jobs."""
         known = [k for k in keys if len(self.values(k)) == 1 and self.setting(k) is not None]
         return self.name(known, map(self.setting, known))
 
     def name_of(self, run: Run, further: Sequence[str] = ()) -> str:
+        """Return the label of a `run`, from the keys that vary and any `further` ones."""
         keys = [*self.keys, *further]
         return self.name(keys, map(run.settings.get, keys))
 
@@ -280,7 +303,7 @@ class Sweep:
 
     @cached_property
     def _own_solvers(self) -> list[str]:
-        """Solvers go by their names, and tables add the paths by which they were asked for."""
+        """The key with the dotted paths of users' solvers, if those vary. Tables add its column."""
         asked = any("solver._target_=" in o for run in self.runs for o in run.summary.overrides)
         return ["solver._target_"] if asked and self.varies("solver._target_") else []
 
@@ -297,12 +320,12 @@ class Sweep:
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
     def table(self) -> pd.DataFrame:
-        """The `metrics.csv` of all jobs below each other, after `job` and the keys that vary."""
+        """Return the `metrics.csv` of all jobs in one table, after `job` and the varied keys."""
         measured = [run for run in self.every if "val_loss" in run.metrics]
         return self.labelled([(self.labels(run), run.metrics) for run in measured])
 
     def results(self) -> pd.DataFrame:
-        """`results.csv`: each job at its latest evaluation, over `repeats_used` repeats."""
+        """Return `results.csv`: each job's means and intervals at its latest evaluation."""
         rows = []
         for run in self.in_order(self.every):
             row = self.labels(run) | columns.of_kind(Kind.JOB, _state(run))
@@ -313,10 +336,11 @@ class Sweep:
         return columns.frame(rows, self.warn)
 
     def longest(self) -> Run:
+        """Return the job that has taken the most steps."""
         return max(self.runs, key=lambda run: (run.k, len(run.steps)))
 
     def setting(self, key: str) -> Any:
-        """The value of a key that does not vary."""
+        """Return the value of a `key` that does not vary."""
         return self.runs[0].settings.get(key)
 
 
@@ -334,6 +358,7 @@ def _state(run: Run) -> dict[str, Any]:
 
 
 def _essence(run: Run) -> object:
+    """Return a value that is equal for finished jobs that differ only in keys that they ignore."""
     if run.status != "finished" or IGNORED not in run.settings.values():
         return run
     used = {key: value for key, value in run.settings.items() if value != IGNORED}
@@ -341,10 +366,13 @@ def _essence(run: Run) -> object:
 
 
 def load_run(folder: str | Path) -> pd.DataFrame:
-    """The `metrics.csv` of a run, or those of a sweep's jobs below each other.
+    """Return the `metrics.csv` of a run, or those of a sweep's jobs below each other.
 
     For a sweep, `job` and the keys that vary come first. Rows of a repeat that has diverged are
     included, with 1 in `diverged`. It warns if a known fault of an earlier release affects them.
+
+    Args:
+        folder: A run's folder, a sweep's, or any folder above them.
     """
     sweep = Sweep(folder, pool=False, warn=lambda _: None)
     for text in sweep.known_faults():

@@ -70,7 +70,7 @@ def readable_results(sweep: Sweep, metrics: Sequence[str]) -> pd.DataFrame:
 
 
 def needs_names(sweep: Sweep) -> bool:
-    """Whether some jobs differ in no key that can change results, so only their names tell."""
+    """Return whether some jobs differ in no key that changes results, and so need their names."""
     return len(sweep.split(sweep.keys)) < len(sweep.runs)
 
 
@@ -84,23 +84,23 @@ def job_names(sweep: Sweep) -> list[str]:
 
 def states(runs: Sequence[Run]) -> list[str]:
     """Return what must be said of each run, such as that it has fewer repeats than the others."""
-    most, found = max(run.repeats for run in runs), []
+    most, texts = max(run.repeats for run in runs), []
     for run in runs:
-        said = [state(run)]
+        remarks = [state(run)]
         if 0 < run.repeats < most and not run.diverged:
-            said.append(repeats([run]))
+            remarks.append(repeats([run]))
         if run.known_faults:
-            said.append("known fault")
-        found.append(", ".join(filter(None, said)))
-    return found
+            remarks.append("known fault")
+        texts.append(", ".join(filter(None, remarks)))
+    return texts
 
 
 def repeats(runs: Sequence[Run]) -> str:
-    """Those that the means are over, as in "5 repeats" or "5 to 20 repeats"."""
+    """Say how many repeats the means are over, as in "5 repeats" or "5 to 20 repeats"."""
     counts = sorted({run.repeats - run.diverged for run in runs} - {0}) or [0]
     if counts == [1]:
         return "one repeat"
-    return f"{counts[0]} to {counts[-1]} repeats" if counts[1:] else f"{counts[0]} repeats"
+    return f"{counts[0]} to {counts[-1]} repeats" if len(counts) > 1 else f"{counts[0]} repeats"
 
 
 def basis(sweep: Sweep, intervals: bool = True) -> str:
@@ -129,7 +129,7 @@ def basis(sweep: Sweep, intervals: bool = True) -> str:
 
 
 def comparisons(verdicts: Verdicts) -> pd.DataFrame:
-    """`comparisons.csv`: a row for each pair of jobs and each metric."""
+    """Return `comparisons.csv`: a row for each pair of jobs and each metric."""
     rows = [
         (
             *(each.key, *each.values, each.at, metric, change.mean, change.interval, change.n),

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,18 @@ MARGIN = 0.25
 # this, over all repeats, often have none of them, and so a narrow interval around too low a mean.
 ENOUGH_NEIGHBOURS = 100
 OPEN = "inconclusive"
+# The `words` of a claim that holds if its estimate lies above, or below, the threshold.
 IF_ABOVE, IF_BELOW = ("contradicted", "supported", OPEN), ("supported", "contradicted", OPEN)
 
 
 @dataclass(frozen=True)
 class Question:
-    """Does what `estimate` estimates lie below or above `threshold`?
+    """A two-sided t-test of whether a true mean lies below or above a threshold.
 
-    `words` are the verdicts for below, for above and for neither. `cells` are its row in a table.
+    Attributes:
+        estimate: The measured mean, with its interval.
+        words: The verdicts for below, for above, and for undecided.
+        cells: Its row in a table of verdicts.
     """
 
     estimate: Estimate
@@ -45,7 +50,16 @@ class Question:
 
 
 class Verdicts:
-    """The chance that any of them is false is at most 5%, however many there are."""
+    """All tests of a report, corrected so that the chance of any false verdict is at most 5%.
+
+    Attributes:
+        comparisons: The pairs of jobs that differ in one key.
+        claims: The paper's claims about the gap, at every setting of the other keys.
+        headlines: Those of the claims that the findings tell.
+        matches: Whether jobs with equal K·T have equal gaps.
+        agreements: Whether the estimates of the gap differ from each other.
+        asked_by: The questions of each plugin, by its name.
+    """
 
     def __init__(self, sweep: Sweep) -> None:
         self.comparisons = compare(sweep)
@@ -61,43 +75,52 @@ class Verdicts:
         self._decided = _decide([*families, self.agreements, leads, changes])
 
     def of(self, asked: Question | Estimate) -> str:
-        """An estimate alone is one of the paired differences."""
+        """Return the verdict on a question, or on one of the comparisons' paired differences."""
         asked = asked if isinstance(asked, Question) else Question(asked)
-        above = bool(asked.estimate.mean > asked.threshold)
-        return asked.words[above if asked in self._decided else -1]
+        below, above, undecided = asked.words
+        if asked not in self._decided:
+            return undecided
+        return above if asked.estimate.mean > asked.threshold else below
 
     def table(self, questions: Sequence[Question]) -> pd.DataFrame:
-        """As text, without the columns that are empty."""
+        """Return the questions' cells and verdicts as text, without the columns that are empty."""
         rows = [each.cells | {"verdict": self.of(each)} for each in questions]
         table = pd.DataFrame(rows).map(str)
         return table.loc[:, table.ne("").any()]
 
 
 def _decide(families: Iterable[Sequence[Question]]) -> set[Question]:
-    """A question that several families ask belongs to the first, so that it has one answer."""
-    own: list[list[Question]] = []
+    """Return the questions that are significant under Holm's correction.
+
+    A question that several families ask belongs to the first, so that it has one answer.
+    """
+    disjoint: list[list[Question]] = []
     for family in families:
-        earlier = set().union(*own)
-        own.append([each for each in family if each not in earlier])
-    found = holm(*(list(map(_p_value, family)) for family in own))
-    return {q for both in zip(own, found, strict=True) for q, yes in zip(*both, strict=True) if yes}
+        earlier = set().union(*disjoint)
+        disjoint.append([each for each in family if each not in earlier])
+    significant = holm(*(list(map(_p_value, family)) for family in disjoint))
+    return set(compress(chain(*disjoint), chain(*significant)))
 
 
 def _p_value(asked: Question) -> float:
-    """What one repeat shows may be the luck of its seed, however many rows it has."""
+    """Return the test's p-value, or NaN if the interval leaves out the noise of seeds or rows."""
     return math.nan if asked.estimate.lacks else asked.estimate.p_value(asked.threshold)
 
 
 def about_the_gap(run: Run) -> bool:
-    """The paper's claims are about jobs on two levels, with twins, that have run to the end."""
-    whole = run.status == "finished" and not run.summary.stopped_early
-    return whole and "swap_gap" in run.courses and not run.summary.single_level
+    """Return whether the paper's claims apply: to a bilevel job with twins that has reached K."""
+    is_complete = run.status == "finished" and not run.summary.stopped_early
+    return is_complete and "swap_gap" in run.courses and not run.summary.single_level
 
 
 def _claims(
     sweep: Sweep, comparisons: Sequence[Comparison]
 ) -> tuple[list[Question], list[Question]]:
-    """The headlines, where the other claims' keys predict the largest gap, and all settings."""
+    """Return the headline tests of the paper's claims, and the tests at all settings.
+
+    Each test compares the two ends of an axis. A headline is taken where the theory predicts the
+    largest gap: the claim about K, for example, at the largest T and the smallest m1.
+    """
     lines = defaultdict(list)
     for each in comparisons:
         if each.key in CLAIMS and all(map(about_the_gap, each.jobs)) and None not in each.values:
@@ -118,6 +141,7 @@ def _claims(
 
 
 def _claim(ends: Comparison) -> Question:
+    """Ask whether the gap changes between the two ends of an axis as the paper claims."""
     (claim, sign), (first, last) = CLAIMS[ends.key], ends.values
     change, at = ends.differences["swap_gap"], f" at {ends.at}" if ends.at else ""
     span = f"{names.setting(ends.key, first)} to {last}{at}"
@@ -127,9 +151,10 @@ def _claim(ends: Comparison) -> Question:
 
 
 def matches(sweep: Sweep) -> Iterator[Question]:
-    """Does the gap depend on K and T only through their product? A test of equivalence.
+    """Yield equivalence tests of whether the gap depends on K and T only through their product.
 
-    For two values of T it takes the ratio of the gaps, each summed over the K·T that both reached.
+    For two values of T, a test takes the ratio of the gaps, each summed over the K·T that both jobs
+    reached.
     """
     usable = sweep.part(filter(about_the_gap, sweep.runs))
     keys = usable.others("K", "T")
@@ -139,8 +164,10 @@ def matches(sweep: Sweep) -> Iterator[Question]:
             if not len(products := np.intersect1d(low[low > 0], high)):
                 continue
             below, above = (
-                job.courses["swap_gap"][np.isin(own, products)][:, repeats].sum(axis=0)
-                for job, own, repeats in zip(jobs, (low, high), shared_repeats(*jobs), strict=True)
+                job.courses["swap_gap"][np.isin(reached, products)][:, repeats].sum(axis=0)
+                for job, reached, repeats in zip(
+                    jobs, (low, high), shared_repeats(*jobs), strict=True
+                )
             )
             of_below, of_above = (_error_of_sum(job, products // job.T) for job in jobs)
             value = ratio(above, below, (of_above, of_below) if of_above and of_below else None)
@@ -155,12 +182,13 @@ def matches(sweep: Sweep) -> Iterator[Question]:
 
 
 def _error_of_sum(run: Run, steps: np.ndarray) -> RowError | None:
+    """Return the rows' error of `swap_gap` summed over these steps, if the repeats share rows."""
     errors = [error for k in steps if (error := run.row_error("swap_gap", int(k)))]
     return summed(errors, [1] * len(errors)) if errors else None
 
 
 def _agreements(sweep: Sweep) -> Iterator[Question]:
-    """`gap` and `replace_one_gap` have the expectation of `swap_gap`. Do they stray from it?"""
+    """Ask whether `gap` and `replace_one_gap` stray from `swap_gap`, which has their expectation."""
     for run in sweep.finished().in_order():
         if {"swap_gap", "replace_one_gap", "gap"} <= run.results.keys():
             for name in ("replace_one_gap", "gap"):
@@ -174,6 +202,6 @@ def _agreements(sweep: Sweep) -> Iterator[Question]:
 
 
 def testable(value: Estimate, run: Run, metric: str) -> Estimate:
-    """Without its interval, if that cannot be trusted."""
+    """Return the estimate, but without its interval if too few neighbours stand behind it."""
     few = value.n * run.settings["stability.neighbours"] < ENOUGH_NEIGHBOURS
     return replace(value, interval=math.nan) if metric == "replace_one_gap" and few else value

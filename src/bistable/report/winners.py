@@ -13,7 +13,7 @@ MOST = 12
 
 
 def by_setting(tuning: Tuning) -> dict[str, list[Candidate]]:
-    """The rivals of each setting, under the fewest keys that tell it from the others."""
+    """Return the candidates of each setting, labelled by the fewest keys that tell them apart."""
 
     def count(keys: list[str]) -> int:
         return len({tuple(map(each.setting.get, keys)) for each in tuning.candidates})
@@ -22,11 +22,11 @@ def by_setting(tuning: Tuning) -> dict[str, list[Candidate]]:
     for key in dict.fromkeys(key for each in tuning.candidates for key in each.setting):
         if count([*keys, key]) > count(keys):
             keys.append(key)
-    found: dict[str, list[Candidate]] = {}
+    rivals: dict[str, list[Candidate]] = {}
     for each in tuning.candidates:
         name = ", ".join(names.setting(k, each.setting[k]) for k in keys if k in each.setting)
-        found.setdefault(name, []).append(each)
-    return found
+        rivals.setdefault(name, []).append(each)
+    return rivals
 
 
 def findings(sweep: Sweep) -> Iterator[Finding]:
@@ -58,5 +58,6 @@ def findings(sweep: Sweep) -> Iterator[Finding]:
 
 
 def _edges(winner: Candidate) -> str:
+    """Name the keys in which a winner lies on the grid's edge, as in "the largest inner.lr (1)"."""
     sides = winner.edges.items()
     return names.joined([f"the {side} {key} ({winner.values[key]})" for key, side in sides])

@@ -1,4 +1,4 @@
-"""All files of a report."""
+"""Writing all files of a report."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -91,8 +91,11 @@ def _title(sweep: Sweep, folders: Sequence[Path]) -> str:
 
 
 def _commands(sweep: Sweep, folders: Sequence[Path]) -> list[str]:
+    """Return the commands that reproduce the results: each sweep's, or else each job's."""
     manifests = [Manifest.read(folder) for folder in folders]
-    commands: list[str | None] = [each for found in manifests if found for each in found.commands]
+    commands: list[str | None] = [
+        each for manifest in manifests if manifest for each in manifest.commands
+    ]
     if not all(manifests):
         commands += [job.summary.command for run in sweep.runs for job in run.jobs]
     if any(len(run.jobs) > 1 and not run.summary.config["pool"] for run in sweep.runs):
@@ -102,7 +105,7 @@ def _commands(sweep: Sweep, folders: Sequence[Path]) -> list[str]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Writers take turns, so that all files are of one report. Without locks it goes ahead."""
+    """Hold the folder's lock, so that two writers take turns. If locking fails, go ahead anyway."""
     with ExitStack() as held:
         with suppress(OSError, NotImplementedError):
             folder.mkdir(parents=True, exist_ok=True)

@@ -51,20 +51,28 @@ def option_of(target: str) -> str:
 
 @dataclass(eq=False)
 class Run:
-    """`status` is the summary's, or `pending` for a job of a sweep that has not started.
+    """A run's folder, whose files are read when they are first needed.
 
-    `origin` names the sweep or the single run that it is from, where a report has several.
+    Attributes:
+        path: The folder.
+        name: Its name in reports.
+        summary: The content of its `summary.json`.
+        origin: The name of the sweep or the single run that it is from, where a report has several.
+        tuning: The tuning of the sweep in which it is a winner, if any.
     """
 
     path: Path
     name: str
     summary: Summary
     origin: str = ""
-    #: That of the sweep in which it is a winner.
     tuning: Tuning | None = None
 
     @cached_property
     def status(self) -> str:
+        """The summary's status, but "interrupted" if it says "running" and no process runs it.
+
+        A job of a sweep that has not started is "pending".
+        """
         status = self.summary.status
         return "interrupted" if status == "running" and not in_use(self.path) else status
 
@@ -106,17 +114,17 @@ class Run:
 
     @property
     def known_faults(self) -> list[str]:
-        """Why its results are wrong, if a release with a fault that affects them has begun it."""
+        """The faults that make its results wrong, if an earlier release with any has begun it."""
         return list(dict.fromkeys(text for job in self.jobs for text in job.summary.known_faults))
 
     @property
     def jobs(self) -> list["Run"]:
-        """The folders that it stands for: more than its own once seeds are pooled."""
+        """The folders that it stands for: itself, or several once seeds are pooled."""
         return [self]
 
     @property
     def parts(self) -> list["Run"]:
-        """Those of the `jobs` whose repeats count in its results."""
+        """The `jobs` whose repeats count in its results."""
         return [self]
 
     @property
@@ -124,7 +132,7 @@ class Run:
         return len(self.draws)
 
     def table(self, name: str, **options: Any) -> pd.DataFrame:
-        """One of the folder's CSV files; empty if it has none."""
+        """Return one of the folder's CSV files, or an empty table. `options` go to `read_csv`."""
         try:
             return pd.read_csv(self.path / name, **options)
         except FileNotFoundError:
@@ -134,12 +142,13 @@ class Run:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        if (whole := metrics_if_cut(self.path, self.summary)) is None:
+        """The rows of `metrics.csv`, or of the checkpoint's copy if the file has been cut short."""
+        if (restored := metrics_if_cut(self.path, self.summary)) is None:
             metrics = self.table(METRICS, dtype=float)
         else:
             cure = "They are read from the checkpoint, and a launch restores the file."
             warnings.warn(f"{self.path / METRICS} lacks rows. {cure}", stacklevel=2)
-            metrics = pd.read_csv(StringIO(whole), dtype=float)
+            metrics = pd.read_csv(StringIO(restored), dtype=float)
         if metrics.empty:
             return pd.DataFrame(columns=KEYS)
         for key in KEYS:
@@ -155,18 +164,18 @@ class Run:
 
     @property
     def k(self) -> int:
-        """That of the latest evaluation, and so of the `results`."""
+        """The step of the latest evaluation, which the `results` are from."""
         return int(self.steps[-1]) if len(self.steps) else 0
 
     @cached_property
     def costs(self) -> dict[str, np.ndarray]:
-        """Those of training up to each of the `steps`, over the jobs that have recorded them."""
+        """Each cost of training up to each of the `steps`, as a mean over the jobs that have it."""
         timing = self.table(TIMING, dtype=float).reindex(columns=["k", *COSTS])
         means = timing.groupby("k").mean().reindex(self.steps)
         return {name: means[name].to_numpy(dtype=float) for name in COSTS}
 
     def progress(self, k: int) -> dict[str, float]:
-        """The row of `timing.csv` and that of `steps.csv`."""
+        """Return the values of `timing.csv` and `steps.csv` at step `k`."""
         return dict(self._progress.loc[k])
 
     @cached_property
@@ -181,7 +190,7 @@ class Run:
 
     @property
     def T(self) -> int:
-        """A solver that has no T takes one inner step."""
+        """The number of inner steps. A solver that has no T takes one."""
         return 1 if self.settings["T"] == IGNORED else int(self.settings["T"])
 
     @cached_property
@@ -192,6 +201,7 @@ class Run:
 
     @cached_property
     def _columns(self) -> dict[str, np.ndarray]:
+        """Each column of the metrics, shaped (steps, repeats)."""
         names, rows = list(self.metrics.columns), self.metrics.to_numpy(dtype=float)
         step, repeat = (
             np.unique(rows[:, names.index(key)], return_inverse=True)[1] for key in ("k", "repeat")
@@ -202,21 +212,23 @@ class Run:
 
     @cached_property
     def lost(self) -> np.ndarray:
-        """Whether a repeat has diverged, (steps, draws)."""
+        """Whether a repeat has diverged, shaped (steps, repeats)."""
         return np.asarray(self._columns["diverged"] == 1)
 
     @cached_property
     def courses(self) -> dict[str, np.ndarray]:
-        """Each metric that has values, (steps, draws), with NaN once a repeat has diverged."""
-        sound = {n: np.where(self.lost, np.nan, v) for n, v in self._columns.items()}
-        return {n: v for n, v in sound.items() if n not in KEYS and not np.isnan(v).all()}
+        """Each metric that has values, shaped (steps, repeats), with NaN once a repeat diverged."""
+        masked = {n: np.where(self.lost, np.nan, v) for n, v in self._columns.items()}
+        return {n: v for n, v in masked.items() if n not in KEYS and not np.isnan(v).all()}
 
     @cached_property
     def results(self) -> dict[str, Estimate]:
+        """Each metric's mean and interval at the latest evaluation."""
         estimates = {name: self.estimate(name) for name in self.courses}
         return {name: value for name, value in estimates.items() if value.n}
 
     def estimate(self, metric: str, k: Step = None) -> Estimate:
+        """Return a metric's mean and interval at step `k`, without repeats that have diverged."""
         return estimate(*self._at(metric, k))
 
     def difference(self, first: tuple[str, Step], second: tuple[str, Step]) -> Estimate:
@@ -224,16 +236,17 @@ class Run:
         (values, error), (subtracted, its_error) = self._at(*first), self._at(*second)
         if error and its_error:
             # A held-out mean's error is stored widened. The other one is widened alike, or the
-            # rows' luck would not cancel in their difference.
+            # rows' noise would not cancel in their difference.
             held_out, it_is_held_out = (name.startswith("heldout_") for name, _ in (first, second))
             if held_out and not it_is_held_out:
                 its_error *= held_out_widening(error.rows)
             elif it_is_held_out and not held_out:
                 error *= held_out_widening(its_error.rows)
-        rows = error - its_error if error and its_error else error or its_error
+        rows = (error - its_error) if error and its_error else (error or its_error)
         return estimate(values - subtracted, rows)
 
     def _at(self, metric: str, k: Step) -> tuple[np.ndarray, RowError | None]:
+        """Return each repeat's value at its step `k`, and the rows' error of their mean."""
         steps = np.broadcast_to(self.k if k is None else k, self.repeats)
         places = pd.Index(self.steps).get_indexer(steps)
         values = np.where(places < 0, np.nan, self.courses[metric][places, range(self.repeats)])
@@ -242,7 +255,7 @@ class Run:
         return values, summed(errors, list(counts / counts.sum())) if errors else None
 
     def row_error(self, metric: str, k: int | np.ndarray) -> RowError | None:
-        """What the rows that its repeats share add to the noise of a metric, at these steps."""
+        """Return the noise that shared rows add to a metric at the steps `k`, or None."""
         return self._row_scores.error(metric, k)
 
     @cached_property

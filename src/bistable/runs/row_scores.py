@@ -13,11 +13,11 @@ from bistable.migrations.checkpoints import migrate_row_scores
 from bistable.runs.files import replacing
 from bistable.statistics.row_error import UNKNOWN, RowError
 
-# Their rows are kept at every evaluation, so that any two steps can be paired.
+# These metrics' rows are kept at every evaluation, so that any two steps can be paired.
 TRACED = ("val_loss", "heldout_loss", "swap_gap")
 # A run with a control keeps these too, to pair its own best step with the control's.
 TRACED_WITH_CONTROL = (*TRACED, "control_loss", "test_loss")
-# The means over rows, for a folder that does not list them.
+# The metrics that are means over rows, for a folder that does not list them.
 OVER_ROWS = r"(train|val|test|heldout)_.+|(swap_|fold_)?gap"
 
 
@@ -36,7 +36,8 @@ class RowScores:
         self.pool, self.shared = pool, shared
         #: For each metric, the `rows` and the `share` of its errors.
         self._sizes: dict[str, tuple[float, float]] = {}
-        #: For each step, its sound repeats and then the `squares` of each metric.
+        #: For each step, the number of repeats that have not diverged, and then the `squares`
+        #: of each metric.
         self._squares: dict[int, np.ndarray] = {}
         #: The metrics whose rows are kept at every evaluation.
         self._traced: list[str] = []
@@ -58,20 +59,23 @@ class RowScores:
             self._sizes = {name: (error.rows, error.share) for name, error in errors.items()}
             wanted = TRACED_WITH_CONTROL if "control_loss" in errors else TRACED
             self._traced, self._own = [name for name in errors if name in wanted], own
-        found = [errors[name] for name in self._sizes]
-        self._squares[k] = np.array([found[0].repeats, *(error.squares for error in found)])
+        ordered = [errors[name] for name in self._sizes]
+        self._squares[k] = np.array([ordered[0].repeats, *(error.squares for error in ordered)])
         with np.errstate(over="ignore"):
-            self._last = np.array([error.parts for error in found], np.float32)
+            self._last = np.array([error.parts for error in ordered], np.float32)
         self._last_k = k
         self._traces[k] = self._last[[name in self._traced for name in self._sizes]][:, self._own]
 
     def drop(self, k: int) -> None:
-        """The latest evaluation, where a longer run would not have it."""
+        """Forget the latest evaluation, at step `k`, where a longer run would not have made one."""
         self._squares.pop(k, None)
         self._traces.pop(k, None)
 
     def error(self, metric: str, k: int | np.ndarray) -> RowError | None:
-        """At a step, or without `parts` at several. None if the metric has no such error."""
+        """Return a metric's `RowError` at a step, or without its `parts` at several steps.
+
+        It is None if the metric is no mean over shared rows.
+        """
         if metric not in self._sizes:
             return UNKNOWN if self.shared and not self and re.fullmatch(OVER_ROWS, metric) else None
         place, unknown = list(self._sizes).index(metric), np.full(1 + len(self._sizes), math.nan)
@@ -83,6 +87,7 @@ class RowScores:
         return RowError(squares[0], *self._sizes[metric], repeats[0], parts, self.pool)
 
     def _parts(self, metric: str, k: int) -> np.ndarray | None:
+        """Return each row's part of a metric's error at step `k`, or None if they were not kept."""
         if k == self._last_k:
             last = np.asarray(self._last[list(self._sizes).index(metric)], float)
             return None if np.isnan(last).all() else last
@@ -93,7 +98,7 @@ class RowScores:
         return parts
 
     def arrays(self) -> dict[str, Any]:
-        """docs/methods.md describes them."""
+        """Return the arrays of `rows.npz`, which docs/methods.md describes."""
         return {
             "metrics": np.array(list(self._sizes)),
             "sizes": np.array(list(self._sizes.values())),
@@ -107,7 +112,7 @@ class RowScores:
         }
 
     def state(self) -> dict[str, Any] | None:
-        """The same for a checkpoint, which holds tensors and plain values alone."""
+        """Return the `arrays` as tensors and plain values for a checkpoint, or None if empty."""
         import torch  # which a report does without
 
         tensors = {n: torch.from_numpy(v) for n, v in self.arrays().items() if n != "metrics"}
@@ -131,5 +136,5 @@ class RowScores:
 
 
 def _array(value: Any) -> np.ndarray:
-    """Lightning may have moved a checkpoint's tensors to a GPU."""
+    """Return a stored value as an array. Lightning may have moved a tensor to a GPU."""
     return np.asarray(value.cpu() if hasattr(value, "cpu") else value)

@@ -16,7 +16,10 @@ from bistable.training.job import Job
 
 
 class MirrorToWandb(Callback):
-    """A continued run keeps its id, and sends the evaluations that it has not sent yet."""
+    """Sends a job's evaluations to W&B while it trains.
+
+    A continued run keeps its id, and sends the evaluations that it has not sent yet.
+    """
 
     def __init__(self, job: Job, settings: WandbSettings, name: str, group: Group | None) -> None:
         self.job, self.summary, self.name = job, job.summary, name

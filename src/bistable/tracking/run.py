@@ -37,12 +37,13 @@ OPTIONS: dict[str, Any] = {
     "x_save_requirements": False,
     "finish_timeout_raises": True,
 }
-# In seconds, unless the user has set them for W&B.
+# In seconds. A timeout that the user has set for W&B wins.
 TIMEOUTS: dict[str, Any] = {"init_timeout": 15, "finish_timeout": 120}
 # Dashboards sort panels by name, and `wandb leet` shows this many at first.
 FIRST_SCREEN = 12
 # What a panel can have on its x axis in place of k.
 AXES = ("KT", *COSTS)
+# The keys that this module logs itself. A user's metric with such a name gets an underscore.
 RESERVED = (
     *AXES,
     "hypergradient_norm",
@@ -58,7 +59,7 @@ MOST_ROWS = 200_000
 
 @dataclass(frozen=True)
 class Group:
-    """A sweep, whose jobs' folders lie `depth` levels below its own."""
+    """A sweep, as a group of W&B runs. Its jobs' folders lie `depth` levels below `folder`."""
 
     name: str
     folder: Path
@@ -66,7 +67,7 @@ class Group:
 
 
 class WandbRun:
-    """After its first failure, which goes to `warn`, it does nothing."""
+    """A W&B run whose methods never fail. Its first failure goes to `warn`, and it then is idle."""
 
     def __init__(
         self, settings: WandbSettings, warn: Callable[[str], None], group: Group | None = None
@@ -82,10 +83,15 @@ class WandbRun:
 
     @property
     def active(self) -> bool:
+        """Whether the run has started, and has neither finished nor failed."""
         return self.run is not None
 
     def start_job(self, folder: Path, summary: Summary, id: str, name: str, k: int = -1) -> None:
-        """`k` is the last step in earlier offline records. The service knows its own."""
+        """Start or continue the W&B run of a training job.
+
+        `k` is the last step that earlier offline records hold. Online, the service is asked
+        instead.
+        """
         config = summary.config | {"K": summary.K, "choices": summary.choices}
         self.start(folder, id=id, name=name, job_type="train", config=config)
         self._T = 1 if "T" in summary.ignored or summary.single_level else summary.config["T"]
@@ -93,6 +99,7 @@ class WandbRun:
             self.k = int(self.run.summary.get("k", -1)) if self.online else k
 
     def start(self, folder: Path, **identity: Any) -> None:
+        """Start online if possible, and otherwise offline. `identity` goes to `wandb.init`."""
         with self._forgiving():
             if (mode := self.settings.wanted_mode()) == "disabled":
                 return
@@ -125,14 +132,15 @@ class WandbRun:
         return "as it could not connect"
 
     def _init(self, folder: Path, mode: Any, identity: dict[str, Any]) -> Any:
+        """Call `wandb.init`, and free the run's id if that fails."""
         import wandb
 
-        own = session()
-        timeouts = {name: s for name, s in TIMEOUTS.items() if name not in own.model_fields_set}
-        agent = own.sweep_id
+        current = session()
+        timeouts = {name: s for name, s in TIMEOUTS.items() if name not in current.model_fields_set}
+        agent = current.sweep_id
         # An agent has one id for the whole command. In a sweep, that is for the summary run.
         if self.group and identity["job_type"] == "train":
-            own.sweep_id = None
+            current.sweep_id = None
         try:
             return wandb.init(
                 project=self.settings.project_name(),
@@ -145,14 +153,14 @@ class WandbRun:
                 settings=wandb.Settings(**OPTIONS | timeouts),
                 **identity,
             )
-        except wandb.Error:  # an id that is in use raises another error, and is not ours to free
-            release((own.sweep_id and own.run_id) or identity["id"])
+        except wandb.Error:  # an id that is in use raises another error, and must not be freed
+            release((current.sweep_id and current.run_id) or identity["id"])
             raise
         finally:
-            own.sweep_id = agent
+            current.sweep_id = agent
 
     def _upload(self, folder: Path) -> str:
-        """The command, which is the same for all jobs of a sweep."""
+        """Return the command that uploads the offline records, the same for all jobs of a sweep."""
         root = os.environ.get("WANDB_DIR")
         if root or not self.group or not self.group.depth:
             return f"wandb sync {shlex.quote(str(Path(root or folder, 'wandb').absolute()))}"
@@ -168,7 +176,15 @@ class WandbRun:
         weights: Mapping[str, Any] | None,
         weights_at: int,
     ) -> None:
-        """The evaluations that it lacks. W&B's step is k, so no piece of a run overlaps another."""
+        """Log the evaluations that the run lacks, with k as W&B's step, so that none comes twice.
+
+        Args:
+            metrics: Rows of `metrics.csv`.
+            row_error: Gives the noise that shared rows add to a metric at a step.
+            progress: Gives the costs and step sizes at a step.
+            weights: The histograms of the samples' weights, if the problem has any.
+            weights_at: The step that these histograms are from.
+        """
         if not self.active:
             return
         for k, rows in metrics[metrics["k"] > self.k].groupby("k"):
@@ -182,6 +198,7 @@ class WandbRun:
                 return
 
     def log_files(self, pictures: list[Path], tables: Mapping[str, pd.DataFrame]) -> None:
+        """Log pictures under the stems of their files, and tables under their names."""
         if self.run is None:
             return
         with self._forgiving():
@@ -208,7 +225,7 @@ class WandbRun:
             self.say(" ".join(sentences), **finite(free))
 
     def say(self, answer: str, **values: Any) -> None:
-        """In its summary, and in the notes below its name unless the user has written some."""
+        """Put the answer and values into the summary. The answer also fills empty notes."""
         if self.run is None:
             return
         with self._forgiving():
@@ -217,6 +234,7 @@ class WandbRun:
             self.run.summary.update({"answer": answer} | values)
 
     def finish(self, status: str) -> None:
+        """End the run, with an exit code of 1 unless `status` is "finished"."""
         if self.run is None:
             return
         with self._forgiving():
@@ -225,7 +243,10 @@ class WandbRun:
             run.finish(exit_code=int(status != "finished"))
 
     def _give_up(self, what: str, error: Exception, cure: str) -> None:
-        """The sweep's other jobs repeat this warning word for word, so it is shown once."""
+        """Warn of a failure, and store the text for the sweep's other jobs.
+
+        They repeat it word for word, so that the terminal shows it once.
+        """
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
         text = f"W&B {what} ({reason}). {cure}"
         if self.group:
@@ -235,6 +256,7 @@ class WandbRun:
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
+        """Turn any error of W&B into a warning, and end the run."""
         try:
             yield
         except InputError:  # from a `warn` that does not forgive
@@ -257,6 +279,7 @@ def _with_main(record: dict[str, Any]) -> dict[str, Any]:
 def _record(
     rows: pd.DataFrame, row_error: RowErrors, weights: Mapping[str, Any] | None
 ) -> dict[str, Any]:
+    """Return one evaluation's means, the ends of their intervals, and any histograms, by key."""
     import wandb
 
     record: dict[str, Any] = {"k": int(rows["k"].iloc[0]), "diverged": int(rows["diverged"].sum())}

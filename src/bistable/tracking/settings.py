@@ -50,8 +50,10 @@ def logged_in() -> bool:
     host = session().base_url
     from wandb.sdk.lib.wbauth import authenticate_session
 
-    found = authenticate_session(host=host, source="bistable", prompt=False, update_session=False)
-    return found is not None
+    credentials = authenticate_session(
+        host=host, source="bistable", prompt=False, update_session=False
+    )
+    return credentials is not None
 
 
 def release(id: str) -> None:

@@ -24,6 +24,7 @@ from bistable.tracking.settings import WandbSettings
 
 
 def settings_of(sweep: Sweep) -> WandbSettings:
+    """Return the W&B settings that the sweep's longest job was launched with."""
     return WandbSettings.of(sweep.longest().summary.config["logger"])
 
 
@@ -103,10 +104,15 @@ def _tables_of_jobs(sweep: Sweep) -> dict[str, pd.DataFrame]:
 
 
 def send(folder: Path, out: Path, files: list[Path], pool: bool | None = None) -> list[str]:
-    """Returns where the runs are now. Offline, their records go to a new folder in `out`.
+    """Send a folder's stored runs to W&B, and return lines that say where they are now.
 
-    A run keeps its id, so the service gets only the steps that it lacks. `files` are those
-    of the folder's report.
+    A run keeps its id, so the service gets only the steps that it lacks.
+
+    Args:
+        folder: The runs to send.
+        out: Where a new folder takes the records if W&B is offline.
+        files: The files of the folder's report, whose figures go to the summary run.
+        pool: As for `Sweep`.
     """
     runs, manifest = [run for run in find_runs(folder) if len(run.metrics)], Manifest.read(folder)
     if not runs:
@@ -150,7 +156,7 @@ def send(folder: Path, out: Path, files: list[Path], pool: bool | None = None) -
 
 
 def _destination(run: Run) -> WandbSettings:
-    """The variables come first, since a stored config cannot be changed."""
+    """Return where to send a run. Environment variables win, since a stored config is fixed."""
     stored = WandbSettings.of(run.summary.config["logger"])
     return WandbSettings(
         project=os.environ.get("WANDB_PROJECT", stored.project),
@@ -159,10 +165,11 @@ def _destination(run: Run) -> WandbSettings:
 
 
 def id_of(run: Run) -> str:
+    """Return the id of a job's W&B run: the stored one, or else a hash of its path and config."""
     stored = run.summary.wandb.id if run.summary.wandb else ""
     return _usable(stored, f"{run.path.resolve()} {run.summary.config}")
 
 
 def _usable(id: str, otherwise: str) -> str:
-    """W&B puts an id into the names of files. A run from Python has none."""
+    """Return `id` if it is safe in the names of W&B's files, and else a hash of `otherwise`."""
     return id if id.isalnum() else hashlib.sha256(ascii(otherwise).encode()).hexdigest()[:12]

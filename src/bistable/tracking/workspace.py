@@ -16,6 +16,7 @@ def _against(x: str, *metrics: str) -> list[tuple[str, str]]:
     return [(x, metric) for metric in metrics]
 
 
+#: The x axis and the metric of each panel, by the name of its section in the workspace.
 SECTIONS = {
     "Gaps": _against("k", "swap_gap", "fold_gap", "gap", "train_val_gap")
     + _against("KT", "swap_gap"),
@@ -28,7 +29,7 @@ LOG: dict[str, dict[str, Any]] = {"KT": {"log_x": True, "log_y": True}}
 
 
 def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
-    """The jobs are grouped by T and by whatever else varies, except K.
+    """Return a workspace that groups the jobs by T and by whatever else varies, except K.
 
     Of jobs that differ in K it shows the longest, whose first rows are those of the others.
     """
@@ -54,10 +55,16 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
         both = reports.LinePlot(title="val_loss and heldout_loss", x="k", y=["val_loss", HELDOUT])
         stop = reports.BarPlot(title="k with the least heldout_loss", metrics=["stop_k"])
         panels = {"Where to stop": [both, stop]} | panels
-    sections = [ws.Section(name=n, panels=own, is_open=True) for n, own in panels.items() if own]
+    sections = [
+        ws.Section(name=n, panels=plots_of_section, is_open=True)
+        for n, plots_of_section in panels.items()
+        if plots_of_section
+    ]
     choices = sweep.runs[0].summary.choices
     keys = ["T", *(f"choices.{key}" if key in choices else key for key in sweep.others("K", "T"))]
-    filters = [ws.Metric("JobType") == "train"] + ([ws.Metric("Group") == group] if group else [])
+    filters = [ws.Metric("JobType") == "train"]
+    if group:
+        filters.append(ws.Metric("Group") == group)
     longest = [part.longest() for part in sweep.split(sweep.others("K")).values()]
     if len(longest) < len(sweep.runs):
         filters.append(ws.Metric("ID").isin([id_of(job) for run in longest for job in run.jobs]))
@@ -74,7 +81,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
 
 
 def save_workspace(sweep: Sweep, folder: Path) -> str:
-    """Returns its address."""
+    """Save the sweep's workspace on W&B's server, and return its address."""
     group = manifest.group if (manifest := Manifest.read(folder)) else None
     try:
         if WandbSettings().wanted_mode() == "online" and logged_in():

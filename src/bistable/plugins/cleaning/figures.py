@@ -1,4 +1,4 @@
-"""Did cleaning help?"""
+"""The figure of a cleaning run, which shows whether cleaning helped."""
 
 from functools import partial
 
@@ -20,6 +20,7 @@ NAMED = 20
 
 
 def clean(sweep: Sweep) -> Figure:
+    """Draw a row for each job: the methods' accuracies, the samples' scores, and the noise."""
     if not (reports := cleanings(sweep)):
         return gaps.figure1(sweep)
     answer = f" {reports[0].verdict.answer.capitalize()}" if len(reports) == 1 else ""
@@ -33,6 +34,7 @@ def clean(sweep: Sweep) -> Figure:
 
 
 def _accuracies(report: CleaningReport, title: str, ax: Axes) -> None:
+    """Draw the accuracy of cleaning and of each baseline."""
     accuracies = report.results.groupby("method", sort=False)["accuracy"]
     methods = {METHODS[method]: estimate(values) for method, values in accuracies}
     xlabel = f"accuracy on {report.tested_on.partition(' (')[0]}"
@@ -42,6 +44,7 @@ def _accuracies(report: CleaningReport, title: str, ax: Axes) -> None:
 
 
 def _histogram(report: CleaningReport, ax: Axes) -> None:
+    """Draw the histogram of the samples' scores, or else of their weights, with the threshold."""
     run, scores = report.run, report.summary.scores
     counts = scores or run.summary.weights
     assert counts is not None
@@ -63,6 +66,7 @@ def _histogram(report: CleaningReport, ax: Axes) -> None:
 
 
 def _noise(report: CleaningReport, ax: Axes) -> None:
+    """Draw the estimated fraction of each true class that has each wrong label."""
     if not (counts := report.noise).size:
         ax.set_axis_off()
         return

@@ -53,18 +53,25 @@ BASELINES = {
 
 @dataclass(frozen=True)
 class CleaningReport:
+    """One cleaning job's stored results, as the tables and the verdict of a report."""
+
     run: Run
     summary: CleaningEntry
 
     @property
     def basis(self) -> Basis:
-        """`clean.method=weights` tests on a reader's stand-in for trusted rows, if there is one."""
+        """Whose labels the methods were tested on.
+
+        With `clean.method=weights` and no checked rows, those are held-out labels as they were
+        given.
+        """
         source = self.run.summary.config["data"].get("source", {})
         checked = "holdout" not in source or any(map(source.get, ("val", "trusted", "test")))
         return self.summary.basis if checked else "given"
 
     @property
     def tested_on(self) -> str:
+        """The samples that the methods were tested on, as in "1,000 test samples"."""
         return f"{self.results['tested'].iloc[0]:,} {SAMPLES[self.basis]}"
 
     @cached_property
@@ -75,11 +82,13 @@ class CleaningReport:
 
     @cached_property
     def verdict(self) -> Verdict:
+        """Whether cleaning helped, over all pooled jobs."""
         jobs = [entry for job in self.run.jobs if (entry := entry_of(job.summary))]
         warnings = [text for job in jobs for text in job.warnings]
         return judge(self.results, self.basis, sum(job.flagged for job in jobs), warnings)
 
     def comparison(self) -> pd.DataFrame:
+        """Return each method's scores as text, and how it does against the first method."""
         titles = {"accuracy": "accuracy", "auroc": "AUROC", "f1": "F1"}
         by_method = self.results.set_index("method").filter(titles).groupby("method", sort=False)
         text = by_method.agg(_text).rename(columns=titles)
@@ -89,11 +98,11 @@ class CleaningReport:
         return text.rename(index=METHODS).reset_index()
 
     def flags(self) -> pd.DataFrame:
-        """The classes with the largest share of flags."""
+        """Return the classes with the largest fraction of flagged labels, as text."""
         table = pd.DataFrame(self.summary.by_class, columns=["label", "samples", "flagged"])
-        table["share"] = (table["flagged"] / table["samples"].clip(lower=1)).astype(float)
-        table = table.nlargest(MOST, "share")
-        return table.assign(share=table["share"].map("{:.1%}".format)).astype(str)
+        table["fraction"] = (table["flagged"] / table["samples"].clip(lower=1)).astype(float)
+        table = table.nlargest(MOST, "fraction")
+        return table.assign(fraction=table["fraction"].map("{:.1%}".format)).astype(str)
 
     @cached_property
     def noise(self) -> np.ndarray:
@@ -101,7 +110,7 @@ class CleaningReport:
         return Run.table(self.run, "noise.csv").iloc[:, 1:].to_numpy(dtype=float)
 
     def confusions(self) -> pd.DataFrame:
-        """The commonest mistakes."""
+        """Return the commonest pairs of a true class and a wrong label, as text."""
         classes, counts = self.run.summary.data.classes, self.noise
         mistakes = counts * (1 - np.eye(len(counts)))
         commonest = np.argsort(-mistakes, axis=None, kind="stable")[:MOST]
@@ -114,6 +123,7 @@ class CleaningReport:
 
 
 def cleanings(sweep: Sweep) -> list[CleaningReport]:
+    """Return a report for each job that has cleaned labels."""
     return [CleaningReport(run, entry) for run in sweep.runs if (entry := entry_of(run.summary))]
 
 
@@ -263,5 +273,6 @@ def _outcome(contest: Contest) -> str:
 
 
 def _text(values: pd.Series) -> str:
+    """Return the mean of the values with its interval, or with three decimals if it has none."""
     value = estimate(values)
     return f"{value.mean:.3f}" if value.n and not value.has_interval else str(value)

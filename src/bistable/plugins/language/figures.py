@@ -22,7 +22,10 @@ GREY = "#999999"
 
 
 def sources(sweep: Sweep, x: str = "k") -> Figure:
-    """A row for each job. The largest sources have a colour, and a line along the steps."""
+    """Draw a row for each job: its shares, their course, and their gain over equal weights.
+
+    Only the largest sources have a colour, and a line along the steps.
+    """
     if not (part := with_shares(sweep)).runs:
         raise InputError(
             "figure=sources needs learned shares. Run with problem=source_weights, and with step "
@@ -31,7 +34,7 @@ def sources(sweep: Sweep, x: str = "k") -> Figure:
     jobs = [each.longest() for each in part.split(line_keys(part, x)).values()]
     total = Counter[str]()
     for run in jobs[:MOST_JOBS]:
-        total.update({name: own.mean for name, own in shares(run).items()})
+        total.update({name: share.mean for name, share in shares(run).items()})
     labels = names.shortened(list(total))
     styles = {name: Style.number(i) for i, (name, _) in enumerate(total.most_common(len(COLOURS)))}
     rows: list[list[Cell]] = []
@@ -52,14 +55,15 @@ def sources(sweep: Sweep, x: str = "k") -> Figure:
 def _shares(
     job: Sweep, title: str, labels: dict[str, str], styles: dict[str, Style], ax: Axes
 ) -> None:
-    found = largest_first(job.runs[0])
-    shown = list(found)[:MOST_NAMES]
+    """Draw the largest shares with their intervals, beside the share of equal weights."""
+    ranked = largest_first(job.runs[0])
+    shown = list(ranked)[:MOST_NAMES]
     for row, name in enumerate(shown):
-        colour, own = styles[name].colour if name in styles else GREY, found[name]
-        ax.errorbar(own.mean, row, xerr=own.interval, fmt="o", capsize=3, color=colour)
-    ax.axvline(1 / len(found), color=GREY, linewidth=0.8, label="equal weights")
+        colour, share = styles[name].colour if name in styles else GREY, ranked[name]
+        ax.errorbar(share.mean, row, xerr=share.interval, fmt="o", capsize=3, color=colour)
+    ax.axvline(1 / len(ranked), color=GREY, linewidth=0.8, label="equal weights")
     ax.set_yticks(range(len(shown)), [labels[name] for name in shown])
-    which = "Shares" if len(shown) == len(found) else f"The largest {len(shown)} of {len(found)}"
+    which = "Shares" if len(shown) == len(ranked) else f"The largest {len(shown)} of {len(ranked)}"
     ax.set(xlabel=SHARE, xlim=(0, min(ax.get_xlim()[1], 1)), ylim=(len(shown) - 0.5, -0.5))
     ax.set_title(title or f"{which} at k = {step_of_shares(job.runs[0])}")
 
@@ -67,6 +71,7 @@ def _shares(
 def _courses(
     job: Sweep, x: str, labels: dict[str, str], styles: dict[str, Style], ax: Axes
 ) -> None:
+    """Draw the share of each source that has a style, along `x`."""
     for name, style in styles.items():
         for line in series(job, x, f"{SHARE}_{name}"):
             band(ax, line, labels[name], **style.options())
@@ -76,6 +81,7 @@ def _courses(
 
 
 def _gain(job: Sweep, x: str, ax: Axes) -> None:
+    """Draw the gain over the control along `x`."""
     for line in series(job, x, "gain"):
         band(ax, line, "", color="black")
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
@@ -85,5 +91,6 @@ def _gain(job: Sweep, x: str, ax: Axes) -> None:
 
 
 def _along(x: str, ax: Axes) -> None:
+    """Mark and label the x axis."""
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "k", steps=[1, 2, 5, 10]))
     ax.set_xlabel(names.AXES[x])

@@ -47,10 +47,12 @@ def shares(run: Run) -> dict[str, Estimate]:
 
 
 def largest_first(run: Run) -> dict[str, Estimate]:
+    """Return the `shares`, sorted from the largest to the smallest."""
     return dict(sorted(shares(run).items(), key=lambda entry: -entry[1].mean))
 
 
 def with_shares(sweep: Sweep) -> Sweep:
+    """Return the jobs that have learned shares, in the order of the tables."""
     return sweep.part(filter(shares, sweep.in_order()))
 
 
@@ -70,14 +72,16 @@ def sections(sweep: Sweep) -> list[Section]:
 
 
 def table(sweep: Sweep) -> pd.DataFrame:
-    """As text: a row for each source of the only job, or else for each job."""
+    """Return the shares as text: a row for each source of the only job, or else for each job."""
     runs = with_shares(sweep).runs
     if len(runs) == len(sweep.runs) == 1:
-        rows = [{"source": name, SHARE: str(own)} for name, own in largest_first(runs[0]).items()]
+        rows = [
+            {"source": name, SHARE: str(share)} for name, share in largest_first(runs[0]).items()
+        ]
         return pd.DataFrame(rows)
     rows = [
         {"job": names.noted(sweep.name_of(run) or run.name, state(run))}
-        | {f"{SHARE}_{name}": str(own) for name, own in shares(run).items()}
+        | {f"{SHARE}_{name}": str(share) for name, share in shares(run).items()}
         for run in runs
     ]
     return pd.DataFrame(rows).fillna("–")
@@ -97,14 +101,15 @@ def findings(sweep: Sweep) -> Iterator[Finding]:
         yield Finding("gain", text, detail, numbers={"counts": dict(counts)})
         return
     for run in runs:
-        found, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
-        text = f"{where}: {found.text}" if where else names.capitalised(found.text)
-        yield replace(found, text=text)
+        verdict, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
+        text = f"{where}: {verdict.text}" if where else names.capitalised(verdict.text)
+        yield replace(verdict, text=text)
     if len(runs) == 1 and len(shares(runs[0])) > 1:
         yield _largest(runs[0])
 
 
 def _verdict(run: Run) -> Finding:
+    """Compare a job's shares with equal weights, in a sentence that starts without a capital."""
     gain = answer_of(run).gain
     if gain is None:
         text = "the learned shares were not compared with equal weights."
@@ -113,8 +118,8 @@ def _verdict(run: Run) -> Finding:
     if gain.verdict != "not clearly":
         detail += f" The gain is {gain.by}."
     if is_text:
-        own, equal = np.exp([gain.loss, gain.control_loss])
-        detail += f" The perplexity is {own:.4g} against {equal:.4g}."
+        learned, equal = np.exp([gain.loss, gain.control_loss])
+        detail += f" The perplexity is {learned:.4g} against {equal:.4g}."
     if gain.verdict != "yes":
         detail += " This run gives no reason to leave equal weights."
     held_out = "text" if is_text else "samples"
@@ -124,9 +129,10 @@ def _verdict(run: Run) -> Finding:
 
 
 def _largest(run: Run) -> Finding:
-    found = largest_first(run)
-    first, second, *_ = (f"{name} ({own})" for name, own in found.items())
-    text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(found):.3g}."
+    """Name the two largest shares, and say what their intervals cover."""
+    ranked = largest_first(run)
+    first, second, *_ = (f"{name} ({share})" for name, share in ranked.items())
+    text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(ranked):.3g}."
     if (k := step_of_shares(run)) != run.k:
         text += f" These are the shares at the best step, k = {k}."
     folded, one = has_folds(run), run.repeats - run.diverged == 1
@@ -137,7 +143,7 @@ def _largest(run: Run) -> Finding:
         "the draw of the validation set.",
         (False, True): "One repeat's shares can be far from the next one's.",
     }[folded, one]
-    return Finding("largest_shares", text, detail, numbers={"shares": found, "k": k})
+    return Finding("largest_shares", text, detail, numbers={"shares": ranked, "k": k})
 
 
 def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
@@ -146,13 +152,13 @@ def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
     A single job has `mixture.json`, and several have `mixtures.json`, by job. What an earlier
     report has left under the other name would be out of date, and is removed.
     """
-    found = {run.name: _mixture(run) for run in with_shares(sweep).runs}
+    mixtures = {run.name: _mixture(run) for run in with_shares(sweep).runs}
     written = []
-    if found:
+    if mixtures:
         if len(sweep.runs) > 1:
-            path, content = folder / MIXTURES, found
+            path, content = folder / MIXTURES, mixtures
         else:
-            path, content = folder / MIXTURE, found[sweep.runs[0].name]
+            path, content = folder / MIXTURE, mixtures[sweep.runs[0].name]
         write_text(path, json.dumps(finite(content), indent=2) + "\n")
         written.append(path)
     for path in {folder / MIXTURE, folder / MIXTURES}.difference(written):
@@ -165,7 +171,7 @@ def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
 
 def _mixture(run: Run) -> dict[str, Any]:
     """Return the shares as `probabilities`, with the job's answer."""
-    means = [own.mean for own in shares(run).values()]
+    means = [share.mean for share in shares(run).values()]
     return {
         "sources": list(shares(run)),
         # NumPy refuses probabilities whose sum is as far from 1 as float32 leaves it.

@@ -31,7 +31,10 @@ FORMULAS = {
 
 
 def stability(sweep: Sweep) -> Figure:
-    """Along each axis, the other keys stand at the middle m1 and at each solver's largest T."""
+    """Draw the stability and the gap against k, m1 and T.
+
+    Along each axis, the other keys stand at the middle m1 and at each solver's largest T.
+    """
     solvers = sweep.split(["solver"]).values()
     longest = sweep.part(run for p in solvers for run in p.where("T", p.values("T")[-1]).runs)
     rows = []
@@ -46,10 +49,12 @@ def stability(sweep: Sweep) -> Figure:
 
 
 def _middle(sweep: Sweep) -> Sweep:
+    """Return the jobs with the middle one of the swept values of m1."""
     return sweep.where(M1, sweep.values(M1)[len(sweep.values(M1)) // 2])
 
 
 def regimes(sweep: Sweep) -> Figure:
+    """Draw the stability against k and m1 for each problem, beside the paper's rates."""
     title = (
         f"Stability in the three regimes, with fitted slopes: {tables.basis(sweep)}\n"
         "Thin lines: the rate table's shapes at C1 … C6 = 1, from the first point on. No verdict."
@@ -64,6 +69,7 @@ def regimes(sweep: Sweep) -> Figure:
 
 
 def _regime(sweep: Sweep, x: str, metric: str, ax: Axes) -> None:
+    """Draw one problem's lines with their fitted slopes, and each rate from the first point on."""
     panel = Panel(sweep, x, metric, log="y", by="solver")
     title, lines = sweep.shared("problem", M1 if x == "k" else "K"), list(panel.lines())
     for line, style in lines:
@@ -72,8 +78,9 @@ def _regime(sweep: Sweep, x: str, metric: str, ax: Axes) -> None:
     for line, style in ((line, style) for line, style in lines if len(line.x)):
         # Along k evenly in the logarithm, or the late steps would decide the fit.
         fitted = (np.log2(line.x / line.x[0]) % 1 == 0) | (x != "k")
-        whole = ~np.isnan(line.values).any(axis=0)
-        title += f"\nslope of {line.name} {log_slope(line.x[fitted], line.values[fitted].T[whole])}"
+        not_diverged = ~np.isnan(line.values).any(axis=0)
+        slope = log_slope(line.x[fitted], line.values[fitted].T[not_diverged])
+        title += f"\nslope of {line.name} {slope}"
         ticks(ax, list(line.x[fitted]))
         K, T, m1 = (line.part.values(key)[-1] for key in ("K", "T", M1))
         regime = REGIMES.get(sweep.setting("problem"), "")
@@ -88,6 +95,8 @@ def _regime(sweep: Sweep, x: str, metric: str, ax: Axes) -> None:
 
 
 def theorem1(sweep: Sweep) -> Figure:
+    """Draw the gap against K under the bounds of Theorem 1, in a panel for each other setting."""
+
     def cell(part: Sweep, ax: Axes) -> None:
         for line in series(part, "K", "swap_gap"):
             band(ax, line, f"by twins {line.label}".strip(), color="#222222", marker="o")
@@ -104,12 +113,15 @@ def theorem1(sweep: Sweep) -> Figure:
 
 
 def tikhonov(sweep: Sweep) -> Figure:
+    """Draw the exact minimiser's gap under its bound, against λ and against m."""
     keys = ("solver.tikhonov", "data.n_train")
     row = [partial(_under_bound, sweep, x, "replace_one_gap", "tikhonov", "") for x in keys]
     return sheet(f"Stability of the exact minimiser: {tables.basis(sweep)}", [row], 11.5, 3.8)
 
 
 def sgd_stability(sweep: Sweep) -> Figure:
+    """Draw the uniform stability of SGD under its bound, beside the estimates of its gap."""
+
     def gaps(part: Sweep, title: str, ax: Axes) -> None:
         for i, (metric, name) in enumerate(GAPS.items()):
             for line in series(part, "K", metric):
@@ -126,6 +138,7 @@ def sgd_stability(sweep: Sweep) -> Figure:
 
 
 def sgd_convergence(sweep: Sweep) -> Figure:
+    """Draw the excess loss against K under its bound, in a panel for each rate."""
     row = [
         partial(_under_bound, part, "K", "excess_loss", f"{rate}_rate", part.shared("solver.rate"))
         for (rate,), part in sweep.split(["solver.rate"]).items()
@@ -134,7 +147,7 @@ def sgd_convergence(sweep: Sweep) -> Figure:
 
 
 def _under_bound(sweep: Sweep, x: str, metric: str, name: str, title: str, ax: Axes) -> None:
-    """Each measured line, and its bound dashed in the same colour."""
+    """Draw each measured line, and the bound `name` dashed in the same colour."""
     panel = Panel(sweep, x, metric, title, log="y", legend="right")
     for line, style in panel.lines():
         band(ax, line, line.label or "measured", **style.options(linestyle="-"))
@@ -145,7 +158,7 @@ def _under_bound(sweep: Sweep, x: str, metric: str, name: str, title: str, ax: A
 
 
 def _bound(sweep: Sweep, x: str, name: str) -> pd.Series:
-    """A statement's bound against a key. For pooled jobs it is the mean of theirs."""
+    """Return a statement's bound against a key. For pooled jobs it is the mean of their bounds."""
     rows = [
         (run.k if x == "K" else run.settings[x], row["bound"])
         for run in sweep.runs

@@ -1,4 +1,4 @@
-"""The figures. The config key `figure` names one."""
+"""Choosing and drawing a report's figures. The config key `figure` names one."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -182,6 +182,7 @@ def _check_request(sweep: Sweep, request: Request) -> None:
 
 
 def _check_costs(sweep: Sweep, x: str) -> None:
+    """Raise `InputError` if no job has recorded the cost `x`, and warn if it does not compare."""
     unknown = [run.name for run in sweep.runs if np.isnan(run.costs[x][-1])]
     if len(unknown) == len(sweep.runs):
         raise InputError(
@@ -195,6 +196,7 @@ def _check_costs(sweep: Sweep, x: str) -> None:
 
 
 def _users_figure(name: str, sweep: Sweep, out: Path, foreign: Sequence[Path]) -> Figure:
+    """Draw a user's function. If any folder is `foreign`, it must be in their own files."""
     for folder in foreign:
         with suppress(Exception):  # importing runs the user's code
             if users_own(name, folder):

@@ -17,7 +17,8 @@ from bistable.report.series import line_keys
 from bistable.report.styles import CROWD
 from bistable.report.sweep import Sweep
 
-# In inches and points. Two-column papers have a text width of 6.75 to 7 inches.
+# The figure's width and a row's height in inches, and the font size in points. Two-column papers
+# have a text width of 6.75 to 7 inches.
 WIDTH, ROW, TYPE = 6.75, 2.05, 8
 PRINT = {
     "font.size": TYPE,
@@ -30,10 +31,13 @@ PRINT = {
 }
 # The most panels for users' own measurements.
 ADDED = 6
+# The characters that fit into the titles of one row of panels.
+TITLE_CHARACTERS = 96
 M1, PER = "data.n_val", "problem.per"
 
 
 def figure1(sweep: Sweep, x: str = "k") -> Figure:
+    """Draw the paper's Figure 1: losses and gaps along the steps, and the gap against K·T."""
     loss, error = (stops.unseen(sweep, score) for score in ("loss", "error"))
     metrics = ["val_loss", loss, "train_val_gap", stops.gap(sweep), "gap"]
     last = ("K·T", "swap_gap") if x == "k" and any(verdicts.matches(sweep)) else (x, error)
@@ -41,12 +45,14 @@ def figure1(sweep: Sweep, x: str = "k") -> Figure:
 
 
 def figure2(sweep: Sweep, x: str = "k") -> Figure:
+    """Draw the paper's Figure 2: the validation loss and the gaps, and the gap against m₁."""
     sizes = [(M1, stops.gap(sweep))] if sweep.finished().varies(M1) else []
     wanted = [(x, "val_loss"), (x, stops.gap(sweep)), (x, "gap"), *sizes]
     return _for_print(sweep, wanted + _added(sweep, x))
 
 
 def curves(sweep: Sweep, x: str = "k") -> Figure:
+    """Draw the losses, the gaps and any added metrics of any runs."""
     loss, error = (stops.unseen(sweep, score) for score in ("loss", "error"))
     extra = [name for name in ("excess_loss", "beta_l1", error) if name in sweep.metrics]
     metrics = ["train_loss", "val_loss", loss, "train_val_gap", stops.gap(sweep), *extra[:1]]
@@ -54,11 +60,12 @@ def curves(sweep: Sweep, x: str = "k") -> Figure:
 
 
 def chosen(sweep: Sweep, metrics: Sequence[str], x: str = "k") -> Figure:
+    """Draw a panel for each of these metrics."""
     return _for_print(sweep, [(x, metric) for metric in metrics])
 
 
 def weight_decay(sweep: Sweep) -> Figure:
-    """The gap and the test loss against the number of penalties, in a column for each m₁."""
+    """Draw the gap and the test loss against the number of penalties, in a column for each m₁."""
     if not sweep.varies(PER) or None in sweep.values(PER):
         return curves(sweep)
     parts, xlabel = sweep.split([M1]).values(), "one penalty for each"
@@ -71,7 +78,7 @@ def weight_decay(sweep: Sweep) -> Figure:
 
 
 def few_shot(sweep: Sweep) -> Figure:
-    """The gap and the error on novel classes, against K and against each of T and m₁ if swept."""
+    """Draw the gap and the error on novel classes against K, and against T and m₁ if swept."""
     swept = [key for key in ("T", M1) if sweep.finished().varies(key)]
     if not swept or "novel_error" not in sweep.metrics:
         return chosen(sweep, ["val_loss", stops.unseen(sweep), stops.gap(sweep), "novel_error"])
@@ -86,14 +93,17 @@ def few_shot(sweep: Sweep) -> Figure:
 
 
 def _added(sweep: Sweep, x: str) -> list[tuple[str, str]]:
+    """Return the axis and the metric of each panel for users' and plugins' metrics."""
     return [(x, metric) for metric in sweep.added_metrics()[-ADDED:]]
 
 
 def _for_print(sweep: Sweep, wanted: list[tuple[str, str]]) -> Figure:
-    """`wanted` has the x axis and the metric of each panel."""
+    """Return a figure at a paper's text width. `wanted` has each panel's x axis and metric."""
     wanted = [panel for panel in dict.fromkeys(wanted) if panel[1] in sweep.metrics] or wanted[:1]
     columns = 2 if len(wanted) == 4 else min(len(wanted), 3)
-    rows = in_rows([partial(_panel, sweep, *panel, 96 // columns) for panel in wanted], columns)
+    rows = in_rows(
+        [partial(_panel, sweep, *panel, TITLE_CHARACTERS // columns) for panel in wanted], columns
+    )
     basis = tables.basis(sweep, intervals=len(sweep.split(line_keys(sweep, "k"))) <= CROWD)
     title = f"{sweep.shared('solver', 'problem', 'data', 'T')}: {basis}".lstrip(": ")
     with matplotlib.rc_context(PRINT):  # type: ignore[arg-type]
@@ -135,6 +145,7 @@ def _panel(sweep: Sweep, x: str, metric: str, characters: int, ax: Axes) -> None
 
 
 def _power(value: float, _: object) -> str:
+    """Format a tick as a power of ten, in plain text."""
     return "10" + f"{math.log10(value):.0f}".translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
 
 

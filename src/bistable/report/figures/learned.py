@@ -20,28 +20,33 @@ MOST_JOBS, MOST_NAMES = 4, 24
 
 
 def learned(sweep: Sweep) -> Figure | None:
-    """A row for each job. Of many jobs, it shows the best one for each set of quantities."""
-    found = {run: table for run in sweep.in_order() if len(table := _sound_rows(run))}
-    if not found:
+    """Draw a row of learned quantities for each job, or return None if no job has any.
+
+    Of many jobs, it shows the best one for each set of quantities.
+    """
+    by_run = {run: table for run in sweep.in_order() if len(table := _rows_to_draw(run))}
+    if not by_run:
         return None
-    runs, which, loss = list(found), "", stops.chosen_by(sweep)
+    runs, which, loss = list(by_run), "", stops.chosen_by(sweep)
     if len(runs) > MOST_JOBS:
         best: dict[tuple[object, ...], Run] = {}
         for run in sorted(runs, key=lambda run: run.estimate(loss).mean):
-            best.setdefault((*found[run]["quantity"].unique(), *found[run]["name"].unique()), run)
+            best.setdefault((*by_run[run]["quantity"].unique(), *by_run[run]["name"].unique()), run)
         runs = [run for run in runs if run in list(best.values())[:MOST_JOBS]]
         which = f"\nin the job of each kind that has the lowest {sweep.title(loss)}"
-    columns, rows = max(found[run]["quantity"].nunique() for run in runs), []
+    columns, rows = max(by_run[run]["quantity"].nunique() for run in runs), []
     for run in runs:
-        quantities = enumerate(own for _, own in found[run].groupby("quantity", sort=False))
-        cells = [partial(_draw, own, "" if i else sweep.name_of(run)) for i, own in quantities]
+        quantities = [table for _, table in by_run[run].groupby("quantity", sort=False)]
+        titles = [sweep.name_of(run), *[""] * (len(quantities) - 1)]
+        cells = [partial(_draw, *each) for each in zip(quantities, titles, strict=True)]
         rows.append([*cells, *[None] * (columns - len(cells))])
-    intervals = any(found[run]["row"].isna().any() for run in runs)  # pictures have none
+    intervals = any(by_run[run]["row"].isna().any() for run in runs)  # pictures have none
     title = f"What was learned: {tables.basis(sweep.part(runs), intervals)}{which}"
     return panels.sheet(title, rows, max(3.1 * columns + 2, 8))
 
 
-def _sound_rows(run: Run) -> pd.DataFrame:
+def _rows_to_draw(run: Run) -> pd.DataFrame:
+    """Return the rows of `learned.csv` of the repeats that have not diverged."""
     table = run.table(LEARNED, dtype={"name": str})
     if table.empty or "val_loss" not in run.results:
         return pd.DataFrame()
@@ -53,7 +58,10 @@ def _sound_rows(run: Run) -> pd.DataFrame:
 
 
 def _draw(rows: pd.DataFrame, title: str, ax: Axes) -> None:
-    """A quantity called "weight by loss" has these two words on its axes."""
+    """Draw one quantity: as a picture, as a curve over numbers, or as a dot for each name.
+
+    A quantity called "weight by loss" has these two words on its axes.
+    """
     quantity = str(rows["quantity"].iloc[0])
     value, _, argument = quantity.partition(" by ")
     ax.set_title(title)

@@ -44,14 +44,16 @@ class Panel:
     x: str
     metric: str
     title: str = ""
-    #: The axes that are logarithmic, as in "xy". One of a key's positive values always is.
+    #: The axes that are logarithmic, as in "xy". An axis of a key's positive values always is.
     log: str = ""
     #: A key whose values keep their colours from panel to panel.
     by: str = ""
+    #: Where the panel has a legend of its own, as a key of `LEGENDS`.
     legend: str = ""
     xlabel: str = ""
 
     def lines(self) -> Iterator[tuple[Series, Style]]:
+        """Yield each line with its style."""
         sweep, keys, uses = self.sweep, line_keys(self.sweep, self.x), Counter[int]()
         if self.by:
             keys = [self.by, *(key for key in keys if sweep.varies(key, [self.by]))]
@@ -60,10 +62,12 @@ class Panel:
             style = style_of[line.at]
             if self.by:
                 i = sweep.whole.values(self.by).index(line.at[0])
-                style, uses[i] = replace(Style.number(i), dash=i + uses[i]), uses[i] + 1
+                style = replace(Style.number(i), dash=i + uses[i])
+                uses[i] += 1
             yield line.trained() if self.log and self.x in COURSE else line, style
 
     def __call__(self, ax: Axes) -> None:
+        """Draw the lines and their frame into `ax`."""
         crowds = defaultdict(list)
         for line, style in self.lines():
             if style.group:
@@ -75,7 +79,7 @@ class Panel:
         self.frame(ax)
 
     def frame(self, ax: Axes) -> None:
-        """The axes and their texts, around what has been drawn."""
+        """Set the scales, ticks, labels and legend around what has been drawn."""
         sweep, x = self.sweep, self.x
         if x not in COURSE:
             places = positions(sweep, x)
@@ -102,10 +106,18 @@ class Panel:
 
 
 def plot(ax: Axes, sweep: Sweep, x: str, metric: str, log: bool = False) -> Axes:
-    """A metric against `k`, a cost or a key, with a line for each combination of the others."""
+    """Draw a metric's mean and interval, with a line for each combination of the other swept keys.
+
+    Args:
+        ax: The Matplotlib axes to draw into, which are returned.
+        sweep: The jobs.
+        x: "k", a cost such as "seconds", or a swept key such as "T".
+        metric: A column of `metrics.csv`.
+        log: Make the y axis logarithmic.
+    """
     if metric not in (known := sweep.whole.metrics):
         sweep.warn(f"No job has measured {metric!r}.{did_you_mean(metric, known)}")
-    Panel(sweep, x, metric, log="y" * log)(ax)
+    Panel(sweep, x, metric, log="y" if log else "")(ax)
     return ax
 
 
@@ -116,7 +128,14 @@ def sheet(
     height: float = 0,
     share: bool = False,
 ) -> Figure:
-    """Each row fills the width, and with `share` it has one y axis. Sizes are in inches."""
+    """Return a figure of rows of cells, with one legend below them.
+
+    Args:
+        title: The figure's heading.
+        rows: Each row fills the width. A cell that is None stays empty.
+        width: In inches. By default it follows from the number of cells, as does `height`.
+        share: Give the cells of each row one y axis.
+    """
     size = width or max(3.3 * max(map(len, rows)), 8), height or 2.7 * len(rows) + 0.6
     figure = Figure(figsize=size, layout="constrained")
     figure.suptitle(title, wrap=True)
@@ -136,25 +155,28 @@ def sheet(
 
 
 def in_rows(cells: Sequence[Cell], most: int) -> list[list[Cell]]:
+    """Arrange cells in rows of at most `most`, and pad the last row with empty ones."""
     columns = min(len(cells), most)
     padded = [*cells, *[None] * (-len(cells) % columns)]
     return [padded[i : i + columns] for i in range(0, len(padded), columns)]
 
 
 def _entries(axes: Sequence[Axes]) -> dict[str, Any]:
-    """Each label in these panels once, with its line, in the order of the fullest panel."""
-    found = sorted((ax.get_legend_handles_labels() for ax in axes), key=lambda own: -len(own[0]))
-    return {label: line for own in found for line, label in zip(*own, strict=True)}
+    """Return each label in these panels once, with its line, in the order of the fullest panel."""
+    by_panel = sorted(
+        (ax.get_legend_handles_labels() for ax in axes), key=lambda entries: -len(entries[0])
+    )
+    return {label: line for entries in by_panel for line, label in zip(*entries, strict=True)}
 
 
 def _legend(figure: Figure) -> None:
-    """Below the panels, for the lines that no panel's own legend names. The figure grows by it."""
+    """Add a legend below the panels, for the lines that no panel names. The figure grows by it."""
     named = _entries([ax for ax in figure.axes if ax.get_legend()])
     if lines := {k: line for k, line in _entries(figure.axes).items() if k not in named}:
         points = matplotlib.rcParams["font.size"]
-        room = int(130.5 * figure.get_figwidth() / points)  # in characters
-        labels = [textwrap.fill(label, room - 10) for label in lines]
-        columns = min(len(labels), max(1, room // (max(map(len, labels)) + 9)))
+        characters = int(130.5 * figure.get_figwidth() / points)  # that fit on one line
+        labels = [textwrap.fill(label, characters - 10) for label in lines]
+        columns = min(len(labels), max(1, characters // (max(map(len, labels)) + 9)))
         columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))  # even rows
         figure.legend(lines.values(), labels, loc="outside lower center", ncols=columns)
         height = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
@@ -162,8 +184,9 @@ def _legend(figure: Figure) -> None:
 
 
 def band(ax: Axes, line: Series, label: str, **style: Any) -> None:
-    """A mean with its interval. A cross marks where repeats have diverged."""
-    x, (mean, _, low, high) = line.x, line.band().values()
+    """Draw a mean with its interval. A cross marks where repeats have diverged."""
+    x = line.x
+    mean, _, low, high = line.band().values()
     every = 1 if len(x) <= 8 else len(x) // 5
     ax.plot(x, mean, label=_as_text(label), markevery=((len(x) - 1) % every, every), **style)
     if len(x) == 1:
@@ -173,17 +196,18 @@ def band(ax: Axes, line: Series, label: str, **style: Any) -> None:
 
 
 def _as_text(label: str) -> str:
-    """Outside a report, Matplotlib would read a formula between two dollar signs."""
+    """Escape dollar signs, between which Matplotlib would read a formula outside a report."""
     return label.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else label
 
 
 def _crosses(ax: Axes, lines: Sequence[Series], colour: str) -> None:
+    """Mark along the top of the panel where each line first loses a repeat to divergence."""
     if at := [x for line in lines for x in line.x[line.lost.any(axis=1)][:1]]:
         ax.plot(at, [0.97] * len(at), "x", color=colour, ms=7, transform=ax.get_xaxis_transform())
 
 
 def _crowd(ax: Axes, lines: Sequence[Series], style: Style) -> None:
-    """The means alone, as one broken line."""
+    """Draw the means of many lines that share a style, without bands and with one legend entry."""
     x = np.concatenate([np.append(line.x, np.nan) for line in lines])
     mean = np.concatenate([np.append(line.band()["mean"], np.nan) for line in lines])
     lost = sum(line.lost.any() for line in lines)
@@ -194,7 +218,7 @@ def _crowd(ax: Axes, lines: Sequence[Series], style: Style) -> None:
 
 
 def ticks(ax: Axes, values: Sequence[float]) -> None:
-    """A logarithmic x axis, marked at the swept values if they are few."""
+    """Mark the x axis at the values if they are few, and make it logarithmic if all are above 0."""
     if len(values) and min(values) > 0:
         ax.set_xscale("log")
     if len(values) <= 8:
@@ -203,7 +227,7 @@ def ticks(ax: Axes, values: Sequence[float]) -> None:
 
 
 def log_y(ax: Axes) -> None:
-    """Logarithmic, within limits that the means set: an interval may reach below zero."""
+    """Make the y axis logarithmic. The means set its limits, as an interval may reach below 0."""
     means = [
         y
         for line in ax.lines
@@ -224,12 +248,14 @@ def log_y(ax: Axes) -> None:
 
 
 class _PlainMinor(LogFormatterSciNotation):
+    """Labels the same minor ticks as Matplotlib does, but with plain numbers."""
+
     def __call__(self, x: float, pos: int | None = None) -> str:
         return super().__call__(x, pos) and f"{x:g}"
 
 
 def plain_numbers(ax: Axes) -> None:
-    """Matplotlib marks logarithmic axes by formulas, which `STYLE` would print as their source."""
+    """Label logarithmic axes with plain numbers, since `STYLE` turns Matplotlib's formulas off."""
     for axis in ax.xaxis, ax.yaxis:
         if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
             axis.set_major_formatter(lambda value, _: f"{value:g}")
@@ -238,9 +264,9 @@ def plain_numbers(ax: Axes) -> None:
 
 
 def dots(ax: Axes, labels: Sequence[str], values: Sequence[Estimate], xlabel: str) -> None:
-    """Estimates with their intervals, one below the other. The first is marked."""
+    """Draw estimates with their intervals, one below the other, and mark the first."""
     for row, value in enumerate(values):
-        colour = COLOURS[row == 0]
+        colour = COLOURS[1] if row == 0 else COLOURS[0]
         ax.errorbar(value.mean, row, xerr=value.interval, fmt="o", capsize=3, color=colour)
     if np.isfinite(values[0].mean):
         ax.axvline(values[0].mean, color=COLOURS[1], linewidth=0.8, linestyle=":")

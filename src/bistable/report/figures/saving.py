@@ -1,4 +1,4 @@
-"""From a figure to its files."""
+"""Turning a figure into a PNG and a PDF."""
 
 import io
 import warnings
@@ -16,16 +16,19 @@ from bistable.report.figures.panels import plain_numbers
 PIXELS = 1600
 
 
-def files(name: str, figure: Figure, ours: bool, warn: Callable[[str], None]) -> dict[str, bytes]:
-    """A paper has its own caption, so the PDF of one of our figures has no title."""
+def files(
+    name: str, figure: Figure, is_named: bool, warn: Callable[[str], None]
+) -> dict[str, bytes]:
+    """Return the contents of NAME.png and NAME.pdf, by the names of the files.
+
+    A figure that the package or a plugin names gets letters on its panels, and its PDF has no
+    title, since a paper has its own caption. A user's figure stays as it is.
+    """
     png, pdf = io.BytesIO(), io.BytesIO()
     for ax in figure.axes:
         plain_numbers(ax)
-    axes = [ax for ax in figure.axes if ours and ax.get_label() != "<colorbar>"]
-    for mark, ax in zip(ascii_lowercase, axes if axes[1:] else (), strict=False):
-        size = ax.xaxis.label.get_fontsize()
-        ax.set_title(f"({mark}) {ax.get_title()}", loc="left", fontsize=size)
-        ax.set_title("")
+    if is_named:
+        _letter_panels(figure)
     if not _find_fonts(figure):
         warn(
             "No installed font has all the characters of a name, so figures show some as boxes. "
@@ -34,14 +37,26 @@ def files(name: str, figure: Figure, ours: bool, warn: Callable[[str], None]) ->
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(png, format="png", dpi=max(130, round(PIXELS / figure.get_figwidth())))
-        for title in figure.texts if ours else ():
-            title.set(visible=False, in_layout=False)
+        if is_named:
+            for title in figure.texts:
+                title.set(visible=False, in_layout=False)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 
 
+def _letter_panels(figure: Figure) -> None:
+    """Put (a), (b) and so on in front of the panels' titles, if there are several panels."""
+    axes = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
+    if len(axes) < 2:
+        return
+    for letter, ax in zip(ascii_lowercase, axes, strict=False):
+        size = ax.xaxis.label.get_fontsize()
+        ax.set_title(f"({letter}) {ax.get_title()}", loc="left", fontsize=size)
+        ax.set_title("")
+
+
 def _find_fonts(figure: Figure) -> bool:
-    """Add installed fonts for the characters that the usual one lacks. Returns if none is left.
+    """Add installed fonts for characters that the usual one lacks. Return whether all were found.
 
     It asks the system, since Matplotlib's list of fonts is as old as its first use.
     """

@@ -31,12 +31,15 @@ RULES = {
     "at best_k, by the folds": (HELDOUT, COLOURS[0]),
     "at the best step in hindsight": ("test_loss", COLOURS[2]),
 }
-#: Of a smaller gain than this in test loss, no share is given.
+#: If hindsight gains less than this in test loss, the figure gives no fraction of it.
 LEAST_GAIN = 0.05
 
 
 def overfitting(sweep: Sweep, x: str = "k") -> Figure:
-    """A job's loss and error, or each job's loss. Of a crowd, those with the least held-out one."""
+    """Draw the seen and the unseen loss of each job, and for a single job its error too.
+
+    Of a crowd of jobs, it shows those with the least held-out loss.
+    """
     folded = _folded(sweep, "overfitting")
     keys, title = line_keys(folded, x), "Have I overfitted the validation set?"
     jobs = {at: part.longest() for at, part in folded.split(keys).items()}
@@ -57,34 +60,36 @@ def overfitting(sweep: Sweep, x: str = "k") -> Figure:
 
 
 def _folded(sweep: Sweep, figure: str) -> Sweep:
+    """Return the jobs that have folds, or raise `InputError` if none has."""
     if not (folded := stops.with_folds(sweep)).runs:
         raise InputError(f"figure={figure} needs folds. Run again with folds=5.")
     return folded
 
 
 def _losses(job: Sweep, x: str, score: str, title: str, ax: Axes) -> None:
-    run, found = job.runs[0], answer_of(job.runs[0])
-    assert found.stop is not None
-    best, end = found.stop.k, found.stop.end
+    """Draw one job's `score` on each set along `x`, and mark where to stop."""
+    run, answer = job.runs[0], answer_of(job.runs[0])
+    assert answer.stop is not None
+    best, end = answer.stop.k, answer.stop.end
     for on, (label, colour, dashes) in LINES.items():
         for line in series(job, x, f"{on}_{score}"):
             band(ax, line, label, color=colour, linestyle=dashes)
     place = dict(zip(run.steps, COURSE[x](run), strict=True))
-    if score == "loss" and found.gain:
-        _control(job, x, found.gain, place, ax)
-    stop, at_the_foot = place[best], ax.get_xaxis_transform()
+    if score == "loss" and answer.gain:
+        _control(job, x, answer.gain, place, ax)
+    stop, on_axis = place[best], ax.get_xaxis_transform()
     ax.axvline(stop, color="black", linewidth=0.9, label="where to stop")
-    own = [place[k] for k in least_at(run)]
-    label, low = "each repeat's best_k", [0.02] * len(own)
-    ax.plot(own, low, "k^", label=label, alpha=0.6, clip_on=False, transform=at_the_foot)
+    best_steps = [place[k] for k in least_at(run)]
+    label, low = "each repeat's best_k", [0.02] * len(best_steps)
+    ax.plot(best_steps, low, "k^", label=label, alpha=0.6, clip_on=False, transform=on_axis)
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "k", steps=[1, 2, 5, 10]))
     if x == "k" and best < end / 8:  # or the fall would lie on the axis
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-        marked = SymmetricalLogLocator(base=10, linthresh=1, subs=(1, 3)[: 1 + (end < 999)])
+        marked = SymmetricalLogLocator(base=10, linthresh=1, subs=(1, 3) if end < 999 else (1,))
         ax.xaxis.set(major_locator=marked, minor_locator=NullLocator())
     side = -1 if stop > 0.7 * place[end] else 1
     text, ha = f"k = {best}", "left" if side > 0 else "right"
-    ax.annotate(text, (stop, 1), (4 * side, -2), at_the_foot, "offset points", ha=ha, va="top")
+    ax.annotate(text, (stop, 1), (4 * side, -2), on_axis, "offset points", ha=ha, va="top")
     ylabel = "mean absolute error" if score == "mae" else score
     ax.set(xlabel=names.AXES[x], ylabel=ylabel, title=title or names.capitalised(ylabel))
 
@@ -99,7 +104,7 @@ def _control(job: Sweep, x: str, gain: Gain, place: dict[int, float], ax: Axes) 
 
 
 def stopping(sweep: Sweep) -> Figure:
-    """The test loss under each rule to stop by, against m₁, with a panel for each other setting."""
+    """Draw the test loss of each job under each rule to stop by, with a panel for each problem."""
     folded = sweep.part(r for r in _folded(sweep, "stopping").runs if "test_loss" in r.courses)
     if not folded.runs:
         raise InputError("figure=stopping needs a test set. Give one, or use figure=overfitting.")
@@ -109,6 +114,7 @@ def stopping(sweep: Sweep) -> Figure:
 
 
 def _rules(sweep: Sweep, ax: Axes) -> None:
+    """Draw a group of bars for each job, with a bar for each rule."""
     runs, width = sweep.in_order(), 0.8 / len(RULES)
     for i, (label, (metric, colour)) in enumerate(RULES.items()):
         losses = [
@@ -119,14 +125,16 @@ def _rules(sweep: Sweep, ax: Axes) -> None:
         bars = ax.bar(places, means, width, yerr=errors, color=colour, label=label, ecolor="#333")
         ax.bar_label(bars, fmt="%.2f", label_type="center", rotation=90, color="white", size=8)
     keys = sweep.keys or [M1]
-    labels = [f"{sweep.name(keys, map(run.settings.get, keys))}\n{_share(run)}" for run in runs]
+    labels = [
+        f"{sweep.name(keys, map(run.settings.get, keys))}\n{_fraction_gained(run)}" for run in runs
+    ]
     ax.set_xticks(range(len(runs)), labels)
     ax.set(ylabel="test loss", title=sweep.shared("problem"))
     ax.grid(False, axis="x")
 
 
-def _share(run: Run) -> str:
-    """What `best_k` gets of the gain that hindsight has over K."""
+def _fraction_gained(run: Run) -> str:
+    """Say how much stopping at `best_k` gains over K, as a fraction of what hindsight gains."""
     end, best, least = (
         run.estimate("test_loss", k).mean for k in (None, least_at(run), least_at(run, "test_loss"))
     )
