@@ -1,4 +1,4 @@
-"""Tables whose columns keep apart, whatever users call their keys, metrics and sources."""
+"""Tables whose columns keep apart, whatever users call their keys and metrics."""
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum

@@ -91,7 +91,7 @@ class Answer:
     gain: Gain | None
 
     def values(self) -> dict[str, Any]:
-        """Return the parts under the names that `results.csv`, `mixture.json` and W&B give them."""
+        """Return the parts under the names that `results.csv`, other files and W&B give them."""
         columns: dict[str, Any] = {}
         if self.overfitting:
             columns["overfitted"] = self.overfitting.verdict

@@ -188,7 +188,7 @@ def _error_of_sum(run: Run, steps: np.ndarray) -> RowError | None:
 
 
 def _agreements(sweep: Sweep) -> Iterator[Question]:
-    """Ask whether `gap` and `replace_one_gap` stray from `swap_gap`, which has their expectation."""
+    """Ask whether `gap` and `replace_one_gap` stray from `swap_gap`. All have one expectation."""
     for run in sweep.finished().in_order():
         if {"swap_gap", "replace_one_gap", "gap"} <= run.results.keys():
             for name in ("replace_one_gap", "gap"):

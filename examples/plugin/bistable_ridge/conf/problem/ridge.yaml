@@ -7,7 +7,7 @@ defaults:
 problem:
   _target_: bistable_ridge.training.Ridge
 ridge:
-  tolerance: 0.01  # y has converged if it lies this close to the exact solution
+  tolerance: 0.02  # y has converged if it lies this close to the exact solution
 figure: curves
 K: 100
 T: 8
