@@ -24,6 +24,13 @@ def frozen_garbage():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def no_external_callbacks(monkeypatch):
+    """Each new Trainer would search all installed packages for callbacks, and find none."""
+    connector = "pytorch_lightning.trainer.connectors.callback_connector"
+    monkeypatch.setattr(f"{connector}._load_external_callbacks", lambda _: [])
+
+
 _merged_configs = {}
 
 

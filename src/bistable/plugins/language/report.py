@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import pandas as pd
 
 from bistable.measurements.table import SHARE
 from bistable.report import names, stops
-from bistable.report.answer_text import TONES, Finding, gain_detail, why_untested
+from bistable.report.overfitting import answer_of, has_folds
+from bistable.report.overfitting_text import TONES, gain_detail, why_untested
+from bistable.report.section import Finding, Section
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.runs.files import finite, unwritable, write_text
-from bistable.runs.overfitting import answer_of, has_folds
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import Estimate
 
@@ -45,66 +47,92 @@ def shares(run: Run) -> dict[str, Estimate]:
 
 
 def largest_first(run: Run) -> dict[str, Estimate]:
+    """Return the `shares`, sorted from the largest to the smallest."""
     return dict(sorted(shares(run).items(), key=lambda entry: -entry[1].mean))
 
 
 def with_shares(sweep: Sweep) -> Sweep:
+    """Return the jobs that have learned shares, in the order of the tables."""
     return sweep.part(filter(shares, sweep.in_order()))
 
 
+def sections(sweep: Sweep) -> list[Section]:
+    """Return the table of shares with their verdict, if any job has learned shares."""
+    if not with_shares(sweep).runs:
+        return []
+    control = "The sources all get the same share. This is what the control trains with."
+    section = Section(
+        "Shares of the sources",
+        list(findings(sweep)),
+        {"shares": table(sweep)},
+        terms={"equal weights": control},
+        above_figures=True,
+    )
+    return [section]
+
+
 def table(sweep: Sweep) -> pd.DataFrame:
-    """As text: a row for each source of the only job, or else for each job."""
+    """Return the shares as text: a row for each source of the only job, or else for each job."""
     runs = with_shares(sweep).runs
     if len(runs) == len(sweep.runs) == 1:
-        rows = [{"source": name, SHARE: str(own)} for name, own in largest_first(runs[0]).items()]
+        rows = [
+            {"source": name, SHARE: str(share)} for name, share in largest_first(runs[0]).items()
+        ]
         return pd.DataFrame(rows)
     rows = [
         {"job": names.noted(sweep.name_of(run) or run.name, state(run))}
-        | {f"{SHARE}_{name}": str(own) for name, own in shares(run).items()}
+        | {f"{SHARE}_{name}": str(share) for name, share in shares(run).items()}
         for run in runs
     ]
     return pd.DataFrame(rows).fillna("–")
 
 
 def findings(sweep: Sweep) -> Iterator[Finding]:
-    """Tell whether the shares beat equal weights, which is the third part of each job's answer."""
+    """Tell whether the shares beat equal weights, which is the third part of each job's answer.
+
+    These findings have the kind "gain", so they replace the report's own sentence on the control.
+    """
     runs = with_shares(sweep).runs
     if len(runs) > MOST:
         counts = Counter(gain.verdict for run in runs if (gain := answer_of(run).gain))
         text = f"The learned shares beat equal weights in {counts['yes']} of {len(runs)} jobs."
         rest = f"They do worse in {counts['worse']}, and {counts['not clearly']} are inconclusive."
-        yield Finding(text, f"{rest} {stops.among_many(sweep)}".strip())
+        detail = f"{rest} {stops.among_many(sweep)}".strip()
+        yield Finding("gain", text, detail, numbers={"counts": dict(counts)})
         return
     for run in runs:
-        found, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
-        text = f"{where}: {found.text}" if where else names.capitalised(found.text)
-        yield Finding(text, found.detail, found.tone)
+        verdict, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
+        text = f"{where}: {verdict.text}" if where else names.capitalised(verdict.text)
+        yield replace(verdict, text=text)
     if len(runs) == 1 and len(shares(runs[0])) > 1:
-        yield Finding(*_largest(runs[0]))
+        yield _largest(runs[0])
 
 
 def _verdict(run: Run) -> Finding:
+    """Compare a job's shares with equal weights, in a sentence that starts without a capital."""
     gain = answer_of(run).gain
     if gain is None:
         text = "the learned shares were not compared with equal weights."
-        return Finding(text, why_untested(run))
+        return Finding("gain", text, why_untested(run), numbers={"verdict": None})
     is_text, detail = "control_perplexity" in run.courses, gain_detail(run, gain)
     if gain.verdict != "not clearly":
         detail += f" The gain is {gain.by}."
     if is_text:
-        own, equal = np.exp([gain.loss, gain.control_loss])
-        detail += f" The perplexity is {own:.4g} against {equal:.4g}."
+        learned, equal = np.exp([gain.loss, gain.control_loss])
+        detail += f" The perplexity is {learned:.4g} against {equal:.4g}."
     if gain.verdict != "yes":
         detail += " This run gives no reason to leave equal weights."
     held_out = "text" if is_text else "samples"
     text = f"the learned shares {VERBS[gain.verdict]} equal weights on held-out {held_out}."
-    return Finding(text, detail, TONES[gain.verdict])
+    numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by}
+    return Finding("gain", text, detail, TONES[gain.verdict], numbers)
 
 
-def _largest(run: Run) -> tuple[str, str, str]:
-    found = largest_first(run)
-    first, second, *_ = (f"{name} ({own})" for name, own in found.items())
-    text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(found):.3g}."
+def _largest(run: Run) -> Finding:
+    """Name the two largest shares, and say what their intervals cover."""
+    ranked = largest_first(run)
+    first, second, *_ = (f"{name} ({share})" for name, share in ranked.items())
+    text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(ranked):.3g}."
     if (k := step_of_shares(run)) != run.k:
         text += f" These are the shares at the best step, k = {k}."
     folded, one = has_folds(run), run.repeats - run.diverged == 1
@@ -115,7 +143,7 @@ def _largest(run: Run) -> tuple[str, str, str]:
         "the draw of the validation set.",
         (False, True): "One repeat's shares can be far from the next one's.",
     }[folded, one]
-    return text, detail, ""
+    return Finding("largest_shares", text, detail, numbers={"shares": ranked, "k": k})
 
 
 def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
@@ -124,15 +152,13 @@ def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
     A single job has `mixture.json`, and several have `mixtures.json`, by job. What an earlier
     report has left under the other name would be out of date, and is removed.
     """
-    if not sweep.sources:
-        return []
-    found = {run.name: _mixture(run) for run in with_shares(sweep).runs}
+    mixtures = {run.name: _mixture(run) for run in with_shares(sweep).runs}
     written = []
-    if found:
+    if mixtures:
         if len(sweep.runs) > 1:
-            path, content = folder / MIXTURES, found
+            path, content = folder / MIXTURES, mixtures
         else:
-            path, content = folder / MIXTURE, found[sweep.runs[0].name]
+            path, content = folder / MIXTURE, mixtures[sweep.runs[0].name]
         write_text(path, json.dumps(finite(content), indent=2) + "\n")
         written.append(path)
     for path in {folder / MIXTURE, folder / MIXTURES}.difference(written):
@@ -145,7 +171,7 @@ def write_mixture(sweep: Sweep, folder: Path) -> list[Path]:
 
 def _mixture(run: Run) -> dict[str, Any]:
     """Return the shares as `probabilities`, with the job's answer."""
-    means = [own.mean for own in shares(run).values()]
+    means = [share.mean for share in shares(run).values()]
     return {
         "sources": list(shares(run)),
         # NumPy refuses probabilities whose sum is as far from 1 as float32 leaves it.

@@ -1,8 +1,6 @@
 """The three parts of the answer about overfitting, as sentences and as the cells of a table."""
 
-from dataclasses import dataclass
-
-from bistable.runs.overfitting import (
+from bistable.report.overfitting import (
     CONTROL,
     HELDOUT,
     Gain,
@@ -10,24 +8,13 @@ from bistable.runs.overfitting import (
     Stop,
     answer_of,
     excess,
-    sound_steps,
+    surviving_steps,
 )
+from bistable.report.section import Finding
 from bistable.runs.reading import Run
 
 GAIN_QUESTION = "Did learning x beat training without it?"
 TONES = {"yes": "supported", "worse": "contradicted", "not clearly": "inconclusive"}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A sentence of a report, and the numbers behind it.
-
-    `tone` is `failed` for what must not be overlooked, or a verdict, or nothing.
-    """
-
-    text: str
-    detail: str = ""
-    tone: str = ""
 
 
 def findings(run: Run) -> list[Finding]:
@@ -40,37 +27,41 @@ def findings(run: Run) -> list[Finding]:
 
 def cells(run: Run) -> dict[str, str]:
     """Return the parts that the run can answer in a few words each, by the heading of a column."""
-    answer, found = answer_of(run), {}
+    answer, row = answer_of(run), {}
     if overfitting := answer.overfitting:
-        found["overfitted"] = f"yes, by {overfitting.by}" if overfitting.verdict == "yes" else "no"
+        row["overfitted"] = f"yes, by {overfitting.by}" if overfitting.verdict == "yes" else "no"
     if stop := answer.stop:
-        found["stop at k"] = f"{stop.k or stop.end} or later" if stop.is_too_short else str(stop.k)
+        row["stop at k"] = f"{stop.k or stop.end} or later" if stop.is_too_short else str(stop.k)
     if gain := answer.gain:
-        found["beats the control"] = {
+        row["beats the control"] = {
             "yes": f"yes, by {gain.by}",
             "worse": f"no, worse by {_size(gain)}",
             "not clearly": "not clearly",
         }[gain.verdict]
-    return found
+    return row
 
 
-def _overfitting(run: Run, found: Overfitting) -> Finding:
-    if found.verdict == "yes":
-        reply = f"Yes, by {found.by} at k = {found.k}."
+def _overfitting(run: Run, overfitting: Overfitting) -> Finding:
+    """Tell whether the validation set is overfitted."""
+    if overfitting.verdict == "yes":
+        reply = f"Yes, by {overfitting.by} at k = {overfitting.k}."
     else:
-        reply = f"No, there is no clear sign of it at k = {found.k}."
-    seen, unseen = (run.estimate(name, found.k) for name in ("val_loss", HELDOUT))
+        reply = f"No, there is no clear sign of it at k = {overfitting.k}."
+    seen, unseen = (run.estimate(name, overfitting.k) for name in ("val_loss", HELDOUT))
     detail = f"There the validation loss is {seen}, and the held-out loss {unseen}."
-    if found.verdict == "no":
-        detail += f" They differ by {found.by}."
+    if overfitting.verdict == "no":
+        detail += f" They differ by {overfitting.by}."
     stop = answer_of(run).stop
-    if stop and 0 < stop.k < found.k:
+    if stop and 0 < stop.k < overfitting.k:
         at_stop = excess(run, (HELDOUT, stop.k), ("val_loss", stop.k))
         detail += f" At k = {stop.k} they differ by {at_stop}."
-    return Finding(f"Is the validation set overfitted? {reply}", detail)
+    numbers = {"verdict": overfitting.verdict, "k": overfitting.k, "by": overfitting.by}
+    text = f"Is the validation set overfitted? {reply}"
+    return Finding("overfitting", text, detail, numbers=numbers)
 
 
 def _stop(run: Run, stop: Stop) -> Finding:
+    """Tell where to stop, and whether the run was long enough to show it."""
     if run.status == "finished" and not run.summary.stopped_early:
         onwards = "so raise K"
     else:
@@ -97,14 +88,17 @@ def _stop(run: Run, stop: Stop) -> Finding:
     ]
     if others:
         detail += f" It is {', and '.join(others)}."
-    return Finding(f"Where should one stop? {reply}", detail)
+    numbers = {"k": stop.k, "trend": stop.trend, "too_short": stop.is_too_short}
+    return Finding("stop", f"Where should one stop? {reply}", detail, numbers=numbers)
 
 
 def _gain(run: Run) -> Finding:
+    """Tell whether learning x beat the control, or why that was not tested."""
     gain = answer_of(run).gain
     if gain is None:
-        return Finding(f"{GAIN_QUESTION} That was not tested.", why_untested(run))
-    end = sound_steps(run)[-1]
+        text = f"{GAIN_QUESTION} That was not tested."
+        return Finding("gain", text, why_untested(run), numbers={"verdict": None})
+    end = surviving_steps(run)[-1]
     at_end = excess(run, (CONTROL, end), (gain.metric, end))
     if gain.verdict == "yes":
         reply = f"Yes, by {gain.by}."
@@ -119,7 +113,9 @@ def _gain(run: Run) -> Finding:
         reply = "No, the control did just as well."
     else:
         reply = "Not clearly."
-    return Finding(f"{GAIN_QUESTION} {reply}", gain_detail(run, gain), TONES[gain.verdict])
+    numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by, "at_end": at_end}
+    text = f"{GAIN_QUESTION} {reply}"
+    return Finding("gain", text, gain_detail(run, gain), TONES[gain.verdict], numbers)
 
 
 def why_untested(run: Run) -> str:
@@ -154,4 +150,5 @@ def gain_detail(run: Run, gain: Gain) -> str:
 
 
 def _size(gain: Gain) -> str:
+    """Return the gain and its interval as text, without a sign."""
     return str(gain.by).lstrip("-")
