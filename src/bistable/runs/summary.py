@@ -56,7 +56,7 @@ class Description(BaseModel):
     config: Settings
     choices: dict[str, str] = {}
     overrides: list[str] = []
-    #: Identifies the package's defaults with which the job began. Formats 1 and 2 lack it.
+    #: Identifies the package's defaults with which the job began, if that is known.
     defaults: str | None = None
     #: The keys whose values may come from the user's files or environment.
     own_keys: set[str] = Field(default=set(), exclude=True)
@@ -74,7 +74,7 @@ class Data(BaseModel):
     input_shape: tuple[int, ...] = ()
     classes: list[str] = []
     groups: list[str] = []
-    #: A hash of the samples' ids. Formats 1 and 2 lack it.
+    #: A hash of the samples' ids, if the run has recorded one.
     ids: str | None = None
     encoding: dict[str, Any] = {}
     #: The `input_shape` and `num_classes` that the model was offered.
@@ -135,7 +135,7 @@ class Summary(Description):
     parts: dict[str, str] = {}
     #: From Python: the solver's settings before its first step, which show later assignments.
     attributes: Settings = {}
-    #: From Python, before format 4: its config has only what its `attributes` showed.
+    #: From Python, and set by a migration: its config has only what its `attributes` showed.
     lacks_arguments: bool = False
     probe: dict[str, list[float]] = {}
     fingerprint: str | None = None

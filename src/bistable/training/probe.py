@@ -36,7 +36,7 @@ def probe(solver: Solver) -> dict[str, list[float]]:
             losses["inner loss"] = clone.problem.inner_loss(point["x"], point["y"], batch)
             losses["outer loss"] = clone.problem.outer_loss(point["x"], point["y"], batch)
     where = data.pool.device.type
-    if solver._start_reads_data:  # such a start was another before format 4, and so was its probe
+    if solver._start_reads_data:  # earlier releases began such a run elsewhere, so probes differ
         where += ", from its own start"
     return {
         f"{name} on {where}": values[0].flatten()[:SAMPLES].nan_to_num().tolist()

@@ -95,7 +95,7 @@ class Reading:
     header: Any = None
     quotes: bool | None = None
     allow: Names = field(default_factory=list)
-    # A run of formats 1 to 3 reads its files as its release did. Then `allow=all` also switches off
+    # A run of an earlier release reads its files as it did then. Then `allow=all` also switches off
     # the corrections, rounded and frequent copies stay, and newer checks do not stop the run.
     earlier_rules: bool = False
     # The names of columns that a table should have. Its header is recognised by one of them.
