@@ -105,6 +105,14 @@ def test_the_report_has_the_shares_everywhere(tmp_path, report):
     )
 
 
+def test_a_job_whose_repeats_all_diverged_gets_the_plain_curves(tmp_path, report):
+    columns = {"share_web": 1, "diverged": [[0], [1], [1]]}
+    summary = {"data": {"groups": ["web"]}, "status": "diverged"}
+    write_run(tmp_path / "a", columns, summary, figure="sources")
+    assert report("a").code == 0
+    assert [path.name for path in Path("a").glob("*.png")] == ["curves.png"]
+
+
 @pytest.mark.slow
 def test_the_manuals_example_finds_its_targets_sources(bistable):
     Path("examples").symlink_to(ROOT / "examples")
