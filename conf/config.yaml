@@ -22,13 +22,14 @@ defaults:
 K: 200  # the number of outer steps; null derives it from `epochs` or `budget`
 T: 32  # the number of inner steps in each outer step
 # If K, epochs and budget are all null, a run takes 60 epochs, but between 200 and 4000 steps.
-epochs: null  # with K=null, the number of passes over the training set
+epochs: null  # the number of passes over the training set; typing it implies K=null
 budget: null  # with K=null, the number of samples that the run may draw
 seed: 0  # decides all randomness, together with each repeat's number
 repeats: 5  # independent draws of the split, the label noise, the initialisation and the batches
 # With eval_every=null, evaluations come every 100 steps. With folds they then come at every step at
 # first, and more rarely later.
 eval_every: null  # the number of outer steps between two evaluations
+eval_epochs: null  # the number of epochs between two evaluations, in place of eval_every
 # The next three keys add copies of each repeat, which train beside it. A twin has a second
 # validation set, a fold leaves a part of the validation set out, and a control never changes x.
 swap: true  # give each repeat a twin, for swap_gap; null does so unless there are folds
@@ -56,9 +57,16 @@ inner:  # the steps on y, or on w for solver=sgd
   lr: 0.01  # the step size, which is c in the schedule
   batch_size: 8  # samples in a step; null is the whole training set
   weight_decay: 0.0  # adds this times y to the gradient
-  schedule: constant  # the size of step n: constant (c), inverse (c/n) or inverse_sqrt (c/√n)
+  # A schedule can also be any of PyTorch's schedulers that depends on the step alone, as in
+  # 'inner.schedule={_target_:torch.optim.lr_scheduler.PolynomialLR,power:2}'.
+  schedule: constant  # constant (c), inverse (c/n), inverse_sqrt (c/√n), cosine or step
+  milestones: [0.5, 0.75]  # the fractions of the run after which schedule=step lowers the step size
+  gamma: 0.1  # the factor by which it does so
+  warmup: 0.0  # the fraction of the run in which the step size rises to c, before the schedule
+  clip: null  # the largest norm of each replica's gradient, before weight decay
   optimizer: sgd  # sgd, adam or adamw; a bilevel solver can differentiate through each
   momentum: 0.0  # heavy-ball momentum, for sgd
+  nesterov: false  # make that momentum Nesterov's
   betas: [0.9, 0.999]  # the decay rates of Adam's two moving averages
   eps: 1e-8  # added to Adam's denominator
 
@@ -66,7 +74,11 @@ outer:  # the steps on x, which the group `optimizer` takes
   lr: 5.0  # the step size, which is c in the schedule
   batch_size: 8  # samples in a step; null is the whole validation set
   weight_decay: 0.0  # adds this times x to the gradient
-  schedule: constant  # the size of step n: constant (c), inverse (c/n) or inverse_sqrt (c/√n)
+  schedule: constant  # constant (c), inverse (c/n), inverse_sqrt (c/√n), cosine or step
+  milestones: [0.5, 0.75]  # the fractions of the run after which schedule=step lowers the step size
+  gamma: 0.1  # the factor by which it does so
+  warmup: 0.0  # the fraction of the run in which the step size rises to c, before the schedule
+  clip: null  # the largest norm of each replica's hypergradient, before weight decay
 
 data:
   n_train: 2000  # the size of the training set, m2 in the paper

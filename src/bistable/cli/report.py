@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=["seed", "none"],
         help="count jobs that differ only in their seed as repeats of one; by default as launched",
     )
-    add("--x", choices=["k", *COSTS], default="k", help="draw against the steps, or what they cost")
+    add("--x", choices=["k", *COSTS], default="k", help="draw against steps, epochs or a cost")
     drawing = parser.add_mutually_exclusive_group().add_argument
     drawing("--panels", metavar="A,B", help="draw these metrics, as in val_loss,swap_gap")
     drawing("--figure", metavar="NAME", help="draw this figure, or this mine.function")

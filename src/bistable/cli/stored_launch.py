@@ -17,8 +17,12 @@ from bistable.runs.files import CANDIDATES, MANIFEST, SUMMARY, damaged
 from bistable.runs.summary import Description, Manifest, Summary
 from bistable.runs.trust import came_with, is_known_model, pretrained_within, users_own
 
-# PyTorch's optimizers and Lightning's callbacks do nothing with their arguments but train.
-HARMLESS_CLASSES = r"(torch\.optim|pytorch_lightning\.callbacks)\.[A-Z]\w*"
+# PyTorch's optimizers and schedulers, and Lightning's callbacks, do nothing with their arguments
+# but train.
+HARMLESS_CLASSES = (
+    r"(torch\.optim|pytorch_lightning\.callbacks)\.[A-Z]\w*"
+    r"|torch\.optim\.lr_scheduler\.([A-Z]\w*LR|CosineAnnealingWarmRestarts)"
+)
 # Hydra's other settings can name code, shell commands or other machines.
 HARMLESS_FOR_HYDRA = (
     r"(hydra/(launcher|sweeper|job_logging|hydra_logging)|hydra\.mode|hydra\.job\.chdir"

@@ -105,6 +105,19 @@ def stepped(w: Params, slope: Params, lr: Any, decay: float) -> Params:
     return added(w, slope, -lr)
 
 
+def clipped(slope: Params, max_norm: float | None) -> Params:
+    """Return each replica's gradient scaled down to `max_norm`, as `clip_grad_norm_` does it.
+
+    Autograd can differentiate the result. With `max_norm=None`, it is `slope` itself.
+    """
+    if max_norm is None or not slope:
+        return slope
+    # Unlike the root of `dot`, `vector_norm` has a finite derivative at zero.
+    norms = [torch.linalg.vector_norm(v.reshape(len(v), -1), dim=1) for v in slope.values()]
+    norm = torch.linalg.vector_norm(torch.stack(norms), dim=0)
+    return scaled(slope, (max_norm / (norm + 1e-6)).clamp(max=1))
+
+
 def replicate(
     starts: Sequence[Params], copies: int, dtype: torch.dtype, device: torch.device
 ) -> Params:

@@ -11,7 +11,16 @@ from torch import Tensor
 
 from bistable.core.constructors import RecordsArguments
 from bistable.core.counts import prepaid
-from bistable.core.params import Params, added, detached, gradient, leaves, stepped, trainable
+from bistable.core.params import (
+    Params,
+    added,
+    clipped,
+    detached,
+    gradient,
+    leaves,
+    stepped,
+    trainable,
+)
 from bistable.data.batch import Batch
 from bistable.hypergradients.fast_paths import fast_paths_of
 from bistable.hypergradients.moments import Moments, split_state
@@ -30,7 +39,7 @@ class InnerSteps:
         lrs: The step size of each step.
         batch_size: The number of samples in one step.
         weight_decay: The inner weight decay.
-        moments: The optimizer and its state under momentum or Adam, and None for plain SGD.
+        moments: The optimizer and its state under momentum, Adam or clipping. None is plain SGD.
         taken: How many steps y has taken before these.
         compiled: With `compile=true`, the cache of compiled steps, by update rule.
     """
@@ -84,7 +93,7 @@ def descend(
 ) -> Params:
     """Take the inner steps, and return the last y.
 
-    Each step is y ← y − η (∇_y g(x, y) + decay · y), or that step under momentum or Adam.
+    Each step is y ← y − η (∇_y g(x, y) + decay · y), or that step under momentum, Adam or clipping.
 
     Args:
         problem: The prepared problem, whose `inner_loss` is g.
@@ -125,6 +134,7 @@ def optimizer_step(
     decay = steps.weight_decay
     if steps.moments is None:
         return stepped(w, slope, lr, decay), state
+    slope = clipped(slope, steps.moments.level.clip)
     if decay and not steps.moments.level.decoupled:
         slope, decay = added(slope, w, decay), 0.0
     direction, state = steps.moments.direction(slope, state)
@@ -197,9 +207,9 @@ class Hypergradient(RecordsArguments, ABC):
         return self
 
     def under_moments(self) -> "Hypergradient":
-        """Return the estimator to use for inner steps with momentum or Adam, or raise `InputError`.
+        """Return the estimator to use for inner steps that are not plain, or raise `InputError`.
 
-        It is called before `suited_to`, and only if the steps have either.
+        It is called before `suited_to`, and only if the steps have momentum, Adam or clipping.
         """
         return self
 

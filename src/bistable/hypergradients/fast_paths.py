@@ -58,7 +58,7 @@ class FastPaths:
 
     Args:
         estimator: What `hypergradient=auto` uses in place of `Unrolled`, if the inner steps have
-            no momentum or Adam.
+            no momentum, Adam or clipping.
         inner: The derivatives of g, for `descend` and for solvers that use `solver.g`.
         outer: The derivatives of f, for solvers that use `solver.f`.
         forwards: For any of the problem's networks, a function of (params, batch, train) that is

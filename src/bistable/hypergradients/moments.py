@@ -1,4 +1,4 @@
-"""Momentum and Adam on the inner level, as rules that autograd can differentiate."""
+"""Momentum, Adam and clipping on the inner level, as rules that autograd can differentiate."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ FIRST, SECOND, COUNT = f"{STATE}1:", f"{STATE}2:", f"{STATE}count"
 
 
 class Moments:
-    """The inner optimizer under momentum or Adam.
+    """The inner optimizer, unless it is plain SGD: it has momentum, is Adam, or clips.
 
     `states` maps a number of steps to the state after that many. Steps look their state up there,
     so taking the same steps again, as finite differences and recomputation do, gives the same
@@ -28,6 +28,8 @@ class Moments:
 
     def after(self, taken: int, y: Params) -> Params:
         """Return the state after `taken` steps. Before the first, it is zeros shaped like y."""
+        if not self.level.keeps_state:
+            return {}
         if taken in self.states:
             return self.states[taken]
         if taken:
@@ -48,10 +50,13 @@ class Moments:
 
     def direction(self, slope: Params, state: Params) -> tuple[Params, Params]:
         """Return the update per unit of step size, and the new state, as in `torch.optim`."""
+        if not self.level.keeps_state:
+            return slope, state
         first = {name: state[FIRST + name] for name in slope}
         if self.level.optimizer == "sgd":
             first = added(slope, first, self.level.momentum)
-            return first, _named(FIRST, first)
+            direction = added(slope, first, self.level.momentum) if self.level.nesterov else first
+            return direction, _named(FIRST, first)
         beta1, beta2 = self.level.betas
         count = state[COUNT] + 1
         first = added(scaled(first, beta1), slope, 1 - beta1)

@@ -13,6 +13,7 @@ def migrate_solver_state(state: State, solver: Any) -> State:
     # Formats 1 and 2 had all frozen weights among the variables, and aliases count them.
     order = [(part, name) for part in solver.variables() for name in state[part]]
     added: State = {"lost": [], "state": {}, "frozen": {}, "of_earlier_release": True}
+    added["scheduled_for"] = None  # no schedule depended on the length of the run
     migrated = added | state | {"order": state.get("order") or order}
     if state.get("drawn") is None:
         import torch  # reports use this module too, and start without PyTorch

@@ -24,6 +24,14 @@ MOVED = {
     "bistable.models.tiny_lm": "bistable.plugins.language.tiny_lm",
     "bistable.problems.source_weights": "bistable.plugins.language.source_weights",
 }
+# A level before it had milestones, a warm-up, clipping and Nesterov's momentum.
+_WITHOUT_RECIPE: Json = {
+    "milestones": [0.5, 0.75],
+    "gamma": 0.1,
+    "warmup": 0.0,
+    "clip": None,
+    "nesterov": False,
+}
 #: Each key that an earlier release lacked, with the value that does what that release did. A
 #: dotted key is added only where its section exists.
 ADDED: Json = {
@@ -46,6 +54,12 @@ ADDED: Json = {
     "inner.momentum": 0.0,
     "inner.betas": [0.9, 0.999],
     "inner.eps": 1e-8,
+    **{
+        f"{level}.{key}": value
+        for level in ("inner", "outer")
+        for key, value in _WITHOUT_RECIPE.items()
+    },
+    "eval_epochs": None,
 }
 #: Likewise the arguments that a problem or solver has gained since format 2, by option and class.
 #: A new config that lacks one gets the constructor's default.
@@ -69,6 +83,8 @@ def complete_config(stored: Json) -> Json:
         for section in sections:
             node = node.get(section) or {}
         node.setdefault(name, _with_moved_targets(value))
+    if (result.get("optimizer") or {}).get("_target_") == "torch.optim.SGD":
+        result["optimizer"].setdefault("nesterov", False)
     reader_keys.complete(result.get("data") or {})
     return dict(result)
 

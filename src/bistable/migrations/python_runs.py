@@ -40,6 +40,7 @@ def restore_old_defaults(solver: Any, earlier: Any) -> dict[tuple[str, str], Any
 def unrecorded_settings_warning(summary: Any, earlier: Any, solver: Any) -> list[Caution]:
     """Return a warning about the tuples among the settings, which earlier formats left out."""
     unused = {*solver.ignored(), "outer.betas", "level.betas"}
+    unused |= {"inner.milestones", "outer.milestones"}  # which are newer than those formats
     paths = [
         path
         for path, value in summary.attributes.items()

@@ -12,6 +12,8 @@ IGNORED_BY = {
     "SGD": "T outer hypergradient",
     "Exact": "T inner outer optimizer hypergradient",
 }
+#: A solver that ignored the first of these keys also ignores the second, which format 4 added.
+_IGNORED_ALIKE = {"inner.momentum": "inner.nesterov", "inner.optimizer": "inner.clip"}
 
 
 def migrate_summary(stored: Json) -> Json:
@@ -35,7 +37,11 @@ def migrate_summary(stored: Json) -> Json:
         added["began_in_format"] = min(stored["format"], 2 if began_earlier else 3)
         if not stored.get("command"):
             added |= {"attributes": _attributes(today), "lacks_arguments": True}
-    return added | stored | {"config": today, "data": data}
+    result = added | stored | {"config": today, "data": data}
+    if stored["format"] < 4:
+        newer = [new for old, new in _IGNORED_ALIKE.items() if old in result["ignored"]]
+        result["ignored"] = [*result["ignored"], *newer]
+    return result
 
 
 def _attributes(config: Json) -> Json:

@@ -112,9 +112,9 @@ class FewShot(Problem):
         if inner.batch_size or not inner.plain:
             raise InputError(
                 "A task's inner steps are plain SGD on its whole support set. Set "
-                "inner.batch_size=null, inner.optimizer=sgd and inner.momentum=0."
+                "inner.batch_size=null, inner.optimizer=sgd, inner.momentum=0 and inner.clip=null."
             )
-        lrs = [inner.step_size(t + 1) for t in range(solver.T)]
+        lrs = [inner.step_size(t + 1, solver.T) for t in range(solver.T)]
         self.adaptation = Adaptation(
             self.ways, lrs, inner.weight_decay, exact=solver.hypergradient.through_y
         )

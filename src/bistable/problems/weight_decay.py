@@ -56,7 +56,7 @@ class WeightDecay(ClassifierProblem):
         self.input_shape = data.input_shape
 
     def join(self, solver: Any) -> None:
-        lr = solver.inner.lr  # no schedule exceeds it
+        lr = solver.inner.lr  # no built-in schedule exceeds it
         self._bend = math.log(self.ceiling / lr / 2) if self.ceiling and lr else math.inf
 
     def penalties(self, x: Tensor) -> Tensor:

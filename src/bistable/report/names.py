@@ -17,6 +17,7 @@ AXES = {
     "samples": "samples drawn",
     "gradients": "gradients",
     "products": "Hessian-vector products",
+    "epoch": "epochs",
     "K·T": "inner steps in all, K·T",
     "k/K": "fraction of the steps",
     "T": "inner steps T",

@@ -81,7 +81,13 @@ class Series:
 
 
 def line_keys(sweep: Sweep, x: str) -> list[str]:
-    """Return the keys that tell the lines against `x` apart."""
+    """Return the keys that tell the lines against `x` apart.
+
+    K is among them only where a schedule depends on it, since a short run is then not the start of
+    a long one.
+    """
+    if x in COURSE and any(run.summary.schedule_depends_on_K for run in sweep.runs):
+        return sweep.others()
     return sweep.others("K" if x in COURSE else x)
 
 
@@ -89,7 +95,8 @@ def series(sweep: Sweep, x: str, metric: str, keys: Sequence[str] = ()) -> Itera
     """Yield a line of `metric` against `x` for each combination of `keys`, by default all others.
 
     `x` is a config key, or one of the axes in `COURSE`. Along the course of training, the longest
-    of the runs that differ in K stands for all. Along a key, only runs that have ended count.
+    of the runs that differ in K stands for all, unless their schedules depend on K. Along a key,
+    only runs that have ended count.
     """
     if sweep.runs and x not in COURSE and not any(x in run.settings for run in sweep.runs):
         known = [*COURSE, *sweep.runs[0].settings]

@@ -31,8 +31,10 @@ LEARNED, ROWS, STEPS = "learned.csv", "rows.npz", "steps.csv"
 CHECKPOINT, FINAL_MODEL = "checkpoints/last.ckpt", "model.pt"
 # The entry "arrays" of the data's encoding, which is too large for JSON.
 ENCODING_ARRAYS = "features.npz"
-#: The running totals of `timing.csv`: seconds for all replicas, and the counts for one.
-COSTS = ("seconds", "samples", "gradients", "products")
+#: What is metered in each step: seconds for all replicas, and the counts for one.
+METERS = ("seconds", "samples", "gradients", "products")
+#: The running totals of `timing.csv`. `epoch` counts the passes over the training set.
+COSTS = (*METERS, "epoch")
 # What a run can write again from its checkpoint and its data, beside the metrics.
 RESULTS = (TIMING, STEPS, LEARNED, ROWS, ENCODING_ARRAYS, FINAL_MODEL)
 # In a tuned sweep's folder: the sweep of its candidates, and their table.

@@ -103,7 +103,8 @@ def metrics_if_cut(folder: Path, summary: Summary) -> str | None:
     """Return the text that `metrics.csv` should have if the file lacks rows, and else None."""
     path, config = folder / METRICS, summary.config
     repeats = config["repeats"]
-    evaluations = 1 + sum(is_due(k, config["eval_every"]) for k in range(summary.k))
+    every = summary.eval_every or config["eval_every"]
+    evaluations = 1 + sum(is_due(k, every) for k in range(summary.k))
     expected = evaluations * repeats
     if not summary.ended:
         return None

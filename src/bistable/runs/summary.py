@@ -112,6 +112,10 @@ class Summary(Description):
     stage: str | None = None
     k: int = 0
     K: int | None = None
+    #: Whether its step sizes depend on K, so that it is not the start of a longer run.
+    schedule_depends_on_K: bool = False
+    #: With `eval_epochs`: the steps between two evaluations, which need not be a whole number.
+    eval_every: float | None = None
     #: Whether a callback or a time limit ended it before K.
     stopped_early: bool = False
     #: With folds: each repeat's step with the least `heldout_loss`.

@@ -1,21 +1,24 @@
 """The base class of all solvers: its step counter, its checkpoints, and what is measured of it."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from pytorch_lightning import Trainer
 from torch import Tensor
 
 from bistable.core.attributes import Attributes, refuse_unsavable
 from bistable.core.codec import Codec
-from bistable.core.constructors import RecordsArguments
-from bistable.core.errors import CautionWarning, InputError
+from bistable.core.constructors import RecordsArguments, arguments_of
+from bistable.core.errors import Caution, CautionWarning, InputError
 from bistable.core.memory import available_bytes
-from bistable.core.params import Params, detached, dot, replicate
+from bistable.core.params import Params, clipped, detached, dot, replicate
 from bistable.core.randomness import torch_seeded
 from bistable.core.settings import Level
 from bistable.data.batch import Batch
@@ -60,16 +63,26 @@ class Solver(RecordsArguments, Stepping, ABC):
     #: Whether the validation set reaches the model other than through x.
     y_meets_val = False
     #: Whether a longer run would take different steps from the start, as with a step size of 1/√K.
-    #: If it is None, that is assumed of every solver that is given `K`.
+    #: If it is None, that is assumed of every solver that is given `K`. The schedules of its levels
+    #: are looked at in any case.
     depends_on_horizon: bool | None = None
+    #: The number K of steps in the run, once training has begun. It is None if there is no limit.
+    run_length: int | None = None
     #: The advice, besides using fewer replicas, in the error that `require_memory` raises.
     to_save_memory = "lower T"
     #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.
     unsaved: tuple[str, ...] = (
         *BOOKKEEPING,
         *("k", "drawn", "optimizer", "_stepped", "_attributes", "_pending", "_cautions", "_order"),
-        *("_leak", "_start_reads_data"),
+        *("_leak", "_start_reads_data", "_clip", "run_length", "_length_is_set", "_scheduled_for"),
+        "steps_per_epoch",
     )
+    #: The norm to which `step_along` clips.
+    _clip: float | None = None
+    #: Whether `set_run_length` has overruled the trainer's `max_steps`.
+    _length_is_set = False
+    #: The K for which the steps so far were sized, if their sizes depended on it.
+    _scheduled_for: int | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -177,6 +190,75 @@ class Solver(RecordsArguments, Stepping, ABC):
     def perturbed_batch_size(self) -> int | None:
         """The batch size on the set that twins and neighbours change. None is the whole set."""
         return 1
+
+    @cached_property
+    def steps_per_epoch(self) -> float:
+        """The number of steps k in one pass over the training set, or NaN if that is unknown.
+
+        Only the batches on which the model takes its T steps count, and no further ones that a
+        solver draws for its hypergradient.
+        """
+        inner = getattr(self, "inner", None) or arguments_of(self).get("inner")
+        if not isinstance(inner, Level):
+            return math.nan
+        size, T = self.data.size("train"), 1 if self.single_level else getattr(self, "T", 1)
+        return size / ((inner.batch_size or size) * T)
+
+    # The length of the run, on which schedules may depend.
+
+    def set_run_length(self, K: int | None) -> None:
+        """Let the schedules run over K steps, whatever the `max_steps` of the trainer.
+
+        It is needed only to train in stages, with a trainer for each, or without any `max_steps`.
+
+        Args:
+            K: The number of steps in the whole run. None leaves it to the trainer again.
+        """
+        self._length_is_set = K is not None
+        self._fit_schedules_to(K)
+
+    @property
+    def schedule_depends_on_K(self) -> bool:
+        """Whether the schedule or the warm-up of any level depends on the length of the run."""
+        return any(level.depends_on_length for level in self._levels().values())
+
+    def _levels(self) -> dict[str, Level]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Level)}
+
+    def _length_of(self, level: str, K: int) -> int:
+        """Return how many steps the level in the attribute of this name takes in K steps."""
+        return K
+
+    def _take_length_from(self, trainer: Trainer) -> None:
+        if not self._length_is_set:
+            self._fit_schedules_to(trainer.max_steps if trainer.max_steps >= 0 else None)
+
+    def _fit_schedules_to(self, K: int | None) -> None:
+        """Replace each level by a copy that knows its length, since solvers may share a level."""
+        self.run_length = K
+        for name, level in self._levels().items():
+            fitted = level.over(None if K is None else self._length_of(name, max(K, 1)))
+            setattr(self, name, fitted)
+            has_milestones = (level.milestones, level.gamma) != (Level.milestones, Level.gamma)
+            unused = Caution(f"{self.name} ignores milestones and gamma without schedule=step.")
+            if has_milestones and level.schedule != "step" and unused not in self._cautions:
+                self._cautions.append(unused)
+
+    def _check_schedules(self) -> None:
+        """Raise InputError if a schedule cannot be used, or began for a run of another length."""
+        for level in self._levels().values():
+            level.step_size(1)
+        if not self.schedule_depends_on_K:
+            self._scheduled_for = None
+            return
+        if self.k and self._scheduled_for not in (None, self.run_length):
+            raise InputError(
+                f"The first {self.k} steps were sized for a run of {self._scheduled_for} steps, so "
+                f"they are not the start of one of {self.run_length}. Keep max_steps="
+                f"{self._scheduled_for}, or train a new solver. To train in stages, call "
+                "solver.set_run_length(K) before each."
+            )
+        self._scheduled_for = self.run_length
 
     # What a subclass calls.
 
@@ -288,12 +370,13 @@ class Solver(RecordsArguments, Stepping, ABC):
         Args:
             optimizer: Builds the optimizer from parameters, `lr` and `weight_decay`.
             params: The tensors to step, which must be among the `variables`.
-            level: Gives the step size and the weight decay.
+            level: Gives the step size, the weight decay and the norm to clip to.
         """
-        if not level.plain:
+        if level.keeps_state or level.nesterov:
             raise InputError(
                 f"{self.name} takes these steps by the `optimizer`, so their level can have no "
-                "momentum or optimizer of its own. Use optimizer.momentum, or optimizer=adam."
+                "momentum or optimizer of its own. Use optimizer.momentum and optimizer.nesterov, "
+                "or optimizer=adam."
             )
         # Remember which attribute holds `params`, since a solver may replace the tensors in it.
         attribute = None
@@ -302,11 +385,12 @@ class Solver(RecordsArguments, Stepping, ABC):
                 attribute = name
                 break
         self._stepped = attribute, dict(params)
+        self._clip = level.clip
         values = list(params.values())
         self.optimizer = optimizer(values, lr=level.lr, weight_decay=level.weight_decay)
 
     def step_along(self, gradient: Params, lr: float) -> None:
-        """Take one optimizer step, and end step k.
+        """Clip the gradient if the level asks for that, take one optimizer step, and end step k.
 
         Args:
             gradient: A tensor for each of the `params` of `make_optimizer`, under the same name.
@@ -317,15 +401,19 @@ class Solver(RecordsArguments, Stepping, ABC):
         current = getattr(self, attribute) if attribute else params
         group = self.optimizer.param_groups[0]
         optimized = group["params"]
+        direction = clipped({name: gradient[name] for name in params}, self._clip)
         for i, name in enumerate(params):
             if current[name] is not optimized[i]:  # the solver has replaced it, say by a projection
                 current[name] = current[name].detach()
                 if optimized[i] in self.optimizer.state:
                     self.optimizer.state[current[name]] = self.optimizer.state.pop(optimized[i])
                 optimized[i] = current[name]
-            optimized[i].grad = gradient[name]
+            optimized[i].grad = direction[name]
         group["lr"] = lr
         self._step_optimizer()
+        if self._clip is not None:  # so that `last_step` shows the norm before clipping
+            for value, name in zip(optimized, params, strict=False):
+                value.grad = gradient[name]
         self.finish_step()
 
     # What Lightning calls.
@@ -336,6 +424,7 @@ class Solver(RecordsArguments, Stepping, ABC):
         for leak in (self._leak, *(network.leak for network in networks)):
             if leak:
                 self._refuse_new_run(leak)
+        self._check_schedules()
         for caution in self._cautions:
             warnings.warn(caution, CautionWarning, stacklevel=2)
         return super().train_dataloader()
@@ -351,6 +440,7 @@ class Solver(RecordsArguments, Stepping, ABC):
             "state": attributes,
             "lost": lost,
             "of_earlier_release": self._of_earlier_release,
+            "scheduled_for": self._scheduled_for,
         }
         frozen = frozen_weights(self)
         for part, params in self.variables().items():
@@ -364,6 +454,7 @@ class Solver(RecordsArguments, Stepping, ABC):
         state = migrate_solver_state(state, self)
         refuse_unsavable(state["lost"])
         self._of_earlier_release = state["of_earlier_release"]
+        self._scheduled_for = state["scheduled_for"]
         self.k, frozen = state["k"], state["frozen"]
         stored = {part: frozen.get(part, {}) | state[part] for part in self.variables()}
         restore_frozen_weights(self, stored)

@@ -48,7 +48,7 @@ class BilevelSolver(Solver):
 
     #: Whether the solver takes second derivatives of g. If so, the model must support them.
     second_order = True
-    #: Whether the solver steps y itself, without `descend`, and so has no inner momentum or Adam.
+    #: Whether the solver steps y itself, without `descend`, and so has no momentum, Adam or clip.
     plain_steps = False
     #: Whether the solver assumes that y minimises g plus the weight decay. AdamW's y does not.
     implicit = True
@@ -82,6 +82,8 @@ class BilevelSolver(Solver):
                 "inner.weight_decay=0, or use solver=tsgd hypergradient=unrolled."
             )
         unused, reason = self._unused_inner_settings()
+        if inner.nesterov and not inner.momentum and "nesterov" not in unused:
+            raise InputError("inner.nesterov=true needs a momentum. Set inner.momentum=0.9.")
         keys = [f"inner.{key}" for key in unused if getattr(inner, key) != getattr(Level, key)]
         if keys:
             self._cautions += [
@@ -135,10 +137,11 @@ class BilevelSolver(Solver):
     def _unused_inner_settings(self) -> tuple[tuple[str, ...], str]:
         """Return the fields of `inner` that this solver ignores, and the reason."""
         if self.plain_steps:
-            return ("optimizer", "momentum", "betas", "eps"), "it takes plain steps on y"
+            unused = "optimizer", "momentum", "nesterov", "clip", "betas", "eps"
+            return unused, "it takes plain steps on y"
         if self.inner.optimizer == "sgd":
             return ("betas", "eps"), "that is for inner.optimizer=adam"
-        return ("momentum",), f"inner.optimizer={self.inner.optimizer} has inner.betas"
+        return ("momentum", "nesterov"), f"inner.optimizer={self.inner.optimizer} has inner.betas"
 
     def _check_losses(self) -> None:
         """Raise InputError if a loss has the wrong shape, and note whether f depends on x."""
@@ -169,6 +172,29 @@ class BilevelSolver(Solver):
         """The inner loss plus the inner weight decay, with its `gradient` and `products`."""
         return Objective(self.problem, inner=True, decay=self.inner.weight_decay)
 
+    def inner_length(self, K: int) -> int:
+        """Return the number of steps over which the inner schedule runs, in a run of K outer steps.
+
+        That is K · T, or T if y `restarts`. Override it if your solver counts steps in another way.
+        """
+        return self.T if self.restarts else K * self.T
+
+    def _length_of(self, level: str, K: int) -> int:
+        return self.inner_length(K) if level == "inner" else K
+
+    def _check_count(self, k: int, taken: int) -> None:
+        """Raise InputError if `taken` shows that the inner schedule has the wrong length."""
+        K, T = self.run_length, self.T
+        if K is None or k >= K or not self.inner.depends_on_length:
+            return
+        length = self.inner_length(K)
+        if (length == T and taken) or (length == K * T and taken != k * T):
+            raise InputError(
+                f"{self.name}'s inner schedule runs over {length} steps, which does not fit "
+                f"taken={taken} at k={k}. Set `restarts = True` in its class if y starts afresh in "
+                "each outer step, or override `inner_length`."
+            )
+
     def inner_steps(self, k: int, taken: int, extra: int = 0) -> InnerSteps:
         """Return the training batches and step sizes of the T inner steps of outer step k.
 
@@ -179,6 +205,8 @@ class BilevelSolver(Solver):
             extra: How many further batches to append, each with the last step size.
         """
         count, inner = self.T + extra, self.inner
+        if k == 1:  # the first step at which ways of counting differ
+            self._check_count(k, taken)
         batch = self.data.draw("train", inner.batch_size, range(k * count, (k + 1) * count))
         lrs = [inner.step_size(taken + min(t + 1, self.T)) for t in range(count)]
         vars(self)["inner_lr"] = lrs[-1]  # bypasses nn.Module's slow __setattr__
@@ -195,8 +223,8 @@ class BilevelSolver(Solver):
         """End step k without an optimizer step, and reset the control's x."""
         if self.moments and not self.moments.states:
             raise InputError(
-                f"{self.name} does not step y by `descend`, so it has no inner momentum or Adam. "
-                "Set inner.optimizer=sgd and inner.momentum=0."
+                f"{self.name} does not step y by `descend`, so it has no inner momentum, Adam or "
+                "clipping. Set inner.optimizer=sgd, inner.momentum=0 and inner.clip=null."
             )
         self.hold_control(self.x)
         super().finish_step()

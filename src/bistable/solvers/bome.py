@@ -13,8 +13,9 @@ from bistable.solvers.bilevel import BilevelSolver
 class BOME(BilevelSolver):
     """Descends f in (x, y), while it makes q = g(x, y) − g(x, z) fall. z is T steps from y.
 
-    y steps along ∇_y f, so it sees the validation set directly. Inner momentum or Adam applies to
-    the steps from y to z, and starts afresh each time.
+    y steps along ∇_y f, so it sees the validation set directly. Inner momentum, Adam and clipping
+    apply to the steps from y to z, which start afresh each time. The inner schedule runs over these
+    T steps, and also over the K steps of y.
 
     Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph.
 
@@ -33,6 +34,9 @@ class BOME(BilevelSolver):
         super().__init__(*args, **kwargs)
         self.eta = eta
 
+    def inner_length(self, K: int) -> int:
+        return self.T
+
     def training_step(self, k: int) -> None:
         x, y, steps = self.x, self.y, self.inner_steps(k, taken=0, extra=1)
         z, zeta = descend(self.problem, x, y, steps[:-1]), steps[-1:].batch
@@ -44,5 +48,6 @@ class BOME(BilevelSolver):
         q_norm_sq, f_dot_q = dot(q_x, q_x) + dot(q_y, q_y), dot(f_x, q_x) + dot(f_y, q_y)
         lam = (self.eta * q_norm_sq - f_dot_q).clamp(min=0) / q_norm_sq.where(q_norm_sq > 0, 1)
 
-        y |= added(trainable(y), added(f_y, q_y, lam), -self.inner.step_size(k + 1))
+        alpha = self.inner.step_size(k + 1, self.run_length)
+        y |= added(trainable(y), added(f_y, q_y, lam), -alpha)
         self.step_along(added(f_x, q_x, lam), self.outer.step_size(k + 1))

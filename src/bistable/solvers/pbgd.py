@@ -14,7 +14,8 @@ class PBGD(BilevelSolver):
     """Takes T steps of z on g, then one step of (x, y) on f(x, y) + γ (g(x, y) − g(x, z)).
 
     Each outer step starts from the previous step's z. y steps along ∇_y f, so it sees the
-    validation set directly. Inner momentum or Adam applies to the steps on z.
+    validation set directly. Inner momentum, Adam and clipping apply to the steps on z. The inner
+    schedule runs over the K · T steps of z, and also over the K steps of y.
 
     Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph, and
     z, which is as large as y.
@@ -45,6 +46,7 @@ class PBGD(BilevelSolver):
         f_x, f_y = self.f.gradient(x, y, self.outer_batch(k))
 
         gamma = self.penalty * (k / self.ramp if k < self.ramp else 1)
-        alpha, beta = (level.step_size(k + 1) / max(gamma, 1) for level in (self.inner, self.outer))
+        alpha = self.inner.step_size(k + 1, self.run_length) / max(gamma, 1)
+        beta = self.outer.step_size(k + 1) / max(gamma, 1)
         y |= added(trainable(y), added(f_y, g_y, gamma), -alpha)
         self.step_along(added(f_x, added(g_x_at_y, g_x_at_z, -1), gamma), beta)

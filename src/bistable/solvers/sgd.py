@@ -30,7 +30,7 @@ class SGD(SingleLevelSolver):
     Args:
         problem: The model and its loss ℓ.
         data: Replicas that were built with `single_level=True`.
-        inner: The step size, batch size and schedule. Half of its weight decay is added to λ.
+        inner: The step size, batch size, schedule and clip. Half of its weight decay is added to λ.
         optimizer: Builds the optimizer from parameters, `lr` and `weight_decay`.
         tikhonov: λ, the coefficient of the regularizer λ‖w‖².
         radius: Π projects onto the ball of this radius. None does not project.
@@ -74,6 +74,7 @@ class SGD(SingleLevelSolver):
         if self.rate is None:
             return inner
         self.smoothness_of_risk(f"solver.rate={self.rate}")
+        inner = replace(inner, warmup=0.0)
         if self.rate == "strongly_convex":
             if self.tikhonov == 0:
                 raise InputError("solver.rate=strongly_convex needs solver.tikhonov above 0.")
@@ -131,7 +132,9 @@ class SGD(SingleLevelSolver):
 
     @property
     def plain(self) -> bool:
-        """Whether the steps are those that the theory is about: no momentum, no Adam."""
+        """Whether the steps are those that the theory is about: no momentum, Adam or clipping."""
+        if self.level.clip is not None:
+            return False
         return type(self.optimizer) is torch.optim.SGD and not self.optimizer.defaults["momentum"]
 
     @property

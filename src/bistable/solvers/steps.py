@@ -113,6 +113,9 @@ class Stepping(LightningModule):
     def variables(self) -> dict[str, Params]:
         return {}
 
+    def _take_length_from(self, trainer: Trainer) -> None:
+        """Fit the schedules to the trainer's `max_steps`."""
+
     def configure_callbacks(self) -> Sequence[Callback]:
         """Check the trainer, and switch off its DistributedDataParallel and its autocast.
 
@@ -124,6 +127,7 @@ class Stepping(LightningModule):
         check_trainer(trainer, self)
         if message := next(failing_settings(trainer, callbacks_of(trainer)), None):
             raise InputError(message)
+        self._take_length_from(trainer)
         sharding = sharding_of(trainer)
         if not sharding.plain:
             self.accept(sharding)

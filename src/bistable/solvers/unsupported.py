@@ -2,7 +2,7 @@
 
 A solver differs from a usual LightningModule in three ways. Its weights are tensors with an axis
 of replicas, and not `parameters()`. It takes its own gradients and draws its own batches, in one
-is_one_epoch epoch. And `Evaluation` stands in for Lightning's validation loop.
+endless epoch. And `Evaluation` stands in for Lightning's validation loop.
 
 Each function yields a message for each such setting, with the cause and the cure.
 """
@@ -62,7 +62,7 @@ def failing_settings(trainer: Any, callbacks: Sequence[Callback]) -> Iterator[st
     if trainer.gradient_clip_val:
         yield (
             "The trainer's gradient_clip_val would clip all replicas by one norm. Leave it out, "
-            "and lower the step size, or clip each replica in an optimizer of your own."
+            "and set inner.clip or outer.clip, which clip each replica by its own."
         )
 
 
@@ -126,7 +126,7 @@ def _idle_arguments(trainer: Any, private: Collection[str]) -> Iterator[tuple[st
         if _is_limit(trainer.limit_predict_batches):
             yield "limit_predict_batches", "bistable.predict applies a model to what you give it"
     if trainer.gradient_clip_algorithm:
-        yield "gradient_clip_algorithm", "an optimizer of your own can clip"
+        yield "gradient_clip_algorithm", "inner.clip and outer.clip clip each replica by its norm"
     if trainer.reload_dataloaders_every_n_epochs:
         yield "reload_dataloaders_every_n_epochs", "a Dataset's transforms are drawn at each step"
     if "sync_batchnorm" in private:

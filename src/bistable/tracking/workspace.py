@@ -5,6 +5,7 @@ from typing import Any
 
 from bistable.core.errors import InputError
 from bistable.report.overfitting import HELDOUT
+from bistable.report.series import line_keys
 from bistable.report.sweep import Sweep
 from bistable.runs.files import STEPS
 from bistable.runs.summary import Manifest
@@ -31,7 +32,8 @@ LOG: dict[str, dict[str, Any]] = {"KT": {"log_x": True, "log_y": True}}
 def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
     """Return a workspace that groups the jobs by T and by whatever else varies, except K.
 
-    Of jobs that differ in K it shows the longest, whose first rows are those of the others.
+    Of jobs that differ in K it shows the longest, whose first rows are those of the others. It
+    shows them all if their schedules depend on K.
     """
     try:
         import wandb_workspaces.reports.v2 as reports
@@ -60,12 +62,12 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
         for n, plots_of_section in panels.items()
         if plots_of_section
     ]
-    choices = sweep.runs[0].summary.choices
-    keys = ["T", *(f"choices.{key}" if key in choices else key for key in sweep.others("K", "T"))]
+    choices, lines = sweep.runs[0].summary.choices, line_keys(sweep, "k")
+    keys = ["T", *(f"choices.{key}" if key in choices else key for key in lines if key != "T")]
     filters = [ws.Metric("JobType") == "train"]
     if group:
         filters.append(ws.Metric("Group") == group)
-    longest = [part.longest() for part in sweep.split(sweep.others("K")).values()]
+    longest = [part.longest() for part in sweep.split(lines).values()]
     if len(longest) < len(sweep.runs):
         filters.append(ws.Metric("ID").isin([id_of(job) for run in longest for job in run.jobs]))
     return ws.Workspace(

@@ -42,6 +42,7 @@ def parts_of(solver: Solver) -> dict[str, Any]:
         "the model": model,
         "the estimator": getattr(solver, "hypergradient", None),
         "the optimizer": type(solver.optimizer),
+        "a schedule": [level.schedule for level in solver._levels().values()],
     }
 
 

@@ -1,5 +1,6 @@
 """`bistable.run`, which trains a solver into a run folder without Hydra."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,14 +10,14 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, JsonValue, PositiveInt, validate_call
+from pydantic import BeforeValidator, JsonValue, PositiveFloat, PositiveInt, validate_call
 from pytorch_lightning import Callback
 
 from bistable.core.attributes import Attributes
 from bistable.core.codec import Codec
 from bistable.core.errors import InputError
 from bistable.core.object_code import object_hash
-from bistable.core.schedule import DEFAULT_EVAL_EVERY
+from bistable.core.schedule import DEFAULT_EVAL_EVERY, ROUNDING
 from bistable.core.settings import HALF, STRICT
 from bistable.distributed.process_group import ProcessGroup, broadcast
 from bistable.distributed.ranks import ranks_for
@@ -28,6 +29,7 @@ from bistable.runs.files import FORMAT, exclusive
 from bistable.runs.identity import code_hashes
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
+from bistable.training.callbacks.evaluation import steps_in_epochs
 from bistable.training.python_config import config_of, parts_of
 from bistable.training.train import Record, train
 
@@ -42,8 +44,10 @@ def run(
     solver: Solver,
     folder: str | Path,
     *,
-    K: PositiveInt,
+    K: PositiveInt | None = None,
+    epochs: PositiveFloat | None = None,
     eval_every: PositiveInt | None = None,
+    eval_epochs: PositiveFloat | None = None,
     measurements: Sequence[Measurement] = (),
     callbacks: Sequence[Callback] = (),
     settings: Mapping[str, Setting] = {},
@@ -59,8 +63,10 @@ def run(
         solver: A solver that has not taken any steps.
         folder: The run folder, which is created if it is missing.
         K: The number of outer steps to train for.
+        epochs: The number of passes over the training set, in place of `K`.
         eval_every: The number of steps between two evaluations. None takes 100, or with folds, ever
             longer gaps that start at one step.
+        eval_epochs: The number of epochs between two evaluations, in place of `eval_every`.
         measurements: Further functions of the solver to evaluate, as in `Evaluation`.
         callbacks: Further Lightning callbacks.
         settings: What else tells this run from others, as in {"width": 64}. Each is a column of the
@@ -71,7 +77,11 @@ def run(
     if solver.k:
         raise InputError(f"This {solver.name} has taken {solver.k} steps. Build a new one to run.")
     folder = Path(folder)
-    if eval_every is None and not solver.data.folds:
+    if K is None and epochs is not None:
+        K = math.ceil(steps_in_epochs(epochs, solver) - ROUNDING)
+    elif K is None or epochs is not None:
+        raise InputError("The length of a run is given by either K or epochs. Give one of them.")
+    if eval_every is None and eval_epochs is None and not solver.data.folds:
         eval_every = DEFAULT_EVAL_EVERY
     with _join_job(solver, folder, trainer) as sharding:
         earlier = Summary.read(folder) if sharding.rank == 0 else None
@@ -81,6 +91,7 @@ def run(
         config: dict[str, Any] = config_of(solver, measurements, callbacks) | {
             "K": K,
             "eval_every": eval_every,
+            "eval_epochs": eval_epochs,
         }
         for (part, key), value in restored.items():
             config[part][key] = value

@@ -85,7 +85,9 @@ def train(
         return pd.DataFrame(columns=KEYS)
     folder, summary = record.folder, record.summary
     solver.accept(replace(sharding, half=trainer.get("precision") == HALF))
-    evaluation = Evaluation(summary.config["eval_every"], record.measurements)
+    solver.set_run_length(K)
+    config = summary.config
+    evaluation = Evaluation(config["eval_every"], record.measurements, config["eval_epochs"])
     own = [SeedEachStep(summary.say), evaluation, _CheckColumns(summary.config, evaluation)]
     trainer.setdefault("default_root_dir", folder / "lightning")
     if sharding.rank:
@@ -95,6 +97,8 @@ def train(
 
     summary.status = "running"
     summary.K = K
+    summary.schedule_depends_on_K = solver.schedule_depends_on_K
+    summary.eval_every = evaluation.interval_for(solver) if config["eval_epochs"] else None
     summary.processes = sharding.world_size
     describe_solver(summary, solver)
     if earlier := earlier_summary(folder, summary):

@@ -30,6 +30,13 @@ def _never(config: dict[str, Any]) -> bool:
     return False
 
 
+def _with_step_schedule(level: str) -> Condition:
+    return Condition(
+        lambda c: c.get(f"{level}.schedule") == "step",
+        f" without {level}.schedule=step. Add that, or leave it out.",
+    )
+
+
 _STEPPED_BY_OPTIMIZER = Condition(
     _never, ", since the `optimizer` takes the outer steps. Use optimizer=adam and its own keys."
 )
@@ -45,9 +52,10 @@ _OWN_STEP_SIZES = Condition(
 CONDITIONS = {
     "epochs": Condition(
         lambda c: c["K"] is None and not c["budget"],
-        " while K or budget sets the length of the run. Add K=null, and leave out any budget.",
+        " while K or budget sets the length of the run. Leave out K, and leave out any budget.",
     ),
     "budget": Condition(lambda c: c["K"] is None, " while K sets the length. Add K=null."),
+    "eval_every": Condition(lambda c: not c["eval_epochs"], " with eval_epochs. Leave out one."),
     "tuning.seed": _TUNES,
     "tuning.repeats": _TUNES,
     "objective": Condition(
@@ -57,6 +65,11 @@ CONDITIONS = {
     "inner.eps": _ADAM_INSIDE,
     "inner.lr": _OWN_STEP_SIZES,
     "inner.schedule": _OWN_STEP_SIZES,
+    "inner.warmup": _OWN_STEP_SIZES,
+    "inner.milestones": _with_step_schedule("inner"),
+    "inner.gamma": _with_step_schedule("inner"),
+    "outer.milestones": _with_step_schedule("outer"),
+    "outer.gamma": _with_step_schedule("outer"),
     "outer.betas": _STEPPED_BY_OPTIMIZER,
     "outer.eps": _STEPPED_BY_OPTIMIZER,
     "optimizer.lr": Condition(_never, ". Set outer.lr, or on one level inner.lr."),

@@ -20,6 +20,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
 )
+from pydantic.dataclasses import dataclass
 
 from bistable.cli.config.overrides import key_of
 from bistable.cli.config.usage import option
@@ -28,7 +29,7 @@ from bistable.core.conf import CONF
 from bistable.core.errors import InputError, did_you_mean, first_line
 from bistable.core.registry import plugins
 from bistable.core.schedule import DEFAULT_EVAL_EVERY
-from bistable.core.settings import STRICT, Level, Sampling, Seed, Split
+from bistable.core.settings import STRICT, Level, Sampling, ScheduleName, Seed, Split
 from bistable.migrations.configs import complete_config
 from bistable.runs.identity import flatten
 from bistable.runs.summary import Description
@@ -53,6 +54,18 @@ class Strict(BaseModel):
     model_config = STRICT
 
 
+@dataclass(frozen=True, config=STRICT, kw_only=True)
+class LevelSection(Level):
+    """The section `inner` or `outer`. A scheduler stays a node, so validating imports nothing."""
+
+    schedule: ScheduleName | Node = "constant"  # type: ignore[assignment]
+
+    @property
+    def depends_on_length(self) -> bool:
+        """Return whether the step sizes may depend on the length, as any scheduler's may."""
+        return isinstance(self.schedule, dict) or super().depends_on_length
+
+
 class Stability(Strict):
     neighbours: NonNegativeInt
     orders: PositiveInt
@@ -75,6 +88,7 @@ class Config(Strict):
     seed: Seed
     repeats: PositiveInt
     eval_every: PositiveInt | None
+    eval_epochs: PositiveFloat | None
     folds: NonNegativeInt
     control: bool
     swap: bool
@@ -93,8 +107,8 @@ class Config(Strict):
     check_model: bool
     accept_edits: bool
     compile: bool
-    inner: Level
-    outer: Level
+    inner: LevelSection
+    outer: LevelSection
     stability: Stability
     data: Node
     problem: Node
@@ -164,7 +178,10 @@ def describe(composed: DictConfig, hydra: Any) -> Description:
     own_keys = set(_keys_in_own_files(hydra))
     own_keys.update(key_of(each) for each in overrides if "${" in each)
     config = complete_config({"model": None} | config)
-    _apply_custom_targets(config, choices, list(map(key_of, overrides)))
+    given = list(map(key_of, overrides))
+    _apply_custom_targets(config, choices, given)
+    if "epochs" in given and config.get("epochs") is not None:
+        config |= {key: None for key in ("K", "budget") if key not in given}
     for group in ("callbacks", "measurements", "trainer"):  # null switches an entry off
         entries = config[group] or {}
         if isinstance(entries, dict):
@@ -189,6 +206,9 @@ def _apply_custom_targets(config: Node, choices: dict[str, str], given: list[str
                 if f"{group}.{key}" in given or (key, value) not in packaged.items()
             }
             choices[group] = node.get("_target_", "")
+    optimizer = config.get("optimizer") or {}
+    if optimizer.get("_target_") != "torch.optim.SGD" and optimizer.get("nesterov") is False:
+        del optimizer["nesterov"]  # it came with optimizer=sgd, and few other classes take it
     for group in ("solver", "problem", "hypergradient"):
         if f"{group}._target_" in given and isinstance(config.get(group), dict):
             choices[group] = str(config[group].get("_target_")).split(".")[-1]
@@ -224,11 +244,14 @@ def _fill_dependent_defaults(config: Node) -> None:
         config["swap"] = not config["folds"]
     if config.get("control") is None:
         config["control"] = bool(config["folds"])
-    if config.get("eval_every") is None and not config["folds"]:
+    if config["eval_epochs"]:
+        config["eval_every"] = None
+    elif config.get("eval_every") is None and not config["folds"]:
         config["eval_every"] = DEFAULT_EVAL_EVERY
     watched = "heldout_loss" if config["folds"] or config["swap"] else "val_loss"
     config["objective"] = config["objective"] or watched
-    defaults = {"monitor": watched, "patience": 3 if config.get("eval_every") else 16}
+    is_regular = config.get("eval_every") or config["eval_epochs"]
+    defaults = {"monitor": watched, "patience": 3 if is_regular else 16}
     for name in ("early_stopping", "model_checkpoint"):
         node = config["callbacks"].get(name) if isinstance(config["callbacks"], dict) else None
         if isinstance(node, dict):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from copy import copy
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from bistable.core.counts import spent
 from bistable.core.errors import Caution, InputError
 from bistable.core.randomness import globally_seeded
 from bistable.core.registry import plugins
-from bistable.core.settings import HALF
+from bistable.core.settings import HALF, Level
 from bistable.data.checking import as_source
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
@@ -100,6 +101,8 @@ class Builder:
 
     def depends_on_K(self, solver: Solver) -> bool:
         """Return whether the solver's steps depend on K, as they do under a decay schedule."""
+        if solver.schedule_depends_on_K:
+            return True
         declared = solver.depends_on_horizon
         return "K" in parameter_names(self.kind) if declared is None else declared
 
@@ -160,7 +163,7 @@ class Builder:
         one.config = self.config.model_copy(update={"K": 1})
         solver = one.solver(one.data(**ALONE))
         before = spent().samples
-        self.try_step(solver)
+        one.try_step(solver)
         return max(spent().samples - before, 1)
 
     def try_step(self, solver: Solver) -> None:
@@ -170,6 +173,7 @@ class Builder:
             0, self.process_group.ranks.world_size if self.process_group else 1, half, dry_run=True
         )
         solver.accept(sharding)
+        solver.set_run_length(self.steps(solver.data))
         with sharded(sharding):
             fit(solver, 1)
 
@@ -193,6 +197,13 @@ class Builder:
             config.problem, "problem", model=model if config.check_model else unchecked(model)
         )
 
+    def _level(self, name: str) -> Level:
+        """Return the level `inner` or `outer`, with the scheduler that its config may name."""
+        settings = asdict(getattr(self.config, name))
+        if isinstance(settings["schedule"], dict):
+            settings["schedule"] = factory(settings["schedule"], f"{name}.schedule")
+        return Level(**settings)
+
     def _solver(self, data: Replicas) -> Any:
         config = self.config
         problem = self._problem()
@@ -210,8 +221,8 @@ class Builder:
             data=data,
             T=config.T,
             K=self.steps(data),
-            inner=config.inner,
-            outer=config.outer,
+            inner=self._level("inner"),
+            outer=self._level("outer"),
             optimizer=optimizer,
             hypergradient=make(config.hypergradient, "hypergradient"),
         )

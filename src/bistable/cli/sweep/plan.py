@@ -35,7 +35,9 @@ class Job:
 
     @cached_property
     def family(self) -> str:
-        """Return a key that is equal for jobs that differ only in K."""
+        """Return a key that is equal for jobs that differ only in K, and continue each other."""
+        if self.config.inner.depends_on_length or self.config.outer.depends_on_length:
+            return signature(self.described.config)
         return signature(self.described.config, without="K")
 
     @property

@@ -45,6 +45,7 @@ def make_cleaner(
 
     def learn(data: Replicas) -> Solver:
         solver = build(data)
+        solver.set_run_length(first().run_length)  # which may have stopped early
         train(solver, first().k)
         return solver
 

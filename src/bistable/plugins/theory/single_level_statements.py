@@ -58,7 +58,7 @@ def _assume_uniform_stability_measured(run: Evidence) -> None:
 
 
 def _assume_plain_sgd(run: Evidence) -> None:
-    run.assume(run.solver.plain, "plain SGD, without momentum or Adam")
+    run.assume(run.solver.plain, "plain SGD, without momentum, Adam or clipping")
 
 
 def _constants_for_rate(run: Evidence) -> Constants:

@@ -24,7 +24,7 @@ from bistable.report.names import AXES
 from bistable.report.series import COURSE, Series, line_keys, positions, series
 from bistable.report.styles import COLOURS, Style, styles
 from bistable.report.sweep import Sweep
-from bistable.runs.files import COSTS
+from bistable.runs.files import METERS
 from bistable.statistics.intervals import Estimate
 
 Cell = Callable[[Axes], object] | None
@@ -95,7 +95,7 @@ class Panel:
         elif self.metric.endswith("gap"):
             ax.axhline(0, color="#999999", linewidth=0.8, zorder=1)
         plain_numbers(ax)
-        if x in COSTS[1:]:
+        if x in METERS[1:]:
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         ax.set(xlabel=self.xlabel or AXES.get(x, x), ylabel=sweep.title(self.metric))
         if self.title:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import PositiveInt, validate_call
+from pydantic import PositiveFloat, PositiveInt, validate_call
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ProgressBar, ThroughputMonitor
 
@@ -17,6 +17,7 @@ from bistable.core import clock
 from bistable.core.attributes import Attributes, refuse_unsavable
 from bistable.core.codec import Codec
 from bistable.core.counts import spent
+from bistable.core.errors import InputError
 from bistable.core.schedule import DEFAULT_EVAL_EVERY, is_due
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.measurements.columns import Measurement, measure
@@ -24,18 +25,28 @@ from bistable.measurements.divergence import diverged
 from bistable.measurements.rows import SharedRows
 from bistable.measurements.table import KEYS, summarise
 from bistable.migrations.checkpoints import migrate_evaluation_state
-from bistable.runs.files import COSTS
+from bistable.runs.files import COSTS, METERS
 from bistable.runs.history import History
 from bistable.runs.row_scores import RowScores
 from bistable.solvers.base import Solver
 from bistable.solvers.steps import callbacks_of
 from bistable.training.callbacks.best import Best
 
-_UNKNOWN = [math.nan] * len(COSTS)
+_UNKNOWN = [math.nan] * len(METERS)
+
+
+def steps_in_epochs(epochs: float, solver: Solver) -> float:
+    """Return the number of the solver's steps in so many epochs, which need not be whole."""
+    if math.isnan(solver.steps_per_epoch):
+        raise InputError(
+            f"{solver.name} takes no `inner` with a batch size, so it has no epochs. Count in "
+            "steps, or give its class a `steps_per_epoch`."
+        )
+    return epochs * solver.steps_per_epoch
 
 
 def _read_meters() -> np.ndarray:
-    """Return the current time and this thread's running counts, in the order of `COSTS`."""
+    """Return the current time and this thread's running counts, in the order of `METERS`."""
     return np.array([clock.now(), *vars(spent()).values()])
 
 
@@ -72,13 +83,21 @@ class Evaluation(Callback):
             longer gaps that start at one step.
         measurements: Further functions of the solver. Each returns a dictionary of columns with one
             value for each repeat, or for each order.
+        every_epochs: The number of epochs between two evaluations, in place of `every`.
     """
 
     @validate_call
     def __init__(
-        self, every: PositiveInt | None = None, measurements: Sequence[Measurement] = ()
+        self,
+        every: PositiveInt | None = None,
+        measurements: Sequence[Measurement] = (),
+        every_epochs: PositiveFloat | None = None,
     ) -> None:
-        self.every, self.measurements = every, list(measurements)
+        if every and every_epochs:
+            raise InputError("Evaluations are spaced in steps or in epochs. Give one of the two.")
+        self.every: float | None = every
+        self.measurements, self.every_epochs = list(measurements), every_epochs
+        self._steps_per_epoch = math.nan
         self.history, self.best = History(), Best()
         #: On a user's data, what the sampling of its rows adds to the error of each mean.
         self.rows = RowScores()
@@ -88,7 +107,7 @@ class Evaluation(Callback):
         self._never_measured: list[str] = []
         self._costs_at: dict[int, list[float]] = {}
         self._steps_at: dict[int, dict[str, float]] = {}
-        self._costs, self._meters_at_step_start = np.zeros((2, len(COSTS)))
+        self._costs, self._meters_at_step_start = np.zeros((2, len(METERS)))
         # A measurement may be an object with state, which a checkpoint must then hold.
         self._measurement_objects = SimpleNamespace(
             **{str(i): m for i, m in enumerate(self.measurements)}
@@ -124,7 +143,7 @@ class Evaluation(Callback):
     def timing(self) -> pd.DataFrame:
         """What the steps up to each `k` have cost, without evaluating and compiling."""
         steps = self.metrics["k"].unique() if len(self.metrics) else []
-        rows = [[k, *self._costs_at.get(k, _UNKNOWN)] for k in steps]
+        rows = [[k, *self._costs_until(k)] for k in steps]
         return pd.DataFrame(rows, columns=["k", *COSTS])
 
     @property
@@ -135,13 +154,23 @@ class Evaluation(Callback):
 
     def progress(self, k: int) -> dict[str, float]:
         """Return the values that `timing` and `steps` have for step `k`, as one dictionary."""
-        costs = zip(COSTS, self._costs_at.get(k, _UNKNOWN), strict=True)
-        return dict(costs) | self._steps_at.get(k, {})
+        return dict(zip(COSTS, self._costs_until(k), strict=True)) | self._steps_at.get(k, {})
+
+    def _costs_until(self, k: int) -> list[float]:
+        """Return the value of each of the `COSTS` at step `k`."""
+        return [*self._costs_at.get(k, _UNKNOWN), k / self._steps_per_epoch]
+
+    def interval_for(self, solver: Solver) -> float | None:
+        """Return the steps between two evaluations of `solver`, or None for growing gaps."""
+        if self.every_epochs:
+            return steps_in_epochs(self.every_epochs, solver)
+        return self.every or (None if solver.data.folds else DEFAULT_EVAL_EVERY)
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self._codec = Codec(solver.data.pool.device)
         self.rows.shared = solver.data.shares_rows
-        self.every = self.every or (None if solver.data.folds else DEFAULT_EVAL_EVERY)
+        self.every = self.interval_for(solver)
+        self._steps_per_epoch = solver.steps_per_epoch
 
     def on_train_start(self, trainer: Trainer, solver: Any) -> None:
         # An earlier, shorter run may have ended between two evaluations.

@@ -61,7 +61,7 @@ class LowRank(Hypergradient):
 
     def under_moments(self) -> Hypergradient:
         raise InputError(
-            "hypergradient=lowrank is for plain inner steps, without inner.momentum or "
+            "hypergradient=lowrank is for plain inner steps, without inner.momentum, inner.clip or "
             "inner.optimizer=adam or adamw. Use hypergradient=auto."
         )
 
