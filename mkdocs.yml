@@ -51,6 +51,7 @@ nav:
       - keys.md
       - data-files.md
       - hypergradients.md
+      - schedules.md
       - lightning-and-hydra.md
       - run-folders.md
       - methods.md

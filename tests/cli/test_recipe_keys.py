@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from bistable import InputError, load_sweep, run
+from bistable import InputError, Sweep, run
 from bistable.cli.sweep import plan
 from bistable.report.series import series
 from bistable.runs.summary import Manifest
@@ -31,7 +31,7 @@ def test_a_job_with_a_schedule_continues_no_shorter_one(bistable):
 def test_a_report_draws_each_length_of_a_schedule_against_epochs(bistable, report):
     schedules = f"inner.schedule=cosine,{{_target_:{POLYNOMIAL}}}"
     bistable("-m", *TINY, "T=3", schedules, "K=5,10", "hydra.sweep.dir=out")
-    ends = sorted(line.x[-1] for line in series(load_sweep("out"), "epoch", "val_loss"))
+    ends = sorted(line.x[-1] for line in series(Sweep.load("out"), "epoch", "val_loss"))
     assert ends == [2, 2, 4, 4]
 
     # One job is made to look as those of earlier releases do.
@@ -69,7 +69,8 @@ def test_the_theory_refuses_clipped_steps(bistable):
     options = "solver=sgd model=linear data=logistic data.n_train=20 K=4 repeats=2 inner.clip=0.1"
     options += " stability.neighbours=1 stability.orders=2 bounds.check=true hydra.run.dir=out"
     bistable(*QUIET, *options.split())
-    assert "without momentum, Adam or clipping" in Path("out/bounds.csv").read_text()
+    assert "without momentum, Adam or clipping" in Path("out/summary.json").read_text()
+    assert "sgd_stability" not in Path("out/bounds.csv").read_text()
 
 
 def test_a_run_is_planned_and_evaluated_in_epochs(bistable):

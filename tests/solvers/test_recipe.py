@@ -314,7 +314,7 @@ def scheduled_by(schedule):
         ({"inner": Level(lr=0.1, nesterov=True)}, "needs a momentum"),
         ({"outer": Level(lr=0.1, nesterov=True)}, "optimizer.nesterov"),
         ({"inner": CLIPPED, "hypergradient": LowRank()}, "inner.clip"),
-        ({"inner": CLIPPED, "kind": Given}, "inner.clip=null"),
+        ({"inner": CLIPPED, "kind": Given, "data": replicas(repeats=2)}, "inner.clip=null"),
         ({"inner": COSINE, "kind": Restarting}, "restarts = True"),
     ],
 )
