@@ -195,8 +195,49 @@ def test_from_python_by_torchrun_and_under_a_trainer_of_ones_own(tmp_path, monke
     pd.testing.assert_frame_equal(own, load_run("one/TSGD")[own.columns], rtol=0, atol=1e-9)
 
 
+RESIDUAL = """
+import sys, torch, bistable as bs
+from torch import nn
+from bistable.hypergradients.forward import Forward
+
+class Residual(nn.Module):
+    def __init__(self, dropout):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(1, 3, 4, stride=4), nn.BatchNorm2d(3), nn.ELU())
+        self.block = nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.SyncBatchNorm(3), nn.ELU())
+        dropping = [nn.Dropout(dropout)] if dropout else []
+        self.head = nn.Sequential(*dropping, nn.Linear(147, 5), nn.BatchNorm1d(5), nn.Linear(5, 10))
+
+    def forward(self, inputs):
+        h = self.stem(inputs)
+        return self.head((h + self.block(h)).flatten(1))
+
+for name, dropout in ("loop", 0.2), ("vmap", 0):
+    for estimator, T in (bs.Unrolled(), 2), (Forward(), 1):
+        split = bs.Split(n_train=30, n_val=21, n_test=11)
+        data = bs.Replicas(bs.mnist10k(), split, repeats=2, dtype=torch.float64)
+        problem, level = bs.Reweighting(lambda: Residual(dropout)), bs.Level(lr=0.1, batch_size=7)
+        solver = bs.TSGD(problem, data, inner=level, outer=level, T=T, hypergradient=estimator)
+        bs.run(solver, f"{sys.argv[1]}/{name}-{estimator.name}", K=3)
+        assert type(solver.hypergradient) is type(estimator)
+"""
+
+
+@pytest.mark.slow
+def test_a_residual_network_with_batch_norm_has_the_results_of_one_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("script.py").write_text(RESIDUAL)
+    launched(sys.executable, "script.py", "one")
+    launched(*TORCHRUN, "script.py", "two")
+    for name in "loop-unrolled", "loop-forward", "vmap-unrolled", "vmap-forward":
+        assert summary_of(f"two/{name}")["processes"] == 2
+        assert_same(f"one/{name}", f"two/{name}")
+
+
 FAULTY = """
-import os, numpy as np, bistable as bs
+import os, numpy as np, torch, bistable as bs
+def centring(hidden):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 10), torch.nn.Softmax(0))
 class Unseeded(bs.Reweighting):
     def inner_loss(self, x, y, batch):
         return super().inner_loss(x, y, batch) * np.random.default_rng().uniform(0.5, 1)
@@ -214,7 +255,7 @@ class Failing(bs.Reweighting):
     [
         ("problem._target_=faulty.Unseeded", "no longer hold the same"),
         ("problem._target_=faulty.Failing", "Process 1 of this job has failed: OSError: no disk"),
-        ("model.batch_norm=true", "(BatchNorm1d), so a batch cannot be split"),
+        ("model._target_=faulty.centring", "other samples of a batch, so a batch cannot be split"),
         ("hypergradient=lowrank", "lowrank does not go with several processes"),
     ],
 )

@@ -66,19 +66,41 @@ def test_the_parts_add_up_to_the_whole_with_its_random_numbers(model, processes,
     torch.testing.assert_close(sum(parts), network(params, batch, train=True), rtol=0, atol=1e-12)
 
 
-def silent_batch_norm():
-    layer = nn.BatchNorm1d(4, track_running_stats=False)
-    nn.init.zeros_(layer.weight)
-    return nn.Sequential(nn.Linear(6, 3), layer)
+def centred(h):
+    return h - h.mean(dim=0)
+
+
+def normalized(h):
+    return nn.functional.batch_norm(h, None, None, training=True)
+
+
+def silently_centred():
+    last = nn.Linear(3, 3)
+    nn.init.zeros_(last.weight)
+    return nn.Sequential(Doing(centred), last)
+
+
+class OwnBackward(torch.autograd.Function):
+    forward = staticmethod(lambda _, h: normalized(h))
+    backward = staticmethod(lambda _, adjoint: adjoint)
+
+
+def by_frames(h):
+    """The rows hold every sample's first frame, then every sample's second, and so on."""
+    return normalized(h.transpose(0, 1).flatten(0, 1)).unflatten(0, (4, -1)).transpose(0, 1)
 
 
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (after_linear(nn.BatchNorm1d(4)), r"whole batch in `1` \(BatchNorm1d\)"),
-        (silent_batch_norm, r"whole batch in `1` \(BatchNorm1d\)"),
+        (silently_centred, "depend on the other samples"),
+        (lambda: Doing(lambda h: normalized(centred(h))), "depend on the other samples"),
+        (lambda: Doing(lambda h: centred(normalized(h))), "depend on the other samples"),
+        (lambda: Doing(OwnBackward.apply), "depend on the other samples"),
+        (lambda: Doing(lambda h: normalized(h.transpose(0, 2)).transpose(0, 2)), "its first axis"),
+        (lambda: Doing(by_frames), "rows do not go sample by sample"),
         (after_linear(nn.InstanceNorm1d(4, track_running_stats=True)), "or a buffer depend on"),
-        (lambda: Doing(lambda h: h - h.mean(dim=0)), "Doing lets an output"),
+        (lambda: Doing(centred), "Doing lets an output"),
         (lambda: Doing(lambda h: (h, h.sum())), "no entry for each sample"),
         (
             lambda: Doing(lambda h: h * torch.rand(len(h), len(h))[:, :1, None]),

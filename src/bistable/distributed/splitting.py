@@ -5,18 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from bistable.core.errors import InputError
 from bistable.core.params import Params, detached, trainable
 from bistable.core.randomness import globally_seeded
+from bistable.distributed.batch_statistics import (
+    PooledStatistics,
+    RecordInputs,
+    SampleShape,
+    Source,
+    UnsplittableNormalization,
+    sample_shapes,
+    statistics_from,
+)
 from bistable.distributed.random_draws import (
     RandomCall,
     RecordRandomCalls,
@@ -37,12 +45,19 @@ TEST_SIZE = 5
 TEST_PARTS = (range(2), range(2, TEST_SIZE))
 
 
+class Plan(NamedTuple):
+    """The calls of one forward pass that concern the whole batch, each in their order."""
+
+    random_calls: list[RandomCall]
+    normalizations: list[SampleShape]
+
+
 class Splitter:
     """Wraps a model's runner, and splits each batch over the processes as a `Sharding` says."""
 
     def __init__(self, runner: Looped) -> None:
         self.runner = runner
-        self._random_calls: dict[Any, list[RandomCall]] = {}
+        self._plans: dict[Any, Plan] = {}
 
     def __call__(
         self, params: Held, batch: Batch, train: bool, then: Then, sharding: Sharding
@@ -64,13 +79,19 @@ class Splitter:
             batch = batch.holding(_copy_tracked(dict(batch.shared), sharding))
         part = batch.holding(batch[samples.start : samples.stop].shared)
         signature = train, *((name, value.shape[2:]) for name, value in part.shared.items())
-        if signature not in self._random_calls:
-            self._random_calls[signature] = self._test_splitting(params, batch[:TEST_SIZE], train)
-        calls = self._random_calls[signature]
+        if signature not in self._plans:
+            self._plans[signature] = self._test_splitting(params, batch[:TEST_SIZE], train)
+        calls, normalizations = self._plans[signature]
+        statistics = None
+        if any(normalizations):
+            counts = [min(length, max(total - r * length, 0)) for r in range(sharding.world_size)]
+            statistics = PooledStatistics(normalizations, counts, sharding)
 
         state = _copy_tracked(dict(params), sharding)
         before = dict(state)
-        outputs = self._run_on_part(state, part, train, calls, samples, total, sharding.half)
+        outputs = self._run_on_part(
+            state, part, train, calls, statistics, samples, total, sharding.half
+        )
         flat, structure = tree_flatten(then(outputs, part))
 
         # Drop any overlap, and pad with zeros, so that the sum over ranks is the whole result.
@@ -96,21 +117,29 @@ class Splitter:
         part: Batch,
         train: bool,
         calls: list[RandomCall],
+        statistics: Source | None,
         samples: range,
         total: int,
         half: bool = False,
     ) -> Any:
         """Run the model on `part`, which holds these `samples` of a batch of `total`."""
         runner = self.runner.one_by_one if calls else self.runner
+        random_numbers = SliceRandomCalls(calls, samples, total) if calls else nullcontext()
         try:
-            with SliceRandomCalls(calls, samples, total) if calls else nullcontext():
+            with random_numbers, statistics_from(statistics):
                 return _run(runner, params, part, train, half)
         except UnsplittableRandomness:
             raise self._refusal("draws random numbers that belong to no one sample") from None
+        except UnsplittableNormalization:
+            raise self._normalization_refusal() from None
 
     @torch.no_grad()
-    def _test_splitting(self, params: Held, batch: Batch, train: bool) -> list[RandomCall]:
-        """Return the module's random calls. Raise InputError if splitting changes its results."""
+    def _test_splitting(self, params: Held, batch: Batch, train: bool) -> Plan:
+        """Return how to split the module. Raise InputError if splitting changes its results.
+
+        The test needs no other process. A part's batch normalization is handed the statistics of
+        the whole batch, so whatever difference remains comes from some other mixing of samples.
+        """
         loop, indices = self.runner.one_by_one, np.arange(TEST_SIZE) % len(batch)
         point = {name: value[:1] for name, value in detached(dict(params)).items()}
         device = next(iter(point.values())).device
@@ -127,28 +156,37 @@ class Splitter:
         with globally_seeded(0, device):  # a layer that starts at zero would hide what it is given
             for name, value in trainable(point).items():
                 point[name] = value + 0.3 * torch.randn_like(value) / value[0].numel() ** 0.25
-        with RecordRandomCalls() as on_two:
+        norms_on_two, norms_on_all = RecordInputs(), RecordInputs()
+        with RecordRandomCalls() as on_two, statistics_from(norms_on_two):
             run_on(TEST_PARTS[0], loop)
-        with RecordRandomCalls() as on_all:
+        with RecordRandomCalls() as on_all, statistics_from(norms_on_all):
             whole, buffers = run_on(range(TEST_SIZE), loop)
         calls = with_batch_axes(on_two.calls, on_all.calls)
+        shapes = sample_shapes(norms_on_two.inputs, norms_on_all.inputs)
         if any(value.shape[1:2] != (TEST_SIZE,) for value in whole):
             raise self._refusal("returns something that has no entry for each sample")
+
+        inputs_and_shapes = zip(norms_on_all.inputs, shapes, strict=False)
+        pooled = [value if shape else None for value, shape in inputs_and_shapes]
         run_part = partial(self._run_on_part, calls=calls, total=TEST_SIZE)
-        parts = [run_on(samples, partial(run_part, samples=samples)) for samples in TEST_PARTS]
+        norms = {samples: RecordInputs(stand_ins=pooled) for samples in TEST_PARTS}
+        parts = [run_on(s, partial(run_part, statistics=norms[s], samples=s)) for s in TEST_PARTS]
         for samples, (outputs, after) in zip(TEST_PARTS, parts, strict=True):
             expected = [value[:, samples.start : samples.stop] for value in whole]
             if not all(map(_is_close, [*outputs, *after], [*expected, *buffers])):
-                raise self._mixing_error()
-        return calls
+                raise self._refusal(
+                    "lets an output or a buffer depend on the other samples of a batch",
+                    "Mix samples only by batch normalization, with them on its first axis",
+                )
+            if not all(map(partial(_is_part_of, samples=samples), norms[samples].inputs, pooled)):
+                raise self._normalization_refusal()
+        return Plan(calls, shapes)
 
-    def _mixing_error(self) -> InputError:
-        """Return the error for a module in which the samples of a batch affect each other."""
-        for name, layer in self.runner.module.named_modules():
-            if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None):
-                cause = f"takes statistics of the whole batch in `{name}` ({type(layer).__name__})"
-                return self._refusal(cause, "Replace batch normalization by GroupNorm or LayerNorm")
-        return self._refusal("lets an output or a buffer depend on the other samples of a batch")
+    def _normalization_refusal(self) -> InputError:
+        return self._refusal(
+            "gives batch normalization an input whose rows do not go sample by sample",
+            "Give each sample equally many consecutive rows, as inputs.flatten(0, 1) does",
+        )
 
     def _refusal(self, cause: str, cure: str = "Treat each sample by itself") -> InputError:
         return InputError(
@@ -171,6 +209,14 @@ def _copy_tracked(tensors: Params, sharding: Sharding) -> Params:
     """Apply `copy_to_ranks` to those of the tensors that require a gradient."""
     tracked = {name: value for name, value in tensors.items() if value.requires_grad}
     return tensors | dict(zip(tracked, copy_to_ranks([*tracked.values()], sharding), strict=True))
+
+
+def _is_part_of(part: Tensor, whole: Tensor | None, samples: range) -> bool:
+    """Return whether `part` has the rows of these samples of the test's `whole`, if given."""
+    if whole is None:
+        return True
+    rows = len(whole) // TEST_SIZE
+    return _is_close(part, whole[rows * samples.start : rows * samples.stop])
 
 
 def _is_close(one: Tensor, other: Tensor) -> bool:

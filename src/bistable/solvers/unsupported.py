@@ -130,7 +130,7 @@ def _idle_arguments(trainer: Any, private: Collection[str]) -> Iterator[tuple[st
     if trainer.reload_dataloaders_every_n_epochs:
         yield "reload_dataloaders_every_n_epochs", "a Dataset's transforms are drawn at each step"
     if "sync_batchnorm" in private:
-        yield "sync_batchnorm", "a model with GroupNorm can be split over processes"
+        yield "sync_batchnorm", "batch normalization always takes statistics of the whole batch"
     if "model_registry" in private:
         yield "model_registry", "load_model gives the module that you can upload"
 

@@ -19,6 +19,7 @@ from bistable.core.errors import Caution, InputError
 from bistable.core.params import BUFFER, Params, added, dot, gradient, leaves, trainable
 from bistable.core.randomness import torch_seeded
 from bistable.data.batch import Batch
+from bistable.models.batch_norm import remove_synchronization
 from bistable.models.building import Blueprint, copied
 from bistable.models.calling import call
 from bistable.models.checks.differences import Verdict, judge_slope
@@ -274,6 +275,7 @@ class _Probe:
     def culprit(self, order: int) -> str:
         """Name the innermost layer that fails PyTorch's gradcheck, or else the whole model."""
         module, calls = self.build().train(), []
+        remove_synchronization(module)
         layers = copied(module)
         for name, layer in module.named_modules():
             layer.register_forward_hook(lambda _, args, __, name=name: calls.append((name, args)))

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map
 from bistable.core.params import BUFFER, Params
 from bistable.core.randomness import torch_seeded
 from bistable.data.batch import Batch
-from bistable.models.batch_norm import make_differentiable
+from bistable.models.batch_norm import across_processes, make_differentiable
 from bistable.models.calling import Named, arguments, split
 
 #: A module's parameters and buffers by name, each with a leading axis of replicas.
@@ -97,7 +97,8 @@ class Looped:
     def _run_replica(self, state: Params, given: Named) -> tuple[Any, Params]:
         """Return the outputs of one replica, and its buffers afterwards."""
         state = state | {name: state[name].clone() for name in self._buffers}
-        with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
+        # Fused attention has no second derivative.
+        with sdpa_kernel(SDPBackend.MATH), across_processes():
             outputs = functional_call(self.module, state, *split(given))
         return outputs, {name: state[name] for name in self._buffers}
 

@@ -14,6 +14,7 @@ from bistable.core.params import BUFFER, Params, gradient, leaves, trainable
 from bistable.core.randomness import torch_seeded
 from bistable.data.batch import Batch
 from bistable.data.matrices import stretch
+from bistable.distributed.batch_statistics import statistics_from
 from bistable.models.calling import Named
 from bistable.models.checks.derivatives import any_loss
 from bistable.models.runners.looped import Held, Looped
@@ -126,6 +127,7 @@ class Vectorized(Looped):
         return result
 
     @torch.no_grad()
+    @statistics_from(None)  # this pass is not one that all processes make together
     def _record_dropouts(self, state: Params, given: Named) -> list[DropoutCall]:
         """Run the first replica, and return the calls of dropout layers in their order."""
         calls: list[DropoutCall] = []
@@ -138,6 +140,7 @@ class Vectorized(Looped):
         return calls
 
     @cached_property
+    @statistics_from(None)  # the probe is a whole batch, even if a part of another asks for it
     def maps(self) -> bool:
         """Whether `vmap` runs and agrees with the loop, in both modes and to second order."""
         params, batch = self._probe()

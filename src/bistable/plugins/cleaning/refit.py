@@ -16,6 +16,7 @@ from bistable.core.randomness import torch_seeded
 from bistable.core.settings import STRICT, Fraction
 from bistable.core.signals import STOP
 from bistable.data.pool import Pool
+from bistable.models.batch_norm import remove_synchronization
 from bistable.plugins.cleaning.known import Known
 
 # With `epochs=None`, a fit takes this many epochs, but within these numbers of steps.
@@ -82,6 +83,7 @@ class Refit:
         loss = nn.CrossEntropyLoss(label_smoothing=self.label_smoothing)
         with torch_seeded(seed), torch_seeded(seed, pool.device):
             module = build().to(pool.device, pool.dtype).train()
+            remove_synchronization(module)  # no other process takes part
             optimizer = torch.optim.Adam(module.parameters(), fused=True)
             for step, batch in enumerate(order[: steps * size].reshape(steps, size)):
                 optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
