@@ -88,7 +88,7 @@ class Activated(nn.SyncBatchNorm):
 
 
 class Functional(nn.Module):
-    """It standardizes its weights and each sample alone, and then all frames together."""
+    """In training, it standardizes its weights, each sample alone, and all frames together."""
 
     def __init__(self):
         super().__init__()
@@ -97,9 +97,11 @@ class Functional(nn.Module):
         self.register_buffer("variance", torch.ones(3))
 
     def forward(self, inputs):
-        weight = batch_norm(self.weight[None], None, None, training=True)[0]
-        alone = batch_norm(inputs.flatten(1)[None], None, None, training=True).view_as(inputs)
-        frames = alone.flatten(0, 1) @ weight.T
+        weight = self.weight
+        if self.training:
+            weight = batch_norm(weight[None], None, None, training=True)[0]
+            inputs = batch_norm(inputs.flatten(1)[None], None, None, training=True).view_as(inputs)
+        frames = inputs.flatten(0, 1) @ weight.T
         return batch_norm(frames, self.mean, self.variance, training=self.training).view(-1, 4, 3)
 
 
@@ -199,6 +201,21 @@ def test_a_dry_run_needs_no_other_process():
     with sharded(Sharding(0, 2, dry_run=True)):
         [slope] = gradient(network(params | point, batch, train=True).sin().sum(), point)
     assert all(value.isfinite().all() and value.any() for value in slope.values())
+
+
+class Rounding(nn.Module):
+    """Its last digits depend on the size of the batch, as those of a matrix product may."""
+
+    def forward(self, inputs):
+        return inputs * (1 + 1e-14 * len(inputs))
+
+
+def test_rounding_in_a_deep_network_is_not_taken_for_mixing():
+    with torch_seeded(0):
+        layers = [(nn.Linear(24, 24), Rounding(), nn.BatchNorm1d(24)) for _ in range(30)]
+    network, params, batch = prepared(nn.Sequential(nn.Flatten(), *sum(layers, ())), 2)
+    with sharded(Sharding(0, 2, dry_run=True)):
+        assert network(params, batch, train=True).isfinite().all()
 
 
 class Selecting(nn.Module):

@@ -104,25 +104,52 @@ class PooledStatistics:
 
 
 class RecordInputs:
-    """A source for testing a module in one process. It lists each call's input in `inputs`.
+    """A source that returns each input's own statistics, and lists the inputs in `inputs`."""
 
-    Args:
-        stand_ins: For each call, the whole batch's input, whose statistics are then returned in
-            place of the part's. A call that has None, or no entry, gets those of its own input.
-    """
-
-    def __init__(self, stand_ins: Sequence[Tensor | None] = ()) -> None:
-        self.stand_ins = iter(stand_ins)
+    def __init__(self) -> None:
         self.inputs: list[Tensor] = []
 
     def __call__(self, input: Tensor) -> Statistics:
-        # Forward mode is off inside an autograd.Function, whose own backward pass would not know
-        # of the other processes.
-        in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
         self.inputs.append(input.clone())
-        whole = next(self.stand_ins, None)
-        if whole is None or in_function or whole.shape[1:] != input.shape[1:]:
-            return _statistics_of(input)  # the test then fails if they depend on other samples
+        return _statistics_of(input)
+
+
+class ReplayStatistics:
+    """A source that gives a part the statistics of a recorded batch, to test a module alone.
+
+    Args:
+        inputs: Each call's input on the whole batch, from `RecordInputs`.
+        shapes: Each call's entry from `sample_shapes`.
+        part: The samples of that batch on which the module now runs.
+        is_close: Returns whether two tensors are equal but for rounding.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        shapes: Sequence[SampleShape],
+        part: range,
+        is_close: Callable[[Tensor, Tensor], bool],
+    ) -> None:
+        self.calls = zip(inputs, shapes, strict=False)
+        self.part, self.is_close = part, is_close
+        #: Whether every input so far held the part's own rows of the whole batch's input.
+        self.rows_match = True
+
+    def __call__(self, input: Tensor) -> Statistics:
+        whole, shape = next(self.calls, (input, None))
+        # Forward mode is off inside an autograd.Function, whose own backward pass would not know
+        # of the other processes. It gets the part's statistics, and so fails the test.
+        in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        if shape is None or in_function or whole.shape[1:] != input.shape[1:]:
+            return _statistics_of(input)
+        expected = whole[shape[0] * self.part.start : shape[0] * self.part.stop]
+        if not self.is_close(input, expected):
+            self.rows_match = False
+        elif 0 not in input.stride():  # an expanded tensor cannot be written to
+            # Dividing by the deviation of so few samples would amplify rounding from layer to
+            # layer, until it looked like mixing.
+            input.copy_(expected)
         return _statistics_of(whole)
 
 

@@ -19,6 +19,7 @@ from bistable.core.randomness import globally_seeded
 from bistable.distributed.batch_statistics import (
     PooledStatistics,
     RecordInputs,
+    ReplayStatistics,
     SampleShape,
     Source,
     UnsplittableNormalization,
@@ -166,10 +167,8 @@ class Splitter:
         if any(value.shape[1:2] != (TEST_SIZE,) for value in whole):
             raise self._refusal("returns something that has no entry for each sample")
 
-        inputs_and_shapes = zip(norms_on_all.inputs, shapes, strict=False)
-        pooled = [value if shape else None for value, shape in inputs_and_shapes]
         run_part = partial(self._run_on_part, calls=calls, total=TEST_SIZE)
-        norms = {samples: RecordInputs(stand_ins=pooled) for samples in TEST_PARTS}
+        norms = {s: ReplayStatistics(norms_on_all.inputs, shapes, s, _is_close) for s in TEST_PARTS}
         parts = [run_on(s, partial(run_part, statistics=norms[s], samples=s)) for s in TEST_PARTS]
         for samples, (outputs, after) in zip(TEST_PARTS, parts, strict=True):
             expected = [value[:, samples.start : samples.stop] for value in whole]
@@ -178,7 +177,7 @@ class Splitter:
                     "lets an output or a buffer depend on the other samples of a batch",
                     "Mix samples only by batch normalization, with them on its first axis",
                 )
-            if not all(map(partial(_is_part_of, samples=samples), norms[samples].inputs, pooled)):
+            if not norms[samples].rows_match:
                 raise self._normalization_refusal()
         return Plan(calls, shapes)
 
@@ -209,14 +208,6 @@ def _copy_tracked(tensors: Params, sharding: Sharding) -> Params:
     """Apply `copy_to_ranks` to those of the tensors that require a gradient."""
     tracked = {name: value for name, value in tensors.items() if value.requires_grad}
     return tensors | dict(zip(tracked, copy_to_ranks([*tracked.values()], sharding), strict=True))
-
-
-def _is_part_of(part: Tensor, whole: Tensor | None, samples: range) -> bool:
-    """Return whether `part` has the rows of these samples of the test's `whole`, if given."""
-    if whole is None:
-        return True
-    rows = len(whole) // TEST_SIZE
-    return _is_close(part, whole[rows * samples.start : rows * samples.stop])
 
 
 def _is_close(one: Tensor, other: Tensor) -> bool:
