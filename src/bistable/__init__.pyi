@@ -20,6 +20,7 @@ from .data.replicas import Replicas as Replicas
 from .data.samples import Population as Population
 from .data.samples import Role as Role
 from .data.samples import Samples as Samples
+from .data.sets import Sets as Sets
 from .hypergradients.base import Hypergradient as Hypergradient
 from .hypergradients.base import InnerSteps as InnerSteps
 from .hypergradients.base import descend as descend

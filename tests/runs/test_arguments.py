@@ -102,7 +102,7 @@ VALUES = {
     "shift": (0, 1),
 }
 # These are changed through the arguments of their own classes, or change no result.
-NOT_VARIED = {"self", "args", "kwargs", "problem", "data", "source", "device"}
+NOT_VARIED = {"self", "args", "kwargs", "problem", "data", "source", "device", "workers"}
 FIXED = {"SSGD.T": 1, "MLP.num_classes": 3, "MLP.input_shape": (2, 3)}
 
 

@@ -145,12 +145,17 @@ class Drawn(Batch):
         self.pool, self.rows, self.labels, self.fresh = pool, rows, labels or {}, fresh
         self.seeds, self.aliases, self.draws = seeds, pool.aliases, None
 
+    @property
+    def item_seeds(self) -> np.ndarray | None:
+        """The seeds of a `Dataset`'s transforms, shaped like `rows`, or None unless `fresh`."""
+        if not (self.fresh and self.pool.transforms):
+            return None
+        replicas_per_list = len(self.seeds) // len(self.rows)
+        return np.asarray(self.seeds[::replicas_per_list, None] + np.arange(len(self)))
+
     @cached_property
     def shared(self) -> Mapping[str, Tensor]:  # type: ignore[override]
-        seeds = None
-        if self.fresh and self.pool.transforms:
-            replicas_per_list = len(self.seeds) // len(self.rows)
-            seeds = self.seeds[::replicas_per_list, None] + np.arange(len(self))
+        seeds = self.item_seeds
         with torch._C._DisableFuncTorch():  # cached tensors must outlive a transform of torch.func
             return self.pool.read(self.rows, seeds) | dict(self.labels)
 

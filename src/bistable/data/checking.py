@@ -1,6 +1,7 @@
 """Converting what a user gives as data to `Samples`, and checking its shapes and types."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -8,78 +9,75 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.sparse import issparse
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
-from bistable.core.errors import Caution, InputError
+from bistable.core.errors import InputError
 from bistable.data.entries import FIXED, RESERVED, by_role
 from bistable.data.examining import examined
 from bistable.data.items import Items
+from bistable.data.loaders import is_datamodule, is_dataset, loaders_of
 from bistable.data.samples import Population, Role, Samples, Source
+from bistable.data.scoring import with_random_rows
+from bistable.data.sets import Sets, allowed_by, from_dataset, from_sets
 
 
-def as_source(given: Any, allow: str | Sequence[str] = (), earlier_rules: bool = False) -> Source:
+def as_source(
+    given: Any, allow: str | Sequence[str] = (), earlier_rules: bool = False, workers: int = 0
+) -> Source:
     """Return what a user gives as data as a checked source, or raise InputError.
 
     Args:
-        given: `Samples`, a `Population` or a map-style `Dataset`.
+        given: `Samples`, a `Population`, a map-style `Dataset`, `Sets` or a `LightningDataModule`.
         allow: The doubts to overrule, besides those that the data name in their own `allow`.
         earlier_rules: Treat the data as earlier releases did, to continue one of their runs. No
-            doubts are raised, and cleaning takes no notice of the documents.
+            doubts are raised, random samples are scored, and cleaning takes no notice of the
+            documents.
+        workers: The number of processes that are to decode the items of a `Dataset`.
     """
-    if isinstance(given, Population):
-        return given
-    samples = checked(_as_samples(given))
-    if earlier_rules and not samples.examined:
-        return replace(samples, examined=True, copies_only=True)
-    return examined(samples, allow)
+    source = given if isinstance(given, Population) else checked(_as_samples(given, workers))
+    items = items_of(source)
+    if workers:
+        if items is None:
+            raise InputError(
+                "data.workers would have no effect, since these data are not a Dataset. Remove it."
+            )
+        items.cache.workers = workers
+    if isinstance(source, Population):
+        return source
+    with ExitStack() as stack:
+        if items is not None and items.random is None:
+            stack.enter_context(items.cache.opened())
+            source, items.earlier_rules = with_random_rows(source), earlier_rules
+        if earlier_rules and not source.examined:
+            return replace(source, examined=True, copies_only=True)
+        return examined(source, allow)
 
 
-def _as_samples(given: Any) -> Samples:
+def items_of(source: Source) -> Items | None:
+    """Return the items that a source's inputs are read from, or None if it has no `Dataset`."""
+    samples = source.made_of if isinstance(source, Population) else source
+    return samples.inputs if samples and isinstance(samples.inputs, Items) else None
+
+
+def _as_samples(given: Any, workers: int) -> Samples:
     if isinstance(given, Samples):
         return given
+    if is_datamodule(given):
+        given = Sets(**loaders_of(given), allow=allowed_by(given))
+    if isinstance(given, Sets):
+        return from_sets(given, workers)
     if isinstance(given, DataLoader):
-        raise InputError("bistable draws its own batches. Give it the loader's .dataset instead.")
-    if not _is_dataset(given):
+        raise InputError(
+            "bistable draws its own batches. Give it the loader's .dataset instead, or a loader "
+            "for each set, as bistable.Sets(train, val, test)."
+        )
+    if not is_dataset(given):
         raise InputError(
             f"The data are a {type(given).__name__}. Give bistable.Samples(inputs, targets, "
-            "classes), or a Dataset with __len__ and __getitem__."
+            "classes), a Dataset with __len__ and __getitem__, bistable.Sets(train, val, test) or "
+            "a LightningDataModule."
         )
-    allow = getattr(given, "allow", ())
-    return replace(_from_dataset(given), allow=allow if isinstance(allow, str | Sequence) else ())
-
-
-def _is_dataset(given: Any) -> bool:
-    """Return whether `given` is a map-style dataset, and not an array or a plain container."""
-    others = IterableDataset, str, dict, tuple
-    indexed = hasattr(given, "__len__") and hasattr(given, "__getitem__")
-    return indexed and not isinstance(given, others) and not hasattr(given, "__array__")
-
-
-def _from_dataset(dataset: Any) -> Samples:
-    """Wrap a dataset as `Samples`, and infer the task from its targets.
-
-    A single whole number or text is a class. Floats are the targets of a regression.
-    """
-    items = Items(dataset)
-    fields = items.fixed()
-    targets = fields.pop("targets", np.empty((len(items), 0), np.int64))
-    samples = Samples(items, targets, fields=fields, aliases=items.aliases)
-    if targets.dtype.kind == "f":
-        note = f"The targets of {items.name} are floats, so this is a regression."
-        doubt = Caution(f"{note} All are whole numbers: if they are classes, return them as int.")
-        return replace(samples, notes=[note if (targets % 1).any() else doubt])
-    if targets.size != len(targets) and targets.dtype.kind in "biu":
-        return samples
-    if targets.size != len(targets) or targets.dtype.kind not in "biuU":
-        raise InputError(
-            f"A target of {items.name} must be one class, as a number or a text, or else numbers. "
-            f"The first is {targets[:1].tolist()[0]!r}."
-        )
-    values, numbers = np.unique(targets.ravel(), return_inverse=True)
-    names = getattr(dataset, "classes", ())
-    classes = list(map(str, names if np.array_equal(values, np.arange(len(names))) else values))
-    note = f"{items.name} has {len(values)} classes. For a regression, its targets must be floats."
-    return replace(samples, targets=numbers, classes=classes, notes=[note])
+    return from_dataset(given, workers)
 
 
 def _with_fields(samples: Samples) -> Samples:
@@ -170,7 +168,7 @@ def _inputs(given: Any) -> Any:
     if issparse(given):
         raise InputError("The inputs are a sparse matrix. Make them dense, with .toarray().")
     if not _is_array(given):
-        given = Items(given) if _is_dataset(given) and type(given) is not list else _array(given)
+        given = Items(given) if is_dataset(given) and type(given) is not list else _array(given)
     if given.dtype.kind not in "biuf" or len(given.shape) == 0:
         raise InputError(
             f"The inputs of Samples must be an array of numbers, and are of type {given.dtype}. "

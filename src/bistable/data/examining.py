@@ -95,7 +95,7 @@ def _findings(samples: Samples) -> Iterator[Finding]:
         by_piece = (np.isfinite(piece).reshape(len(piece), -1) for piece in pieces(inputs))
         finite = np.concatenate([each.all(axis=1) for each in by_piece])
     if len(rows := np.flatnonzero(np.logical_not(finite))):
-        yield Finding("strays", f"the inputs are missing or infinite in {_listed(rows)}")
+        yield Finding("strays", f"the inputs are missing or infinite in {_listed(rows, samples)}")
     id_columns = id_columns | {
         n: v for n, v in samples.fields.items() if named_like_an_id(n) and v.ndim == 1
     }
@@ -129,7 +129,8 @@ def _check_targets(samples: Samples) -> Iterator[Finding]:
     if targets.dtype.kind == "f" and targets.size == len(targets):
         values = targets.ravel()
         if len(rows := np.flatnonzero(extreme(values, fit_inputs(values)))):
-            text = f"the targets of {_listed(rows)}, such as {values[rows[0]]:g}, dwarf the others"
+            listed = _listed(rows, samples)
+            text = f"the targets of {listed}, such as {values[rows[0]]:g}, dwarf the others"
             yield Finding("extremes", text)
 
 
@@ -178,8 +179,10 @@ def _check_copies(samples: Samples, keys: pd.Series) -> Iterator[Finding]:
     table["document"] = documents if documents.shape == keys.shape else keys.index
     table = table[~common_cases(samples.inputs, keys, targets)].drop_duplicates()
     if len(rows := table.index[table.duplicated(["key", "target"])].to_numpy()):
-        text = f"{_listed(rows)} repeat others. Copies can fall into two sets"
-        yield Finding("copies", f"{text}, so scores look too good", few(len(rows), len(keys)))
+        text = f"{_listed(rows, samples)} repeat others. Copies can fall into two sets"
+        roles = _roles(samples)
+        rare = all(few(np.sum(roles[rows] == r), np.sum(roles == r)) for r in set(roles[rows]))
+        yield Finding("copies", f"{text}, so scores look too good", rare)
 
 
 def _check_groups(
@@ -208,7 +211,9 @@ def _roles(samples: Samples) -> np.ndarray:
     return np.asarray(samples.roles)
 
 
-def _listed(rows: np.ndarray) -> str:
+def _listed(rows: np.ndarray, samples: Samples) -> str:
     """Return words like "3 samples (7, 9, 12)", with the first few places."""
-    places = ", ".join(map(str, rows[:5])) + (", ..." if len(rows) > 5 else "")
+    ids = samples.inputs.ids if isinstance(samples.inputs, Items) else None
+    names = [str(row) if ids is None else ids[row] for row in rows[:5]]
+    places = ", ".join(names) + (", ..." if len(rows) > 5 else "")
     return f"sample {places}" if len(rows) == 1 else f"{len(rows):,} samples ({places})"

@@ -107,7 +107,7 @@ class Pool:
         if isinstance(self.inputs, Tensor):
             inputs = self.inputs.index_select(0, torch.from_numpy(flat).to(self.device))
         elif self.transforms:
-            fields = self.inputs.read(flat, flat if seeds is None else seeds.ravel())
+            fields = self.inputs.read(flat, seeds)
             inputs = self._placed(fields.pop("inputs"))
         else:
             inputs = self._placed(_rows_of(self.inputs, flat))

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from bistable.core.constructors import RecordsArguments
 from bistable.core.counts import spend
@@ -20,11 +19,12 @@ from bistable.core.errors import InputError
 from bistable.core.randomness import Positions, generator
 from bistable.core.settings import AS_IS, STRICT, Sampling, Seed, Split
 from bistable.data.batch import Drawn
-from bistable.data.checking import as_source
+from bistable.data.checking import as_source, items_of
 from bistable.data.copy_kinds import Copies
 from bistable.data.folds import Folds
 from bistable.data.pool import Pool, pieces
-from bistable.data.samples import Population, Source
+from bistable.data.samples import Population
+from bistable.data.scoring import random_scoring
 from bistable.data.splits import Perturbation, deal
 from bistable.data.strata import Strata
 
@@ -42,7 +42,8 @@ class Replicas(RecordsArguments):
     training set.
 
     Args:
-        source: The data: `Samples`, a `Population` or a map-style `Dataset`.
+        source: The data: `Samples`, a `Population`, a map-style `Dataset`, `Sets` or a
+            `LightningDataModule`.
         split: The sizes of the sets, and any noise or imbalance to plant.
         repeats: The number of repeats.
         seed: The seed from which all randomness derives.
@@ -57,6 +58,8 @@ class Replicas(RecordsArguments):
             unless there are folds.
         dtype: The floating-point type of the batches.
         device: The device of the batches.
+        workers: The number of processes that load and transform a `Dataset`'s items ahead. Results
+            do not depend on it.
     """
 
     stateless = True
@@ -64,7 +67,7 @@ class Replicas(RecordsArguments):
     @validate_call(config=STRICT)
     def __init__(
         self,
-        source: Annotated[Source | Dataset, AS_IS],
+        source: Annotated[Any, AS_IS],
         split: Split,
         *,
         repeats: PositiveInt = 1,
@@ -79,6 +82,7 @@ class Replicas(RecordsArguments):
         hold_out: bool | None = None,
         dtype: torch.dtype = torch.float32,
         device: str | torch.device = "cpu",
+        workers: NonNegativeInt = 0,
     ) -> None:
         self.repeats, self.orders, self.seed, self.split = repeats, orders, seed, split
         self.swap, self.neighbours, self.sampling = swap, neighbours, sampling
@@ -86,7 +90,7 @@ class Replicas(RecordsArguments):
         #: Where each kind of copy lies within a group.
         self.kinds = Copies(swap, neighbours, folds, control)
         self.copies, self.control = self.kinds.count, control
-        source = as_source(source)
+        source = as_source(source, workers=workers)
         if folds and single_level:
             raise InputError("A single-level solver never meets the validation set. Set folds=0.")
         if control and single_level:
@@ -98,6 +102,14 @@ class Replicas(RecordsArguments):
         self.shares_rows = not (self.generated or self.samples.benchmark)
         self.made_of = source.made_of if isinstance(source, Population) else None
         self.pool = Pool(self.samples, dtype, torch.device(device), split.max_norm)
+        #: The items of the `Dataset` that the samples come from, if any.
+        self.items = items_of(source)
+        #: An error message if random transforms would reach validation or test samples.
+        self.random_scoring = random_scoring(
+            self.made_of or self.samples, None if self.made_of else self.sets
+        )
+        #: If this is set, `draw` adds its steps to the list for its set and batch size.
+        self.draws: dict[tuple[str, int | None], list[int]] | None = None
 
         size = self.size(self.perturbed)
         if neighbours > size:
@@ -206,10 +218,34 @@ class Replicas(RecordsArguments):
             batch_size: The samples in each step, or None for the whole set.
             steps: The numbers of the steps. The same step always gives the same batch.
         """
-        first = steps.start * (batch_size or self.size(name))
-        if self._strata and batch_size and name == "train":
-            return self.take(name, self._strata.take(first, steps.stop * batch_size), first)
-        return self.take(name, self.positions(name, batch_size, steps), first)
+        if self.draws is not None:
+            self.draws.setdefault((name, batch_size), []).extend(steps)
+        return self.take(name, *self._drawn_positions(name, batch_size, steps))
+
+    def preview(self, name: str, batch_size: int | None, steps: range) -> Drawn:
+        """Return the rows and seeds that `draw` will give, as a batch that counts as not drawn.
+
+        Args:
+            name: "train" or "val".
+            batch_size: The samples in each step, or None for the whole set.
+            steps: The numbers of the steps.
+        """
+        positions, first = self._drawn_positions(name, batch_size, steps)
+        with self.unrecorded():
+            rows = self._rows_at(name, positions, first)[0]
+        seeds = self._seeds.repeat(self.copies) + first
+        return Drawn(self.pool, rows, seeds, fresh=self._is_transformed(name))
+
+    def _drawn_positions(self, name: str, size: int | None, steps: range) -> tuple[Array, int]:
+        """Return the positions that these steps draw, and the number of samples drawn before."""
+        first = steps.start * (size or self.size(name))
+        if self._strata and size and name == "train":
+            return self._strata.take(first, steps.stop * size), first
+        return self.positions(name, size, steps), first
+
+    def _is_transformed(self, name: str) -> bool:
+        """Return whether a set's batches come from the `Dataset`, and not from a plain one."""
+        return name == "train" or self.items is None or self.items.plain is None
 
     def take(self, name: str, positions: np.ndarray, first: int) -> Drawn:
         """Return a batch as `draw` does, but at positions that the caller has chosen.
@@ -344,7 +380,8 @@ class Replicas(RecordsArguments):
             "targets": tensor(targets, torch.int64 if integer_targets else pool.dtype),
             "positions": tensor(positions, torch.int64),
         }
-        return Drawn(pool, rows, repeated(seeds) + (first or 0), labels, fresh=first is not None)
+        fresh = first is not None and self._is_transformed(name)
+        return Drawn(pool, rows, repeated(seeds) + (first or 0), labels, fresh=fresh)
 
     def wrong_labels(self) -> np.ndarray:
         """Return a mask of the training labels that were planted wrong, (repeats, samples)."""

@@ -8,13 +8,30 @@ from collections.abc import Iterator
 from typing import Any
 
 CURE = "Run it again into a new folder, with today's defaults."
+# The names of torchvision's random transforms, which a config may hold.
+RANDOM_TRANSFORMS = r"torchvision\.transforms\.(v2\.)?(Rand|ColorJitter|\w*Augment|AugMix)"
 
 
-def known_faults(config: dict[str, Any], overrides: list[str], began_in_format: int) -> list[str]:
-    """Return a sentence for each fault that a run with this config has, or may have."""
+def known_faults(
+    config: dict[str, Any],
+    overrides: list[str],
+    began_in_format: int,
+    scores_at_random: bool = False,
+) -> list[str]:
+    """Return a sentence for each fault that a run with this config has, or may have.
+
+    `scores_at_random` says that its data have been seen to give random validation or test samples.
+    """
     found = [*_in_settings(config, overrides)]
     if began_in_format <= 2:
         found += _in_the_code_of_format_2(config)
+    data = config.get("data") or {}
+    is_random = scores_at_random or re.search(RANDOM_TRANSFORMS, str(data.get("source")))
+    if is_random and (began_in_format <= 3 or data.get("earlier_rules")):
+        found.append(
+            "These results are wrong: before bistable 0.4, the random transforms of a Dataset also "
+            "reached its validation and test samples. Give the samples without them as data.plain."
+        )
     return [f"{fault} {CURE}" for fault in found]
 
 

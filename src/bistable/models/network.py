@@ -23,6 +23,7 @@ from bistable.models.checks.hidden_state import (
     require_registered,
     stale_cache,
 )
+from bistable.models.checks.lightning_module import check_lightning_module
 from bistable.models.checks.unchecked import WAY_PAST, is_unchecked, naming_the_way_past
 from bistable.models.restore import restore
 from bistable.models.runners.looped import Held, Looped, start_of
@@ -52,6 +53,8 @@ class Network:
         self._example: Batch | None = None
         #: An error message if the module carries values from one replica over to the next.
         self.leak: str | None = None
+        #: Warnings about the parts of the module that are never used.
+        self.cautions: list[str] = []
 
     def __deepcopy__(self, memo: Any) -> "Network":
         """Return the network itself, since it has no state and may hold large constants."""
@@ -68,6 +71,7 @@ class Network:
         self.build = Blueprint(self.model, data, logits)
         with torch_seeded(0):
             self.module = module = self.build.checked()
+            self.cautions = check_lightning_module(module)
             if not is_unchecked(self.model):
                 with naming_the_way_past():
                     require_registered(module)

@@ -22,6 +22,7 @@ SHOWN = ("report", "figure", "pool")
 INCIDENTAL = (
     *("threads", "device", "checkpoint_every", "trainer", "debug", "data.root", "data.source.root"),
     *("logger", "objective", "accept_edits", "tune", "tuning", "check_model", *SHOWN),
+    "data.workers",
 )
 _INCIDENTAL_PREFIXES = tuple(f"{key}." for key in INCIDENTAL)
 

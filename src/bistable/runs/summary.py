@@ -181,9 +181,13 @@ class Summary(Description):
             if text not in said:
                 said.append(str(text))
 
-    def note_known_faults(self) -> None:
-        """Add to `known_faults` the faults of the release that began this run."""
-        found = known_faults(self.config, self.overrides, self.began_in_format)
+    def note_known_faults(self, scores_at_random: bool = False) -> None:
+        """Add to `known_faults` the faults of the release that began this run.
+
+        Args:
+            scores_at_random: Whether the data show that random transforms reach scored samples.
+        """
+        found = known_faults(self.config, self.overrides, self.began_in_format, scores_at_random)
         self.known_faults = list(dict.fromkeys([*self.known_faults, *found]))
 
     def inherit_origin(self, earlier: "Summary") -> None:

@@ -141,7 +141,8 @@ class Solver(RecordsArguments, Stepping, ABC):
 
     def notes(self) -> list[str]:
         """Return the notes and warnings that a run prints about this solver at its start."""
-        return list(self._cautions)
+        networks = networks_of(getattr(self, "problem", None))
+        return [*self._cautions, *(text for network in networks for text in network.cautions)]
 
     def last_step(self) -> dict[str, Tensor | float]:
         """Return what `steps.csv` and W&B show of the latest step, by column.
@@ -336,7 +337,10 @@ class Solver(RecordsArguments, Stepping, ABC):
         for leak in (self._leak, *(network.leak for network in networks)):
             if leak:
                 self._refuse_new_run(leak)
-        for caution in self._cautions:
+        items = self.data.items
+        if self.data.random_scoring and items is not None and not items.earlier_rules:
+            self._refuse_new_run(self.data.random_scoring)
+        for caution in Solver.notes(self):
             warnings.warn(caution, CautionWarning, stacklevel=2)
         return super().train_dataloader()
 

@@ -20,7 +20,8 @@ from bistable.core.errors import InputError
 from bistable.core.params import Params
 from bistable.core.settings import HALF
 from bistable.data.replicas import Replicas
-from bistable.distributed.sharding import Sharding, require_agreement, sharded
+from bistable.distributed.sharding import Sharding, current_sharding, require_agreement, sharded
+from bistable.solvers.reading_ahead import ReadAhead
 from bistable.solvers.unsupported import failing_settings, idle_settings
 
 #: The attributes that are about Lightning, and not about the algorithm.
@@ -118,7 +119,7 @@ class Stepping(LightningModule):
 
         This is the first hook of a fit. DistributedDataParallel has no second derivatives, and
         autocast around a whole step would round the solver's own arithmetic. A `Network` does the
-        work of both.
+        work of both. If the data have workers, return the callback that runs them.
         """
         trainer: Any = self.trainer
         check_trainer(trainer, self)
@@ -129,6 +130,9 @@ class Stepping(LightningModule):
             self.accept(sharding)
             trainer.strategy.configure_ddp = lambda: None
             trainer.precision_plugin.train_step_context = partial(self._sharded_step, sharding)
+        items = self.data.items
+        if items is not None and items.cache.workers and not current_sharding().dry_run:
+            return [ReadAhead(items)]
         return []
 
     @contextmanager

@@ -103,7 +103,7 @@ def train(
         summary.continued_from = earlier.continued_from
         summary.say(other_code_warnings(earlier))
         summary.inherit_origin(earlier)
-    summary.note_known_faults()
+    summary.note_known_faults(bool(solver.data.random_scoring))
     if arrays := solver.data.samples.encoding.get("arrays"):  # the summary only names them
         with replacing(folder / ENCODING_ARRAYS) as file:
             np.savez_compressed(file, **arrays)

@@ -125,6 +125,10 @@ class Config(Strict):
         known = {*names, "root", "source", *self.data.get("source", {})}
         if not str(self.data.get("source", {}).get("_target_")).startswith("bistable."):
             known |= {"allow", "earlier_rules"}  # for the doubts about a user's own source
+            known |= {"workers", *dataset_nodes(self.data)}
+            workers = self.data.get("workers", 0)
+            if type(workers) is not int or workers < 0:
+                raise InputError(f"data.workers={workers} must be a whole number, 0 or more.")
         if unknown := self.data.keys() - known:
             key = next(iter(unknown))
             raise InputError(
@@ -132,6 +136,19 @@ class Config(Strict):
             )
         with explain_validation_errors("data"):
             return Split(**{key: value for key, value in self.data.items() if key in names})
+
+
+def dataset_nodes(data: Node) -> dict[str, Node]:
+    """Return those of `data.train`, `val`, `test` and `plain` that describe a `Dataset`.
+
+    A key that the user's config hands on to `data.source` is an argument of that source instead.
+    """
+    nodes = {name: data.get(name) for name in ("train", "val", "test", "plain")}
+    return {
+        name: node
+        for name, node in nodes.items()
+        if isinstance(node, dict) and node not in data.get("source", {}).values()
+    }
 
 
 def compose_job(

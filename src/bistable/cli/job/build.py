@@ -12,13 +12,13 @@ import torch
 from bistable.cli.config.overrides import key_of
 from bistable.cli.config.schema import Config
 from bistable.cli.config.targets import factory, make
+from bistable.cli.job.source import build_source
 from bistable.core.arguments import parameter_names
 from bistable.core.counts import spent
 from bistable.core.errors import Caution, InputError
 from bistable.core.randomness import globally_seeded
 from bistable.core.registry import plugins
 from bistable.core.settings import HALF
-from bistable.data.checking import as_source
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Source
 from bistable.distributed.process_group import ProcessGroup
@@ -82,11 +82,7 @@ class Builder:
         if "holdout" in node and not self.hold_out:
             node = node | {"holdout": 0}
         with contextlib.chdir(home if home.is_dir() else "."):
-            # Users set a packaged source's keys as data.KEY, so messages name them that way.
-            is_packaged = str(node.get("_target_")).startswith("bistable.")
-            made = make(node, "data" if is_packaged else "data.source")
-            allow = () if "allow" in node else config.data.get("allow", ())  # a reader has used it
-            source = as_source(made, allow, config.data.get("earlier_rules", False))
+            source = build_source(config.data | {"source": node})
         problem = self._problem()
         self.source: Source = problem.source(source) if isinstance(problem, Problem) else source
         self.kind = factory(config.solver, "solver").func

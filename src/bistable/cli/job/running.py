@@ -91,6 +91,7 @@ def _checked_copy(earlier: Summary, builder: Builder, summary: Summary, folder: 
     else:
         describe_data(summary, data)
     require_same_run(accepted, summary, data, folder)
+    accepted.note_known_faults(bool(data.random_scoring))
     accepted.config |= {key: summary.config[key] for key in SHOWN}
     return accepted
 
