@@ -86,15 +86,17 @@ def test_a_job_on_a_random_dataset_continues_exactly(bistable, module):
         import torch
 
         class Set(torch.utils.data.Dataset):
-            def __init__(self, size):
-                self.size = size
+            def __init__(self, size, noise=1):
+                self.size, self.noise = size, noise
             def __len__(self):
                 return self.size
             def __getitem__(self, i):
-                return torch.randn(4) + i % 2, ["cat", "dog"][i % 2]
+                inputs = torch.arange(i, i + 4).sin() + self.noise * torch.randn(4)
+                return inputs + i % 2, ["cat", "dog"][i % 2]
         """,
     )
     job = "data=dataset data.source._target_=mine.Set +data.source.size=100 T=2 eval_every=3"
+    job += " +data.plain._target_=mine.Set +data.plain.size=100 +data.plain.noise=0"
     job = [*QUIET, *job.split(), "repeats=2", "model=linear"]
     bistable("-m", *job, "K=3,6", "hydra.sweep.dir=parts")
     bistable(*job, "K=6", "hydra.run.dir=whole")

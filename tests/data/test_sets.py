@@ -184,7 +184,7 @@ def loader(**options):
         (Sets(TRAIN, VAL, VAL), r"test\[0\].* repeat others"),
         (Sets(TRAIN, Rows(100, 160, label=lambda label: label or -1)), "'-1' counts as a class"),
         (Sets(TRAIN, Rows(100, 160, label=float)), r"val\[0\] is a float"),
-        (Sets(TRAIN, Rows(100, 160, np.diff)), r"val\[0\] has inputs of shape \(5,\)"),
+        (Sets(TRAIN, Rows(100, 160, np.diff)), r"val\[\d+\] has inputs of shape \(5,\)"),
         (Sets(Rows(0, 9, classes=[*"abc"]), Rows(9, 19, classes=[*"ac"])), "1 means 'c' in the"),
         (Sets(TRAIN, plain=VAL), "plain set has 60 samples"),
         (Sets(TRAIN, plain=Rows(100, 200)), "in the plain set"),
