@@ -75,7 +75,10 @@ data:
   noise: 0.5  # the fraction of training labels that are redrawn
   noise_kind: uniform  # redraw from all classes (uniform), from the `other` ones, or by `pairs`
   pairs: null  # the flips, as [[from,to],...]; null flips each class to the next
-  imbalance: 1.0  # thins out the training set, until the last class is 1/imbalance of the first
+  classes: null  # use only these classes, in this order, by name or number, as [9,4]; null is all
+  balanced: false  # give the validation and test sets equally many samples of each class
+  imbalance: 1.0  # a long tail: in the training set, the last class is 1/imbalance of the first
+  augment: false  # crop and flip the images of training batches at random
   max_norm: null  # inputs with a larger norm are scaled down to this one
   root: ~/.cache/bistable  # the folder that datasets such as mnist are read from, or downloaded to
 

@@ -15,6 +15,8 @@ from .core.plugin import Plugin as Plugin
 from .core.settings import Level as Level
 from .core.settings import Split as Split
 from .data.batch import Batch as Batch
+from .data.datasets.cifar import cifar10 as cifar10
+from .data.datasets.cifar import cifar100 as cifar100
 from .data.datasets.mnist import mnist10k as mnist10k
 from .data.replicas import Replicas as Replicas
 from .data.samples import Population as Population
@@ -37,7 +39,9 @@ from .measurements.constants import Constants as Constants
 from .measurements.metrics import Metric as Metric
 from .models.checks.unchecked import unchecked as unchecked
 from .models.network import Network as Network
+from .models.zoo.lenet import LeNet as LeNet
 from .models.zoo.mlp import MLP as MLP
+from .models.zoo.resnet import ResNet as ResNet
 from .plugins.cleaning.one_call import clean as clean
 from .plugins.fastpath.lowrank import LowRank as LowRank
 from .plugins.language.source_weights import SourceWeights as SourceWeights

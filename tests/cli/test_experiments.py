@@ -43,7 +43,8 @@ STATEMENTS = {
 
 
 def test_no_experiment_is_left_out():
-    assert set(EXPERIMENTS) == {path.stem for path in (ROOT / "conf/experiment").iterdir()}
+    tested = {*EXPERIMENTS, "cifar10_long_tail"}  # tests/data/test_cifar.py makes its files
+    assert tested == {path.stem for path in (ROOT / "conf/experiment").iterdir()}
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)

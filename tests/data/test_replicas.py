@@ -61,9 +61,11 @@ def test_kinds_of_noise():
     assert (given == (true + 1) % 10).all()
 
 
-def test_imbalance_shrinks_classes_geometrically():
-    counts = np.bincount(planted(imbalance=10)[0])
-    assert counts / counts[0] == pytest.approx(10 ** -np.linspace(0, 1, 10), rel=0.25)
+def test_thinning_after_the_split_shrinks_the_set_and_its_classes_geometrically():
+    counts = np.bincount(planted(imbalance=10, thin_after_split=True)[0])
+    profile = 10 ** -np.linspace(0, 1, 10)
+    assert counts / counts[0] == pytest.approx(profile, rel=0.25)
+    assert counts.sum() == round(5000 * profile.mean())
 
 
 def test_one_level_puts_noise_on_all_sets_but_validation():

@@ -30,6 +30,7 @@ CASES = [
     f"{DROPOUT} problem=distillation model=mlp",
     f"{DROPOUT} solver=sgd",
     f"{DIGITS} model=linear solver=soba",
+    f"{DIGITS} model=lenet data.augment=true",
     f"{DIGITS} problem=few_shot problem.method=maml model.channels=[4] inner.batch_size=null",
     CORPUS,
     f"{CORPUS} hypergradient=unrolled",

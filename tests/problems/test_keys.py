@@ -24,6 +24,7 @@ OTHER = {
     "model/linear": {"hidden": [3], "init_scale": 0.5},
     "model/cnn": {"channels": [2], "dropout": 0.5},
     "model/group_norm_cnn": {"channels": [2]},
+    "model/resnet": {"depth": 8, "width": 2},
     "problem/distillation": {"per_class": 2},
     "problem/few_shot": {"method": "maml", "ways": 3, "shots": 2, "queries": 2, "features": 8},
     "problem/holder": {"alpha": 0.9},
@@ -97,6 +98,8 @@ def test_no_key_is_missing_here():
 @pytest.mark.parametrize("option", OTHER)
 def test_each_key_changes_the_run(option):
     base = {"discount": 0.9} if option == "problem/reward" else {}  # its file interpolates it
+    if option == "model/resnet":
+        base = {"depth": 14, "width": 1}  # which is quicker
     default = outcome(option, **base)
     assert default.isfinite().all()
     for key, value in OTHER[option].items():

@@ -74,12 +74,16 @@ VALUES = {
     "betas": ((0.9, 0.999), (0.0, 0.5)),
     "eps": (1e-8, 1e-6),
     "n_train": (20, 21),
-    "n_val": (10, 11),
-    "n_test": (10, 11),
+    "n_val": (12, 13),
+    "n_test": (12, 13),
     "noise": (0.2, 0.3),
     "noise_kind": ("pairs", "other"),
     "pairs": (None, [("0", "1")]),
+    "classes": (None, ["1", "0"]),
+    "balanced": (False, True),
     "imbalance": (1.0, 2.0),
+    "thin_after_split": (False, True),
+    "augment": (False, True),
     "max_norm": (None, 1.0),
     "repeats": (1, 2),
     "seed": (0, 1),
@@ -100,10 +104,13 @@ VALUES = {
     "dropout": (0.1, 0.2),
     "batch_norm": (False, True),
     "shift": (0, 1),
+    "depth": (8, 14),
+    "width": (1, 2),
 }
 # These are changed through the arguments of their own classes, or change no result.
 NOT_VARIED = {"self", "args", "kwargs", "problem", "data", "source", "device"}
 FIXED = {"SSGD.T": 1, "MLP.num_classes": 3, "MLP.input_shape": (2, 3)}
+FIXED |= {"ResNet.num_classes": 3, "ResNet.input_shape": (1, 2, 3)}
 
 
 def solver_with(kind, arguments):
@@ -121,11 +128,11 @@ def solver_with(kind, arguments):
         return solver_for(data)
     part = kind(**arguments)
     if kind is Split:
-        return solver_for(Replicas(blobs(), part))
+        return solver_for(Replicas(blobs(shape=(1, 2, 3)), part))
     if kind is Level:
         return solver_for(inner=part)
-    if kind is package.MLP:
-        return solver_for(replicas(blobs(shape=(2, 3))), Reweighting(part))
+    if kind in (package.MLP, package.ResNet):
+        return solver_for(replicas(blobs(shape=arguments["input_shape"])), Reweighting(part))
     if isinstance(part, package.Hypergradient):
         return solver_for(hypergradient=part, problem=Reweighting(mlp(3)))
     if kind is package.Classification:
@@ -150,7 +157,7 @@ def varied_arguments(kind):
 
 def public_classes():
     families = package.Solver, package.Problem, package.Hypergradient
-    others = Level, Split, Replicas, package.MLP, package.Classification
+    others = Level, Split, Replicas, package.MLP, package.ResNet, package.Classification
     classes = filter(inspect.isclass, (getattr(package, name) for name in package.__all__))
     parts = [kind for kind in classes if issubclass(kind, (*families, *others))]
     usable = [k for k in parts if not inspect.isabstract(k) and k is not package.BilevelSolver]

@@ -23,6 +23,17 @@ def generator(seed: int, repeat: int, purpose: str, *counters: int) -> np.random
     return np.random.default_rng([seed, repeat, zlib.crc32(purpose.encode()), *counters])
 
 
+def scrambled(counters: np.ndarray) -> np.ndarray:
+    """Return a random non-negative int64 for each counter, by SplitMix64 (Steele et al., 2014).
+
+    This serves where a `generator` for each counter would be too slow.
+    """
+    bits = counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return (bits >> np.uint64(1)).astype(np.int64)
+
+
 def default_generator(device: torch.device | None) -> torch.Generator:
     """Return the global generator that PyTorch's layers draw from on this device."""
     if device is None or device.type != "cuda":

@@ -82,14 +82,21 @@ class Split:
     A size of None takes all that the user's files offer.
 
     Args:
-        n_train: The number of training samples.
+        n_train: The number of training samples, after any thinning by `imbalance`.
         n_val: The number of validation samples.
         n_test: The number of test samples.
         noise: The fraction of training labels that is redrawn.
         noise_kind: Where a redrawn label comes from: all classes ("uniform"), the other classes
             ("other"), or the flips in `pairs` ("pairs").
         pairs: Label flips as (from, to). None sends each class to the next.
-        imbalance: Thins the training set, the last class to 1/imbalance of the first.
+        classes: The only classes to use, by name or by number. They are numbered in this order.
+            None uses all.
+        balanced: Whether the validation and test sets have equally many samples of each class.
+        imbalance: Gives the training set a long tail. The classes' sizes fall exponentially, and
+            the last has 1/imbalance of the first's samples.
+        thin_after_split: Draw `n_train` samples first, and then drop a random part of them for
+            `imbalance`, as bistable did before version 0.4.
+        augment: Whether the images of training batches are cropped and flipped at random.
         max_norm: Inputs with a larger norm are shrunk to this norm.
     """
 
@@ -99,5 +106,9 @@ class Split:
     noise: Fraction = 0.0
     noise_kind: Literal["uniform", "other", "pairs"] = "uniform"
     pairs: list[tuple[str, str]] | None = None
+    classes: list[str] | None = None
+    balanced: bool = False
     imbalance: Annotated[float, Field(ge=1)] = 1.0
+    thin_after_split: bool = False
+    augment: bool = False
     max_norm: PositiveFloat | None = None

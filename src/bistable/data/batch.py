@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.errors import InputError, did_you_mean
+from bistable.data.augmentation import augmented
 from bistable.data.matrices import Matrices, stretch
 from bistable.data.pool import Pool
 
@@ -130,6 +131,8 @@ class Drawn(Batch):
         labels: The `targets` and the `positions`.
         fresh: Whether a `Dataset`'s random transforms follow the seeds, as in training. Otherwise
             each sample looks the same every time.
+        crop_seeds: If the images are augmented, the seed of each one's crop and flip, shaped like
+            `rows`.
     """
 
     is_drawn = True
@@ -141,9 +144,11 @@ class Drawn(Batch):
         seeds: np.ndarray,
         labels: Mapping[str, Tensor] | None = None,
         fresh: bool = False,
+        crop_seeds: np.ndarray | None = None,
     ) -> None:
         self.pool, self.rows, self.labels, self.fresh = pool, rows, labels or {}, fresh
         self.seeds, self.aliases, self.draws = seeds, pool.aliases, None
+        self.crop_seeds = crop_seeds
 
     @cached_property
     def shared(self) -> Mapping[str, Tensor]:  # type: ignore[override]
@@ -152,7 +157,10 @@ class Drawn(Batch):
             replicas_per_list = len(self.seeds) // len(self.rows)
             seeds = self.seeds[::replicas_per_list, None] + np.arange(len(self))
         with torch._C._DisableFuncTorch():  # cached tensors must outlive a transform of torch.func
-            return self.pool.read(self.rows, seeds) | dict(self.labels)
+            tensors = self.pool.read(self.rows, seeds) | dict(self.labels)
+            if self.crop_seeds is not None:
+                tensors["inputs"] = augmented(tensors["inputs"], self.crop_seeds)
+            return tensors
 
     @cached_property
     def inputs(self) -> Tensor:
@@ -172,4 +180,5 @@ class Drawn(Batch):
 
     def _part(self, samples: slice, seeds: np.ndarray) -> "Drawn":
         labels = {name: value[:, samples] for name, value in self.labels.items()}
-        return Drawn(self.pool, self.rows[:, samples], seeds, labels, self.fresh)
+        crop_seeds = None if self.crop_seeds is None else self.crop_seeds[:, samples]
+        return Drawn(self.pool, self.rows[:, samples], seeds, labels, self.fresh, crop_seeds)

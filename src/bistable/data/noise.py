@@ -73,6 +73,7 @@ def thin(labels: np.ndarray, classes: int, ratio: float, rng: np.random.Generato
     """Return the positions to keep so that the class sizes fall geometrically, by `ratio` in all.
 
     The number of positions does not depend on the labels, so that all repeats keep equally many.
+    Only `Split.thin_after_split` thins in this way. `long_tail.py` gives each class an exact size.
     """
     keep = ratio ** -np.linspace(0, 1, classes)
     count = max(1, round(len(labels) * keep.mean()))

@@ -14,6 +14,7 @@ from bistable.data.cuda import make_exact
 from bistable.data.duplicates import row_key
 from bistable.data.items import Items
 from bistable.data.samples import Samples
+from bistable.data.scaling import Scale
 
 # Inputs are sparse if less than this fraction of them is not zero. MNIST has 19%.
 SPARSE_BELOW = 0.3
@@ -21,14 +22,18 @@ SPARSE_BELOW = 0.3
 PIECE = 2**22
 
 
-def as_floats(inputs: Tensor, dtype: torch.dtype) -> Tensor:
-    """Return the inputs as `dtype`. Bytes are pixels, and are divided by 255."""
-    return inputs.to(dtype).div_(255) if inputs.dtype == torch.uint8 else inputs.to(dtype)
+def as_floats(inputs: Tensor, dtype: torch.dtype, statistics: Scale | None = None) -> Tensor:
+    """Return the inputs as `dtype`. Bytes are pixels, and are divided by 255.
 
-
-def bound_norm(inputs: Tensor, max_norm: float | None, dtype: torch.dtype) -> Tensor:
-    """Shrink each sample that is longer than `max_norm` to that length."""
-    return inputs if max_norm is None else as_floats(inputs, dtype).renorm(2, 0, max_norm)
+    Pixels are then normalised by the `statistics`, if given: each channel's "mean" and "scale".
+    """
+    if inputs.dtype != torch.uint8:
+        return inputs.to(dtype)
+    pixels = inputs.to(dtype).div_(255)
+    if statistics is None:
+        return pixels
+    mean, scale = pixels.new_tensor([statistics["mean"], statistics["scale"]])[..., None, None]
+    return pixels.sub_(mean).div_(scale)
 
 
 def is_in_memory(inputs: Any) -> bool:
@@ -83,6 +88,8 @@ class Pool:
         self.dtype, self.device, self.max_norm = dtype, device, max_norm
         #: Whether a reader has put all rows that belong together into documents, duplicates too.
         self.documents_suffice = "document" in samples.encoding
+        #: The statistics by which pixels are normalised when they are read, if any.
+        self.statistics: Scale | None = samples.encoding.get("pixels")
         #: Whether the inputs are features, which become floats, and not whole numbers like tokens.
         self.features = samples.has_features
         if max_norm and not self.features:
@@ -96,7 +103,10 @@ class Pool:
 
     def _placed(self, inputs: np.ndarray) -> Tensor:
         """Return the inputs as a tensor on the device, with their norms bounded."""
-        return bound_norm(_tensor(inputs), self.max_norm, self.dtype).to(self.device)
+        tensor = _tensor(inputs)
+        if self.max_norm is not None:
+            tensor = as_floats(tensor, self.dtype, self.statistics).renorm(2, 0, self.max_norm)
+        return tensor.to(self.device)
 
     def read(self, rows: np.ndarray, seeds: np.ndarray | None = None) -> dict[str, Tensor]:
         """Return the inputs and fields of these rows by name, each shaped (*rows.shape, ...).
@@ -112,7 +122,9 @@ class Pool:
         else:
             inputs = self._placed(_rows_of(self.inputs, flat))
         fields |= {name: _rows_of(array, flat) for name, array in self.fields.items()}
-        tensors = {"inputs": as_floats(inputs, self.dtype) if self.features else inputs}
+        if self.features:
+            inputs = as_floats(inputs, self.dtype, self.statistics)
+        tensors = {"inputs": inputs}
         for name, array in fields.items():
             tensors[name] = _tensor(array).to(self.device, self.dtype if _is_float(array) else None)
         return {name: value.unflatten(0, rows.shape) for name, value in tensors.items()}
@@ -132,4 +144,5 @@ class Pool:
         """The largest Euclidean norm of any sample's inputs."""
         is_tensor = isinstance(self.inputs, Tensor)
         parts = self.inputs.split(4096) if is_tensor else map(self._placed, pieces(self.inputs))
-        return max(as_floats(p.flatten(1), torch.float64).norm(dim=1).max().item() for p in parts)
+        floats = (as_floats(part, torch.float64, self.statistics) for part in parts)
+        return max(part.flatten(1).norm(dim=1).max().item() for part in floats)

@@ -19,6 +19,7 @@ from bistable.core.counts import spend
 from bistable.core.errors import InputError
 from bistable.core.randomness import Positions, generator
 from bistable.core.settings import AS_IS, STRICT, Sampling, Seed, Split
+from bistable.data.augmentation import require_images
 from bistable.data.batch import Drawn
 from bistable.data.checking import as_source
 from bistable.data.copy_kinds import Copies
@@ -43,7 +44,7 @@ class Replicas(RecordsArguments):
 
     Args:
         source: The data: `Samples`, a `Population` or a map-style `Dataset`.
-        split: The sizes of the sets, and any noise or imbalance to plant.
+        split: The sizes and classes of the sets, any noise to plant, and any augmentation.
         repeats: The number of repeats.
         seed: The seed from which all randomness derives.
         swap: Whether to add a twin, which has a second validation set.
@@ -97,6 +98,8 @@ class Replicas(RecordsArguments):
         self.generated = isinstance(source, Population)
         self.shares_rows = not (self.generated or self.samples.benchmark)
         self.made_of = source.made_of if isinstance(source, Population) else None
+        if split.augment:
+            require_images(self.samples)
         self.pool = Pool(self.samples, dtype, torch.device(device), split.max_norm)
 
         size = self.size(self.perturbed)
@@ -107,7 +110,7 @@ class Replicas(RecordsArguments):
             )
         self.groups = list(product(range(repeats), range(orders)))
         self._repeat = np.repeat(np.arange(repeats), orders)[:, None]
-        edited = [generator(seed, r, "edit").permutation(size)[:neighbours] for r in range(repeats)]
+        edited = [perturbation.edited(size, seed, repeat) for repeat in range(repeats)]
         #: The position that each neighbour replaces, (groups, neighbours).
         self.edited = np.repeat(edited, orders, axis=0)
         #: A mask, (groups, neighbours), that a solver may set here. `draw` then marks each
@@ -344,7 +347,10 @@ class Replicas(RecordsArguments):
             "targets": tensor(targets, torch.int64 if integer_targets else pool.dtype),
             "positions": tensor(positions, torch.int64),
         }
-        return Drawn(pool, rows, repeated(seeds) + (first or 0), labels, fresh=first is not None)
+        seeds, fresh, crop_seeds = repeated(seeds) + (first or 0), first is not None, None
+        if self.split.augment and fresh and name == "train":
+            crop_seeds = seeds[:: count // len(rows), None] + np.arange(rows.shape[1])
+        return Drawn(pool, rows, seeds, labels, fresh, crop_seeds)
 
     def wrong_labels(self) -> np.ndarray:
         """Return a mask of the training labels that were planted wrong, (repeats, samples)."""

@@ -37,7 +37,8 @@ class Samples:
         ids: The user's name for each sample. Without them, a sample goes by its row in the pool.
         cells: The features as the user wrote them, as text, for showing rows in a report.
         encoding: A record, in JSON's types, of how the inputs were made from the files, so that
-            new data can be encoded in the same way.
+            new data can be encoded in the same way. If it has an entry "pixels", with each
+            channel's "mean" and "scale", then batches hold the pixels normalised by those.
         notes: Sentences that say how the files were read. One that is a `Caution`, or starts with
             "Warning: ", is shown as a warning.
         novel: The numbers of the classes that few-shot learning keeps out of training.
@@ -51,6 +52,7 @@ class Samples:
             `{"input_ids": "inputs", "labels": "targets"}`.
         benchmark: Whether results are about this very pool, as for the built-in data. Otherwise
             they are about new rows like these, and intervals include the rows' sampling error.
+            A benchmark whose `roles` trust no sample validates on some of its training samples.
         lengths: The number of tokens in each sample, if its loss is a mean over them. Means over a
             set are then per token, and come with a perplexity.
         scored: The largest number of training samples that an evaluation scores. None means all.
@@ -80,9 +82,28 @@ class Samples:
     copies_only: bool = False
 
     @property
+    def validates_on_training_rows(self) -> bool:
+        """Whether each repeat takes its validation set from the same rows as its training set."""
+        return self.roles is None or (self.benchmark and Role.TRUSTED not in self.roles)
+
+    @property
     def nothing_trusted(self) -> bool:
         """Whether the samples have roles, and none of them is trusted enough to validate on."""
-        return self.roles is not None and Role.TRUSTED not in self.roles
+        return not (self.validates_on_training_rows or Role.TRUSTED in np.asarray(self.roles))
+
+    @property
+    def usable(self) -> np.ndarray:
+        """A mask of the samples that sets may take. `Split.classes` labels the others −1."""
+        return self.targets >= 0 if self.classes else np.ones(len(self.targets), bool)
+
+    def rows_with(self, role: Role) -> np.ndarray:
+        """Return the usable rows that have this role. Without roles, all are training rows.
+
+        Args:
+            role: The set that the rows are assigned to.
+        """
+        roles = Role.TRAIN if self.roles is None else np.asarray(self.roles)
+        return np.flatnonzero(self.usable & (roles == role))
 
     @property
     def has_features(self) -> bool:

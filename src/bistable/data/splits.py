@@ -5,13 +5,16 @@ neighbours take their fresh samples.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bistable.core.errors import InputError
 from bistable.core.randomness import generator
 from bistable.core.settings import Split
+from bistable.data.balanced import Remaining, balanced_labels
+from bistable.data.classes import generate_matching, only_classes
+from bistable.data.long_tail import long_tail, sure_counts, tail_labels
 from bistable.data.noise import corrupt, displace, thin
 from bistable.data.samples import Population, Role, Samples, Source
 
@@ -57,6 +60,10 @@ class Perturbation:
         sizes = {"train": train, "val": val, "test": test}
         return sizes | {"ghost": sizes[self.name] if self.swap else 0, "spare": self.neighbours}
 
+    def edited(self, size: int, seed: int, repeat: int) -> np.ndarray:
+        """Return the position that each neighbour replaces in a perturbed set of this size."""
+        return generator(seed, repeat, "edit").permutation(size)[: self.neighbours]
+
 
 def deal(
     source: Source, split: Split, perturbation: Perturbation, seed: int, repeats: int
@@ -69,13 +76,14 @@ def deal(
     iid = perturbation.name == "train"
     _check_split(source, split, iid)
     if isinstance(source, Population):
-        samples, by_repeat = _generate_sets(source, _sizes(split, perturbation), seed, repeats)
+        samples, by_repeat = _generate_sets(source, split, perturbation, seed, repeats)
     else:
-        split_once = _split_at_random if source.roles is None else _split_by_roles
-        rngs = (generator(seed, repeat, "split") for repeat in range(repeats))
-        samples, by_repeat = source, [split_once(source, split, perturbation, rng) for rng in rngs]
+        if split.classes is not None:
+            source = only_classes(source, split.classes)
+        samples = source
+        by_repeat = [_split_once(samples, split, perturbation, seed, r) for r in range(repeats)]
 
-    if split.imbalance > 1:
+    if split.imbalance > 1 and split.thin_after_split:
         for repeat, rows in enumerate(by_repeat):
             labels, rng = samples.targets[rows["train"]], generator(seed, repeat, "imbalance")
             rows["train"] = rows["train"][thin(labels, len(samples.classes), split.imbalance, rng)]
@@ -107,18 +115,30 @@ def _noise_function(
 
 
 def _check_split(source: Source, split: Split, iid: bool) -> None:
-    """Raise InputError if the split's noise or imbalance does not suit the data or the solver."""
-    by_class = split.imbalance > 1 or (split.noise > 0 and split.noise_kind != "uniform")
-    if by_class and not source.classes:
+    """Raise InputError if the split's classes or noise do not suit the data or the solver."""
+    needs_classes = {
+        "data.noise_kind=uniform": split.noise > 0 and split.noise_kind != "uniform",
+        "data.imbalance=1": split.imbalance > 1,
+        "data.classes=null": split.classes is not None,
+        "data.balanced=false": split.balanced,
+    }
+    cures = [cure for cure, is_needed in needs_classes.items() if is_needed]
+    if isinstance(source, Population) and source.made_of and (cures or split.augment):
+        cure = " and ".join(cures) or "data.augment=false"
+        raise InputError(f"Each sample is a whole task here, and is used as it is. Set {cure}.")
+    if cures and not source.classes:
+        raise InputError(f"These data have no classes. Set {' and '.join(cures)}.")
+    if split.classes is not None and isinstance(source, Population):
         raise InputError(
-            "These data have no classes. Set data.noise_kind=uniform and data.imbalance=1."
+            "data.classes chooses among a fixed set of samples, and this source draws fresh ones. "
+            "Set data.classes=null."
         )
     if split.pairs is not None and split.noise_kind != "pairs":
         raise InputError("data.pairs has no effect unless you add data.noise_kind=pairs.")
-    if iid and split.imbalance > 1:
+    if iid and (split.imbalance > 1 or split.balanced):
         raise InputError(
             "A single-level gap needs training and test samples from one distribution. "
-            "Set data.imbalance=1, or choose a bilevel solver."
+            "Set data.imbalance=1 and data.balanced=false, or choose a bilevel solver."
         )
 
 
@@ -133,30 +153,115 @@ def _sizes(split: Split, perturbation: Perturbation) -> dict[str, int]:
 
 
 def _generate_sets(
-    population: Population, sizes: dict[str, int], seed: int, repeats: int
+    population: Population, split: Split, perturbation: Perturbation, seed: int, repeats: int
 ) -> tuple[Samples, list[dict[str, np.ndarray]]]:
     """Generate every set of every repeat. Return them as one pool, and each repeat's rows in it."""
+    sizes, classes = _sizes(split, perturbation), len(population.classes)
     generated, by_repeat, used = [], [], 0
     for repeat in range(repeats):
-        rows = {}
+        rows, labels = {}, {}
+        if split.balanced:
+            labels = _balanced_sets(sizes["val"], classes, perturbation, seed, repeat)
+            labels["test"] = balanced_labels(sizes["test"], classes, "data.n_test")
+        if _has_long_tail(split):
+            rng = generator(seed, repeat, "imbalance")
+            labels["train"] = tail_labels(sizes["train"], population.classes, split.imbalance, rng)
         for name, size in sizes.items():
             generate = population.draw
             if name == "train" and population.draw_training:
                 generate = population.draw_training
-            generated.append(generate(size, generator(seed, repeat, f"draw {name}")))
+            rng = generator(seed, repeat, f"draw {name}")
+            if name in labels:
+                generated.append(generate_matching(labels[name], generate, rng))
+            else:
+                generated.append(generate(size, rng))
             rows[name], used = np.arange(used, used + size), used + size
         by_repeat.append(rows)
     inputs, targets = (np.concatenate(parts) for parts in zip(*generated, strict=True))
     return Samples(inputs, targets, population.classes, notes=population.notes), by_repeat
 
 
+def _has_long_tail(split: Split) -> bool:
+    """Return whether the training set is drawn class by class."""
+    return split.imbalance > 1 and not split.thin_after_split
+
+
+def _split_once(
+    samples: Samples, split: Split, perturbation: Perturbation, seed: int, repeat: int
+) -> dict[str, np.ndarray]:
+    """Return the rows of each set of one repeat."""
+    rng = generator(seed, repeat, "split")
+    split_freely = _split_at_random if samples.validates_on_training_rows else _split_by_roles
+    if not (split.balanced or _has_long_tail(split)):
+        return split_freely(samples, split, perturbation, rng)
+
+    # The other sets come first, and the training set is chosen from all rows that they leave.
+    if split.balanced:
+        rows, counts = _split_balanced(samples, split, perturbation, seed, repeat)
+    else:
+        rows = split_freely(samples, replace(split, n_train=None), perturbation, rng)
+        labels = samples.targets[samples.rows_with(Role.TRAIN)]
+        counts = sure_counts(labels, len(samples.classes), len(rows["train"]))
+    if _has_long_tail(split):
+        rng = generator(seed, repeat, "imbalance")
+        return rows | {"train": long_tail(samples, rows["train"], counts, split, rng)}
+    size = split.n_train or max(1, int(counts.sum()))
+    return rows | _cut(rows["train"], {"train": size}, "The balanced sets leave")
+
+
+def _balanced_sets(
+    size: int, classes: int, perturbation: Perturbation, seed: int, repeat: int
+) -> dict[str, np.ndarray]:
+    """Return the labels of a balanced validation set, of its twin's, and of the spare samples."""
+    val = balanced_labels(size, classes, "data.n_val")
+    ghost = val if perturbation.swap else val[:0]
+    spare = val[perturbation.edited(len(val), seed, repeat)]
+    return {"val": val, "ghost": ghost, "spare": spare}
+
+
+def _split_balanced(
+    samples: Samples, split: Split, perturbation: Perturbation, seed: int, repeat: int
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Return the rows of one repeat's balanced sets, and as "train" all that are left to train on.
+
+    Also return how many of each class are left to train on in every repeat.
+    """
+    if samples.nothing_trusted:
+        raise InputError("No rows are trusted, so none can be balanced. Set data.balanced=false.")
+    classes, rng = len(samples.classes), generator(seed, repeat, "split")
+    train, trusted, test = (Remaining(samples, role, rng) for role in Role)
+    val_fraction, test_fraction = 1.0, HELD_OUT
+    if samples.validates_on_training_rows:
+        trusted, val_fraction, test_fraction = train, 1 / ONE_IN, 1 / ONE_IN
+
+    rows = {"test": np.empty(0, int)}
+    has_test_rows = samples.roles is not None and Role.TEST in samples.roles
+    if has_test_rows or trusted is train or perturbation.hold_out or split.n_test:
+        origin, fraction = (test, 1.0) if has_test_rows else (trusted, test_fraction)
+        size = origin.size(split.n_test, "data.n_test", fraction)
+        rows["test"] = origin.take(balanced_labels(size, classes, "data.n_test"), size // classes)
+
+    sets, neighbours = 1 + perturbation.swap, perturbation.neighbours
+    size = trusted.size(split.n_val, "data.n_val", val_fraction, sets, neighbours)
+    labels = _balanced_sets(size, classes, perturbation, seed, repeat)
+    for name in ("val", "ghost"):
+        rows[name] = trusted.take(labels[name], size // classes)
+    rows["spare"] = trusted.take(labels["spare"], min(neighbours, size // classes))
+    return {"train": train.rest()} | rows, train.counts
+
+
 def _split_at_random(
     samples: Samples, split: Split, perturbation: Perturbation, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Return the rows of each set of one repeat, for samples without roles."""
-    default_size = max(1, len(samples.targets) // ONE_IN)
-    order, gap = _order_by_document(samples, rng.permutation(len(samples.targets)), rng)
-    others = perturbation.sizes(0, split.n_val or default_size, split.n_test or default_size)
+    """Return the rows of each set of one repeat, for samples that have no trusted set of their own.
+
+    A benchmark's official test samples make up the test set, if there are any.
+    """
+    order, test = (rng.permutation(samples.rows_with(role)) for role in (Role.TRAIN, Role.TEST))
+    default_size = max(1, len(order) // ONE_IN)
+    order, gap = _order_by_document(samples, order, rng)
+    held_out = 0 if len(test) else split.n_test or default_size
+    others = perturbation.sizes(0, split.n_val or default_size, held_out)
     # One gap comes before each set but the first: test, val, and any ghost and spare set.
     gaps = gap * (2 + perturbation.swap + bool(perturbation.neighbours))
     left = len(order) - gaps - sum(others.values())
@@ -164,14 +269,17 @@ def _split_at_random(
         left //= 2  # the ghost set is as large as the training set
     sizes = perturbation.sizes(split.n_train or max(1, left), others["val"], others["test"])
     names = ("train", "test", "val", "spare", "ghost")
-    return _cut(order, {name: sizes[name] for name in names}, "The data set has", gap)
+    rows = _cut(order, {name: sizes[name] for name in names}, "The data set has", gap)
+    if len(test):
+        rows |= _cut(test, {"test": split.n_test or len(test)}, "The test file has")
+    return rows
 
 
 def _split_by_roles(
     samples: Samples, split: Split, perturbation: Perturbation, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """Return the rows of each set of one repeat, for samples that the user has assigned to sets."""
-    train, trusted, test = (rng.permutation(np.flatnonzero(samples.roles == role)) for role in Role)
+    train, trusted, test = (rng.permutation(samples.rows_with(role)) for role in Role)
     orders = {"train": train, "val": trusted}
     if not (perturbation.hold_out or perturbation.folds or len(trusted)):
         orders["val"] = train  # for a solver that is built, but takes no step

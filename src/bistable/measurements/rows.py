@@ -109,7 +109,7 @@ class SharedRows:
         self._places = {name: places[rows] for name, rows in sets.items()}
         self._units = {name: len(np.unique(units[rows[0]])) for name, rows in sets.items()}
         self._role = {name: int(roles[rows[0, 0]]) for name, rows in sets.items()}
-        self._available = np.bincount(roles.astype(int))
+        self._available = np.bincount(roles[data.samples.usable].astype(int))
         traced = ["val", "ghost", "test"] if data.control else ["val", "ghost"]
         kept = [self._places[name].ravel() for name in traced if name in sets]
         #: The places whose scores are kept at every evaluation: those of the validation set and

@@ -41,6 +41,10 @@ ADDED: Json = {
     "tuning": {"seed": 999999, "repeats": None},
     "compile": False,
     "clean.method": "weights",
+    "data.classes": None,
+    "data.balanced": False,
+    "data.thin_after_split": False,
+    "data.augment": False,
     "budget": None,
     "inner.optimizer": "sgd",
     "inner.momentum": 0.0,
@@ -119,6 +123,8 @@ def _from_format_3(config: Json, overrides: list[str]) -> None:
     # Today's `epochs: null` is what 60 was. With a K or a budget, any number did nothing.
     if "epochs" in config and (config["epochs"] == 60 or config["K"] or config["budget"]):
         config["epochs"] = None
+    if config["data"].get("imbalance", 1) > 1:  # n_train counted the samples before thinning
+        config["data"]["thin_after_split"] = True
     if refit := (config.get("clean") or {}).get("refit"):
         if refit["epochs"] == 15:
             refit["epochs"] = None

@@ -99,7 +99,7 @@ class Classification(RecordsArguments):
         """
         engine = self.network.engine
         linear = isinstance(engine, StackedMLP) and len(engine.layers) == 1
-        if not (linear and self.classifies) or data.pool.transforms:
+        if not (linear and self.classifies) or data.pool.transforms or data.split.augment:
             return None
         square = data.pool.largest_norm**2 + 1
         return Constants(

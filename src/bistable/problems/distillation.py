@@ -44,6 +44,11 @@ class Distillation(ClassifierProblem):
                 "Distillation needs classes, and inputs that can vary smoothly, as images and "
                 "tables have. Choose other data."
             )
+        if data.split.augment:
+            raise InputError(
+                "data.augment would have no effect, since distillation trains on its synthetic "
+                "inputs alone. Set data.augment=false."
+            )
         super().prepare(data)
         classes = torch.arange(data.num_classes, device=data.pool.device)
         self.labels = classes.repeat_interleave(self.per_class)

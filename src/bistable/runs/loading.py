@@ -162,7 +162,7 @@ def _new_samples(
     if isinstance(data, Mapping):
         samples = checked(Samples(data))
     elif isinstance(data, np.ndarray):
-        samples = Samples(data, np.zeros(len(data)))
+        samples = Samples(data, np.zeros(len(data)), encoding=summary.data.encoding)
     else:
         raise InputError("The model was not trained on files: give it a NumPy array of inputs.")
     return samples, [str(row + 1) for row in range(len(samples.inputs))]

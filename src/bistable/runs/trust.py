@@ -17,10 +17,14 @@ from bistable.core.user_code import VERSIONED, is_library, locate
 from bistable.runs.files import MANIFEST, SUMMARY
 
 OUR_MODELS = (
+    "bistable.LeNet",
     "bistable.MLP",
+    "bistable.ResNet",
     "bistable.models.zoo.cnn.CNN",
     "bistable.models.zoo.group_norm_cnn.GroupNormCNN",
+    "bistable.models.zoo.lenet.LeNet",
     "bistable.models.zoo.mlp.MLP",
+    "bistable.models.zoo.resnet.ResNet",
 )
 # The arguments that name a pretrained model or tokenizer, whose files steer what a library loads.
 PRETRAINED = ("name", "model", "embed", "tokenizer")

@@ -63,6 +63,9 @@ CONDITIONS = {
     "optimizer.weight_decay": Condition(
         _never, ". Set outer.weight_decay, or on one level inner.weight_decay."
     ),
+    "data.thin_after_split": Condition(
+        lambda c: c["data.imbalance"] != 1, " without a long tail. Set data.imbalance above 1."
+    ),
     "data.noise_kind": Condition(
         lambda c: c["data.noise"], " without wrong labels to plant. Set data.noise above 0."
     ),

@@ -3,15 +3,27 @@
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from filelock import FileLock
 
 from bistable.core.errors import InputError
 
 # Seconds for which a server may be silent.
 TIMEOUT = 30
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait until no other job downloads into `folder`, and keep the others waiting meanwhile."""
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # without locks, each job downloads
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / ".lock"))
+        yield
 
 
 @contextmanager

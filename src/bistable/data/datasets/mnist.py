@@ -3,18 +3,16 @@
 import gzip
 import math
 import zlib
-from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib.resources import as_file, files
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
-from filelock import FileLock
 from pydantic import PositiveInt, validate_call
 
 from bistable.core.errors import InputError
-from bistable.data.datasets.download import downloading
+from bistable.data.datasets.download import downloading, locked
 from bistable.data.samples import Role, Samples
 
 DIGITS = tuple("0123456789")
@@ -111,10 +109,7 @@ def _download(root: Path, name: str, part: str) -> list[Path]:
         f"Put {part}-{IMAGES}.gz and {part}-{LABELS}.gz there, point data.root at them, "
         "or use data=mnist10k."
     )
-    with ExitStack() as stack:
-        with suppress(OSError, NotImplementedError):  # without locks, each job downloads
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(folder / ".lock"))
+    with locked(folder):
         if paths := _find(folder, part):
             return paths
         with downloading(name, folder, cure) as scratch:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bistable.core.constructors import RecordsArguments
 from bistable.core.errors import InputError
 from bistable.core.settings import STRICT
+from bistable.data.augmentation import pad_and_crop
 
 ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
 
@@ -85,8 +86,5 @@ class RandomShift(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if not self.training:
             return images
-        height, width = images.shape[-2:]
-        padded = nn.functional.pad(images, [self.pixels] * 4)
-        windows = padded.unfold(-2, height, 1).unfold(-2, width, 1)
         down, right = torch.randint(2 * self.pixels + 1, (2, len(images)), device=images.device)
-        return windows[torch.arange(len(images)), ..., down, right, :, :]
+        return pad_and_crop(images, (self.pixels, self.pixels), down, right)

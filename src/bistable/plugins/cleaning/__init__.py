@@ -34,6 +34,8 @@ class CleaningPlugin(Plugin):
     def check_config(self, config: Mapping[str, Any]) -> None:
         if self.settings(config) and config["folds"]:
             raise InputError("Cleaning holds labels out in its own way. Set folds=0.")
+        if self.settings(config) and config["data"]["augment"]:
+            raise InputError("Cleaning trains on the images as they are. Set data.augment=false.")
 
     def idle_keys(self, config: Mapping[str, Any]) -> dict[str, str]:
         if not self.settings(config):

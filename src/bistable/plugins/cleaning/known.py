@@ -87,7 +87,7 @@ class Known:
 
     def replica(self, like: Replicas, seed: int) -> Replicas:
         """Return a single replica with only these samples, and otherwise the settings of `like`."""
-        roles, targets = np.full(len(like.samples.targets), -1), like.samples.targets.copy()
+        roles, targets = np.full(len(like.samples.targets), -1), like.samples.targets.clip(0)
         roles[self.rows] = np.where(self.trusted, Role.TRUSTED, Role.TRAIN)
         targets[self.rows] = self.labels
         return Replicas(

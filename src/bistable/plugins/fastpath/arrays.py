@@ -24,7 +24,7 @@ def batch_arrays(batch: Drawn, features: int) -> tuple[Inputs, np.ndarray]:
     """Return a matrix of samples, and the rows of it that the batch holds, (lists, samples).
 
     The matrix is the whole pool if the kernels can read that in place, and otherwise the batch's
-    own samples.
+    own samples. Augmented images are not in the pool.
     """
     pool = batch.pool
     if math.prod(pool.inputs.shape[1:]) != features:
@@ -33,7 +33,7 @@ def batch_arrays(batch: Drawn, features: int) -> tuple[Inputs, np.ndarray]:
         inputs = _pool_views[pool]
     except KeyError:
         inputs = _pool_views[pool] = _view_of(pool)
-    if inputs is not None:
+    if inputs is not None and batch.crop_seeds is None:
         return inputs, np.ascontiguousarray(batch.rows, np.int64)
     inputs = as_inputs(batch.shared["inputs"].flatten(2).flatten(0, 1), pool.dtype)
     return inputs, np.arange(batch.rows.size, dtype=np.int64).reshape(batch.rows.shape)
@@ -41,6 +41,8 @@ def batch_arrays(batch: Drawn, features: int) -> tuple[Inputs, np.ndarray]:
 
 def _view_of(pool: Pool) -> Inputs | None:
     """Return all inputs of the pool as the kernels read them, or None if that would take a copy."""
+    if pool.statistics:  # the kernels divide pixels by 255, but do not normalise them
+        return None
     if isinstance(pool.inputs, Tensor) and pool.inputs.dtype in (torch.uint8, pool.dtype):
         return as_inputs(pool.inputs.flatten(1), pool.dtype)
     return None
