@@ -50,6 +50,7 @@ nav:
       - api.md
       - keys.md
       - data-files.md
+      - images.md
       - hypergradients.md
       - lightning-and-hydra.md
       - run-folders.md

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,14 +21,13 @@ from bistable import (
     Samples,
     Split,
     Unrolled,
-    run,
 )
 from bistable.core.params import replicate
 from bistable.data.augmentation import augmented
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.plugins.fastpath.linear import LinearClosedForm
 from bistable.plugins.fastpath.lowrank import LowRank
-from tests.support import TINY, blobs, estimate_with, mlp, solver_for
+from tests.support import TINY, blobs, estimate_with, mlp, solver_for, summary_of
 
 FLOATS = blobs(n=120, shape=(2, 12, 12))
 PIXELS = replace(FLOATS, inputs=(40 * FLOATS.inputs - 40).clip(0, 255).astype(np.uint8))
@@ -100,12 +100,13 @@ def test_the_parts_of_several_processes_add_up_to_the_whole():
     torch.testing.assert_close(sum(parts), whole, rtol=0, atol=1e-12)
 
 
-def test_a_resumed_run_equals_one_that_went_through(tmp_path):
-    def trained(folder, K):
-        return run(solver_for(data_of(), T=2), tmp_path / folder, K=K, eval_every=2)
-
-    trained("resumed", 2)
-    assert trained("resumed", 4).equals(trained("whole", 4))
+@pytest.mark.slow
+def test_a_run_that_continues_a_shorter_one_equals_one_that_went_through(bistable):
+    job = *TINY, "T=2", "eval_every=2", "data.augment=true", "hypergradient=unrolled"
+    bistable("-m", *job, "K=2,4", "hydra.sweep.dir=out")
+    bistable(*job, "K=4", "hydra.run.dir=whole")
+    assert summary_of("out/K=4")["continued_from"]
+    assert Path("out/K=4/metrics.csv").read_text() == Path("whole/metrics.csv").read_text()
 
 
 @pytest.mark.parametrize("source", [PIXELS, FLOATS], ids=["pixels", "floats"])

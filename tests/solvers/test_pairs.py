@@ -107,6 +107,7 @@ def test_step_sizes_belong_to_problems_and_pairs():
         assert path.parent.name in PROBLEMS and path.stem in (
             *SOLVERS,
             "linear",
+            "resnet",
             "tiny_lm",
             "causal_lm",
         )
