@@ -51,6 +51,7 @@ nav:
       - keys.md
       - data-files.md
       - datasets.md
+      - images.md
       - hypergradients.md
       - schedules.md
       - lightning-and-hydra.md
