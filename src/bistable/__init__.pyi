@@ -63,9 +63,11 @@ from .runs.loading import load_variables as load_variables
 from .runs.loading import predict as predict
 from .solvers.amigo import AmIGO as AmIGO
 from .solvers.base import Solver as Solver
+from .solvers.baseline import Baseline as Baseline
 from .solvers.bilevel import BilevelSolver as BilevelSolver
 from .solvers.bome import BOME as BOME
 from .solvers.f2sa import F2SA as F2SA
+from .solvers.l2rw import L2RW as L2RW
 from .solvers.pbgd import PBGD as PBGD
 from .solvers.random_search import RandomSearch as RandomSearch
 from .solvers.saba import SABA as SABA

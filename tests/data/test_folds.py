@@ -12,6 +12,7 @@ from bistable.problems.features import Features
 from tests.support import blobs, final, mlp, replicas, solver_for
 
 SOLVERS = "TSGD SSGD UD SOBA SABA AmIGO StocBiO TTSA F2SA BOME PBGD RandomSearch".split()  # noqa: SIM905
+SOLVERS += ["L2RW", "Baseline"]
 FIXED = replace(blobs(n=50), roles=np.repeat([Role.TRAIN, Role.TRUSTED], [30, 20]))
 
 
@@ -41,6 +42,8 @@ def reached(name, problem, change, **options):
             data.pool.inputs[row] += 1
         levels = {"inner": Level(lr=0.2, batch_size=4), "outer": Level(lr=0.5, batch_size=None)}
         levels = {"inner": levels["inner"]} if name == "RandomSearch" else levels
+        if name == "Baseline":
+            levels = {"inner": Level(lr=0.2, batch_size=None), "kind": "val_only"}
         solver = getattr(bistable, name)(problem(), data, **levels)
         final(solver, 4)
         state = [*solver.x.values(), *solver.y.values()]

@@ -29,6 +29,8 @@ CASES = [
     f"{DROPOUT} problem=weight_net inner.optimizer=adam stability.neighbours=2 model.shift=2",
     f"{DROPOUT} problem=distillation model=mlp",
     f"{DROPOUT} solver=sgd",
+    f"{DROPOUT} solver=l2rw inner.momentum=0.9",
+    f"{DROPOUT} solver=baseline solver.kind=oracle",
     f"{DIGITS} model=linear solver=soba",
     f"{DIGITS} problem=few_shot problem.method=maml model.channels=[4] inner.batch_size=null",
     CORPUS,

@@ -33,6 +33,7 @@ OTHER = {
     "problem/weight_decay": {"per": "model", "start_at": -3.0, "ceiling": 1e-5},
     "problem/weight_net": {"hidden": 5, "integral": False},
     "solver/amigo": {"N": 2},
+    "solver/baseline": {"kind": "oracle"},
     "solver/bome": {"eta": 5.0},
     "solver/exact": {"tikhonov": 1.0, "radius": 0.1},
     "solver/f2sa": {"penalty": 2.0, "growth": 0.5, "tied": False},

@@ -37,6 +37,7 @@ VALUES = {
     "low": (None, -1.0),
     "high": (None, 1.0),
     "exponents": ((0.4, 0.6), (0.4, 0.5)),
+    "kind": ("uniform", "oracle"),
     "simultaneous": (False, True),
     "tikhonov": (0.1, 0.2),
     "radius": (1.0, 2.0),

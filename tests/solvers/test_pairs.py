@@ -17,6 +17,8 @@ SOLVERS, PROBLEMS = (
     sorted(p.stem for p in (CONF / g).glob("*.yaml")) for g in ("solver", "problem")
 )
 REGIMES = ["convex", "holder", "non_convex", "strongly_convex"]
+# These train the problem's model, and leave its x aside.
+WEIGHTING = ("baseline", "l2rw")
 # The AUROC that a problem with weights must reach. The others go by their outer objective.
 AUROC = {"reweighting": 0.53, "linear_cleaning": 0.6, "weight_net": 0.9}
 # Outer steps, fewer where they cost more, and for the pairs that need more to show their course.
@@ -36,6 +38,8 @@ SEED = 0
 def refused(solver, problem):
     if (solver in ("sgd", "exact")) != (problem == "classification"):
         return True
+    if solver in WEIGHTING:
+        return problem not in ("reweighting", "weight_net", "source_weights", "weight_decay")
     only = {"few_shot": ("ssgd", "tsgd", "ud"), "distillation": ("tsgd", "ud")}
     return solver not in only.get(problem, SOLVERS) or (solver, problem) == ("ssgd", "reward")
 
@@ -80,7 +84,7 @@ def test_a_pair_learns_as_it_comes(solver, problem, tmp_path, monkeypatch):
         return
     if problem not in REGIMES:  # where y moves towards other targets than those of f
         assert end["val_loss"] < start["val_loss"]
-    if solver == "random_search":
+    if solver in ("random_search", *WEIGHTING):
         assert end["val_loss"] < course(config, 1)[1]["val_loss"]
     elif problem in AUROC:  # a fixed x ranks alike in a shorter run
         assert (

@@ -13,8 +13,11 @@ NEAREST, FARTHEST = 3, 6
 
 def corrupt(
     labels: np.ndarray, classes: Sequence[str], split: Split, rng: np.random.Generator, iid: bool
-) -> np.ndarray:
-    """Return the labels with the fraction `split.noise` replaced, as `split.noise_kind` says."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels with the fraction `split.noise` redrawn, as `split.noise_kind` says.
+
+    Also return a mask of the redrawn ones. Under uniform noise, some of those are right by chance.
+    """
     uniform, choice = rng.random((len(labels), 2)).T
     count = len(classes)
     match split.noise_kind:
@@ -24,21 +27,25 @@ def corrupt(
             redrawn = (labels + 1 + (choice * (count - 1)).astype(int)) % count
         case "pairs":
             redrawn = _partners(classes, split.pairs)[labels]
-    return np.where(_selected(uniform, split.noise, iid), redrawn, labels)
+    selected = _selected(uniform, split.noise, iid)
+    if split.noise_kind == "pairs":  # a class without a partner is left alone
+        selected &= redrawn != labels
+    return np.where(selected, redrawn, labels), selected
 
 
 def displace(
     targets: np.ndarray, std: np.ndarray, split: Split, rng: np.random.Generator, iid: bool
-) -> np.ndarray:
-    """Return the targets with the fraction `split.noise` moved far up or down.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the targets with the fraction `split.noise` moved far up or down, and a mask of those.
 
     `std` is the standard deviation of each entry of a target.
     """
     uniform = rng.random((len(targets), 1 + std.size))
     signed = (2 * uniform[:, 1:] - 1).reshape(targets.shape)
     move = np.copysign(NEAREST + (FARTHEST - NEAREST) * np.abs(signed), signed) * std
-    move[~_selected(uniform[:, 0], split.noise, iid)] = 0
-    return np.asarray(targets + move, targets.dtype)
+    selected = _selected(uniform[:, 0], split.noise, iid)
+    move[~selected] = 0
+    return np.asarray(targets + move, targets.dtype), selected
 
 
 def _selected(uniform: np.ndarray, fraction: float, iid: bool) -> np.ndarray:

@@ -28,10 +28,12 @@ class Labelled:
     Attributes:
         rows: The samples' rows in the pool, shaped (repeats, size).
         targets: Their targets, including any planted noise, shaped (repeats, size, ...).
+        redrawn: A mask of the targets that the noise has redrawn, shaped (repeats, size).
     """
 
     rows: np.ndarray
     targets: np.ndarray
+    redrawn: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,18 @@ def deal(
     sets = {}
     for name in by_repeat[0]:
         targets = [samples.targets[rows[name]] for rows in by_repeat]
+        redrawn = [np.zeros(len(each), bool) for each in targets]
         if plant and (name == "train" or (iid and name != "val")):
-            targets = [plant(t, generator(seed, r, f"noise {name}")) for r, t in enumerate(targets)]
-        sets[name] = Labelled(np.stack([rows[name] for rows in by_repeat]), np.stack(targets))
+            for r in range(repeats):
+                targets[r], redrawn[r] = plant(targets[r], generator(seed, r, f"noise {name}"))
+        rows_of_set = np.stack([rows[name] for rows in by_repeat])
+        sets[name] = Labelled(rows_of_set, np.stack(targets), np.stack(redrawn))
     return samples, sets
 
 
 def _noise_function(
     source: Source, split: Split, seed: int, iid: bool
-) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+) -> Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, np.ndarray]]:
     """Return a function that makes some of a set's targets wrong: labels, or else outliers."""
     if source.classes:
         return lambda labels, rng: corrupt(labels, source.classes, split, rng, iid)

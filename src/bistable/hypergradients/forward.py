@@ -34,7 +34,7 @@ class Forward(LastStep):
         self, direct: Params, problem: Problem, x: Params, y: Params, u: Params, step: InnerSteps
     ) -> Params:
         with prepaid(products=1):
-            return added(direct, _by_forward_mode(problem, x, y, u, step.batch))
+            return added(direct, by_forward_mode(problem, x, y, u, step.batch))
 
     def tried_on(self, problem: Problem, x: Params, y: Params, batch: Batch) -> Hypergradient:
         """Return this estimator if it agrees with reverse mode, and otherwise `Truncated(1)`.
@@ -51,7 +51,7 @@ class Forward(LastStep):
             return Truncated(1)
 
         results, errors = {}, {}
-        for mode in _by_forward_mode, _by_reverse_mode:
+        for mode in by_forward_mode, by_reverse_mode:
             try:
                 mixed = mode(problem, x, y, u, batch)
                 results[mode] = torch.cat([value.flatten() for value in mixed.values()])
@@ -60,19 +60,19 @@ class Forward(LastStep):
         if not results:
             raise InputError(
                 "hypergradient=forward needs a forward derivative or a second derivative of the "
-                f"inner loss, and an operation in it has neither ({errors[_by_forward_mode]}). "
+                f"inner loss, and an operation in it has neither ({errors[by_forward_mode]}). "
                 "Write it with PyTorch's plain operations, or set hypergradient=finite_difference."
             )
-        if _by_forward_mode in errors:
+        if by_forward_mode in errors:
             return Truncated(1)
-        if _by_reverse_mode in errors:
+        if by_reverse_mode in errors:
             return self
         forward, reverse = results.values()
         tolerance = torch.finfo(reverse.dtype).eps ** 0.4
         return self if (forward - reverse).norm() <= tolerance * reverse.norm() else Truncated(1)
 
 
-def _by_forward_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
+def by_forward_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
     """Return ∇_x [d/dε g(x, y + εu)]."""
     with forward_ad.dual_level():
         # PyTorch's first dual tensor loads code that warns of its own use of `torch.jit`.
@@ -84,8 +84,8 @@ def _by_forward_mode(problem: Problem, x: Params, y: Params, u: Params, batch: B
     return gradient(slope, x)[0]
 
 
-def _by_reverse_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
-    """Return ∇_x ⟨u, ∇_y g⟩, the value of `_by_forward_mode`, by differentiating twice."""
+def by_reverse_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
+    """Return ∇_x ⟨u, ∇_y g⟩, the value of `by_forward_mode`, by differentiating twice."""
     w = leaves(trainable(y))
     [slope] = gradient(total(problem.inner_loss(x, y | w, batch)), w, create_graph=True)
     return gradient(dot(slope, u).sum(), x)[0]

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from bistable.core.errors import InputError
 from bistable.data.copy_kinds import Kind
+from bistable.data.replicas import Replicas
+from bistable.measurements.classes import balanced_error
 from bistable.measurements.rows import Mean
 from bistable.measurements.subject import Output, Subject
 
@@ -52,7 +54,7 @@ def gaps(solver: Subject) -> dict[str, Mean]:
         if not data.folds:
             for score in unseen:
                 columns[f"heldout_{score}"] = (unseen[score] + twin_unseen[score]) / 2
-    if data.control and data.size("test"):
+    if data.control and solver.has_control and data.size("test"):
         columns["control_loss"] = _means(solver, "test", ["control"])[0]["loss"]
         columns["gain"] = columns["control_loss"] - columns["test_loss"]
     columns |= perplexities(solver, columns)
@@ -73,9 +75,20 @@ def _means(solver: Subject, name: str, copies: Sequence[Kind]) -> list[dict[str,
     """Return the mean scores on the set `name`, for each of the `copies`."""
     scores = scores_by_row(solver, name, [solver.output_of(copy) for copy in copies])
     return [
-        {score: Mean.by_length(solver.data, name, rows[i]) for score, rows in scores.items()}
+        set_means(solver.data, name, {score: rows[i] for score, rows in scores.items()})
         for i in range(len(copies))
     ]
+
+
+def set_means(data: Replicas, name: str, scores: dict[str, Tensor]) -> dict[str, Mean]:
+    """Return the mean of each score over the set `name`, and a classifier's `balanced_error`.
+
+    The scores are shaped (groups, samples).
+    """
+    means = {score: Mean.by_length(data, name, rows) for score, rows in scores.items()}
+    if data.num_classes and "error" in scores:
+        means.setdefault("balanced_error", balanced_error(data, name, scores["error"]))
+    return means
 
 
 def scores_by_row(solver: Subject, name: str, outputs: Sequence[Output]) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import torch
 
-from bistable.measurements.gaps import perplexities, scores_by_row
+from bistable.measurements.gaps import perplexities, scores_by_row, set_means
 from bistable.measurements.rows import Mean
 from bistable.measurements.subject import Subject
 
@@ -21,14 +21,13 @@ def held_out(solver: Subject) -> dict[str, Mean]:
     outputs = [solver.output_of("folds", fold) for fold in range(data.folds)]
     scores = scores_by_row(solver, "val", outputs)
     fold_of_row = torch.from_numpy(data.dealt.of)[None]
-    by_row = {
-        f"heldout_{name}": values.gather(0, fold_of_row)[0] for name, values in scores.items()
-    }
-    seen = (scores["loss"].sum(dim=0) - by_row["heldout_loss"]) / (data.folds - 1)
-    by_row["fold_gap"] = by_row["heldout_loss"] - seen
-    if data.control and not data.size("test") and not solver.y_meets_val:
+    unseen = {name: values.gather(0, fold_of_row)[0] for name, values in scores.items()}
+    seen = (scores["loss"].sum(dim=0) - unseen["loss"]) / (data.folds - 1)
+    by_row = {"fold_gap": unseen["loss"] - seen}
+    if data.control and solver.has_control and not data.size("test") and not solver.y_meets_val:
         control = scores_by_row(solver, "val", [solver.output_of("control")])
         by_row["control_loss"] = control["loss"][0]
-        by_row["gain"] = by_row["control_loss"] - by_row["heldout_loss"]
-    columns = {name: Mean.by_length(data, "val", rows) for name, rows in by_row.items()}
+        by_row["gain"] = by_row["control_loss"] - unseen["loss"]
+    columns = {f"heldout_{name}": mean for name, mean in set_means(data, "val", unseen).items()}
+    columns |= {name: Mean.by_length(data, "val", rows) for name, rows in by_row.items()}
     return columns | perplexities(solver, columns)

@@ -24,7 +24,7 @@ def learned_table(solver: Subject) -> pd.DataFrame:
     picture.
     """
     problem: Any = getattr(solver, "problem", None)
-    if not hasattr(problem, "learned"):
+    if not (solver.learns_x and hasattr(problem, "learned")):
         return pd.DataFrame()
     data, output, tables = solver.data, solver.original(), []
     for title, shown in problem.learned(output["x"], output["y"]).items():

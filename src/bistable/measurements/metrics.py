@@ -96,6 +96,32 @@ def _error(on: str, minor: bool = False, expendable: int = 0) -> Metric:
     )
 
 
+def _balanced_error(on: str, expendable: int = 0) -> Metric:
+    word, samples = SETS[on]
+    definition = f"The mean over the classes of each class's error on the {samples}."
+    return _size(
+        f"{on}_balanced_error",
+        f"balanced {word} error",
+        definition=definition,
+        fraction=True,
+        minor=True,
+        expendable=expendable,
+        axis="balanced error",
+    )
+
+
+def _of_weights(name: str, title: str, definition: str, minor: bool = False) -> Metric:
+    return _size(
+        f"weight_{name}",
+        f"{title} of the weights",
+        direction="maximize",
+        definition=definition,
+        fraction=True,
+        minor=minor,
+        expendable=1,
+    )
+
+
 def _mae(on: str, minor: bool = False) -> Metric:
     word, samples = SETS[on]
     definition = f"The mean distance between the prediction and the target on the {samples}."
@@ -110,11 +136,15 @@ _ROWS = (
     _error("train", minor=True),
     _error("val", minor=True),
     _error("test", expendable=2),
+    _balanced_error("train"),
+    _balanced_error("val", expendable=1),
+    _balanced_error("test"),
     _mae("train", minor=True),
     _mae("val", minor=True),
     _mae("test"),
     _loss("heldout"),
     _error("heldout", expendable=7),
+    _balanced_error("heldout"),
     _mae("heldout"),
     _size(
         "control_loss",
@@ -203,6 +233,26 @@ _ROWS = (
         fraction=True,
         expendable=3,
     ),
+    _of_weights(
+        "precision",
+        "precision",
+        "Of the training samples with a weight of at least a half, the fraction whose label was "
+        "not redrawn.",
+        minor=True,
+    ),
+    _of_weights(
+        "recall",
+        "recall",
+        "Of the training samples whose label was not redrawn, the fraction with a weight of at "
+        "least a half.",
+        minor=True,
+    ),
+    _of_weights(
+        "f1",
+        "F1",
+        "How well a weight of at least a half predicts that a label was not redrawn: the harmonic "
+        "mean of precision and recall. A redrawn label that is right by chance counts as redrawn.",
+    ),
     _size(
         "beta_l1",
         "stability β₁",
@@ -249,8 +299,11 @@ _ROWS = (
 )
 METRICS = {metric.name: metric for metric in _ROWS}
 
+#: These are not minor where the classes are imbalanced.
+MAIN_IF_IMBALANCED = ("val_balanced_error", "test_balanced_error", "heldout_balanced_error")
 #: `results.tex` leaves these out, in this order, until its columns fit side by side.
 EXPENDABLE_IN_LATEX = (
+    *("weight_f1", "val_balanced_error"),
     *("gap", "replace_one_gap", "beta_l2_sq", "train_val_gap", "val_loss", "beta_l1"),
     *("heldout_error", "heldout_loss", "test_error"),
 )

@@ -23,6 +23,8 @@ class Subject(Protocol):
     drawn: np.ndarray
     single_level: bool
     y_meets_val: bool
+    learns_x: bool
+    has_control: bool
 
     @property
     def perturbed_batch_size(self) -> int | None: ...

@@ -10,6 +10,8 @@ from torch import Tensor
 from bistable.measurements.subject import Subject
 
 BINS = 40
+# A sample with at least this weight counts as kept.
+KEPT_FROM = 0.5
 # Samples weighted at a time.
 CHUNK = 2000
 
@@ -44,9 +46,26 @@ def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
 
 
 def separation(solver: Subject) -> dict[str, Tensor]:
-    """Return each group's `auroc` for finding the wrong labels by their low weights."""
-    values = [auroc(-w, wrong) for w, wrong in zip(*weights_and_truth(solver), strict=True)]
-    return {"auroc": torch.tensor(values, dtype=torch.float64)}
+    """Return how well each group's weights find the planted noise.
+
+    `auroc` is for finding the wrong labels by their low weights. The precision, recall and F1 are
+    those of Shen and Chen (2023): a weight of at least a half predicts that a label was not
+    redrawn. A redrawn label counts as such even if it happens to be right.
+    """
+    weights, wrong = weights_and_truth(solver)
+    intact = ~solver.data.sets["train"].redrawn.repeat(solver.data.orders, axis=0)
+    kept = weights >= KEPT_FROM
+    hits = (kept & intact).sum(axis=1).astype(float)
+    hits[~np.isfinite(weights).all(axis=1)] = math.nan
+    predicted, actual = kept.sum(axis=1), intact.sum(axis=1)
+    columns = {
+        "auroc": np.array([auroc(-w, mask) for w, mask in zip(weights, wrong, strict=True)]),
+        # As in scikit-learn, 0/0 is 0.
+        "weight_precision": hits / np.maximum(predicted, 1),
+        "weight_recall": hits / np.maximum(actual, 1),
+        "weight_f1": 2 * hits / np.maximum(predicted + actual, 1),
+    }
+    return {name: torch.from_numpy(values) for name, values in columns.items()}
 
 
 def histograms(solver: Subject) -> dict[str, list[float]]:

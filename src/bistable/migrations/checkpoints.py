@@ -49,7 +49,12 @@ def migrate_evaluation_state(state: State) -> State:
         "by_device": False,
         "rows": None,
         "best": None,
-        "never_measured": ["control_val_loss"],  # which format 4 added
+        "class_counts": {},
+        "never_measured": [  # which format 4 added
+            "control_val_loss",
+            *(f"{on}_balanced_error" for on in ("train", "val", "test", "heldout")),
+            *("weight_precision", "weight_recall", "weight_f1"),
+        ],
     }
     if "heldout_loss" not in state["columns"]:  # which format 3 added
         added["never_measured"].append("heldout_*")

@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 
 from bistable.measurements.metrics import SETS
-from bistable.report import findings, glossary, names, stops, tables
+from bistable.report import classes, findings, glossary, names, stops, tables
 from bistable.report.overfitting import has_folds
 from bistable.report.section import Finding, Outlet, Section
 from bistable.report.sweep import Sweep
@@ -61,6 +61,7 @@ class Report:
             *self._from_plugins,
             Section(findings=answer),
             Section(findings=best_job, shown_in=["page", "wandb"]),
+            *(classes.sections(sweep) if self.shows_training else []),
             *_paired_differences(sweep, verdicts),
             *_tests_of_the_gap(verdicts),
             Section(terms=glossary.terms(sweep) if self.shows_training else {}),

@@ -77,6 +77,11 @@ SOLVERS = {
     "bome": "First derivatives alone, by a barrier. y sees the validation samples.",
     "pbgd": "First derivatives alone, by a penalty. y sees the validation samples.",
     "random_search": "Trains y for each of K random x, and keeps the least validation loss.",
+    "l2rw": "Weights each batch anew, by how its samples' gradients agree with a validation batch.",
+    "baseline (uniform)": "Plain training on the training samples, all with the same weight.",
+    "baseline (val_only)": "Plain training on the validation samples alone.",
+    "baseline (oracle)": "Plain training without the labels that were planted wrong.",
+    "baseline (inverse_frequency)": "Plain training in which each class has the same total weight.",
 }
 
 

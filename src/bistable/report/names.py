@@ -24,10 +24,14 @@ AXES = {
     "data.n_train": "training samples m",
     "solver.tikhonov": "regularization λ",
 }
-_SOLVERS = "SSGD TSGD UD SGD SOBA SABA AmIGO stocBiO TTSA F2SA BOME PBGD"
+_SOLVERS = "SSGD TSGD UD SGD SOBA SABA AmIGO stocBiO TTSA F2SA BOME PBGD L2RW"
 #: How solvers and problems are spelled, where that differs from their option's name.
 OPTIONS = {name.lower(): name for name in _SOLVERS.split()} | {
     "random_search": "random search",
+    "baseline (uniform)": "uniform baseline",
+    "baseline (val_only)": "validation-only baseline",
+    "baseline (oracle)": "oracle baseline",
+    "baseline (inverse_frequency)": "inverse-frequency baseline",
     "non_convex": "non-convex",
     "holder": "Hölder",
 }

@@ -21,6 +21,8 @@ def findings(run: Run) -> list[Finding]:
     """Return the parts that the run can answer, in their order. The third always comes last."""
     answer = answer_of(run)
     if answer.overfitting and answer.stop:
+        if not (answer.gain or run.summary.learns_x):
+            return [_overfitting(run, answer.overfitting), _stop(run, answer.stop)]
         return [_overfitting(run, answer.overfitting), _stop(run, answer.stop), _gain(run)]
     return [_gain(run)] if answer.gain else []
 

@@ -272,9 +272,16 @@ class Sweep:
         single = {run.summary.single_level for run in self.runs if run.summary.fingerprint}
         return ["training" if each else "validation" for each in sorted(single)] or ["validation"]
 
+    @property
+    def imbalanced(self) -> bool:
+        """Whether the classes differ much in size in any job."""
+        return any(run.summary.data.imbalanced for run in self.whole.runs)
+
     def short(self, key: str, value: Any) -> str:
         """Return a `value` of `key` as a text that fits a legend, and that no other value has."""
         whole = self.whole
+        if key == "solver" and value in names.OPTIONS:
+            return str(value)
         if key not in whole._short:
             whole._short[key] = names.shortened(whole.values(key))
         return whole._short[key][value]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from bistable.measurements.metrics import MAIN_IF_IMBALANCED
 from bistable.report import columns, names
 from bistable.report.columns import Kind
 from bistable.report.comparisons import Comparison
@@ -23,7 +24,10 @@ COMPARISONS = [
 def headline(sweep: Sweep) -> list[str]:
     """Return the metrics that a table for reading shows: the known ones, and then users' own."""
     known = sweep.known_metrics
-    shown = [name for name, metric in known.items() if name in sweep.metrics and not metric.minor]
+    main = {name for name, metric in known.items() if not metric.minor}
+    if sweep.imbalanced:
+        main.update(MAIN_IF_IMBALANCED)
+    shown = [name for name in known if name in sweep.metrics and name in main]
     if "test_loss" in shown:  # held-out scores stand in for a test set, but folds also pick best_k
         needed = ["heldout_loss"] if "fold_gap" in shown else []
         shown = [name for name in shown if name in needed or not name.startswith("heldout_")]

@@ -110,7 +110,8 @@ def _p_value(asked: Question) -> float:
 def about_the_gap(run: Run) -> bool:
     """Return whether the paper's claims apply: to a bilevel job with twins that has reached K."""
     is_complete = run.status == "finished" and not run.summary.stopped_early
-    return is_complete and "swap_gap" in run.courses and not run.summary.single_level
+    is_bilevel = run.summary.learns_x and not run.summary.single_level
+    return is_complete and "swap_gap" in run.courses and is_bilevel
 
 
 def _claims(

@@ -28,13 +28,14 @@ if TYPE_CHECKING:
 FORMAT = 4
 SUMMARY, MANIFEST, METRICS, TIMING = "summary.json", "sweep.json", "metrics.csv", "timing.csv"
 LEARNED, ROWS, STEPS = "learned.csv", "rows.npz", "steps.csv"
+RECALLS = "recalls.csv"
 CHECKPOINT, FINAL_MODEL = "checkpoints/last.ckpt", "model.pt"
 # The entry "arrays" of the data's encoding, which is too large for JSON.
 ENCODING_ARRAYS = "features.npz"
 #: The running totals of `timing.csv`: seconds for all replicas, and the counts for one.
 COSTS = ("seconds", "samples", "gradients", "products")
 # What a run can write again from its checkpoint and its data, beside the metrics.
-RESULTS = (TIMING, STEPS, LEARNED, ROWS, ENCODING_ARRAYS, FINAL_MODEL)
+RESULTS = (TIMING, STEPS, LEARNED, RECALLS, ROWS, ENCODING_ARRAYS, FINAL_MODEL)
 # In a tuned sweep's folder: the sweep of its candidates, and their table.
 CANDIDATES, TUNING = "tuning", "tuning.csv"
 # This file marks a sweep's folder once one of its jobs has failed to reach W&B.

@@ -90,6 +90,9 @@ class Run:
         flat["K"] = flat["K"] if summary.K is None else summary.K
         if summary.solver and not flat["solver._target_"].startswith("bistable."):
             flat["solver"] = summary.solver
+        if flat.get("solver") == "baseline" and "solver.kind" in flat:
+            # Each kind counts as a solver of its own, so that it is ranked with the other solvers.
+            flat["solver"] = f"baseline ({flat.pop('solver.kind')})"
         unused = tuple(f"{key}." for key in summary.ignored)
         flat |= {key: IGNORED for key in flat if f"{key}.".startswith(unused)}
         return {key: str(v) if isinstance(v, list) else v for key, v in flat.items()} | {

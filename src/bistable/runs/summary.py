@@ -73,6 +73,8 @@ class Data(BaseModel):
     sizes: dict[str, int] = {}
     input_shape: tuple[int, ...] = ()
     classes: list[str] = []
+    #: Whether the classes differ much in size, so that reports show the balanced error.
+    imbalanced: bool = False
     groups: list[str] = []
     #: A hash of the samples' ids. Formats 1 and 2 lack it.
     ids: str | None = None
@@ -120,6 +122,8 @@ class Summary(Description):
     command: str | None = None
     solver: str | None = None
     single_level: bool = False
+    #: False for a solver that leaves its problem's x aside, such as a baseline.
+    learns_x: bool = True
     #: The keys and sections of the config that its solver makes no use of.
     ignored: list[str] = []
     hypergradient: str | None = None
@@ -148,6 +152,8 @@ class Summary(Description):
     wandb: WandbProgress | None = None
     results: dict[str, dict[str, int | float | None]] = {}
     diverged_repeats: list[int] = []
+    #: Whether it has ended about as well as always naming one class would.
+    guesses: bool = False
     weights: dict[str, list[int | float]] | None = None
     #: The length of each result file when the run ended, as `repair.lines` measures it.
     lines: dict[str, int] = {}

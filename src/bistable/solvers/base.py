@@ -59,6 +59,11 @@ class Solver(RecordsArguments, Stepping, ABC):
     single_level = False
     #: Whether the validation set reaches the model other than through x.
     y_meets_val = False
+    #: Whether it learns the problem's x. If not, the problem's `learned` and `measurements` are not
+    #: called, and the report tests none of the paper's claims on it.
+    learns_x = True
+    #: Whether a control, if the data have one, trains differently from the run and so is scored.
+    has_control = True
     #: Whether a longer run would take different steps from the start, as with a step size of 1/√K.
     #: If it is None, that is assumed of every solver that is given `K`.
     depends_on_horizon: bool | None = None

@@ -169,7 +169,7 @@ class BilevelSolver(Solver):
         """The inner loss plus the inner weight decay, with its `gradient` and `products`."""
         return Objective(self.problem, inner=True, decay=self.inner.weight_decay)
 
-    def inner_steps(self, k: int, taken: int, extra: int = 0) -> InnerSteps:
+    def inner_steps(self, k: int, taken: int, extra: int = 0, on: str = "train") -> InnerSteps:
         """Return the training batches and step sizes of the T inner steps of outer step k.
 
         Args:
@@ -177,9 +177,10 @@ class BilevelSolver(Solver):
             taken: How many steps y has taken since it was initialised, which decides the step
                 sizes. That is k · T if y is carried on, and 0 if it restarts.
             extra: How many further batches to append, each with the last step size.
+            on: The set that the batches are drawn from, "train" or "val".
         """
         count, inner = self.T + extra, self.inner
-        batch = self.data.draw("train", inner.batch_size, range(k * count, (k + 1) * count))
+        batch = self.data.draw(on, inner.batch_size, range(k * count, (k + 1) * count))
         lrs = [inner.step_size(taken + min(t + 1, self.T)) for t in range(count)]
         vars(self)["inner_lr"] = lrs[-1]  # bypasses nn.Module's slow __setattr__
         if self.moments:
@@ -227,6 +228,8 @@ class BilevelSolver(Solver):
         return self.problem.sample_weights(output["x"], output["y"], batch)
 
     def measurements(self) -> list[Measurement]:
+        if not self.learns_x:
+            return super().measurements()
         return [*super().measurements(), *self.problem.measurements()]
 
     def statements(self) -> dict[str, Callable[[Any], Any]]:

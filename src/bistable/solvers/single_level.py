@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.counts import count_losses
-from bistable.core.errors import InputError
+from bistable.core.errors import Caution, InputError
 from bistable.core.params import Params, added, dot, gradient, leaves, scaled, trainable
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
@@ -97,6 +97,17 @@ class SingleLevelSolver(Solver):
             f"Exact minimisation did not converge in {MAX_ITERATIONS} iterations. "
             "Raise solver.tikhonov, or shrink the inputs with data.max_norm=1."
         )
+
+    def notes(self) -> list[str]:
+        if not self.data.split.noise:
+            return super().notes()
+        noisy_test_set = Caution(
+            f"On a single level, data.noise={self.data.split.noise:g} corrupts the test labels "
+            "too, so that the gap compares like with like. The test loss and error therefore count "
+            "wrong labels against the model. For plain training that is tested on clean labels, "
+            "as the bilevel solvers are, use solver=baseline."
+        )
+        return [*super().notes(), noisy_test_set]
 
     def variables(self) -> dict[str, Params]:
         return {"w": self.w}

@@ -11,6 +11,7 @@ import torch
 from bistable.core.errors import Caution
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Role
+from bistable.measurements.classes import is_imbalanced
 from bistable.migrations.continuing import require_same_suspects
 from bistable.models.network import networks_of
 from bistable.runs.files import finite
@@ -35,6 +36,7 @@ def describe_data(summary: Summary, data: Replicas) -> None:
         sizes={name: data.size(name) for name in data.sets},
         input_shape=data.input_shape,
         classes=[str(name) for name in data.samples.classes],
+        imbalanced=is_imbalanced(data),
         groups=list(data.samples.groups),
         ids=_hash(ascii(ids).encode()),
         encoding=finite(encoding),
@@ -63,6 +65,7 @@ def describe_solver(summary: Summary, solver: Solver) -> None:
         summary.data.for_model = networks[0].build.arguments
     summary.solver = solver.name
     summary.single_level = solver.single_level
+    summary.learns_x = solver.learns_x
     summary.ignored = sorted({*summary.ignored, *solver.ignored()})
     summary.hypergradient = getattr(getattr(solver, "hypergradient", None), "name", None)
     summary.replicas = len(data)

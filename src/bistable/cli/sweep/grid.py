@@ -23,7 +23,7 @@ from bistable.cli.command import quoted, sweeping_into
 from bistable.cli.conclusion import conclude, failure_report, remove_if_unused
 from bistable.cli.config import stored_settings
 from bistable.cli.config.idle_keys import refuse_idle_keys
-from bistable.cli.config.overrides import Overrides, as_list, essentials, key_of
+from bistable.cli.config.overrides import Overrides, as_dict, as_list, essentials, key_of
 from bistable.cli.config.schema import compose_job
 from bistable.cli.config.stored_settings import has_older_defaults
 from bistable.cli.job.launch import launch
@@ -96,7 +96,25 @@ class GridSweeper:
                 "tune and tuning.* cannot be swept. Several keys are a list, as in "
                 "'tune=[inner.lr,outer.lr]'."
             )
-        return grid
+        return self._without_other_solvers_keys(grid, arguments)
+
+    def _without_other_solvers_keys(
+        self, grid: list[Overrides], arguments: list[str]
+    ) -> list[Overrides]:
+        """Leave a typed `solver.KEY` out of the jobs whose solver lacks it, if another has it.
+
+        So `solver=tsgd,baseline solver.kind=uniform,oracle` is three jobs.
+        """
+        typed = {key for key in as_dict(arguments) if key.startswith("solver.")}
+        if not typed or "solver" not in plan.varying(grid):
+            return grid
+        lacking = {}
+        for job in grid:
+            if (solver := job.get("solver")) not in lacking:
+                config = self._compose(as_list(_without(job, typed))).config
+                lacking[solver] = {k for k in typed if k.split(".")[1] not in config["solver"]}
+        unknown = set.intersection(*lacking.values())  # these stay, and are refused
+        return plan.distinct([_without(job, lacking[job.get("solver")] - unknown) for job in grid])
 
     def refuse_idle_keys(self, arguments: list[str], grid: list[Overrides]) -> None:
         """Raise `InputError` if one of the `arguments` has no effect on any job of a new sweep."""
@@ -312,6 +330,10 @@ class GridSweeper:
             for name in added:
                 remove_if_unused(self.folder / name)
             raise Refused(failure_report(self.failures, len(jobs)))
+
+
+def _without(job: Overrides, keys: set[str]) -> Overrides:
+    return {key: value for key, value in job.items() if key not in keys}
 
 
 def _number(job: Description) -> int:

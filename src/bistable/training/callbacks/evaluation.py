@@ -19,6 +19,7 @@ from bistable.core.codec import Codec
 from bistable.core.counts import spent
 from bistable.core.schedule import DEFAULT_EVAL_EVERY, is_due
 from bistable.distributed.sharding import Sharding, sharded
+from bistable.measurements.classes import ClassCounts, class_counts
 from bistable.measurements.columns import Measurement, measure
 from bistable.measurements.divergence import diverged
 from bistable.measurements.rows import SharedRows
@@ -82,6 +83,8 @@ class Evaluation(Callback):
         self.history, self.best = History(), Best()
         #: On a user's data, what the sampling of its rows adds to the error of each mean.
         self.rows = RowScores()
+        #: A classifier's samples and wrong answers in each class, at the latest evaluation.
+        self.class_counts: ClassCounts = {}
         self._shared: SharedRows | None = None
         self._declared: list[Measurement] = []
         #: Patterns of the columns that a continued run began without, and so goes on without.
@@ -228,6 +231,7 @@ class Evaluation(Callback):
         first_and_last = pd.concat([self.history.first, self.history.last])
         rows["diverged"] = diverged(solver, rows, first_and_last).astype(int)
         self.history.append(rows)
+        self.class_counts = class_counts(solver.data, means)
         if solver.data.shares_rows and means:
             self._shared = self._shared or SharedRows(solver.data)
             errors = self._shared.errors(means, rows["diverged"].to_numpy() == 0)
@@ -251,6 +255,7 @@ class Evaluation(Callback):
             "by_device": True,
             "never_measured": self._never_measured,
             "rows": self.rows.state(),
+            "class_counts": self.class_counts,
             "best": self.best.state(self.history.last) if self.best.variables else None,
         }
 
@@ -259,6 +264,7 @@ class Evaluation(Callback):
         refuse_unsavable(state["lost"])
         self.history, self.best = History.restored(state), Best(state["best"])
         self.rows = RowScores(state["rows"], shared=self.rows.shared)
+        self.class_counts = dict(state["class_counts"])
         self._costs = np.array(state["costs"])
         self._costs_at = dict(state["costs_at"])
         self._steps_at = dict(state["steps_at"])

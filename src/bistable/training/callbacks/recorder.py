@@ -15,6 +15,7 @@ from bistable.core.schedule import is_due
 from bistable.core.signals import Interrupted, is_interruption
 from bistable.distributed.callbacks import any_interrupted, checkpoint_of_rank_zero
 from bistable.measurements import weights
+from bistable.measurements.classes import recall_table
 from bistable.measurements.learned import learned_table
 from bistable.measurements.table import summarise
 from bistable.runs import checkpoint
@@ -24,6 +25,7 @@ from bistable.runs.files import (
     CHECKPOINT,
     LEARNED,
     METRICS,
+    RECALLS,
     ROWS,
     STEPS,
     TIMING,
@@ -38,6 +40,7 @@ from bistable.runs.state import capture, restore_state
 from bistable.runs.summary import Summary
 from bistable.solvers.steps import callbacks_of
 from bistable.training.callbacks.evaluation import Evaluation
+from bistable.training.guessing import warn_of_guessing
 
 # Seconds between two updates of the step in the summary, which the progress bar reads.
 HEARTBEAT = 1.0
@@ -159,6 +162,7 @@ class Recorder(Checkpoint):
         self.summary.stopped_early = (
             self.summary.status == "finished" and solver.k != self.summary.K
         )
+        warn_of_guessing(self.summary, solver, self.evaluation)
         lengths = {name: lines(self.folder / name) for name in result_files(self.summary)}
         self.summary.lines = {name: length for name, length in lengths.items() if length}
         self.write_summary()
@@ -216,6 +220,8 @@ class Recorder(Checkpoint):
             write_text(self.folder / STEPS, steps.to_csv(index=False, lineterminator="\n"))
         if len(learned := learned_table(self.solver)):
             write_table(self.folder / LEARNED, learned)
+        if len(recalls := recall_table(self.solver.data, self.evaluation.class_counts)):
+            write_table(self.folder / RECALLS, recalls)
 
     def _summarise(self) -> None:
         """Copy the results of the latest evaluation, and the cost of a step, into the summary."""
