@@ -62,6 +62,7 @@ from .report.section import Finding as Finding
 from .report.section import Section as Section
 from .report.sweep import Sweep as Sweep
 from .report.sweep import load_run as load_run
+from .report.verdicts import Question as Question
 from .report.writing import write_report as write_report
 from .runs.loading import load_model as load_model
 from .runs.loading import load_variables as load_variables

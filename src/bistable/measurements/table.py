@@ -8,8 +8,6 @@ from bistable.statistics.intervals import Estimate, estimate
 from bistable.statistics.row_error import RowError
 
 KEYS = ["k", "repeat", "diverged"]
-#: The title of a table of sources' shares. Each has the column share_NAME.
-SHARE = "share"
 #: Returns the sampling error that shared rows add to a metric at step k, or None if there is none.
 RowErrors = Callable[[str, int], RowError | None]
 

@@ -37,8 +37,9 @@ IF_ABOVE, IF_BELOW = ("contradicted", "supported", OPEN), ("supported", "contrad
 class Question:
     """A two-sided t-test of whether a true mean lies below or above a threshold.
 
-    Attributes:
+    Args:
         estimate: The measured mean, with its interval.
+        threshold: The value that it is compared with.
         words: The verdicts for below, for above, and for undecided.
         cells: Its row in a table of verdicts.
     """

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 #: The folder, within a run's, of a pretrained model's trained adapter.
 ADAPTER = "adapter"
+#: The title of the learned shares of the sources. Each source also has the column share_NAME.
+SHARE = "share"
 
 
 class LanguagePlugin(Plugin):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bistable.core.errors import InputError
-from bistable.measurements.table import SHARE
+from bistable.plugins.language import SHARE
 from bistable.plugins.language.report import largest_first, shares, step_of_shares, with_shares
 from bistable.report import names, tables
 from bistable.report.figures.panels import Cell, band, sheet

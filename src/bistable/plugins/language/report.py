@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bistable.measurements.table import SHARE
+from bistable.plugins.language import SHARE
 from bistable.report import names, stops
 from bistable.report.overfitting import answer_of, has_folds
 from bistable.report.overfitting_text import TONES, gain_detail, why_untested

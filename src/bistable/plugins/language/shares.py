@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bistable.measurements.rows import Refitted
 from bistable.measurements.subject import Output
-from bistable.measurements.table import SHARE
+from bistable.plugins.language import SHARE
 
 
 def shares(solver: Any) -> dict[str, Tensor | Refitted]:
