@@ -11,6 +11,7 @@ from rich.table import Table
 from bistable.cli.progress import console, warn
 from bistable.core.errors import escape_control_characters
 from bistable.report.contents import Report
+from bistable.report.kept import kept_report, remember_report
 from bistable.report.section import cell_text
 from bistable.report.sweep import Sweep
 from bistable.runs.files import FINAL_MODEL, TUNING
@@ -34,12 +35,7 @@ def present(folder: Path, launched: list[Summary]) -> None:
     sweep = Sweep(runs, warn=warn)
     report = Report(sweep)
     if sweep.longest().summary.config["report"]:
-        if console(stderr=True).is_terminal:
-            console(stderr=True).print("Writing the report ...", style="dim")
-        from bistable.report.figures import Request
-        from bistable.report.writing import write_files
-
-        files = write_files(report, [folder], folder, Request(), trusted=True)
+        files = kept_report(sweep, folder) or _write_report(report, folder)
         log_launch(report, folder, files, warn)
     else:
         files = [folder]
@@ -48,6 +44,18 @@ def present(folder: Path, launched: list[Summary]) -> None:
     if sweep.tunings:
         files.append(folder / TUNING)
     show(report, files)
+
+
+def _write_report(report: Report, folder: Path) -> list[Path]:
+    """Write the report of a launch, and return the files that a user would open."""
+    if console(stderr=True).is_terminal:
+        console(stderr=True).print("Writing the report ...", style="dim")
+    from bistable.report.figures import Request
+    from bistable.report.writing import write_files
+
+    files = write_files(report, [folder], folder, Request(), trusted=True)
+    remember_report(report.sweep, folder, files)
+    return files
 
 
 def show(report: Report, files: Sequence[Path]) -> None:

@@ -26,7 +26,7 @@ from bistable.cli.sweep.manifest import refuse_forgotten_keys
 from bistable.cli.sweep.search import search
 from bistable.core.errors import InputError
 from bistable.distributed.ranks import launched_ranks
-from bistable.distributed.workers import launched_process_group, run_worker
+from bistable.distributed.workers import launched_process_group, run_worker, stop_workers
 from bistable.runs.files import CANDIDATES, SUMMARY, exclusive
 from bistable.runs.identity import resume_command
 from bistable.runs.summary import Description, Manifest
@@ -120,6 +120,7 @@ class Start:
                 yield context
                 context.callbacks.on_multirun_end(config=root, config_name=name)
         finally:
+            stop_workers()
             remove_if_unused(folder)
 
     def _sweep(self, folder: Path, context: HydraContext) -> None:

@@ -66,6 +66,13 @@ class Plugin:
         """Return True if none of the user's training samples may be set aside to score on."""
         return False
 
+    def data_files(self, source: Mapping[str, Any]) -> Sequence[Path] | None:
+        """Return every file that the config's `data.source` reads, or None if that is not known.
+
+        While these files stay the same, a finished run is kept without reading its data again.
+        """
+        return None
+
     # Training.
 
     def callbacks(self, job: Job) -> Sequence[Callback]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.errors import InputError
+from bistable.core.threads import share_cores
 from bistable.data.cuda import make_exact
 from bistable.data.duplicates import row_key
 from bistable.data.items import Items
@@ -97,6 +98,7 @@ class Pool:
         self.on_cpu = device.type == "cpu"
         if device.type == "cuda":
             make_exact()
+        share_cores()  # here, since all training and predicting starts with a pool
         #: Whether the inputs come from a `Dataset`, whose transforms may depend on a seed.
         self.transforms = isinstance(inputs, Items)
         self.inputs = self._placed(inputs) if is_in_memory(inputs) else inputs

@@ -4,6 +4,8 @@ Rank 0 runs the command and sends each job to the workers. This module starts th
 is also their entry point.
 """
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -15,11 +17,12 @@ from importlib import import_module
 from pathlib import Path
 from subprocess import DEVNULL, Popen
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from bistable.core.errors import InputError
+from bistable.core.imports import import_lightning, without_collecting
 from bistable.core.signals import STOP, Interrupted
 from bistable.distributed.ranks import Ranks
 
@@ -31,6 +34,9 @@ STOPPING = {signal.SIGINT, signal.SIGTERM}
 # while rank 0 does the same, and not when the first job arrives.
 JOB_MODULE = "bistable.cli.job.running"
 _launched: list["ProcessGroup"] = []
+# The local workers that wait for another job, by what they were started for, and how to end them.
+_kept: dict[str, "ProcessGroup"] = {}
+_cleanup = ExitStack()
 
 
 def launched_process_group(ranks: Ranks) -> "ProcessGroup":
@@ -48,10 +54,12 @@ def launched_process_group(ranks: Ranks) -> "ProcessGroup":
 
 
 @contextmanager
-def process_group_for_job(ranks: Ranks) -> Iterator["ProcessGroup | None"]:
+def process_group_for_job(ranks: Ranks, environment: object) -> Iterator["ProcessGroup | None"]:
     """Yield the process group for one job, or None if the job has a single process.
 
-    Workers that are started here for one machine rendezvous through a file, and end with the job.
+    Workers that are started here for one machine take the following jobs too, until `stop_workers`
+    is called or this process ends. They are replaced after a job that has failed, and for a job
+    with other ranks, another working directory or another `environment`.
     """
     if ranks.world_size > ranks.local_world_size or not ranks.starts_workers:
         yield launched_process_group(ranks)
@@ -59,17 +67,37 @@ def process_group_for_job(ranks: Ranks) -> Iterator["ProcessGroup | None"]:
     if ranks.world_size == 1:
         yield None
         return
-    with ExitStack() as undo:
-        rendezvous = str(Path(undo.enter_context(TemporaryDirectory()), "meeting"))
-        children = _start_workers(ranks, "", rendezvous)
-        for child in children:
-            undo.enter_context(child)
-            undo.callback(child.kill)  # it has nothing to write, and may still be importing
-        from bistable.distributed.process_group import ProcessGroup
+    needs = repr((ranks, Path.cwd(), environment))
+    try:
+        if needs not in _kept or any(child.poll() is not None for child in _kept[needs].children):
+            stop_workers()
+            _kept[needs] = _local_process_group(ranks)
+        yield _kept[needs]
+    except BaseException:
+        stop_workers()
+        raise
 
-        process_group = ProcessGroup(ranks, "", rendezvous, children)
-        undo.callback(process_group.close)
-        yield process_group
+
+def _local_process_group(ranks: Ranks) -> "ProcessGroup":
+    """Start this machine's workers, and return their group, which meets through a file."""
+    rendezvous = str(Path(_cleanup.enter_context(TemporaryDirectory()), "meeting"))
+    children = _start_workers(ranks, "", rendezvous)
+    for child in children:
+        _cleanup.enter_context(child)
+        _cleanup.callback(child.kill)  # it has nothing to write, and may still be importing
+    from bistable.distributed.process_group import ProcessGroup
+
+    process_group = ProcessGroup(ranks, "", rendezvous, children)
+    _cleanup.callback(process_group.close)
+    atexit.register(stop_workers)  # now, so that it runs before the temporary folder is removed
+    _cleanup.callback(atexit.unregister, stop_workers)
+    return process_group
+
+
+def stop_workers() -> None:
+    """End the workers that `process_group_for_job` has kept for further jobs."""
+    _kept.clear()
+    _cleanup.close()
 
 
 def _start_workers(ranks: Ranks, purpose: str, rendezvous: str) -> list[Popen[bytes]]:
@@ -91,17 +119,25 @@ def _start_workers(ranks: Ranks, purpose: str, rendezvous: str) -> list[Popen[by
         signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
+def import_job_module() -> Any:
+    """Import and return the module that runs jobs, and with it PyTorch and Lightning."""
+    with without_collecting():
+        import_lightning()
+        return import_module(JOB_MODULE)
+
+
 def run_worker(process_group: "ProcessGroup") -> None:
     """Work on each job that rank 0 sends, until there are no more. Rank 0 reports any error."""
     from bistable.distributed.process_group import broadcast
 
-    import_module(JOB_MODULE)
+    import_job_module()
     STOP.listen()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPPING)
     with suppress(Interrupted):
         while kind := process_group.next_job():
             with suppress(Exception), process_group.job(kind):
                 cloudpickle.loads(broadcast(None))(process_group)
+            gc.collect()  # frees the job, before rank 0 measures the memory for the next one
 
 
 def _main(argument: str) -> None:

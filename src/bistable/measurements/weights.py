@@ -39,10 +39,16 @@ def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
 
     The result is NaN if all labels are right, all are wrong, or a suspicion is not finite.
     """
-    from sklearn.metrics import roc_auc_score  # slow to import, and not every job needs it
-
-    defined = 0 < wrong.sum() < len(wrong) and np.isfinite(suspicion).all()
-    return float(roc_auc_score(wrong, suspicion)) if defined else math.nan
+    if not (0 < wrong.sum() < len(wrong) and np.isfinite(suspicion).all()):
+        return math.nan
+    # The area under the ROC curve. scikit-learn's function takes a second to import.
+    _, level = np.unique(-suspicion, return_inverse=True)
+    counts = np.stack([np.bincount(level, weights=kind) for kind in (wrong == 0, wrong != 0)])
+    is_corner = np.diff(counts, append=-1).any(axis=0)
+    is_corner[0] = True
+    curve = np.pad(counts.cumsum(axis=1)[:, is_corner], ((0, 0), (1, 0)))
+    false_rate, true_rate = curve / curve[:, -1:]
+    return float(np.sum(np.diff(false_rate) * (true_rate[1:] + true_rate[:-1]) / 2))
 
 
 def separation(solver: Subject) -> dict[str, Tensor]:

@@ -147,6 +147,8 @@ class Summary(Description):
     lacks_arguments: bool = False
     probe: dict[str, list[float]] = {}
     fingerprint: str | None = None
+    #: A hash of all files that its data and code came from, if those are known.
+    inputs_hash: str | None = None
     data: Data = Data()
     notes: list[str] = []
     warnings: list[str] = []

@@ -28,11 +28,19 @@ from bistable.cli.progress import warn
 from bistable.core.errors import Unwritable
 from bistable.core.signals import STOP, Interrupted, die_with
 from bistable.distributed.ranks import ranks_for
-from bistable.distributed.workers import launched_process_group, process_group_for_job, run_worker
+from bistable.distributed.workers import (
+    import_job_module,
+    launched_process_group,
+    process_group_for_job,
+    run_worker,
+    stop_workers,
+)
 from bistable.runs.failure import TemporaryFailure, explain_failure
 from bistable.runs.files import exclusive
-from bistable.runs.identity import earlier_summary
+from bistable.runs.identity import SHOWN, earlier_summary
+from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.summary import Description, Launch, Manifest, Summary
+from bistable.runs.unchanged import inputs_hash
 
 
 def launch(
@@ -96,6 +104,9 @@ def launch(
         if isinstance(error, Unwritable):
             return TemporaryFailure(f"{error} {HOW_TO_CHOOSE_A_FOLDER}")
         return explain_failure(error, folder)
+    finally:
+        if sweep is None:
+            stop_workers()
     return None
 
 
@@ -133,10 +144,32 @@ def _run(described: Description, place: Place, only_check: bool) -> None:
     with exclusive(place.folder, on_warning):
         earlier = earlier_summary(place.folder, described)
         trains = not only_check and not (earlier and earlier.ended)
-        with process_group_for_job(ranks) if trains else nullcontext() as process_group:
-            from bistable.cli.job.running import run_job
+        if earlier and not trains and _keep_if_unchanged(earlier, described, place, only_check):
+            return
+        environment = HydraConfig.get().job.env_set
+        with process_group_for_job(ranks, environment) if trains else nullcontext() as group:
+            import_job_module().run_job(config, described, earlier, place, group, only_check)
 
-            run_job(config, described, earlier, place, process_group, only_check)
+
+def _keep_if_unchanged(
+    earlier: Summary, described: Description, place: Place, only_check: bool
+) -> bool:
+    """Keep a stored run without building anything, if it is whole and none of its inputs changed.
+
+    Return whether that is so.
+    """
+    from bistable.runs.repair import missing_results, restore_metrics
+
+    is_unchanged = (
+        earlier.inputs_hash is not None
+        and all(earlier.config[key] == described.config[key] for key in SHOWN)
+        and earlier.inputs_hash == inputs_hash(described.config, place.home)
+        and not missing_results(place.folder, earlier)
+    )
+    if is_unchanged and not only_check:
+        restore_metrics(place.folder, earlier, warn)
+        remove_leftovers(place.folder)
+    return is_unchanged
 
 
 def add_to_sys_path(folder: str) -> None:

@@ -29,6 +29,7 @@ from bistable.runs.identity import SHOWN, code_hashes
 from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.repair import keeping_edits, missing_results, restore_metrics
 from bistable.runs.summary import Description, Summary
+from bistable.runs.unchanged import inputs_hash
 from bistable.tracking.callback import MirrorToWandb
 from bistable.tracking.run import Group
 from bistable.tracking.settings import WandbSettings
@@ -67,11 +68,14 @@ def run_job(
     )
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
     figure_named(config.figure, plugins(config.given))
+    inputs = inputs_hash(described.config, place.home)
     builder = Builder(config, place.home, earlier.K if earlier else None, process_group)
     if earlier is None and not has_older_defaults(described):  # any other job goes on as it began
         refuse_unused_model(config, described.overrides)
         refuse_idle_data_keys(config, described.overrides, builder.source)
     summary = Summary(**dict(described), code=code_hashes(described.config))
+    if inputs == inputs_hash(described.config, place.home):  # no file changed while it was read
+        summary.inputs_hash = inputs
     if earlier and (earlier.ended or only_check):
         accepted = _checked_copy(earlier, builder, summary.model_copy(deep=True), place.folder)
         if not only_check:
@@ -92,6 +96,8 @@ def _checked_copy(earlier: Summary, builder: Builder, summary: Summary, folder: 
         describe_data(summary, data)
     require_same_run(accepted, summary, data, folder)
     accepted.note_known_faults(bool(data.random_scoring))
+    if earlier.inputs_hash:  # the folder of an earlier release stays as it is
+        accepted.inputs_hash = summary.inputs_hash
     accepted.config |= {key: summary.config[key] for key in SHOWN}
     return accepted
 
@@ -143,7 +149,6 @@ def _fit_as_worker(
     process_group: ProcessGroup,
 ) -> None:
     """Train a worker's part of the job that rank 0 has sent."""
-    gc.collect()
     torch.set_num_threads(threads)
     _fit(Builder(config, place.home, K, process_group), summary, place)
 

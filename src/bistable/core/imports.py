@@ -1,0 +1,67 @@
+"""Importing the large libraries quickly."""
+
+import gc
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
+from typing import Any
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Pause the garbage collector, which would go through all that is imported again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def import_lightning() -> None:
+    """Import Lightning with no more of torchmetrics than the two base classes that it needs.
+
+    The whole of torchmetrics imports transformers, torchvision and much of SciPy, which takes
+    seconds. It is imported as soon as any code asks for more of it.
+    """
+    spec = None if "torchmetrics" in sys.modules else find_spec("torchmetrics")
+    if spec is None or spec.loader is None:
+        return
+    loader, package = spec.loader, module_from_spec(spec)
+    names, path = vars(package), package.__path__
+
+    def import_the_rest() -> None:
+        del names["__getattr__"], names["__dir__"]
+        names["__path__"] = path
+        loader.exec_module(package)
+
+    def attribute(name: str) -> Any:
+        if name.startswith("__") and name not in ("__path__", "__all__", "__version__"):
+            raise AttributeError(name)  # tools look for such names in every module
+        import_the_rest()
+        return getattr(package, name)
+
+    def listing() -> list[str]:
+        import_the_rest()
+        return list(names)
+
+    names["_logger"] = logging.getLogger(spec.name)  # which its modules import
+    sys.modules[spec.name] = package
+    with without_collecting():
+        try:
+            names["Metric"] = import_module("torchmetrics.metric").Metric
+            names["MetricCollection"] = import_module("torchmetrics.collections").MetricCollection
+        except BaseException as error:
+            for name in [name for name in sys.modules if name.split(".")[0] == spec.name]:
+                del sys.modules[name]
+            if isinstance(error, ImportError):  # Lightning then imports all of it, as usual
+                return
+            raise
+        names.update(__getattr__=attribute, __dir__=listing)
+        import_module("pytorch_lightning")
+    if "__getattr__" in names:
+        del names["__path__"]  # so that importing any of its modules asks for an attribute
