@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
@@ -40,7 +41,7 @@ def import_lightning() -> None:
         loader.exec_module(package)
 
     def attribute(name: str) -> Any:
-        if name.startswith("__") and name not in ("__path__", "__all__", "__version__"):
+        if name.startswith("__") and name not in ("__path__", "__all__"):
             raise AttributeError(name)  # tools look for such names in every module
         import_the_rest()
         return getattr(package, name)
@@ -49,10 +50,12 @@ def import_lightning() -> None:
         import_the_rest()
         return list(names)
 
-    names["_logger"] = logging.getLogger(spec.name)  # which its modules import
+    # Its own modules import the logger, and Lightning reads the version.
+    names.update(_logger=logging.getLogger(spec.name), __version__=version(spec.name))
     sys.modules[spec.name] = package
     with without_collecting():
         try:
+            import_module("torchmetrics.utilities")  # first, since it and `metric` form a cycle
             names["Metric"] = import_module("torchmetrics.metric").Metric
             names["MetricCollection"] = import_module("torchmetrics.collections").MetricCollection
         except BaseException as error:

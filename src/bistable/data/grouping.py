@@ -110,6 +110,8 @@ def repeating_id(columns: Iterable[Column], rows: Rows) -> tuple[str, int, int] 
     one of these is enough.
     """
     for column in columns:
+        if len(pd.unique(column.values)) < FEWEST_GROUPS:
+            continue
         table = pd.DataFrame({"value": column.values, "key": rows.keys, "role": rows.roles})
         table = table[table["value"] != ""].drop_duplicates()
         training = table["value"][table["role"] == Role.TRAIN]

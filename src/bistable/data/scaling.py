@@ -42,6 +42,15 @@ def fit_inputs(values: np.ndarray, tame: bool = True) -> Scale:
     return fit_scale(_without_extremes(values, fitted), 0 if by_column else None) | fitted
 
 
+def stacked(columns: list[Scale]) -> Scale:
+    """Return the statistics of a table, from those of each of its columns."""
+    unknown = {"mean": None, "scale": None, "limits": [None] * 3, "usual": [None] * 2}
+    return {
+        key: np.array([each.get(key, default) for each in columns], float).T
+        for key, default in unknown.items()
+    }
+
+
 def _limits(column: np.ndarray, tame: bool) -> list[float]:
     """Return five numbers that describe the ordinary values of a column, or NaNs if it is short.
 
@@ -122,7 +131,7 @@ def off_scale(values: np.ndarray, fitted: Scale) -> np.ndarray:
     known = usable(values) & ~(extreme(values, fitted) & _is_all_nines(values))
     values = np.where(known, values.astype(float), np.nan).reshape(-1, *mean.shape)
     with warnings.catch_warnings(action="ignore"):
-        magnitude = np.nanquantile(np.where(values != 0, np.abs(values), np.nan), 0.5, axis=0)
+        magnitude = np.nanmedian(np.where(values != 0, np.abs(values), np.nan), axis=0)
         stretch, shrunk = np.nanstd(values, 0) / scale, np.nanmean(values, 0) < 0.6 * mean
     far_from_mean = np.mean(np.abs(values - mean) > 10 * scale, 0) > 0.5
     large_factor = (magnitude < small / 5) | (magnitude > large * 5)

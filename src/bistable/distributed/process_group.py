@@ -14,10 +14,10 @@ from subprocess import Popen
 from typing import Any
 
 import torch
-from lightning_fabric.plugins.environments import SLURMEnvironment
 from torch import distributed
 
 from bistable.core.errors import InputError, ProcessLost, first_line, is_process_lost
+from bistable.core.imports import import_lightning
 from bistable.core.signals import STOP, Interrupted, is_interruption
 from bistable.distributed.ranks import Ranks
 from bistable.distributed.sharding import Sharding
@@ -259,6 +259,9 @@ def _gone(who: str) -> str:
 
 def _store_at_address(ranks: Ranks) -> distributed.Store:
     """Connect to the store at MASTER_ADDR and MASTER_PORT, or at Slurm's first machine."""
+    import_lightning()
+    from lightning_fabric.plugins.environments import SLURMEnvironment
+
     env = os.environ
     first = SLURMEnvironment.resolve_root_node_address(env.get("SLURM_STEP_NODELIST", ""))
     step = 101 * int(env.get("SLURM_JOB_ID", 0)) + int(env.get("SLURM_STEP_ID", 0))

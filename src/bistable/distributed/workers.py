@@ -123,6 +123,7 @@ def import_job_module() -> Any:
     """Import and return the module that runs jobs, and with it PyTorch and Lightning."""
     with without_collecting():
         import_lightning()
+        import_module("torch._dynamo")  # which PyTorch's optimizers import at their first use
         return import_module(JOB_MODULE)
 
 

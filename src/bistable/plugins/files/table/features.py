@@ -6,22 +6,33 @@ an input for each of its "levels", which are its commonest values.
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bistable.core.errors import InputError
 from bistable.data.doubts import few
-from bistable.data.scaling import TAMED, extreme, fit_inputs, off_scale, standardise, usable
+from bistable.data.pool import PIECE
+from bistable.data.scaling import (
+    TAMED,
+    extreme,
+    fit_inputs,
+    off_scale,
+    stacked,
+    standardise,
+    usable,
+)
 from bistable.plugins.files.keys import refuse_idle
 from bistable.plugins.files.labels import BROKEN_CELL, fold
 from bistable.plugins.files.limits import SHORT_FILE, check_shape
 from bistable.plugins.files.phrases import listing, quote, quoted
 from bistable.plugins.files.reading import CURES, Reading
 from bistable.plugins.files.table.layout import Table
-from bistable.plugins.files.table.numbers import common_unit, read_numbers
+from bistable.plugins.files.table.numbers import common_unit, matching, read_numbers
 
 MAX_LEVELS = 50
 _COLUMN_NEEDED = "The training data has that column: add it here, or train with data.drop=[COLUMN]."
@@ -57,7 +68,7 @@ def fit_features(
     reasons = "; ".join(f"{quoted(columns)} ({reason})" for reason, columns in dropped.items())
     cure = "To use one, name it in data.keep, data.categorical or, if it is free text, data.text."
     names = [feature["name"] for feature in features]
-    filled = ~table.missing[names].to_numpy(dtype=bool)[rows].all(axis=1)
+    filled = ~table.all_missing(names)[rows]
     if filled.mean() < 0.25 and not reading.text and not uses.keys() & set(names):
         sparse = ""
         if names:
@@ -103,7 +114,7 @@ def _fit_column(
     `use` is "keep" or "categorical" if that key of `data` names the column. Either overrules the
     guess that the column is an index or an id.
     """
-    filled = rows[~table.missing[name].to_numpy()[rows]]
+    filled = rows[~table.missing[name][rows]]
     if not use and _INDEX_NAME.fullmatch(name):
         return "an index"
     if not len(filled):
@@ -133,8 +144,8 @@ def _fit_numbers(
         return None
 
     may_be_ids = not use and not np.modf(numbers)[0].any()  # all are whole numbers
-    zero_padded = may_be_ids and cells.str.fullmatch(r"0\d+").any()
-    if zero_padded and cells.str.len().nunique() == 1 and not _mostly_differ(cells):
+    zero_padded = may_be_ids and matching(cells, r"0\d+").any()
+    if zero_padded and len(pc.utf8_length(cells).unique()) == 1 and not _mostly_differ(cells):
         reading.note(f"{where} has codes with leading zeros. data.keep reads them as numbers.")
         return None
     training = values[rows][usable(values[rows])]
@@ -146,8 +157,8 @@ def _fit_numbers(
             return "numbers the rows" if numbers[0] in (0, 1) else "counts up from row to row"
         if _ID_NAME.search(name) and len(np.unique(numbers)) > 0.9 * len(numbers):
             return "whole numbers that hardly repeat, named like an id"
-        if zero_padded or cells.str.fullmatch(r"\d{10,}").all():
-            example = quote(cells.min())
+        if zero_padded or matching(cells, r"\d{10,}").all():
+            example = quote(pc.min(cells).as_py())
             reading.doubt("codes", f"{where} counts as numbers, but {example} looks like an id")
     return {"name": name, "unit": unit} | fit_inputs(training, not reading.switches_off("extremes"))
 
@@ -159,15 +170,16 @@ def _fit_categories(
 
     `filled` are those of the training `rows` that have a value in this column.
     """
-    cells = table.present(name).loc[filled]
+    cells = table.texts[name].take(filled)
     keys = _categories(cells, reading)
-    counts = keys.value_counts().to_dict()
+    counts = _counts(keys)
     if not use and _mostly_differ(keys):
         return "ids, dates or free text: most values are different"
-    spellings = cells.value_counts()
+    spellings = _counts(cells)
     if len(spellings) > len(counts):
         finding = f"{table.file}, column {name!r}: merged values that differ only in case or spaces"
-        if len(counts) == 1 and not few(spellings.iloc[1:].sum(), len(keys)):  # as AA, Aa and aa
+        others = len(cells) - max(spellings.values())
+        if len(counts) == 1 and not few(others, len(keys)):  # as AA, Aa and aa
             reading.doubt("spellings", f"{finding}, and no others are left")
         reading.note(f"{finding}. {CURES['spellings']}")
     if max(counts.values()) == len(rows):
@@ -178,14 +190,24 @@ def _fit_categories(
     return {"name": name, "levels": sorted(commonest), "seen": seen}
 
 
-def _mostly_differ(cells: pd.Series) -> bool:
+def _counts(cells: pa.Array) -> dict[str, int]:
+    """Return how often each value occurs."""
+    values, counts = cells.value_counts().flatten()
+    return dict(zip(values.to_pylist(), counts.to_pylist(), strict=True))
+
+
+def _mostly_differ(cells: pa.Array) -> bool:
     """Return whether the distinct values are more than five, and more than half the cells."""
-    return bool(cells.nunique() > max(5, len(cells) / 2))
+    return bool(len(cells.unique()) > max(5, len(cells) / 2))
 
 
-def _categories(cells: pd.Series, reading: Reading) -> pd.Series:
+def _categories(cells: pa.Array, reading: Reading) -> pa.Array:
     """Return each cell's category, which ignores case and spacing unless `data.verbatim` is set."""
-    return cells if reading.verbatim else cells.map({c: fold(c) for c in cells.unique().tolist()})
+    if reading.verbatim:
+        return cells
+    distinct = cells.unique()
+    folded = pa.array(map(fold, distinct.to_pylist()), cells.type)
+    return folded.take(pc.index_in(cells, distinct))
 
 
 def input_ranges(features: list[Feature], start: int = 0) -> dict[str, range]:
@@ -231,20 +253,24 @@ def encode_features(table: Table, encoding: dict[str, Any], reading: Reading) ->
     check_shape(f"{table.file}, once encoded,", len(table.cells), sum(widths), wide=True)
     inputs = np.zeros((sum(widths), len(table.cells)), dtype=np.float32)
     remarks = _Remarks(table)
+    numeric = [(n, f) for n, f in zip(names, features, strict=True) if not f.get("levels")]
+    compared = _compared_columns(table, numeric, reading)
     for name, feature, end in zip(names, features, accumulate(widths), strict=True):
         if levels := feature.get("levels"):
             inputs[end - len(levels) : end] = _one_hot(table, name, feature, remarks, reading)
         else:
-            inputs[end - 1] = _standardised(table, name, feature, remarks, reading)
-        missing = table.missing[name].to_numpy()
+            column = next(compared)
+            _check_numbers(table, name, feature, column, remarks)
+            inputs[end - 1] = standardise(column.values, feature)
+        missing = table.missing[name]
         what = f"missing values count as {'no category' if levels else 'the mean'}"
         if missing.all():
             remarks.add(name, what, missing, "strays", rare=len(missing) < SHORT_FILE)
         else:
             remarks.add(name, what, missing)
     remarks.report(reading)
-    if "text" not in encoding and (empty := table.missing[names].all(axis=1)).any():
-        rows = listing(empty.index[empty] + 1)
+    if "text" not in encoding and (empty := table.all_missing(names)).any():
+        rows = listing(np.flatnonzero(empty) + 1)
         reading.warn(f"{table.file}: no input has a value in row {rows}.")
     return np.ascontiguousarray(inputs.T)
 
@@ -263,7 +289,7 @@ class _Remarks:
         """
         rows = np.flatnonzero(mask)
         if len(rows):
-            cell = self.table.cells[name].iloc[rows[0]]
+            cell = self.table.texts[name][rows[0]].as_py()
             value = f" holds {quote(cell)}" if cell else ""
             more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
             self.places[what, doubt, rare].append(f"{quote(name)} (row {rows[0] + 1}{value}{more})")
@@ -281,9 +307,9 @@ def _one_hot(
     table: Table, name: str, feature: Feature, remarks: _Remarks, reading: Reading
 ) -> np.ndarray:
     """Return a categorical column as a mask (levels, rows). An unknown value has no level."""
-    levels, missing = feature["levels"], table.missing[name].to_numpy()
-    categories = _categories(table.cells[name], reading)
-    codes = np.where(missing, -1, pd.Index(levels).get_indexer(categories))
+    levels, missing = feature["levels"], table.missing[name]
+    categories = _categories(table.texts[name], reading)
+    codes = np.where(missing, -1, pc.index_in(categories, pa.array(levels)).fill_null(-1))
     new = (codes < 0) & ~missing
     # New values are usual up to 0.2 above the fraction that the training rows predict.
     usual = new.sum() < 5 or new.mean() < 1.2 - feature.get("seen", 1)
@@ -292,28 +318,47 @@ def _one_hot(
     return np.asarray(codes == np.arange(len(levels))[:, None])
 
 
-def _standardised(
-    table: Table, name: str, feature: Feature, remarks: _Remarks, reading: Reading
-) -> np.ndarray:
-    """Return a numeric column, standardised. Raise InputError if it is mostly not numbers."""
-    cells, missing = table.cells[name], table.missing[name].to_numpy()
-    values = read_numbers(table, name, feature["unit"], reading.decimal)
-    unparsed = np.isnan(values) & ~missing
-    if unparsed.mean() > 0.75:
-        raise InputError(
-            f"{table.file}, column {name!r}, row {unparsed.argmax() + 1}: "
-            f"{quote(cells[unparsed].iloc[0])} is not a number as the training data writes "
-            "them, nor is most of the column. Write both alike, or use data.drop."
-        )
-    standardised = standardise(values, feature)
-    stray = ~usable(values) & ~missing
-    rare = few((~cells[stray].str.fullmatch(f"{BROKEN_CELL}|none")).sum(), len(cells))
-    remarks.add(name, "cells that are no finite numbers count as the mean", stray, "strays", rare)
+class _Compared(NamedTuple):
+    """A numeric column, and how it compares with the training rows."""
+
+    values: np.ndarray
+    is_extreme: np.ndarray
+    is_off_scale: bool
+
+
+def _compared_columns(
+    table: Table, columns: list[tuple[str, Feature]], reading: Reading
+) -> Iterator[_Compared]:
+    """Yield each of these numeric columns. Short ones are compared together, which is faster."""
+    size = max(PIECE // 16 // len(table.cells), 1)
+    for start in range(0, len(columns), size):
+        block = columns[start : start + size]
+        values = np.array([read_numbers(table, n, f["unit"], reading.decimal) for n, f in block]).T
+        fitted = stacked([feature for _, feature in block])
+        yield from map(_Compared, values.T, extreme(values, fitted).T, off_scale(values, fitted))
+
+
+def _check_numbers(
+    table: Table, name: str, feature: Feature, column: _Compared, remarks: _Remarks
+) -> None:
+    """Note what is odd in a numeric column. Raise InputError if it is mostly not numbers."""
+    cells, missing, values = table.texts[name], table.missing[name], column.values
+    if (stray := ~usable(values) & ~missing).any():
+        unparsed = np.isnan(values) & ~missing
+        if unparsed.mean() > 0.75:
+            row = int(unparsed.argmax())
+            raise InputError(
+                f"{table.file}, column {name!r}, row {row + 1}: "
+                f"{quote(cells[row].as_py())} is not a number as the training data writes "
+                "them, nor is most of the column. Write both alike, or use data.drop."
+            )
+        rare = few((~matching(cells.filter(stray), f"{BROKEN_CELL}|none")).sum(), len(cells))
+        what = "cells that are no finite numbers count as the mean"
+        remarks.add(name, what, stray, "strays", rare)
     if feature["unit"] == "%":
-        bare = (np.abs(values) > 0) & ~cells.str.contains("%").to_numpy(dtype=bool)
+        bare = (np.abs(values) > 0) & ~np.asarray(pc.match_substring(cells, "%"))
         remarks.add(name, "numbers without % count as percent", bare, "units", rare=False)
-    if off_scale(values, feature):
+    if column.is_off_scale:
         what = "values lie far outside the training rows' scale"
         remarks.add(name, what, ~missing, "units", rare=len(cells) < SHORT_FILE)
-    remarks.add(name, TAMED, extreme(values, feature), "extremes")
-    return standardised
+    remarks.add(name, TAMED, column.is_extreme, "extremes")

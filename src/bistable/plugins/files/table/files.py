@@ -8,7 +8,7 @@ import json
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -99,7 +99,9 @@ def load_table(
             "check data.encoding and data.separator, or read quotes as text: data.quotes=false."
         ) from error
     body, header = layout.cut_table(grid, str(path), reading)
-    return layout.name_columns(body, header, str(path), _numbers_as_text(grid), reading)
+    return layout.name_columns(
+        body, header, str(path), _numbers_as_text(dict(grid.items())), reading
+    )
 
 
 def from_frame(frame: pd.DataFrame, file: str, reading: Reading) -> layout.Table:
@@ -107,15 +109,16 @@ def from_frame(frame: pd.DataFrame, file: str, reading: Reading) -> layout.Table
     check_shape(file, *frame.shape)
     if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
         frame = frame.reset_index(levels)
-    values = frame.set_axis(range(len(frame.columns)), axis=1)
-    grid = layout.trimmed(pd.DataFrame({i: _as_text(cells) for i, cells in values.items()}))
+    values = dict(enumerate(cells for _, cells in frame.items()))
+    texts = {i: _as_text(cells) for i, cells in values.items()}
+    grid = layout.trimmed(texts, pd.RangeIndex(len(frame)))
     table = layout.name_columns(grid, list(frame.columns), file, _numbers_as_text(values), reading)
-    objects = ((name, cells) for name, cells in frame.items() if cells.dtype == object)
-    table.nested = [str(name) for name, cells in objects if any(map(is_list_like, cells))]
+    objects = (cells for cells in values.values() if cells.dtype == object)
+    table.nested = [str(cells.name) for cells in objects if any(map(is_list_like, cells))]
     return table
 
 
-def _numbers_as_text(values: pd.DataFrame) -> dict[Any, set[str]]:
+def _numbers_as_text(values: Mapping[Any, pd.Series]) -> dict[Any, set[str]]:
     """Return each column's cells that look like 1.234, and are stored as text and not as numbers.
 
     In such a cell, the point may separate thousands. In a stored number, it cannot.
@@ -139,7 +142,7 @@ def _as_text(column: pd.Series) -> Any:
         if values.type == pa.float64() or pa.types.is_decimal(values.type):
             with suppress(pa.ArrowInvalid):  # whole numbers keep all their digits, as ids need
                 values = values.cast(pa.int64())
-        return pd.array(values.cast(pa.large_string()), dtype=layout.TEXT)
+        return values.cast(pa.large_string())
     return pd.Series(column.tolist(), dtype=object).map(str, na_action="ignore").array
 
 

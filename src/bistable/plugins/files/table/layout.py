@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bistable.core.errors import InputError, did_you_mean
 from bistable.plugins.files.labels import NUMBER, fold
@@ -46,6 +48,7 @@ class Table:
         nested: The columns that hold lists or records.
         categories: The columns that a DataFrame declares to be categories.
         mark: The decimal mark, for the columns whose numbers show none.
+        own_marks: The decimal mark that each column's numbers show, once it has been looked for.
     """
 
     file: str
@@ -55,6 +58,7 @@ class Table:
     nested: Collection[str] = ()
     categories: Collection[str] = ()
     mark: str | None = None
+    own_marks: dict[str, str | None] = field(default_factory=dict)
 
     @cached_property
     def _by_key(self) -> Any:
@@ -66,13 +70,25 @@ class Table:
         return f"Its columns are {quoted(self.cells.columns, 30)}. {HEADERLESS}"
 
     @cached_property
-    def missing(self) -> pd.DataFrame:
-        """A mask of the cells that are empty, or hold a word such as "NA"."""
-        return self.cells.isin(MISSING).astype(bool)
+    def texts(self) -> dict[str, pa.Array]:
+        """Each column in Arrow's form. For a short column, pandas takes many times as long."""
+        return {name: pa.array(cells.array) for name, cells in self.cells.items()}
 
-    def present(self, name: str) -> pd.Series:
+    @cached_property
+    def missing(self) -> dict[str, np.ndarray]:
+        """For each column, a mask of the cells that are empty, or hold a word such as "NA"."""
+        words = pa.array(MISSING)
+        return {name: np.asarray(pc.is_in(texts, words)) for name, texts in self.texts.items()}
+
+    def all_missing(self, names: Sequence[str]) -> np.ndarray:
+        """Return a mask of the rows that have no value in any of these columns."""
+        masks = (self.missing[name] for name in names)
+        return reduce(np.logical_and, masks, np.ones(len(self.cells), bool))
+
+    def present(self, name: str) -> pa.Array:
         """Return the cells of a column that are not missing."""
-        return self.cells[name][~self.missing[name].to_numpy()]
+        missing = self.missing[name]
+        return self.texts[name].filter(~missing) if missing.any() else self.texts[name]
 
     def find(self, name: str) -> str | None:
         """Return the column `name`, or the only one that differs in case or spacing, or None."""
@@ -106,9 +122,18 @@ def _wide_rows(rows: Sequence[Sequence[str]]) -> list[int]:
     return [i for i, count in enumerate(filled) if count > max(filled) / 2]
 
 
-def trimmed(grid: pd.DataFrame) -> pd.DataFrame:
-    """Return `grid` as text without surrounding spaces, and with "" for a missing cell."""
-    return pd.DataFrame({i: cells.astype(TEXT).fillna("").str.strip() for i, cells in grid.items()})
+def trimmed(columns: Mapping[Any, Any], index: pd.Index) -> pd.DataFrame:
+    """Return a grid of these columns as text, without surrounding spaces, and "" where missing."""
+
+    def trim(cells: Any) -> Any:
+        texts = (
+            cells
+            if isinstance(cells, pa.Array | pa.ChunkedArray)
+            else pa.array(pd.array(cells, dtype=TEXT))
+        )
+        return pd.arrays.ArrowStringArray(pc.utf8_trim_whitespace(texts.fill_null("")))
+
+    return pd.DataFrame({i: trim(cells) for i, cells in columns.items()}, index)
 
 
 def cut_table(grid: pd.DataFrame, file: str, reading: Reading) -> tuple[pd.DataFrame, Any]:
@@ -117,7 +142,7 @@ def cut_table(grid: pd.DataFrame, file: str, reading: Reading) -> tuple[pd.DataF
     Empty rows and rows above the header are skipped. Unless `data.header` is set, so are a row of
     units and a row of totals. With `data.header=false`, columns are named by their positions.
     """
-    grid = trimmed(grid)
+    grid = trimmed({i: cells.array for i, cells in grid.items()}, grid.index)
     filled = grid.ne("").to_numpy(dtype=bool)
     if not filled.any():
         raise InputError(f"{file} has no values. Save the table again.")
@@ -150,7 +175,11 @@ def _below_header(grid: pd.DataFrame, file: str, reading: Reading) -> pd.DataFra
     Rows that repeat the header are dropped. Files that were pasted together have such rows.
     """
     header, body = grid.iloc[0].tolist(), grid.iloc[1:]
-    repeats = body.eq(header).to_numpy(dtype=bool).all(axis=1)
+    repeats = np.ones(len(body), bool)
+    for name, (_, cells) in zip(header, body.items(), strict=True):
+        repeats &= cells.eq(name).to_numpy(dtype=bool)
+        if not repeats.any():
+            break
     if all(map(NUMBER.fullmatch, filter(None, header))):  # as pandas names columns by default
         if repeats.any():
             rows = listing(np.flatnonzero(repeats) + 1, 5)
@@ -158,7 +187,8 @@ def _below_header(grid: pd.DataFrame, file: str, reading: Reading) -> pd.DataFra
         return body
     if repeats.any():
         reading.note(f"{file}: skipped {counted(repeats.sum(), 'repeat')} of the header.")
-    body, names = body[~repeats], sorted(header)
+        body = body[~repeats]
+    names = sorted(header)
     for row in np.flatnonzero(body.iloc[:, header.index(names[-1])].isin(set(names) - {""})):
         if sorted(body.iloc[row]) == names:
             raise InputError(
@@ -217,7 +247,7 @@ def name_columns(
         is_index = i < min(named, default=1)  # pandas writes its index first, without a name
         tell = reading.note if is_index else reading.warn
         tell(f"{file}: dropped column {i + 1}, which has no name.")
-    cells = body[list(named)].rename(columns=named).reset_index(drop=True)
+    cells = body[list(named)].set_axis(list(named.values()), axis=1).reset_index(drop=True)
     return Table(file, cells, {name: typed.get(i, ()) for i, name in named.items()})
 
 

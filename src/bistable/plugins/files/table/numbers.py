@@ -11,6 +11,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bistable.core.errors import InputError
 from bistable.plugins.files.table.layout import Table
@@ -32,6 +33,7 @@ _WRITTEN = {
 }
 # A number such as 1,234, whose mark may also separate thousands.
 _AMBIGUOUS = r"[^0-9.,]*[1-9][0-9]{0,2}[MARK][0-9]{3}[^0-9.,]*"
+_PLAIN = re.compile(r"-?[0-9.,]+")  # most cells, which need no closer look
 _UNIT = re.compile(r"[$€£¥₹]|(?<=\d)(?![eE][-+]?\d) ?(?:[%°]|[^\W\d])[^\d()]{0,10}[23]?$")
 # An exponent or a footnote's mark, which NFKC would turn into one more digit: 10² into 102.
 _SMALL_DIGIT = "[⁰¹²³⁴-⁹₀-₉①-⑳]"
@@ -45,7 +47,7 @@ def set_decimal_marks(tables: Sequence[Table], known: str | None = None) -> str 
     table shows.
     """
     for table in tables:
-        texts = (text for _, cells in table.cells.items() for text in cells.head(INSPECTED_CELLS))
+        texts = (text for column in table.texts.values() for text in _head(column))
         # Stored numbers say nothing about those typed as text.
         table.mark = _evident_mark(text for text in texts if table.separator or "," in text)
         known = known or table.mark
@@ -64,38 +66,49 @@ def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.
         decimal: The value of `data.decimal`. With None, the mark is inferred, and InputError is
             raised if a number could be read in two ways.
     """
-    cells = table.present(name)
-    mark = (
-        _DECIMALS.get(decimal, decimal) or _evident_mark(cells.head(INSPECTED_CELLS)) or table.mark
-    )
+    texts, rows = table.present(name), np.flatnonzero(~table.missing[name])
+    if name not in table.own_marks:
+        table.own_marks[name] = _evident_mark(_head(texts))
+    mark = _DECIMALS.get(decimal, decimal) or table.own_marks[name] or table.mark
     doubted = ".," if table.separator == ";" else ","  # elsewhere, 1.234 is in no real doubt
     ambiguous = _AMBIGUOUS.replace("MARK", doubted)
-    if not mark and len(unsure := cells[cells.str.fullmatch(ambiguous)]):
+    if not mark and (unsure := matching(texts, ambiguous)).any():
+        first = int(unsure.argmax())
         raise InputError(
-            f"{table.file}, column {name!r}, row {unsure.index[0] + 1}: {unsure.iloc[0]!r} "
+            f"{table.file}, column {name!r}, row {rows[first] + 1}: {texts[first].as_py()!r} "
             "can be read with a decimal point or a decimal comma. "
             "Say which the file uses, with data.decimal=point or data.decimal=comma."
         )
     mark, values = mark or ".", np.full(len(table.cells), np.nan)
     with suppress(pa.ArrowInvalid):
         if mark == ".":
-            values[cells.index] = pa.array(cells).cast(pa.float64())
+            values[rows] = texts.cast(pa.float64())
             return values
-    is_simple = cells.str.fullmatch(_SIMPLE[mark]).to_numpy(dtype=bool)
-    values[cells.index[is_simple]] = pa.array(cells[is_simple].str.replace(",", ".")).cast(
-        pa.float64()
-    )
-    others = cells[~is_simple].unique().tolist()
-    stored_as_text = set(others) if table.separator else table.as_text[name]
-    parsed = {text: _parse(text, mark, unit, stored=text not in stored_as_text) for text in others}
-    values[cells.index[~is_simple]] = cells[~is_simple].map(parsed)
+    is_simple = matching(texts, _SIMPLE[mark])
+    simple = pc.replace_substring(texts.filter(is_simple), ",", ".")
+    values[rows[is_simple]] = simple.cast(pa.float64())
+    rest = texts.filter(~is_simple)
+    others = rest.unique()
+    written = others.to_pylist()
+    stored_as_text = set(written) if table.separator else table.as_text[name]
+    parsed = [_parse(text, mark, unit, stored=text not in stored_as_text) for text in written]
+    values[rows[~is_simple]] = np.array(parsed)[np.asarray(pc.index_in(rest, others))]
     return values
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Return a mask of the texts that match a regular expression as a whole."""
+    return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$"), bool)
 
 
 def common_unit(table: Table, name: str) -> str:
     """Return the unit or currency sign that most of a column's values carry, or ""."""
-    units = [_split_unit(text)[1] for text in table.present(name).head(INSPECTED_CELLS)]
+    units = [_split_unit(text)[1] for text in _head(table.present(name))]
     return next((unit for unit in set(units) if units.count(unit) > 0.8 * len(units)), "")
+
+
+def _head(texts: pa.Array) -> list[str]:
+    return list(texts[:INSPECTED_CELLS].to_pylist())
 
 
 def _evident_mark(texts: Iterable[str]) -> str | None:
@@ -108,7 +121,7 @@ def _evident_mark(texts: Iterable[str]) -> str | None:
 
 def _split_unit(text: str) -> tuple[str, str]:
     """Split a cell into its number and its unit. Both (5) and 5- give the number -5."""
-    if _ANNOTATED.search(text):
+    if _PLAIN.fullmatch(text) or _ANNOTATED.search(text):
         return text, ""
     text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
     if text.startswith("(") and text.endswith(")"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from pandas.util import hash_array
 
 from bistable.core.errors import InputError
@@ -101,8 +102,11 @@ def table_samples(
 
 def _as_codes(table: Table, names: list[str]) -> pd.DataFrame:
     """Return these columns with a number for each distinct value, and NaN for a missing one."""
-    codes = {name: pd.factorize(table.cells[name])[0] for name in names}
-    return pd.DataFrame(codes, table.cells.index, dtype=float).mask(table.missing[names])
+    codes = np.empty((len(names), len(table.cells)))
+    for values, name in zip(codes, names, strict=True):
+        texts = table.texts[name]
+        values[:] = np.where(table.missing[name], np.nan, pc.index_in(texts, texts.unique()))
+    return pd.DataFrame(codes.T, columns=names)
 
 
 def _side_by_side(left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -136,7 +140,7 @@ def _column_values(table: Table, name: str) -> np.ndarray:
     """Return a column's cells, with "" for a missing one. An absent column gives "" throughout."""
     if (column := table.find(name)) is None:
         return np.full(len(table.cells), "", object)
-    return np.asarray(table.cells[column].mask(table.missing[column], ""), object)
+    return np.where(table.missing[column], "", np.asarray(table.texts[column], object))
 
 
 def encode_table(encoding: dict[str, Any], data: Any, reading: Reading) -> tuple[np.ndarray, Any]:
