@@ -20,6 +20,7 @@ import job  # noqa: E402
 import language  # noqa: E402
 import precision  # noqa: E402
 import processes  # noqa: E402
+import resnet  # noqa: E402
 import soba  # noqa: E402
 import speed  # noqa: E402
 import threads  # noqa: E402
@@ -30,6 +31,7 @@ PARTS = {
     "threads": threads.report,
     "generic": generic.report,
     "soba": soba.report,
+    "resnet": resnet.report,
     "language": language.report,
     "processes": processes.report,
     "precision": precision.report,

@@ -1,6 +1,7 @@
 """Forward mode through the last step, against reverse mode and finite differences."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from bistable import (
     InputError,
     Level,
     Replicas,
+    ResNet,
     Reweighting,
     Role,
     Samples,
@@ -115,6 +117,49 @@ def test_it_matches_finite_differences_on_other_problems(data, problem):
     assert solver.hypergradient.name == "forward"
     assert_same_as(Unrolled(), solver)
     assert_matches_finite_differences(Forward(), solver)
+
+
+def images(**options):
+    return replicas(blobs(shape=(2, 6, 6)), **options)
+
+
+RESNET = partial(ResNet, depth=8, width=2)
+
+
+@pytest.mark.parametrize("problem", [Reweighting, WeightNet])
+def test_auto_takes_it_for_one_step_of_a_resnet(problem):
+    solver = solver_for(images(swap=True), problem(RESNET), inner=RULES["momentum"])
+    assert "Hypergradient: forward (forward mode)." in solver.notes()
+    train(solver, 2)
+    assert_same_as(Unrolled(), solver, k=2)
+
+
+@pytest.mark.parametrize(
+    ("problem", "T"),
+    [
+        (Reweighting(RESNET), 2),  # it would miss the first step
+        (Distillation(RESNET), 1),  # it would miss how the running statistics depend on x
+        (Reweighting(mlp(5, batch_norm=True)), 1),  # it would be slower
+    ],
+)
+def test_auto_unrolls_otherwise(problem, T):
+    assert solver_for(images(), problem, UD, T=T).hypergradient.name == "unrolled"
+
+
+def test_a_run_that_auto_began_by_unrolling_continues_by_forward_mode(monkeypatch):
+    def build():
+        return solver_for(images(), Reweighting(RESNET), inner=RULES["momentum"])
+
+    with monkeypatch.context() as patch:
+        patch.setattr("bistable.solvers.estimating.is_faster_for_one_step", lambda _: False)
+        whole, first = build(), build()
+    train(whole, 4)
+    train(first, 2)
+    second = build()
+    second.load_state_dict(first.state_dict())
+    train(second, 2)
+    assert (first.hypergradient.name, second.hypergradient.name) == ("unrolled", "forward")
+    torch.testing.assert_close(second.variables(), whole.variables(), rtol=1e-8, atol=1e-11)
 
 
 class Square(torch.autograd.Function):

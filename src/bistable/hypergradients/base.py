@@ -24,6 +24,7 @@ from bistable.core.params import (
 from bistable.data.batch import Batch
 from bistable.hypergradients.fast_paths import fast_paths_of
 from bistable.hypergradients.moments import Moments, split_state
+from bistable.models.batch_norm import constant_statistics
 from bistable.models.runners.compiled import CompiledStep
 from bistable.problems.base import Problem
 
@@ -114,11 +115,13 @@ def descend(
             y_and_state = y | state
         elif steps.compiled is not None:
             y_and_state = _descend_compiled(problem, x, y_and_state, steps, differentiable)
-        else:
+        elif differentiable:
             for batch, lr in steps:
-                if not differentiable:
-                    y_and_state = leaves(y_and_state)
-                y_and_state = _step(problem, steps, x, y_and_state, batch, lr, differentiable)
+                y_and_state = _step(problem, steps, x, y_and_state, batch, lr, True)
+        else:
+            with constant_statistics():
+                for batch, lr in steps:
+                    y_and_state = _step(problem, steps, x, leaves(y_and_state), batch, lr, False)
     y, state = split_state(y_and_state if differentiable else detached(y_and_state))
     steps.store_state(state)
     return y

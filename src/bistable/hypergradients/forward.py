@@ -3,6 +3,7 @@
 import warnings
 
 import torch
+from torch import nn
 from torch.autograd import forward_ad
 
 from bistable.core.counts import prepaid
@@ -12,6 +13,8 @@ from bistable.data.batch import Batch
 from bistable.hypergradients.base import Hypergradient, InnerSteps, total
 from bistable.hypergradients.last_step import LastStep, random_like
 from bistable.hypergradients.truncated import Truncated
+from bistable.models.batch_norm import constant_statistics
+from bistable.models.network import networks_of
 from bistable.problems.base import Problem
 
 
@@ -29,6 +32,7 @@ class Forward(LastStep):
     """
 
     name = "forward"
+    computed_by = "forward mode"
 
     def add_mixed_term(
         self, direct: Params, problem: Problem, x: Params, y: Params, u: Params, step: InnerSteps
@@ -72,9 +76,19 @@ class Forward(LastStep):
         return self if (forward - reverse).norm() <= tolerance * reverse.norm() else Truncated(1)
 
 
+def is_faster_for_one_step(problem: Problem) -> bool:
+    """Return whether `Forward` takes less time than `Unrolled` where T = 1.
+
+    Forward mode runs the model once more, and so is slower for most models. It wins where feature
+    maps are batch-normalized, since `Unrolled` cannot use PyTorch's kernel for that.
+    """
+    layers = [layer for network in networks_of(problem) for layer in network.module.modules()]
+    return any(isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d) for layer in layers)
+
+
 def by_forward_mode(problem: Problem, x: Params, y: Params, u: Params, batch: Batch) -> Params:
     """Return ∇_x [d/dε g(x, y + εu)]."""
-    with forward_ad.dual_level():
+    with forward_ad.dual_level(), constant_statistics():
         # PyTorch's first dual tensor loads code that warns of its own use of `torch.jit`.
         with warnings.catch_warnings(action="ignore"):
             moving = {name: forward_ad.make_dual(y[name].detach(), u[name]) for name in u}

@@ -7,6 +7,7 @@ import torch
 from bistable.core.params import Params, detached, gradient, leaves, trainable
 from bistable.data.batch import Batch
 from bistable.hypergradients.base import Hypergradient, InnerSteps, descend, optimizer_step, total
+from bistable.models.batch_norm import constant_statistics
 from bistable.problems.base import Problem
 
 
@@ -50,7 +51,8 @@ def inner_gradient(problem: Problem, x: Params, y: Params, batch: Batch) -> tupl
     """Return ∇_y g, and the buffers of y as this pass in training mode leaves them."""
     w = leaves(trainable(y))
     point = y | w
-    [slope] = gradient(total(problem.inner_loss(detached(x), point, batch)), w)
+    with constant_statistics():
+        [slope] = gradient(total(problem.inner_loss(detached(x), point, batch)), w)
     return slope, {name: value.detach() for name, value in point.items() if name not in w}
 
 

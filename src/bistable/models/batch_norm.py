@@ -7,8 +7,9 @@ and this module replaces those two calls. Where processes split a batch, it also
 other call of `batch_norm`, to normalize by the statistics of the whole batch.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,23 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from bistable.distributed.batch_statistics import batch_statistics, is_batch_split
+from bistable.distributed.sharding import current_sharding
+
+_constant_statistics = ContextVar("constant_statistics", default=False)
+
+
+@contextmanager
+def constant_statistics() -> Iterator[None]:
+    """Update the running statistics outside the graph within the block, as PyTorch does.
+
+    Use it for a pass whose updated buffers are detached anyway. Batch normalization in training
+    mode then runs in PyTorch's own kernel, which is about three times as fast.
+    """
+    token = _constant_statistics.set(True)
+    try:
+        yield
+    finally:
+        _constant_statistics.reset(token)
 
 
 def make_differentiable(module: nn.Module) -> set[str]:
@@ -103,6 +121,11 @@ def _normalize(
     The arguments are those of PyTorch's functions. The running statistics are updated in place, so
     the caller must pass copies. Derivatives pass through that update if `in_graph`.
     """
+    if training and _constant_statistics.get() and current_sharding().plain:
+        _require_two(input.numel() // input.shape[1])
+        means, variances = (v if v is None else v.detach() for v in (running_mean, running_var))
+        return nn.functional.batch_norm(input, means, variances, weight, bias, True, momentum, eps)
+
     shape, dtype = [-1] + [1] * (input.ndim - 2), input.dtype
     input = input.to(torch.promote_types(dtype, torch.float32))  # bfloat16 is too coarse for sums
     if use_input_stats is None:
@@ -114,8 +137,7 @@ def _normalize(
             count = input.numel() // mean.numel()
         else:
             variance, mean, count = batch_statistics(input)
-        if count < 2:
-            raise ValueError("batch normalization needs an inner.batch_size of at least 2")
+        _require_two(count)
         for running, new in (running_mean, mean), (running_var, variance * count / (count - 1)):
             if running is not None:
                 updated = running.lerp(new.mean(dim=0).flatten(), momentum)
@@ -127,6 +149,11 @@ def _normalize(
     scale = scale if weight is None else scale * weight.view(shape)
     shift = -mean * scale if bias is None else bias.view(shape) - mean * scale
     return torch.addcmul(shift, input, scale).to(dtype)
+
+
+def _require_two(count: int) -> None:
+    if count < 2:
+        raise ValueError("batch normalization needs an inner.batch_size of at least 2")
 
 
 _REPLACED: dict[Any, Callable[..., Tensor]] = {

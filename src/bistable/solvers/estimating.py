@@ -13,6 +13,7 @@ from bistable.distributed.limits import named
 from bistable.distributed.sharding import Sharding
 from bistable.hypergradients.auto import Auto
 from bistable.hypergradients.base import Hypergradient, InnerSteps
+from bistable.hypergradients.forward import Forward, is_faster_for_one_step
 from bistable.hypergradients.unrolled import Unrolled
 from bistable.measurements.closed_forms import hypergradient_error
 from bistable.measurements.columns import Measurement
@@ -27,8 +28,8 @@ class EstimatingSolver(BilevelSolver):
     """A bilevel solver that leaves its inner steps and its hypergradient to an estimator.
 
     Args:
-        hypergradient: The estimator. None takes a fast path where one applies, and otherwise
-            `Unrolled`. The other arguments are those of `BilevelSolver`.
+        hypergradient: The estimator. None takes the fastest that has the value of `Unrolled`.
+            The other arguments are those of `BilevelSolver`.
     """
 
     to_save_memory = "lower T, or set hypergradient=unrolled hypergradient.segment=8"
@@ -48,11 +49,21 @@ class EstimatingSolver(BilevelSolver):
         self._asked = hypergradient is not None and type(hypergradient) is not Auto
         estimator = asked.under_moments() if self.moments else asked
         self.hypergradient = estimator.suited_to(self.problem)
+        if self.T == 1 and not self._asked and is_faster_for_one_step(self.problem):
+            self._take_forward_if_exact()
         if asked.unrolls and asked.second_order:
             for network in networks_of(self.problem):
                 network.check_path(self.y)
         if not self._f_contains_x:
             self._require_path_through_y()
+
+    def _take_forward_if_exact(self) -> None:
+        """Use `Forward` for the one inner step, if a trial shows that it has `Unrolled`'s value."""
+        with self.data.unrecorded(), prepaid():
+            batch = self.data.draw("train", TRIAL_SAMPLES, range(1))
+            tried = Forward().tried_on(self.problem, self.x, self.y, batch)
+        if isinstance(tried, Forward):
+            self.hypergradient = tried
 
     def _require_path_through_y(self) -> None:
         """Raise `InputError` if the hypergradient does not follow the dependence of y on x."""
@@ -103,6 +114,8 @@ class EstimatingSolver(BilevelSolver):
         """Return the y at which the inner loop of outer step k starts, and its steps."""
 
     def compile(self) -> None:
+        if not self._asked and isinstance(self.hypergradient, Forward):
+            self.hypergradient = Unrolled()  # forward mode would leave nothing to compile
         if not self.hypergradient.precompiled:
             super().compile()
 

@@ -54,6 +54,13 @@ class ResNet(nn.Sequential):
         self.add_module("flatten", nn.Flatten())
         self.add_module("head", nn.Linear(4 * width, num_classes))
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.device.type == "cpu":
+            # Convolutions are faster with channels last. `vmap` refuses `memory_format=`.
+            inputs = inputs.movedim(1, -1).contiguous().movedim(-1, 1)
+        outputs: Tensor = super().forward(inputs)
+        return outputs
+
 
 class Block(nn.Module):
     """Two convolutions with batch normalization, and a shortcut around them.
