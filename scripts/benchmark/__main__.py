@@ -14,6 +14,7 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 os.environ["JAX_PLATFORMS"] = "cpu"
 cores.use(1)
 
+import commands  # noqa: E402
 import generic  # noqa: E402
 import gpu  # noqa: E402
 import job  # noqa: E402
@@ -36,6 +37,7 @@ PARTS = {
     "processes": processes.report,
     "precision": precision.report,
     "job": job.report,
+    "commands": commands.report,
     "gpu": gpu.report,
 }
 
@@ -46,6 +48,7 @@ def main() -> None:
     parser.add_argument("--T", type=int, nargs="+", default=[1, 8, 32, 128])
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--job-steps", type=int, default=400)
+    parser.add_argument("--against", metavar="DIR", help="a checkout to compare launches with")
     options = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers' deprecations
     torch.set_num_threads(1)

@@ -309,3 +309,20 @@ def test_the_launcher_and_the_keys_give_the_ranks(monkeypatch, env, trainer, ran
     else:
         with pytest.raises(InputError, match=ranks):
             ranks_for(trainer, "cpu")
+
+
+@pytest.mark.slow
+def test_a_sweep_starts_its_second_process_once(bistable, monkeypatch):
+    started, start = [], subprocess.Popen
+    monkeypatch.setattr(
+        "bistable.distributed.workers.Popen",
+        lambda *args, **options: started.append(start(*args, **options)) or started[-1],
+    )
+    sweep = ["-m", *settled(*TINY, UNEVEN).split(), "solver=tsgd,ud", "T=2", "K=2,3"]
+    bistable(*sweep, TWO, "hydra.sweep.dir=two")
+    assert len(started) == 1 and started[0].poll() is not None
+    bistable(*sweep, "hydra.sweep.dir=one")
+    assert len(jobs := list(Path("two").glob("solver=*"))) == 4
+    for job in jobs:
+        assert summary_of(job)["processes"] == 2
+        assert_same(Path("one", job.name), job)
