@@ -77,12 +77,15 @@ def functions(size: str, frame: pd.DataFrame) -> Seconds:
     def replicas() -> bs.Replicas:
         return bs.Replicas(bs.mnist10k(), split, repeats=jobs, swap=True)
 
+    def solver() -> bs.TSGD:
+        return bs.TSGD(bs.Reweighting(), replicas(), inner=bs.Level(lr=0.01), outer=bs.Level(lr=5))
+
     def trained() -> Path:
         return next((here / "table").glob("*/summary.json")).parent
 
     calls: dict[str, Callable[[], object]] = {
         "`mnist10k` and `Replicas`": replicas,
-        "`run`, two steps": lambda: bs.run(bs.TSGD(bs.Reweighting(), replicas()), here / "run", 2),
+        "`run`, two steps": lambda: bs.run(solver(), here / "run", K=2),
         "`sweep`, two steps on the digits": lambda: bs.sweep(digits, here / "digits"),
         "`sweep`, one job on the table": lambda: bs.sweep(overrides, here / "table"),
         "`resume`, finished": lambda: bs.resume(here / "digits"),

@@ -322,7 +322,8 @@ def test_a_sweep_starts_its_second_process_once(bistable, monkeypatch):
     bistable(*sweep, TWO, "hydra.sweep.dir=two")
     assert len(started) == 1 and started[0].poll() is not None
     bistable(*sweep, "hydra.sweep.dir=one")
-    assert len(jobs := list(Path("two").glob("solver=*"))) == 4
+    jobs = list(Path("two").glob("solver=*"))
+    assert len(jobs) == 4
     for job in jobs:
         assert summary_of(job)["processes"] == 2
         assert_same(Path("one", job.name), job)

@@ -11,6 +11,7 @@ from bistable.cli.command import FOLDER_KEYS, parser
 from bistable.cli.progress import console
 from bistable.cli.stored_launch import StoredLaunch
 from bistable.core.errors import InputError
+from bistable.core.imports import without_collecting
 from bistable.core.signals import STOP_FILE, Interrupted
 from bistable.runs.failure import TemporaryFailure
 from bistable.runs.files import in_use
@@ -55,7 +56,8 @@ def conclude(
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if ended:
-        from bistable.cli.results import present
+        with without_collecting():
+            from bistable.cli.results import present
 
         present(folder, list(ended.values()))
     errors = dict(failures)

@@ -34,7 +34,6 @@ def test_a_column_takes_few_calls(tmp_path):
         reading, samples = calls(read_table, tmp_path / "t.csv", label="y")
         counts.append((reading, calls(encode, samples.encoding, frame.head(1))[0]))
     reading, predicting = np.subtract(counts[2], counts[1]) / 64
-    print(reading, predicting)
     assert reading < 3000 and predicting < 900
 
 

@@ -38,8 +38,7 @@ class Clean(Callback):
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
         self.cleaner.check(solver)
-        # A plain MLP's steps are so small that more threads gain little, and threads wait for each
-        # other at every step when other programs hold the cores.
+        # A plain MLP's steps are so small that more threads gain little.
         if self.job.config["threads"] is None and not has_own_model(solver):
             torch.set_num_threads(1)
             self.job.summary.threads = 1
