@@ -1,4 +1,4 @@
-"""Importing the large libraries quickly."""
+"""Importing the large libraries quickly, and keeping the garbage collector away from them."""
 
 import gc
 import logging
@@ -9,6 +9,22 @@ from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec, module_from_spec
 from typing import Any
+
+# The number of modules that had been imported when `collect_garbage` last froze all objects.
+_frozen_modules = 0
+
+
+def collect_garbage() -> None:
+    """Free what an earlier job has left, such as its trainer and solver, which form a cycle.
+
+    Going through the libraries' objects would take a third of a short job. They are never freed, so
+    after any new import they are frozen, and later collections pass them by.
+    """
+    global _frozen_modules
+    gc.collect()
+    if len(sys.modules) > _frozen_modules or not gc.get_freeze_count():
+        gc.freeze()
+        _frozen_modules = len(sys.modules)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ is also their entry point.
 """
 
 import atexit
-import gc
 import json
 import os
 import signal
@@ -22,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from bistable.core.errors import InputError
-from bistable.core.imports import import_lightning, without_collecting
+from bistable.core.imports import collect_garbage, import_lightning, without_collecting
 from bistable.core.signals import STOP, Interrupted
 from bistable.distributed.ranks import Ranks
 
@@ -138,7 +137,7 @@ def run_worker(process_group: "ProcessGroup") -> None:
         while kind := process_group.next_job():
             with suppress(Exception), process_group.job(kind):
                 cloudpickle.loads(broadcast(None))(process_group)
-            gc.collect()  # frees the job, before rank 0 measures the memory for the next one
+            collect_garbage()  # before rank 0 measures the memory for the next one
 
 
 def _main(argument: str) -> None:

@@ -19,6 +19,7 @@ from bistable.cli.job.idle_keys import refuse_idle_data_keys, refuse_unused_mode
 from bistable.cli.job.place import Place
 from bistable.cli.progress import warn
 from bistable.cli.sweep.launchers import with_main_objects
+from bistable.core.imports import collect_garbage
 from bistable.core.registry import plugins
 from bistable.core.signals import STOP
 from bistable.distributed.process_group import ProcessGroup, broadcast
@@ -60,7 +61,7 @@ def run_job(
         process_group: The process group, or None for a single process.
         only_check: Refuse a stored run of other data or code as usual, but write nothing.
     """
-    gc.collect()  # frees the previous job, whose trainer and solver refer to each other
+    collect_garbage()
     local_processes = (
         process_group.ranks.local_world_size
         if process_group and process_group.ranks.starts_workers
