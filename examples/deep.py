@@ -5,7 +5,7 @@ so that nothing has to be downloaded.
 """
 
 import torch
-from lightning.pytorch import LightningDataModule
+from pytorch_lightning import LightningDataModule
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
