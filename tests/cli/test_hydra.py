@@ -115,3 +115,9 @@ def test_a_launch_merges_its_config_files_once(bistable, monkeypatch, tmp_path):
     )
     bistable("--config-dir", tmp_path, *QUIET, "K=1", "T=1", "data=logistic", "model=linear")
     assert len(merges) == 1
+
+
+def test_a_jobs_folder_can_be_named_by_its_number_and_its_keys(bistable):
+    subdir = "hydra.sweep.subdir=job${hydra.job.num}_${T}"
+    bistable("-m", *TINY, "K=1", "T=2,1", subdir, "hydra.sweep.dir=out")
+    assert [summary_of(f"out/{job}")["config"]["T"] for job in ("job0_2", "job1_1")] == [2, 1]

@@ -88,3 +88,10 @@ def test_so_is_a_run_from_python(tmp_path):
     for length in {}, {"K": 5, "epochs": 6}:
         with pytest.raises(InputError, match="either K or epochs"):
             run(solver_for(), tmp_path, **length)
+
+
+def test_epochs_are_not_rounded_up_for_floating_point(bistable):
+    # 1.1 · 100 / 10 is 11.000000000000002.
+    sizes = "data.n_train=100 data.n_val=8 data.n_test=8 model=linear repeats=1 inner.batch_size=10"
+    bistable(*QUIET, *sizes.split(), "solver=baseline", "T=1", "epochs=1.1", "hydra.run.dir=out")
+    assert summary_of("out")["K"] == 11

@@ -111,6 +111,7 @@ def test_predict_normalises_new_images(small, tmp_path):
     table = predict(tmp_path / "out", small.inputs[batch.rows[0]])
     assert table["probability"].to_numpy() == pytest.approx(expected.values.numpy(), rel=1e-4)
     assert table["prediction"].tolist() == [NAMES[c] for c in expected.indices]
+    assert predict(tmp_path / "out", {"inputs": small.inputs[batch.rows[0]]}).equals(table)
 
 
 def test_the_fields_asymmetric_noise_goes_by_name(small):

@@ -9,9 +9,11 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from bistable import InputError, Replicas, Role, Samples, Split, load_model, predict
+from bistable import InputError, Replicas, Role, Samples, Split, Sweep, load_model, predict
 from bistable.data.datasets.synthetic import logistic, regression
 from bistable.migrations.summaries import migrate_summary
+from bistable.runs.identity import differences
+from tests.stored_runs import write_run
 from tests.support import QUIET, ROOT, blobs, summary_of
 
 ANIMALS = replace(blobs(n=600, classes=4), classes=("ant", "bee", "cat", "dog"))
@@ -110,6 +112,22 @@ def test_balanced_sets_keep_documents_apart(of_one_class):
     assert_disjoint(data, documents)
 
 
+@pytest.mark.parametrize("of_one_class", [False, True])
+@pytest.mark.parametrize(("balanced", "imbalance"), [(True, 1), (True, 4), (False, 4)])
+def test_the_default_training_set_fits_in_every_repeat_beside_documents(
+    of_one_class, balanced, imbalance
+):
+    source = blobs(n=2000, classes=4)
+    documents = np.arange(2000) // 10
+    if of_one_class:
+        documents = 4 * (np.arange(2000) // 60) + source.targets
+    source = replace(source, fields={"document": documents})
+    split = Split(balanced=balanced, imbalance=imbalance)
+    data = Replicas(source, split, repeats=30, swap=True)
+    assert_disjoint(data, documents)
+    assert data.size("train") == Replicas(source, split, seed=1, swap=True).size("train") > 300
+
+
 def test_the_setting_of_ren_et_al():
     mnist = benchmark([5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949], [980] * 10)
     sizes = {"n_train": 5000, "n_val": 10, "n_test": 500}
@@ -204,7 +222,18 @@ def test_a_single_level_refuses_a_test_set_of_another_distribution():
 def test_a_stored_run_goes_on_thinning_after_the_split(ratio):
     stored = summary_of(ROOT / "tests/fixtures/format3/table")
     stored["config"]["data"]["imbalance"] = ratio
-    assert migrate_summary(stored)["config"]["data"]["thin_after_split"] == (ratio > 1)
+    config = migrate_summary(stored)["config"]
+    assert config["data"]["thin_after_split"]  # also at 1, for the jobs that --resume adds
+    today = config | {"data": config["data"] | {"thin_after_split": False}}
+    assert bool(differences(config, today)) == (ratio > 1)
+
+
+def test_jobs_on_other_classes_are_not_taken_for_changed_data(tmp_path):
+    for number, classes in enumerate([[0, 1], [4, 9]]):
+        summary = {"fingerprint": str(number)}
+        write_run(tmp_path / str(number), summary=summary, data__classes=classes)
+    warnings = []
+    assert Sweep(tmp_path, warn=warnings.append).keys == ["data.classes"] and not warnings
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,19 @@ import torch
 from pytorch_lightning.callbacks import LambdaCallback
 from torch.utils.data import Dataset
 
-from bistable import SABA, TSGD, InputError, Replicas, Sets, Split, Unrolled, load_run
+from bistable import (
+    SABA,
+    TSGD,
+    Baseline,
+    InputError,
+    Level,
+    Replicas,
+    Reweighting,
+    Sets,
+    Split,
+    Unrolled,
+    load_run,
+)
 from bistable.data.item_cache import ItemCache
 from bistable.training.fit import fit
 from tests.support import (
@@ -24,6 +36,7 @@ from tests.support import (
     blobs,
     isolated,
     metrics_by_job,
+    mlp,
     solver_for,
     summary_of,
     train,
@@ -94,6 +107,15 @@ def test_the_workers_are_one_step_ahead(tmp_path, monkeypatch):
     for k, keys in enumerate(expected, start=2):
         batches = data.draw("train", 4, range(3 * k, 3 * k + 3)), solver.outer_batch(k)
         assert set(keys) == {key for b in batches for key in data.items.keys(b.rows, b.item_seeds)}
+
+
+def test_they_are_also_ahead_of_training_on_the_validation_set(tmp_path, monkeypatch):
+    data, expected = replicas(tmp_path / "log", 2), []
+    solver = Baseline(Reweighting(mlp()), data, inner=Level(lr=0.1), kind="val_only")
+    monkeypatch.setattr(data.items.cache, "read_ahead", expected.append)
+    fit(solver, 3)
+    batch = solver.inner_steps(2, 2, on="val").batch
+    assert batch.fresh and expected == [data.items.keys(batch.rows, batch.item_seeds)]
 
 
 class Faulty(Logged):

@@ -13,13 +13,14 @@ from bistable import (
     Level,
     Replicas,
     Reweighting,
+    Role,
     Samples,
     Split,
     Sweep,
     WeightNet,
     run,
 )
-from bistable.measurements.classes import balanced_error, guesses
+from bistable.measurements.classes import balanced_error, guesses, is_imbalanced
 from bistable.measurements.rows import SharedRows
 from bistable.report.contents import Report
 from bistable.report.tables import headline
@@ -63,6 +64,14 @@ def test_balanced_errors_and_recalls_are_those_of_scikit_learn(tmp_path):
     assert sizes[shown].tolist() == sorted(sizes)[:10]
     rarest = recalls[(recalls["set"] == "test") & (recalls["class"] == shown[0])]
     assert table.iloc[0, 1] == f"{rarest['recall'].mean():.3f}"
+
+
+def test_classes_count_as_imbalanced_by_the_samples_that_are_used():
+    assert not is_imbalanced(Replicas(blobs(n=1000, classes=10), Split(classes=[4, 9])))
+    labels = np.repeat([0, 1, 0, 1, 0, 1], [90, 10, 20, 20, 200, 200])
+    roles = np.repeat(list(Role), [100, 40, 400])
+    source = replace(blobs(n=540, classes=2), targets=labels, roles=roles, examined=True)
+    assert is_imbalanced(Replicas(source, Split()))
 
 
 def test_balanced_classes_keep_it_out_of_the_tables_and_a_regression_has_none(tmp_path):

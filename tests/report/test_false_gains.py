@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
-from bistable.core.schedule import is_due
+from bistable.core.evaluation_steps import is_due
 from bistable.report.overfitting import answer_of
 from bistable.runs.reading import Run
 from bistable.runs.row_scores import RowScores

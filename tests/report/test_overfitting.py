@@ -11,7 +11,7 @@ from scipy import stats
 
 from bistable import Level, Replicas, Split, Sweep
 from bistable import run as run_in_python
-from bistable.core.schedule import is_due
+from bistable.core.evaluation_steps import is_due
 from bistable.report import figures, stops
 from bistable.report.figures import stopping
 from bistable.report.overfitting import answer_of, least_at

@@ -63,6 +63,14 @@ def test_K_times_T_is_judged_by_equivalence_alone(tmp_path, ratio, interval, ver
     assert (match.estimate.mean, match.estimate.interval) == pytest.approx((ratio, interval), 1e-3)
 
 
+@pytest.mark.parametrize(("K", "tests"), [(20, 1), (40, 0)])
+def test_under_a_schedule_K_times_T_compares_equally_long_jobs_alone(tmp_path, K, tests):
+    for T, length in (1, 40), (2, K):
+        summary = {"schedule_depends_on_K": True}
+        write_run(tmp_path / str(T), noisy(T), summary, K=length, T=T)
+    assert len(Verdicts(Sweep(tmp_path)).matches) == tests
+
+
 def test_one_lucky_setting_in_twenty_supports_nothing(tmp_path):
     for seed in range(20):
         change = np.array([-1, 0, 1]) + (3 if seed == 7 else 0)  # 3.0 ± 2.5

@@ -9,6 +9,7 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from bistable import (
     L2RW,
@@ -19,7 +20,9 @@ from bistable import (
     Level,
     Replicas,
     Reweighting,
+    Sets,
     Split,
+    Sweep,
     WeightNet,
     load_model,
     load_variables,
@@ -86,13 +89,11 @@ def plain_loop(module, inner, batches):
     return module
 
 
-@pytest.mark.parametrize(
-    ("kind", "model", "shape", "inner"), [(kind, small_cnn, (1, 4, 4), INNER) for kind in KINDS]
-)
-def test_it_equals_a_plain_pytorch_loop(kind, model, shape, inner):
-    K, T, repeat = 3, 2, 1
-    data = replicas(blobs(shape=shape), repeats=2)
-    solver = baseline(kind, data, Reweighting(model), inner, T)
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_equals_a_plain_pytorch_loop(kind):
+    K, T, repeat, inner = 3, 2, 1, INNER
+    data = replicas(blobs(shape=(1, 4, 4)), repeats=2)
+    solver = baseline(kind, data, Reweighting(small_cnn), inner, T)
     on, weights = "val" if kind == "val_only" else "train", sample_weights(kind, data, repeat)
     drawn = (data.draw(on, inner.batch_size, range(n, n + 1)) for n in range(K * T))
     batches = [(b.inputs[repeat], b.targets[repeat], weights[b.positions[repeat]]) for b in drawn]
@@ -114,6 +115,28 @@ def test_it_has_the_start_and_the_batches_of_tsgd_and_takes_no_second_derivative
     torch.testing.assert_close(solver.y, held.y, rtol=0, atol=1e-12)
 
 
+class Jittered(TensorDataset):
+    def __getitem__(self, i):
+        image, label = super().__getitem__(i)
+        return image + torch.randn(()), label
+
+
+@pytest.mark.parametrize("by", ["augment", "transforms"])
+def test_val_only_trains_on_augmented_samples_and_is_scored_on_plain_ones(by):
+    source = blobs(n=100, shape=(1, 8, 8))
+    tensors = torch.tensor(source.inputs), torch.tensor(source.targets)
+    if by == "transforms":
+        source = Sets(Jittered(*tensors), plain=TensorDataset(*tensors))
+    data = Replicas(source, Split(augment=by == "augment"), swap=True, dtype=torch.float64)
+    solver, seen = baseline("val_only", data, inner=Level(lr=0.1, batch_size=20), T=1), []
+    loss = solver.weighted.inner_loss
+    solver.weighted.inner_loss = lambda x, y, batch: seen.append(batch) or loss(x, y, batch)
+    solver.training_step(0)
+    [batch], plain = seen, data.draw("val", 20, range(1))
+    assert (batch.rows == plain.rows).all() and plain.inputs.equal(tensors[0][plain.rows])
+    assert (batch.inputs != plain.inputs).flatten(2).any(dim=2).double().mean() > 0.8
+
+
 def test_only_val_only_has_a_gap_and_none_has_a_gain_or_learned_weights(tmp_path):
     for kind in ("uniform", "val_only"):
         data = replicas(blobs(shape=(20,)), swap=True, folds=2, control=True, n_val=8)
@@ -131,8 +154,8 @@ def test_only_val_only_has_a_gap_and_none_has_a_gain_or_learned_weights(tmp_path
     [
         (lambda: baseline("oracle", replicas(noise=0)), "none were planted"),
         (lambda: baseline("inverse_frequency", regression_replicas()), "these data have none"),
-        (lambda: baseline(problem=Features(mlp(5))), "Features is none"),
-        (lambda: baseline(problem=LinearCleaning()), "LinearCleaning is none"),
+        (lambda: baseline(problem=Features(mlp(5))), "Features is not"),
+        (lambda: baseline(problem=LinearCleaning()), "LinearCleaning is not"),
     ],
 )
 def test_what_it_cannot_do_is_refused(build, message):
@@ -206,6 +229,17 @@ def test_one_sweep_ranks_the_kinds_with_the_other_solvers(bistable):
     assert "baseline (oracle)" in said.out
     for job in ("solver=l2rw", "solver=baseline,solver.kind=oracle"):
         assert load_model(f"out/{job}")(torch.zeros(1, 1, 28, 28)).shape == (1, 10)
+
+
+@pytest.mark.slow
+def test_resume_adds_solvers_and_kinds_to_a_sweep_of_both(bistable):
+    sweep = "-m solver=tsgd,baseline solver.kind=oracle K=1 T=1 hydra.sweep.dir=out"
+    bistable(*TINY, *sweep.split())
+    bistable("--resume", "out", "solver=l2rw")
+    bistable("--resume", "out", "solver.kind=val_only")
+    solvers = sorted(run.settings["solver"] for run in Sweep("out").runs)
+    assert solvers == ["baseline (oracle)", "baseline (val_only)", "l2rw", "tsgd"]
+    assert "solver.knd" in bistable("--resume", "out", "solver.knd=uniform", fails=True).err
 
 
 def test_a_key_that_no_swept_solver_has_is_still_refused(bistable):

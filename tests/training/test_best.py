@@ -18,7 +18,7 @@ from bistable import (
     predict,
     run,
 )
-from bistable.core.schedule import is_due
+from bistable.core.evaluation_steps import is_due
 from tests.support import QUIET, TINY, blobs, mlp, replicas, solver_for, summary_of
 
 NOISY = blobs(n=300, shape=(12,), classes=2)

@@ -130,13 +130,15 @@ class Resume:
 
     def _added_jobs(self) -> Iterator[Description]:
         """Yield each stored job with each combination of the added values."""
-        for stored in [*self.stored.jobs.values(), *self.stored.candidates.values()]:
-            for job in self._extended([as_dict(stored.overrides)], self.added):
-                yield self._resumed(stored, job)
+        stored = [*self.stored.jobs.values(), *self.stored.candidates.values()]
+        for job in self._extended([as_dict(each.overrides) for each in stored], self.added):
+            yield self._resumed(stored_settings.nearest(stored, as_list(job)), job)
+
+    def _compose(self, overrides: list[str]) -> Description:
+        return compose_job(self.start.app.config_loader, self.start.root, overrides)
 
     def _resumed(self, stored: Description, overrides: Overrides) -> Description:
-        compose = partial(compose_job, self.start.app.config_loader, self.start.root)
-        return stored_settings.resumed(stored, as_list(overrides), compose)
+        return stored_settings.resumed(stored, as_list(overrides), self._compose)
 
     def _with_added(self, stored: Description, only_incidental: bool = False) -> Description:
         """Return a stored job with the added overrides applied.
@@ -199,7 +201,11 @@ class Resume:
         kept = [replaced(job, incidental) for job in jobs] if keep_stored else []
         combinations = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
         copies = [replaced(job, values) for job in jobs for values in combinations]
-        return plan.distinct([*kept, *copies])
+        extended = plan.distinct([*kept, *copies])
+        if not any(key.split(".")[0] == "solver" for key in axes):
+            return extended
+        keys = (key for job in extended for key in job)
+        return plan.without_other_solvers_keys(extended, keys, self._compose)
 
 
 def _check_trust(folder: Path, typed: list[str], trust_code: bool, job: Description) -> None:

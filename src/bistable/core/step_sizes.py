@@ -19,7 +19,7 @@ Scheduler = Callable[..., Any]
 
 # The names under which schedulers take the number of steps.
 LENGTH_ARGUMENTS = ("T_max", "total_steps", "total_iters")
-# The momentum of the optimizer that a scheduler is given. No scheduler would set this very value.
+# The momentum of the optimizer that a scheduler is given. If it changes, the scheduler has set it.
 ODD_MOMENTUM = 0.123456
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bistable.core.errors import InputError
 from bistable.data.classes import class_counts, matching
+from bistable.data.perturbation import Perturbation
 from bistable.data.samples import Role, Samples
 
 
@@ -22,6 +23,16 @@ def balanced_labels(size: int, classes: int, key: str) -> np.ndarray:
     return np.arange(size) % classes
 
 
+def validation_labels(
+    size: int, classes: int, perturbation: Perturbation, seed: int, repeat: int
+) -> dict[str, np.ndarray]:
+    """Return the labels of a balanced validation set, of its twin's, and of the spare samples."""
+    val = balanced_labels(size, classes, "data.n_val")
+    ghost = val if perturbation.swap else val[:0]
+    spare = val[perturbation.edited(len(val), seed, repeat)]
+    return {"val": val, "ghost": ghost, "spare": spare}
+
+
 class Remaining:
     """The rows of one role that no set of a repeat has taken yet.
 
@@ -34,9 +45,8 @@ class Remaining:
     def __init__(self, samples: Samples, role: Role, rng: np.random.Generator) -> None:
         self.rows, self.classes, self.rng = samples.rows_with(role), samples.classes, rng
         self.labels = samples.targets[self.rows]
-        self.kind = {Role.TRAIN: "", Role.TRUSTED: "trusted ", Role.TEST: "test "}[role]
-        documents = np.asarray(samples.fields.get("document", ()))
-        names = documents[self.rows] if documents.shape == (len(samples.targets),) else self.rows
+        self.role_name = {Role.TRAIN: "", Role.TRUSTED: "trusted ", Role.TEST: "test "}[role]
+        names = self.rows if samples.documents is None else samples.documents[self.rows]
         _, self.documents, sizes = np.unique(names, return_inverse=True, return_counts=True)
         #: The most rows of a class that a set wastes, if it takes only a part of a document.
         self.gap = int(sizes.max(initial=1)) - 1
@@ -67,8 +77,9 @@ class Remaining:
             if largest <= 0:
                 cure = "Add some, leave the class out by data.classes, or set data.balanced=false."
             raise InputError(
-                f"A balanced set of {size} needs more than the {self.counts[rarest]} {self.kind}"
-                f"samples of the class {self.classes[rarest]!r} that are left. {cure}"
+                f"A balanced set of {size} needs more than the {self.counts[rarest]} "
+                f"{self.role_name}samples of the class {self.classes[rarest]!r} that are left. "
+                f"{cure}"
             )
         return size
 

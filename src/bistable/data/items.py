@@ -116,7 +116,7 @@ class Items:
         return [(int(row), int(seed), is_scored) for row, seed in pairs]
 
     def read(self, rows: np.ndarray, seeds: np.ndarray | None = None) -> Entries:
-        """Return the `lazy` entries of the items with these `keys`, stacked along axis 0."""
+        """Return the `lazy` entries of these rows, stacked. See `keys` for `seeds`."""
         items = self.cache.get(self.keys(rows, seeds))
         template = {name: self._first_item[name] for name in self.lazy}
         arrays = {name: np.empty((len(items), *v.shape), v.dtype) for name, v in template.items()}

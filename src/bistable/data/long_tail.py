@@ -19,6 +19,11 @@ TOLERANCE = 1e-9
 DEVIATIONS = 4
 
 
+def has_long_tail(split: Split) -> bool:
+    """Return whether the training set is drawn class by class."""
+    return split.imbalance > 1 and not split.thin_after_split
+
+
 def long_tail(
     samples: Samples, rows: np.ndarray, counts: np.ndarray, split: Split, rng: np.random.Generator
 ) -> np.ndarray:

@@ -23,10 +23,11 @@ from bistable.data.batch import Drawn
 from bistable.data.checking import as_source, items_of
 from bistable.data.copy_kinds import Copies
 from bistable.data.folds import Folds
+from bistable.data.perturbation import Perturbation
 from bistable.data.pool import Pool, pieces
 from bistable.data.samples import Population
 from bistable.data.scoring import random_scoring
-from bistable.data.splits import Perturbation, deal
+from bistable.data.splits import deal
 from bistable.data.strata import Strata
 
 Array = np.ndarray
@@ -111,8 +112,8 @@ class Replicas(RecordsArguments):
         self.random_scoring = random_scoring(
             self.made_of or self.samples, None if self.made_of else self.sets
         )
-        #: If this is set, `draw` adds its steps to the list for its set and batch size.
-        self.draws: dict[tuple[str, int | None], list[int]] | None = None
+        #: For reading ahead. If it is set, `draw` adds its steps here, under its other arguments.
+        self.draw_log: dict[tuple[str, int | None, bool], list[int]] | None = None
 
         size = self.size(self.perturbed)
         if neighbours > size:
@@ -210,7 +211,9 @@ class Replicas(RecordsArguments):
             return np.tile(np.arange(self.size(name)), (len(self.groups), len(steps)))
         return self._positions[name].take(steps.start * batch_size, steps.stop * batch_size)
 
-    def draw(self, name: str, batch_size: int | None, steps: range) -> Drawn:
+    def draw(
+        self, name: str, batch_size: int | None, steps: range, as_training: bool = False
+    ) -> Drawn:
         """Return the batches of consecutive steps, joined along the axis of samples.
 
         Each replica's samples come from its own version of the set. The batch's tensors are shaped
@@ -220,24 +223,27 @@ class Replicas(RecordsArguments):
             name: "train" or "val".
             batch_size: The samples in each step, or None for the whole set.
             steps: The numbers of the steps. The same step always gives the same batch.
+            as_training: Whether validation samples are augmented and transformed as training
+                samples are, since the model is to be trained on them.
         """
-        if self.draws is not None:
-            self.draws.setdefault((name, batch_size), []).extend(steps)
-        return self.take(name, *self._drawn_positions(name, batch_size, steps))
+        if self.draw_log is not None:
+            self.draw_log.setdefault((name, batch_size, as_training), []).extend(steps)
+        return self.take(name, *self._drawn_positions(name, batch_size, steps), as_training)
 
-    def preview(self, name: str, batch_size: int | None, steps: range) -> Drawn:
-        """Return the rows and seeds that `draw` will give, as a batch that counts as not drawn.
+    def preview(self, name: str, batch_size: int | None, steps: range, as_training: bool) -> Drawn:
+        """Return the rows and seeds that `draw` will give, without recording them as drawn.
 
         Args:
             name: "train" or "val".
             batch_size: The samples in each step, or None for the whole set.
             steps: The numbers of the steps.
+            as_training: As in `draw`.
         """
         positions, first = self._drawn_positions(name, batch_size, steps)
         with self.unrecorded():
             rows = self._rows_at(name, positions, first)[0]
         seeds = self._seeds.repeat(self.copies) + first
-        return Drawn(self.pool, rows, seeds, fresh=self._is_transformed(name))
+        return Drawn(self.pool, rows, seeds, fresh=self._is_transformed(name, as_training))
 
     def _drawn_positions(self, name: str, size: int | None, steps: range) -> tuple[Array, int]:
         """Return the positions that these steps draw, and the number of samples drawn before."""
@@ -246,19 +252,23 @@ class Replicas(RecordsArguments):
             return self._strata.take(first, steps.stop * size), first
         return self.positions(name, size, steps), first
 
-    def _is_transformed(self, name: str) -> bool:
+    def _is_transformed(self, name: str, as_training: bool) -> bool:
         """Return whether a set's batches come from the `Dataset`, and not from a plain one."""
-        return name == "train" or self.items is None or self.items.plain is None
+        return name == "train" or as_training or self.items is None or self.items.plain is None
 
-    def take(self, name: str, positions: np.ndarray, first: int) -> Drawn:
+    def take(
+        self, name: str, positions: np.ndarray, first: int, as_training: bool = False
+    ) -> Drawn:
         """Return a batch as `draw` does, but at positions that the caller has chosen.
 
         Args:
             name: "train" or "val".
             positions: Positions in that set, shaped (groups, samples).
             first: The number of samples drawn before these. It seeds random layers and transforms.
+            as_training: As in `draw`.
         """
-        return self._batch(name, *self._rows_at(name, positions, first), len(self), first)
+        rows, targets, positions = self._rows_at(name, positions, first)
+        return self._batch(name, rows, targets, positions, len(self), first, as_training)
 
     def _rows_at(self, name: str, positions: np.ndarray, first: int) -> tuple[Array, Array, Array]:
         """Return the pool's rows and the targets at these positions of a set, and the positions.
@@ -353,6 +363,7 @@ class Replicas(RecordsArguments):
         positions: np.ndarray,
         count: int,
         first: int | None = None,
+        as_training: bool = False,
     ) -> Drawn:
         """Return a batch from the set `name` whose leading axis has `count` entries.
 
@@ -384,9 +395,9 @@ class Replicas(RecordsArguments):
             "positions": tensor(positions, torch.int64),
         }
         seeds, crop_seeds = repeated(seeds) + (first or 0), None
-        if self.split.augment and first is not None and name == "train":
+        if self.split.augment and first is not None and (name == "train" or as_training):
             crop_seeds = seeds[:: count // len(rows), None] + np.arange(rows.shape[1])
-        fresh = first is not None and self._is_transformed(name)
+        fresh = first is not None and self._is_transformed(name, as_training)
         return Drawn(pool, rows, seeds, labels, fresh, crop_seeds)
 
     def wrong_labels(self) -> np.ndarray:

@@ -96,6 +96,12 @@ class Samples:
         """A mask of the samples that sets may take. `Split.classes` labels the others −1."""
         return self.targets >= 0 if self.classes else np.ones(len(self.targets), bool)
 
+    @property
+    def documents(self) -> np.ndarray | None:
+        """Each sample's document, or None unless the field `document` has one value for each."""
+        documents = np.asarray(self.fields.get("document", ()))
+        return documents if documents.shape == (len(self.targets),) else None
+
     def rows_with(self, role: Role) -> np.ndarray:
         """Return the usable rows that have this role. Without roles, all are training rows.
 

@@ -18,7 +18,7 @@ from bistable.data.samples import Role, Samples
 
 ROLES = {"train": Role.TRAIN, "val": Role.TRUSTED, "test": Role.TEST}
 # Given a test set and no validation set, one training sample in so many is validated on instead.
-ONE_IN = 5
+VALIDATE_ONE_IN = 5
 # The attributes in which torchvision's datasets, and many others, keep their transforms.
 TRANSFORMS = ("transform", "transforms")
 
@@ -75,19 +75,21 @@ def from_sets(sets: Sets, workers: int) -> Samples:
         ConcatDataset([train, *others]),
         plain=None if plain is None else ConcatDataset([plain, *others]),
         workers=workers,
-        name=" + ".join(parts),
+        name="Your data",
         ids=ids,
     )
     roles = np.repeat([ROLES[name] for name in parts], [len(part) for part in parts.values()])
     fields = items.fixed(roles)
     samples = _with_targets(items, fields, _class_names(parts))
-    allow = [name for each in (sets, *parts.values()) for name in allowed_by(_whole(each))]
+    allow = [
+        name for each in (sets, *parts.values()) for name in allowed_by(_without_subsets(each))
+    ]
     samples = replace(samples, notes=[*notes, *samples.notes], allow=allow)
     if not others:
         return samples
     notes = []
     if "val" not in parts:
-        held_out = _held_out(fields.get("document", np.arange(len(roles)))[: len(train)])
+        held_out = _validation_rows(fields.get("document", np.arange(len(roles)))[: len(train)])
         roles[held_out] = Role.TRUSTED
         notes.append(
             f"There is no validation set, so {len(held_out)} of the training samples are validated "
@@ -119,15 +121,15 @@ def _with_targets(items: Items, fixed: Entries, names: Sequence[Any]) -> Samples
     targets = fields.pop("targets", np.empty((len(items), 0), np.int64))
     samples = Samples(items, targets, fields=fields, aliases=items.aliases)
     if targets.dtype.kind == "f":
-        note = f"The targets of {items.name} are floats, so this is a regression."
+        note = f"{items.name} has floats as targets, so this is a regression."
         doubt = Caution(f"{note} All are whole numbers: if they are classes, return them as int.")
         return replace(samples, notes=[note if (targets % 1).any() else doubt])
     if targets.size != len(targets) and targets.dtype.kind in "biu":
         return samples
     if targets.size != len(targets) or targets.dtype.kind not in "biuU":
         raise InputError(
-            f"A target of {items.name} must be one class, as a number or a text, or else numbers. "
-            f"The first is {targets[:1].tolist()[0]!r}."
+            f"{items.name} has the target {targets[:1].tolist()[0]!r}. A target must be one class, "
+            "as a number or a text, or else numbers."
         )
     values, numbers = np.unique(targets.ravel(), return_inverse=True)
     classes = list(map(str, names if np.array_equal(values, np.arange(len(names))) else values))
@@ -135,9 +137,9 @@ def _with_targets(items: Items, fixed: Entries, names: Sequence[Any]) -> Samples
     return replace(samples, targets=numbers, classes=classes, notes=[note])
 
 
-def _whole(dataset: Any) -> Any:
+def _without_subsets(dataset: Any) -> Any:
     """Return the dataset from which any `Subset`s were taken."""
-    return _whole(dataset.dataset) if isinstance(dataset, Subset) else dataset
+    return _without_subsets(dataset.dataset) if isinstance(dataset, Subset) else dataset
 
 
 def _class_names(parts: dict[str, Any]) -> list[str]:
@@ -147,7 +149,7 @@ def _class_names(parts: dict[str, Any]) -> list[str]:
     """
     names: list[str] = []
     for name, part in parts.items():
-        classes = getattr(_whole(part), "classes", ())
+        classes = getattr(_without_subsets(part), "classes", ())
         own = list(map(str, classes)) if isinstance(classes, Sequence | np.ndarray) else []
         for number, (earlier, here) in enumerate(zip(names, own, strict=False)):
             if earlier != here and (here in names or earlier in own):
@@ -166,7 +168,7 @@ def _with_transform_of(other: Any, train: Any) -> Any:
     Return None unless both are of one class that keeps its transform in an attribute, and the
     exchange gives items of the same shape that are no longer random.
     """
-    source, target = _whole(other), _whole(train)
+    source, target = _without_subsets(other), _without_subsets(train)
     transforms = {name: getattr(source, name) for name in TRANSFORMS if hasattr(source, name)}
     if source is target or type(source) is not type(target) or not transforms:
         return None
@@ -187,11 +189,11 @@ def _with_transform_of(other: Any, train: Any) -> Any:
     return None
 
 
-def _held_out(documents: np.ndarray) -> np.ndarray:
+def _validation_rows(documents: np.ndarray) -> np.ndarray:
     """Return the rows of a random fifth of the documents, the same under every seed."""
     _, document_of = np.unique(documents, axis=0, return_inverse=True)
     ranks = generator(0, 0, "validation").permutation(document_of.max() + 1)
-    return np.flatnonzero(ranks[document_of.ravel()] < max(1, len(ranks) // ONE_IN))
+    return np.flatnonzero(ranks[document_of.ravel()] < max(1, len(ranks) // VALIDATE_ONE_IN))
 
 
 def _unseen_classes(samples: Samples, roles: np.ndarray) -> list[str]:

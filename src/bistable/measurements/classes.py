@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bistable.data.replicas import Replicas
+from bistable.data.samples import Role
 from bistable.measurements.metrics import SETS
 from bistable.measurements.rows import Mean, Refitted
 
@@ -21,11 +22,14 @@ ClassCounts = dict[str, Tensor]
 
 
 def is_imbalanced(data: Replicas) -> bool:
-    """Return whether the classes differ much in size, in the data or by `data.imbalance`."""
+    """Return whether the classes differ much in size, in all data or in the training set."""
     if not data.num_classes:
         return False
-    sizes = np.unique(data.samples.targets, return_counts=True)[1]
-    return bool(max(data.split.imbalance, sizes.max() / sizes.min()) >= IMBALANCED_FROM)
+    samples, ratios = data.samples, [data.split.imbalance]
+    for rows in (samples.usable, samples.rows_with(Role.TRAIN)):
+        sizes = np.unique(samples.targets[rows], return_counts=True)[1]
+        ratios.append(sizes.max() / sizes.min())
+    return bool(max(ratios) >= IMBALANCED_FROM)
 
 
 def _labels(data: Replicas, name: str) -> Tensor:

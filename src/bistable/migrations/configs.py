@@ -139,8 +139,8 @@ def _from_format_3(config: Json, overrides: list[str]) -> None:
     # Today's `epochs: null` is what 60 was. With a K or a budget, any number did nothing.
     if "epochs" in config and (config["epochs"] == 60 or config["K"] or config["budget"]):
         config["epochs"] = None
-    if config["data"].get("imbalance", 1) > 1:  # n_train counted the samples before thinning
-        config["data"]["thin_after_split"] = True
+    # n_train counted the samples before thinning. So it does in any job that is added to the sweep.
+    config["data"]["thin_after_split"] = True
     if refit := (config.get("clean") or {}).get("refit"):
         if refit["epochs"] == 15:
             refit["epochs"] = None

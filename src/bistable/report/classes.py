@@ -10,7 +10,7 @@ from bistable.runs.files import RECALLS, damaged
 from bistable.runs.reading import Run
 
 # The table shows at most this many classes.
-MOST = 10
+MOST_CLASSES = 10
 COLUMNS = {"set", "repeat", "class", "samples", "recall"}
 
 
@@ -21,7 +21,7 @@ def sections(sweep: Sweep) -> list[Section]:
 
 
 def _guessing(jobs: dict[Run, str]) -> list[Section]:
-    """Name the jobs that only guess. Their own warning has the cure, and does for a single job."""
+    """Name the jobs that only guess. A single job needs no such list, as it has its warning."""
     guessing = [name for run, name in jobs.items() if any(p.summary.guesses for p in run.parts)]
     if len(jobs) == 1 or not guessing:
         return []
@@ -32,7 +32,7 @@ def _guessing(jobs: dict[Run, str]) -> list[Section]:
 
 
 def _recalls(jobs: dict[Run, str]) -> list[Section]:
-    """Return a table of each job's recall of the rarest classes, on the best set that all have."""
+    """Return a table of each job's recall of the rarest classes, on unseen samples if it can."""
     stored = {run: table for run in jobs if len(table := _read(run))}
     if not stored:
         return []
@@ -41,13 +41,15 @@ def _recalls(jobs: dict[Run, str]) -> list[Section]:
     every = pd.concat(stored.values())
     in_training = every["samples"].where(every["set"] == "train", 0)
     sizes = in_training.groupby(every["class"], sort=False).sum().sort_values(kind="stable")
-    rarest = sizes.index[:MOST]
+    rarest = sizes.index[:MOST_CLASSES]
 
     rows = []
     for run, table in stored.items():
         means = table[table["set"] == on].groupby("class")["recall"].mean()
         rows.append([jobs[run], *(f"{means[c]:.3f}" if c in means else "–" for c in rarest)])
-    which = f"the {MOST} rarest of {len(sizes)} classes" if len(sizes) > MOST else "all classes"
+    which = "all classes"
+    if len(rarest) < len(sizes):
+        which = f"the {len(rarest)} rarest of {len(sizes)} classes"
     note = (
         f"The fraction of each class's {SETS[on][0]} samples that a job gets right at its latest "
         f"evaluation, as a mean over the repeats. It shows {which}, and the rarest in training "

@@ -43,6 +43,8 @@ def _comparable(run: Run) -> Settings:
     settings["callbacks"] = ", ".join(classes) or "none"
     if pairs := summary.config["data"].get("pairs"):
         settings["data.pairs"] = str([[str(name) for name in pair] for pair in pairs])
+    if chosen := summary.config["data"].get("classes"):
+        settings["data.classes"] = str([str(name) for name in chosen])
     return settings
 
 

@@ -123,8 +123,8 @@ def _warn_if_unlike(runs: Sequence[Run], warn: Callable[[str], None]) -> None:
         for target, digest in summary.code.items():
             versions[f"The code of {target} differs", ""].setdefault(digest, run.name)
         if summary.fingerprint and not summary.data.generated:
-            data, sets = summary.config["data"], ("train", "val", "test", "plain")
-            source = repr([data.get("source", run.path), *map(data.get, sets)])
+            data, keys = summary.config["data"], ("train", "val", "test", "plain", "classes")
+            source = repr([data.get("source", run.path), *map(data.get, keys)])
             same = versions["The samples from one data source differ", source]
             same.setdefault(summary.fingerprint, run.name)
     for (what, _), jobs in versions.items():

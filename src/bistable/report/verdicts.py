@@ -156,14 +156,17 @@ def matches(sweep: Sweep) -> Iterator[Question]:
     """Yield equivalence tests of whether the gap depends on K and T only through their product.
 
     For two values of T, a test takes the ratio of the gaps, each summed over the K·T that both jobs
-    reached.
+    reached. If a schedule depends on the length of a run, both jobs must be equally long, since
+    their step sizes would differ otherwise.
     """
     usable = sweep.part(filter(about_the_gap, sweep.runs))
     keys = usable.others("K", "T")
     for at, line in usable.split(keys).items():
         for jobs in pairs([part.longest() for part in line.split(["T"]).values()]):
             low, high = (job.steps * job.T for job in jobs)
-            if not len(products := np.intersect1d(low[low > 0], high)):
+            is_scheduled = any(job.summary.schedule_depends_on_K for job in jobs)
+            products = np.intersect1d(low[low > 0], high)
+            if not len(products) or (is_scheduled and low[-1] != high[-1]):
                 continue
             below, above = (
                 job.courses["swap_gap"][np.isin(reached, products)][:, repeats].sum(axis=0)

@@ -160,7 +160,7 @@ def _new_samples(
             inputs, ids = encoded
             return Samples(inputs, np.zeros(len(inputs))), ids
     if isinstance(data, Mapping):
-        samples = checked(Samples(data))
+        samples = checked(Samples(data, encoding=summary.data.encoding))
     elif isinstance(data, np.ndarray):
         samples = Samples(data, np.zeros(len(data)), encoding=summary.data.encoding)
     else:

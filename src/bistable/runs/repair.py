@@ -12,8 +12,8 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from bistable.core.errors import InputError
+from bistable.core.evaluation_steps import is_due
 from bistable.core.registry import plugins
-from bistable.core.schedule import is_due
 from bistable.runs.files import CHECKPOINT, METRICS, RESULTS, ROWS, damaged, write_text
 from bistable.runs.row_scores import RowScores
 from bistable.runs.summary import Summary

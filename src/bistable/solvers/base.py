@@ -1,22 +1,19 @@
 """The base class of all solvers: its step counter, its checkpoints, and what is measured of it."""
 
-import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from pytorch_lightning import Trainer
 from torch import Tensor
 
 from bistable.core.attributes import Attributes, refuse_unsavable
 from bistable.core.codec import Codec
-from bistable.core.constructors import RecordsArguments, arguments_of
-from bistable.core.errors import Caution, CautionWarning, InputError
+from bistable.core.constructors import RecordsArguments
+from bistable.core.errors import CautionWarning, InputError
 from bistable.core.memory import available_bytes
 from bistable.core.params import Params, clipped, detached, dot, replicate
 from bistable.core.randomness import torch_seeded
@@ -36,13 +33,14 @@ from bistable.measurements.weights import has_weights, separation
 from bistable.migrations.checkpoints import migrate_solver_state
 from bistable.models.network import networks_of
 from bistable.solvers.frozen import frozen_weights, restore_frozen_weights
-from bistable.solvers.steps import BOOKKEEPING, Stepping, Steps
+from bistable.solvers.scheduling import Scheduling
+from bistable.solvers.steps import BOOKKEEPING, Steps
 
 Optimizer = Callable[..., torch.optim.Optimizer]
 Start = TypeVar("Start")
 
 
-class Solver(RecordsArguments, Stepping, ABC):
+class Solver(RecordsArguments, Scheduling, ABC):
     """A training algorithm, which trains every replica of `data` in lockstep.
 
     A subclass writes `variables`, `score` and `training_step(k)`. Lightning calls `training_step`
@@ -65,29 +63,22 @@ class Solver(RecordsArguments, Stepping, ABC):
     #: Whether it learns the problem's x. If not, the problem's `learned` and `measurements` are not
     #: called, and the report tests none of the paper's claims on it.
     learns_x = True
-    #: Whether a control, if the data have one, trains differently from the run and so is scored.
+    #: Whether to score a control, if the data have one. False if it would equal the run itself.
     has_control = True
     #: Whether a longer run would take different steps from the start, as with a step size of 1/√K.
     #: If it is None, that is assumed of every solver that is given `K`. The schedules of its levels
     #: are looked at in any case.
     depends_on_horizon: bool | None = None
-    #: The number K of steps in the run, once training has begun. It is None if there is no limit.
-    run_length: int | None = None
     #: The advice, besides using fewer replicas, in the error that `require_memory` raises.
     to_save_memory = "lower T"
     #: Attributes that checkpoints leave out, such as caches. Those of base classes are added.
     unsaved: tuple[str, ...] = (
         *BOOKKEEPING,
         *("k", "drawn", "optimizer", "_stepped", "_attributes", "_pending", "_cautions", "_order"),
-        *("_leak", "_start_reads_data", "_clip", "run_length", "_length_is_set", "_scheduled_for"),
-        "steps_per_epoch",
+        *("_leak", "_start_reads_data", "_clip"),
     )
     #: The norm to which `step_along` clips.
     _clip: float | None = None
-    #: Whether `set_run_length` has overruled the trainer's `max_steps`.
-    _length_is_set = False
-    #: The K for which the steps so far were sized, if their sizes depended on it.
-    _scheduled_for: int | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -196,75 +187,6 @@ class Solver(RecordsArguments, Stepping, ABC):
     def perturbed_batch_size(self) -> int | None:
         """The batch size on the set that twins and neighbours change. None is the whole set."""
         return 1
-
-    @cached_property
-    def steps_per_epoch(self) -> float:
-        """The number of steps k in one pass over the training set, or NaN if that is unknown.
-
-        Only the batches on which the model takes its T steps count, and no further ones that a
-        solver draws for its hypergradient.
-        """
-        inner = getattr(self, "inner", None) or arguments_of(self).get("inner")
-        if not isinstance(inner, Level):
-            return math.nan
-        size, T = self.data.size("train"), 1 if self.single_level else getattr(self, "T", 1)
-        return size / ((inner.batch_size or size) * T)
-
-    # The length of the run, on which schedules may depend.
-
-    def set_run_length(self, K: int | None) -> None:
-        """Let the schedules run over K steps, whatever the `max_steps` of the trainer.
-
-        It is needed only to train in stages, with a trainer for each, or without any `max_steps`.
-
-        Args:
-            K: The number of steps in the whole run. None leaves it to the trainer again.
-        """
-        self._length_is_set = K is not None
-        self._fit_schedules_to(K)
-
-    @property
-    def schedule_depends_on_K(self) -> bool:
-        """Whether the schedule or the warm-up of any level depends on the length of the run."""
-        return any(level.depends_on_length for level in self._levels().values())
-
-    def _levels(self) -> dict[str, Level]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Level)}
-
-    def _length_of(self, level: str, K: int) -> int:
-        """Return how many steps the level in the attribute of this name takes in K steps."""
-        return K
-
-    def _take_length_from(self, trainer: Trainer) -> None:
-        if not self._length_is_set:
-            self._fit_schedules_to(trainer.max_steps if trainer.max_steps >= 0 else None)
-
-    def _fit_schedules_to(self, K: int | None) -> None:
-        """Replace each level by a copy that knows its length, since solvers may share a level."""
-        self.run_length = K
-        for name, level in self._levels().items():
-            fitted = level.over(None if K is None else self._length_of(name, max(K, 1)))
-            setattr(self, name, fitted)
-            has_milestones = (level.milestones, level.gamma) != (Level.milestones, Level.gamma)
-            unused = Caution(f"{self.name} ignores milestones and gamma without schedule=step.")
-            if has_milestones and level.schedule != "step" and unused not in self._cautions:
-                self._cautions.append(unused)
-
-    def _check_schedules(self) -> None:
-        """Raise InputError if a schedule cannot be used, or began for a run of another length."""
-        for level in self._levels().values():
-            level.step_size(1)
-        if not self.schedule_depends_on_K:
-            self._scheduled_for = None
-            return
-        if self.k and self._scheduled_for not in (None, self.run_length):
-            raise InputError(
-                f"The first {self.k} steps were sized for a run of {self._scheduled_for} steps, so "
-                f"they are not the start of one of {self.run_length}. Keep max_steps="
-                f"{self._scheduled_for}, or train a new solver. To train in stages, call "
-                "solver.set_run_length(K) before each."
-            )
-        self._scheduled_for = self.run_length
 
     # What a subclass calls.
 

@@ -203,12 +203,14 @@ class BilevelSolver(Solver):
             taken: How many steps y has taken since it was initialised, which decides the step
                 sizes. That is k · T if y is carried on, and 0 if it restarts.
             extra: How many further batches to append, each with the last step size.
-            on: The set that the batches are drawn from, "train" or "val".
+            on: The set that the batches are drawn from, "train" or "val". Either is augmented as
+                training samples are.
         """
         count, inner = self.T + extra, self.inner
         if k == 1:  # the first step at which ways of counting differ
             self._check_count(k, taken)
-        batch = self.data.draw(on, inner.batch_size, range(k * count, (k + 1) * count))
+        steps = range(k * count, (k + 1) * count)
+        batch = self.data.draw(on, inner.batch_size, steps, as_training=True)
         lrs = [inner.step_size(taken + min(t + 1, self.T)) for t in range(count)]
         vars(self)["inner_lr"] = lrs[-1]  # bypasses nn.Module's slow __setattr__
         if self.moments:

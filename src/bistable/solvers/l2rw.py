@@ -46,7 +46,9 @@ class L2RW(WeightingSolver):
         self, problem: Problem, data: Replicas, *, T: PositiveInt = 1, inner: Level, outer: Level
     ) -> None:
         super().__init__(problem, data, T=T, inner=inner, outer=outer)
-        self._notes = [f"{self.name} takes no steps on x, so of `outer` it uses only batch_size."]
+        self._notes = [
+            f"{self.name} takes no outer steps, and ignores all `outer` keys but batch_size."
+        ]
         self._forward_mode = self._forward_mode_works()
         if not self._forward_mode:
             self._notes += ["Forward mode does not apply to this model, so L2RW uses reverse mode."]

@@ -22,18 +22,19 @@ class ReadAhead(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, solver: Any, *_: Any) -> None:
         data = solver.data
-        last_step, data.draws = data.draws, {}
+        last_step, data.draw_log = data.draw_log, {}
         if not last_step or not data.pool.transforms or solver.k + 1 == trainer.max_steps:
             return
         keys: list[Key] = []
-        for (name, batch_size), steps in last_step.items():
+        for (name, batch_size, as_training), steps in last_step.items():
             first, count = min(steps), max(steps) + 1 - min(steps)
-            batch = data.preview(name, batch_size, range(first + 2 * count, first + 3 * count))
+            next_steps = range(first + 2 * count, first + 3 * count)  # this step lies between
+            batch = data.preview(name, batch_size, next_steps, as_training)
             keys += self.items.keys(batch.rows, batch.item_seeds)
         self.items.cache.read_ahead(keys)
 
     def teardown(self, trainer: Trainer, solver: Any, stage: str) -> None:
-        solver.data.draws = None
+        solver.data.draw_log = None
         self.items.cache.close()
 
     def on_exception(self, trainer: Trainer, solver: Any, exception: BaseException) -> None:

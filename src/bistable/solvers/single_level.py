@@ -65,6 +65,8 @@ class SingleLevelSolver(Solver):
         `wanted_by` as the setting that needs this.
         """
         constants = self.constants()
+        if self.data.split.augment:
+            raise InputError(f"{wanted_by} needs a fixed training set. Set data.augment=false.")
         if constants is None or constants.smooth is None:
             raise InputError(f"{wanted_by} needs a convex loss. Use model=linear.")
         if self.tikhonov == 0 and self.radius is None:

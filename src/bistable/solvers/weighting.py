@@ -49,8 +49,8 @@ class WeightingSolver(BilevelSolver):
 
     def __init__(self, problem: Problem, data: Replicas, **options: Any) -> None:
         refusal = InputError(
-            f"{self.name} needs a ClassifierProblem whose y is the whole model, and "
-            f"{type(problem).__name__} is none. Use problem=reweighting, or solver=tsgd."
+            f"{self.name} needs a ClassifierProblem whose y is the whole model, which "
+            f"{type(problem).__name__} is not. Use problem=reweighting, or solver=tsgd."
         )
         if not isinstance(problem, ClassifierProblem):
             raise refusal

@@ -16,8 +16,8 @@ from pytorch_lightning import Callback
 from bistable.core.attributes import Attributes
 from bistable.core.codec import Codec
 from bistable.core.errors import InputError
+from bistable.core.evaluation_steps import DEFAULT_EVAL_EVERY, ROUNDING
 from bistable.core.object_code import object_hash
-from bistable.core.schedule import DEFAULT_EVAL_EVERY, ROUNDING
 from bistable.core.settings import HALF, STRICT
 from bistable.distributed.process_group import ProcessGroup, broadcast
 from bistable.distributed.ranks import ranks_for

@@ -27,8 +27,8 @@ from bistable.cli.config.usage import option
 from bistable.core.arguments import explain_validation_errors
 from bistable.core.conf import CONF
 from bistable.core.errors import InputError, did_you_mean, first_line
+from bistable.core.evaluation_steps import DEFAULT_EVAL_EVERY
 from bistable.core.registry import plugins
-from bistable.core.schedule import DEFAULT_EVAL_EVERY
 from bistable.core.settings import STRICT, Level, Sampling, ScheduleName, Seed, Split
 from bistable.migrations.configs import complete_config
 from bistable.runs.identity import flatten

@@ -17,6 +17,7 @@ from bistable.cli.job.source import build_source
 from bistable.core.arguments import parameter_names
 from bistable.core.counts import spent
 from bistable.core.errors import Caution, InputError
+from bistable.core.evaluation_steps import ROUNDING
 from bistable.core.randomness import globally_seeded
 from bistable.core.registry import plugins
 from bistable.core.settings import HALF, Level
@@ -150,7 +151,7 @@ class Builder:
         per_step = (config.inner.batch_size or size) * T
         if config.epochs is None:
             return steps_for(DEFAULT_EPOCHS, size, per_step)
-        return math.ceil(config.epochs * size / per_step)
+        return max(math.ceil(config.epochs * size / per_step - ROUNDING), 1)
 
     @cached_property
     def _samples_per_step(self) -> float:

@@ -12,12 +12,13 @@ from copy import deepcopy
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from bistable.cli.command import quoted, sweeping_into
 from bistable.cli.conclusion import conclude, failure_report, remove_if_unused
@@ -96,25 +97,7 @@ class GridSweeper:
                 "tune and tuning.* cannot be swept. Several keys are a list, as in "
                 "'tune=[inner.lr,outer.lr]'."
             )
-        return self._without_other_solvers_keys(grid, arguments)
-
-    def _without_other_solvers_keys(
-        self, grid: list[Overrides], arguments: list[str]
-    ) -> list[Overrides]:
-        """Leave a typed `solver.KEY` out of the jobs whose solver lacks it, if another has it.
-
-        So `solver=tsgd,baseline solver.kind=uniform,oracle` is three jobs.
-        """
-        typed = {key for key in as_dict(arguments) if key.startswith("solver.")}
-        if not typed or "solver" not in plan.varying(grid):
-            return grid
-        lacking = {}
-        for job in grid:
-            if (solver := job.get("solver")) not in lacking:
-                config = self._compose(as_list(_without(job, typed))).config
-                lacking[solver] = {k for k in typed if k.split(".")[1] not in config["solver"]}
-        unknown = set.intersection(*lacking.values())  # these stay, and are refused
-        return plan.distinct([_without(job, lacking[job.get("solver")] - unknown) for job in grid])
+        return plan.without_other_solvers_keys(grid, as_dict(arguments), self._compose)
 
     def refuse_idle_keys(self, arguments: list[str], grid: list[Overrides]) -> None:
         """Raise `InputError` if one of the `arguments` has no effect on any job of a new sweep."""
@@ -152,7 +135,7 @@ class GridSweeper:
                     self.source.check(described)
             else:
                 described = today = self._compose(overrides, number)
-                name = _custom_subdir() or name
+                name = _custom_subdir(today) or name
                 if same:
                     described = stored_settings.with_stored_config(today, same)
                     stored_settings.require_no_stored_code(described, today, self.folder)
@@ -332,20 +315,18 @@ class GridSweeper:
             raise Refused(failure_report(self.failures, len(jobs)))
 
 
-def _without(job: Overrides, keys: set[str]) -> Overrides:
-    return {key: value for key, value in job.items() if key not in keys}
-
-
 def _number(job: Description) -> int:
     """Return a stored job's `hydra.job.num`, or 0 if it has none."""
     return job.number if isinstance(job, PlannedJob) else 0
 
 
-def _custom_subdir() -> str | None:
-    """Return the folder that the user's own hydra.sweep.subdir gives the job last composed."""
-    sweep = HydraConfig.get().sweep
-    as_written = dict(sweep.items_ex(resolve=False))["subdir"]  # type: ignore[attr-defined]
-    return None if as_written == "${hydra.job.num}" else str(sweep.subdir)
+def _custom_subdir(job: Description) -> str | None:
+    """Return the folder that the user's own hydra.sweep.subdir gives a job just composed."""
+    hydra: Any = HydraConfig.get()
+    if dict(hydra.sweep.items_ex(resolve=False))["subdir"] == "${hydra.job.num}":
+        return None
+    # The name may refer to the job's keys, and to those under `hydra`.
+    return str(OmegaConf.create(job.config | {"hydra": hydra}).hydra.sweep.subdir)
 
 
 def _error_in(job: Job) -> str | None:

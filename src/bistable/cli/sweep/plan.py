@@ -10,7 +10,7 @@ from itertools import product, zip_longest
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from bistable.cli.config.overrides import Overrides
+from bistable.cli.config.overrides import Overrides, as_list
 from bistable.cli.config.schema import Config, checked
 from bistable.core.errors import InputError
 from bistable.runs.identity import signature
@@ -98,6 +98,30 @@ def expand(
     for remark in remarks:
         warn(remark)
     return distinct(jobs)
+
+
+def without_other_solvers_keys(
+    jobs: list[Overrides], keys: Iterable[str], compose: Callable[[list[str]], Description]
+) -> list[Overrides]:
+    """Leave each `solver.KEY` among the `keys` out of the jobs whose solver lacks it.
+
+    So `solver=tsgd,baseline solver.kind=uniform,oracle` is three jobs. A key that no solver has
+    stays, and is refused later. `compose` returns the job that a list of overrides asks for.
+    """
+    own = {key for key in keys if key.startswith("solver.")}
+    if not own or "solver" not in varying(jobs):
+        return jobs
+    lacking = {}
+    for job in jobs:
+        if (solver := job.get("solver")) not in lacking:
+            section = compose(as_list(_without(job, own))).config["solver"]
+            lacking[solver] = {key for key in own if key.split(".")[1] not in section}
+    unknown = set.intersection(*lacking.values())
+    return distinct([_without(job, lacking[job.get("solver")] - unknown) for job in jobs])
+
+
+def _without(job: Overrides, keys: set[str]) -> Overrides:
+    return {key: value for key, value in job.items() if key not in keys}
 
 
 def distinct(jobs: list[Overrides]) -> list[Overrides]:

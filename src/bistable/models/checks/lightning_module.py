@@ -25,7 +25,7 @@ def check_lightning_module(module: nn.Module) -> list[str]:
         Caution(
             f"{name} is a LightningModule, of which only forward is used. These are ignored: "
             f"{', '.join(hooks)}. The loss and the metrics are the problem's (for classes, "
-            "cross-entropy). The model is stepped as inner.* says, such as inner.optimizer, "
-            "inner.lr and inner.schedule; solver=sgd takes `optimizer` in place of the first."
+            "cross-entropy). The model is trained by inner.optimizer, inner.lr, inner.schedule "
+            "and the other `inner` keys. With solver=sgd, `optimizer` replaces inner.optimizer."
         )
     ]

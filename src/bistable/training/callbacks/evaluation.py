@@ -18,7 +18,7 @@ from bistable.core.attributes import Attributes, refuse_unsavable
 from bistable.core.codec import Codec
 from bistable.core.counts import spent
 from bistable.core.errors import InputError
-from bistable.core.schedule import DEFAULT_EVAL_EVERY, is_due
+from bistable.core.evaluation_steps import DEFAULT_EVAL_EVERY, is_due
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.measurements.classes import ClassCounts, class_counts
 from bistable.measurements.columns import Measurement, measure

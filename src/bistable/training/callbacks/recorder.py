@@ -11,7 +11,7 @@ from pytorch_lightning.callbacks import Checkpoint
 
 from bistable.core.attributes import describe_unsavable
 from bistable.core.errors import Caution, InputError
-from bistable.core.schedule import is_due
+from bistable.core.evaluation_steps import is_due
 from bistable.core.signals import Interrupted, is_interruption
 from bistable.distributed.callbacks import any_interrupted, checkpoint_of_rank_zero
 from bistable.measurements import weights
