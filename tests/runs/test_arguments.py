@@ -87,7 +87,7 @@ VALUES = {
     "pairs": (None, [("0", "1")]),
     "classes": (None, ["1", "0"]),
     "balanced": (False, True),
-    "imbalance": (1.0, 2.0),
+    "imbalance": (1.5, 2.0),
     "thin_after_split": (False, True),
     "augment": (False, True),
     "max_norm": (None, 1.0),

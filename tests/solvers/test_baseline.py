@@ -166,7 +166,7 @@ def test_what_it_cannot_do_is_refused(build, message):
 def test_inverse_frequency_lowers_the_balanced_error():
     def error(kind):
         split = Split(n_train=600, n_val=20, n_test=300, imbalance=50)
-        data = Replicas(blobs(1000, shape=(2,), classes=2, seed=2), split, repeats=3)
+        data = Replicas(blobs(2000, shape=(2,), classes=2, seed=2), split, repeats=3)
         solver = baseline(kind, data, Reweighting(mlp()), Level(lr=0.2, batch_size=64), T=60)
         return final(solver, 1)["test_balanced_error"].mean()
 

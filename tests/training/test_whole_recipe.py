@@ -49,11 +49,6 @@ def test_the_baseline_equals_a_plain_pytorch_loop():
     test = data.look_up("test")
     loss = nn.functional.cross_entropy(module.eval()(test.inputs[repeat]), test.targets[repeat])
     assert metrics.loc[(K, repeat), "test_loss"] == pytest.approx(loss.item(), abs=1e-9)
-    print(
-        "MEASURED",
-        max((trained[n] - v).abs().max() for n, v in module.state_dict().items()),
-        file=open("/tmp/deep/measured", "a"),
-    )
 
 
 PICTURES = """
@@ -87,29 +82,18 @@ model=resnet model.depth=8 model.width=2 dtype=float64 repeats=2 swap=true threa
 T=2 epochs=3 eval_epochs=1 sampling=epochs inner.batch_size=7 inner.momentum=0.9
 inner.nesterov=true inner.weight_decay=0.01 inner.clip=1 inner.schedule=cosine inner.warmup=0.2
 """
-OUTER = """
-outer.batch_size=5 outer.clip=0.01 outer.schedule=step outer.warmup=0.2
-optimizer.momentum=0.9 optimizer.nesterov=true
-"""
+OUTER = "outer.batch_size=5 outer.clip=0.01 outer.schedule=step outer.warmup=0.2"
+NESTEROV = "optimizer.momentum=0.9 optimizer.nesterov=true"
 SOLVERS = {
     "baseline": "solver=baseline",
     "val_only": "solver=baseline solver.kind=val_only",
     "l2rw": "solver=l2rw outer.batch_size=5",
-    "unrolled": f"solver=tsgd hypergradient=unrolled {OUTER}",
+    "unrolled": f"solver=tsgd hypergradient=unrolled {OUTER} {NESTEROV}",
     "forward": f"solver=tsgd hypergradient=forward problem=weight_net {OUTER}",
 }
 
 
 def assert_same(one, other, tolerance):
-    a, b = load_run(one), load_run(other)
-    v, w = load_variables(one, 1), load_variables(other, 1)
-    print(
-        "MEASURED",
-        other,
-        (a - b).abs().max().max(),
-        max((v[p][n] - w[p][n]).abs().max().item() for p in v for n in v[p]),
-        file=open("/tmp/deep/measured", "a"),
-    )
     pd.testing.assert_frame_equal(load_run(one), load_run(other), rtol=0, atol=tolerance)
     for repeat in range(2):
         variables = (load_variables(folder, repeat) for folder in (one, other))
@@ -142,7 +126,7 @@ def test_an_interrupted_run_with_two_workers_continues_exactly(bistable, module,
 @pytest.mark.slow
 def test_two_processes_with_two_workers_each_equal_one_without(bistable, module):
     module("pictures", PICTURES)
-    cases = ",".join(f"'{' '.join(keys.split())}'" for keys in SOLVERS.values())
+    cases = ",".join(f"'{keys}'" for keys in SOLVERS.values())
     sweep = ["-m", *QUIET, *RECIPE.split(), f"hydra.sweeper.cases=[{cases}]"]
     sweep += ["hydra.sweep.subdir=job${hydra.job.num}"]
     command = [BISTABLE, *sweep, "data.workers=2", "trainer.devices=2", "hydra.sweep.dir=two"]

@@ -18,7 +18,7 @@ from bistable.data.samples import Role, Samples
 HELD_OUT = 0.25
 # Without roles or a size, the validation set and the test set each take one sample in so many.
 ONE_IN = 10
-# The number of trial splits that tell how many samples the other sets leave, if there are documents.
+# The number of trial splits in `_counts_in_trials`.
 TRIALS = 32
 
 #: The pool's rows in each set of one repeat, by the name of the set.
