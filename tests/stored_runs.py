@@ -65,3 +65,10 @@ def write_bounds(folder, **holds):
     ]
     columns = ["name", "measured", "interval", "bound", "holds", "constants", "metric"]
     pd.DataFrame(rows, columns=columns).to_csv(folder / "bounds.csv", index=False)
+
+
+def without_class_metrics(table):
+    """Drop the columns that format 4 added, which the pending jobs of an old sweep get."""
+    return table.loc[
+        :, ~table.columns.str.fullmatch(r"\w+_balanced_error|weight_(precision|recall|f1)")
+    ]

@@ -68,6 +68,7 @@ def test_a_swept_objective_is_refused(bistable):
 
 def test_each_of_the_packages_metrics_has_one_direction():
     directions = {name: row.direction for name, row in metric_table(plugins()).items()}
-    assert {name for name, way in directions.items() if way != "minimize"} == {"auroc", "gain"}
+    maximized = {name for name, way in directions.items() if way != "minimize"}
+    assert maximized == {"auroc", "gain", "weight_precision", "weight_recall", "weight_f1"}
     assert directions["auroc"] == directions["gain"] == "maximize"
     assert "val_perplexity" in directions

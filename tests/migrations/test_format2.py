@@ -24,6 +24,7 @@ from bistable import (
     run,
 )
 from bistable.runs.summary import Summary
+from tests.stored_runs import without_class_metrics
 from tests.support import ROOT, mlp, summary_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:These results")
@@ -42,7 +43,7 @@ def stored(bistable, module, monkeypatch, tmp_path):
 def assert_as_released(folder):
     for path in Path("whole", folder).iterdir():
         actual, expected = pd.read_csv(Path(folder, path.name)), pd.read_csv(path)
-        pd.testing.assert_frame_equal(actual, expected, rtol=1e-3, atol=2e-6)
+        pd.testing.assert_frame_equal(without_class_metrics(actual), expected, rtol=1e-3, atol=2e-6)
 
 
 def command_of(path):

@@ -46,7 +46,7 @@ def test_it_trains_as_its_layers_do_and_says_what_is_ignored(tmp_path):
 def test_an_instance_works_on_a_single_level_too():
     solver = SGD(Classification(Lit(3)), replicas(single_level=True), inner=Level(lr=0.1))
     losses = train(solver, 10)["train_loss"]
-    assert losses.iloc[-1] < losses.iloc[0] and "only forward is used" in solver.notes()[-1]
+    assert losses.iloc[-1] < losses.iloc[0] and "only forward is used" in str(solver.notes())
 
 
 def test_one_without_forward_is_refused():

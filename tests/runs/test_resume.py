@@ -15,6 +15,7 @@ import torch
 
 from bistable import load_model, load_run
 from bistable.runs.files import exclusive
+from tests.stored_runs import without_class_metrics
 from tests.support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, metrics_by_job, summary_of
 
 SWEEP = ["-m", *TINY, "T=1,2", "K=5,12", "eval_every=4", "optimizer=adam", "model.dropout=0.2"]
@@ -152,7 +153,8 @@ def test_format_1_opens_and_continues(bistable, report, format1):
     bistable(*overrides, "hydra.run.dir=old")
     bistable(*overrides, "hydra.run.dir=new")
     old, new = load_run("old"), load_run("new")
-    assert set(new) - set(old) == {"heldout_loss", "heldout_error"}  # its first steps have none
+    added = set(without_class_metrics(new)) - set(old)
+    assert added == {"heldout_loss", "heldout_error"}  # its first steps have none
     pd.testing.assert_frame_equal(old, new[old.columns], atol=1e-5)
 
 

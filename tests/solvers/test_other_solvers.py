@@ -260,7 +260,7 @@ def test_a_stored_run_keeps_the_steps_that_its_budget_bought(bistable, monkeypat
 
 def test_every_solver_has_its_option():
     options = {path.stem for path in (ROOT / "conf/solver").iterdir()}
-    assert options - KINDS.keys() == {"exact", "sgd", "ssgd", "tsgd", "ud"}
+    assert options - KINDS.keys() == {"baseline", "exact", "l2rw", "sgd", "ssgd", "tsgd", "ud"}
 
 
 @pytest.mark.slow

@@ -64,6 +64,12 @@ def _statistics_of(input: Tensor) -> Statistics:
     return Statistics(variance, mean, input.numel() // mean.numel())
 
 
+def unit_statistics(input: Tensor) -> Statistics:
+    """Return a mean of 0 and a variance of 1, for a pass of which only the shapes matter."""
+    ones = input.new_ones(1, input.shape[1], *[1] * (input.ndim - 2))
+    return Statistics(ones, torch.zeros_like(ones), size=2)
+
+
 class PooledStatistics:
     """A source that combines the statistics of all processes, by one all-reduce for each call.
 

@@ -49,7 +49,8 @@ def gaps(solver: Subject) -> dict[str, Mean]:
     if data.swap:
         seen, twin_unseen = means[D]
         unseen, twin_seen = _means(solver, "ghost", pair)
-        both_gaps = unseen["loss"] - seen["loss"] + twin_unseen["loss"] - twin_seen["loss"]
+        # In this order, the terms of equal twins cancel without any rounding.
+        both_gaps = (unseen["loss"] - twin_seen["loss"]) + (twin_unseen["loss"] - seen["loss"])
         columns["swap_gap"] = both_gaps / 2
         if not data.folds:
             for score in unseen:

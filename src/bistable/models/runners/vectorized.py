@@ -14,7 +14,7 @@ from bistable.core.params import BUFFER, Params, gradient, leaves, trainable
 from bistable.core.randomness import torch_seeded
 from bistable.data.batch import Batch
 from bistable.data.matrices import stretch
-from bistable.distributed.batch_statistics import statistics_from
+from bistable.distributed.batch_statistics import statistics_from, unit_statistics
 from bistable.models.calling import Named
 from bistable.models.checks.derivatives import any_loss
 from bistable.models.runners.looped import Held, Looped
@@ -127,7 +127,7 @@ class Vectorized(Looped):
         return result
 
     @torch.no_grad()
-    @statistics_from(None)  # this pass is not one that all processes make together
+    @statistics_from(unit_statistics)  # the other processes do not make this pass
     def _record_dropouts(self, state: Params, given: Named) -> list[DropoutCall]:
         """Run the first replica, and return the calls of dropout layers in their order."""
         calls: list[DropoutCall] = []
