@@ -79,7 +79,7 @@ def dataset_of(given: Any, name: str) -> Any:
                 "datasets by ConcatDataset, or choose one."
             )
         given = loaders[0]
-    dataset = given.dataset if isinstance(given, DataLoader) else given
+    dataset: Any = given.dataset if isinstance(given, DataLoader) else given
     if isinstance(dataset, IterableDataset):
         raise InputError(
             f"The {name} set is an IterableDataset, but bistable picks samples by their numbers. "

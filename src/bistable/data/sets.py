@@ -68,7 +68,8 @@ def from_sets(sets: Sets, workers: int) -> Samples:
             "same samples in the same order."
         )
     if plain is None and others and (plain := _with_transform_of(others[0], train)):
-        notes.append(f"Training samples are scored with the transform of the {[*parts][1]} set.")
+        lender = "validation" if "val" in parts else "test"
+        notes.append(f"Training samples are scored with the transform of the {lender} set.")
 
     ids = [f"{name}[{row}]" for name, part in parts.items() for row in range(len(part))]
     items = Items(
