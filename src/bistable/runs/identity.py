@@ -50,8 +50,8 @@ def identity(config: Mapping[str, Any], without: str = "") -> dict[str, Any]:
     flat = flatten(complete_config(dict(config)))
     if flat.get("trainer.precision") != HALF:  # the other precisions follow the dtype
         flat.pop("trainer.precision", None)
-    if flat.get("data.imbalance") == 1:  # nothing is thinned
-        flat.pop("data.thin_after_split", None)
+    if flat.get("data.imbalance") == 1 or not flat.get("data.thin_after_split"):
+        flat.pop("data.thin_after_split", None)  # it counts only where it thins a set
     return {key: value for key, value in flat.items() if key != without and not is_incidental(key)}
 
 

@@ -85,8 +85,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """The choice of each config group and the value of each key that can change the results."""
         summary = self.summary
-        absent = {"trainer.precision": "32-true", "data.thin_after_split": IGNORED}
-        flat = absent | self._choices() | identity(summary.config)
+        flat = {"trainer.precision": "32-true"} | self._choices() | identity(summary.config)
         flat = {key.removeprefix("settings."): value for key, value in flat.items()}
         flat["K"] = flat["K"] if summary.K is None else summary.K
         if summary.solver and not flat["solver._target_"].startswith("bistable."):
