@@ -69,6 +69,5 @@ def write_bounds(folder, **holds):
 
 def without_class_metrics(table):
     """Drop the columns that format 4 added, which the pending jobs of an old sweep get."""
-    return table.loc[
-        :, ~table.columns.str.fullmatch(r"\w+_balanced_error|weight_(precision|recall|f1)")
-    ]
+    added = table.columns.str.fullmatch(r"\w+_balanced_error|weight_(precision|recall|f1)")
+    return table.loc[:, ~added]
