@@ -44,7 +44,7 @@ def auroc(suspicion: np.ndarray, wrong: np.ndarray) -> float:
     # The area under the ROC curve. scikit-learn's function takes a second to import.
     _, level = np.unique(-suspicion, return_inverse=True)
     counts = np.stack([np.bincount(level, weights=kind) for kind in (wrong == 0, wrong != 0)])
-    is_corner = np.diff(counts, append=-1).any(axis=0)
+    is_corner = np.count_nonzero(np.diff(counts, append=-1), axis=0) > 0
     is_corner[0] = True
     curve = np.pad(counts.cumsum(axis=1)[:, is_corner], ((0, 0), (1, 0)))
     false_rate, true_rate = curve / curve[:, -1:]
