@@ -34,6 +34,7 @@ nav:
       - reproduction.md
       - overfitting.md
       - solvers.md
+      - deep-networks.md
       - sources.md
       - cleaning.md
       - sweeps.md

@@ -22,7 +22,9 @@ BESIDE = ("learned", "overfitting")
 
 def main() -> None:
     command = Path(sys.executable).with_name("bistable")
-    for name in sys.argv[1:] or sorted(p.stem for p in (ROOT / "conf/experiment").iterdir()):
+    experiments = {path.stem for path in (ROOT / "conf/experiment").iterdir()}
+    shown = {path.stem for path in (ROOT / "docs/figures").iterdir()}
+    for name in sys.argv[1:] or sorted(experiments & shown):
         overrides = [f"experiment={name}", *EXTRA.get(name, "").split()]
         places = [f"hydra.{kind}.dir=outputs/docs/{name}" for kind in ("run", "sweep")]
         sound = name != "step_sizes"  # its grid reaches steps at which jobs diverge

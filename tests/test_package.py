@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 import bistable as package
 from tests.support import QUIET, ROOT, SMALL
@@ -78,6 +79,18 @@ def test_the_overfitting_page_leads_to_the_better_model(bistable):
     truth = pd.read_csv("new.csv")["target"]
     errors = [(names[at]["prediction"].astype(int) != truth).mean() for at in ("best", "last")]
     assert errors == pytest.approx([0.15, 0.20], abs=0.02)
+
+
+@pytest.mark.slow
+def test_the_page_on_deep_networks_beats_plain_training(bistable, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    page = (ROOT / "docs/deep-networks.md").read_text()
+    command = re.search(r"```bash\nbistable (.*?)```", page, re.S)[1].replace("\\", "")
+    bistable(*command.replace("repeats=3", "repeats=1 swap=false logger=none").split())
+    errors = pd.read_csv("outputs/deep/results.csv", index_col="solver")["test_error"]
+    assert errors["tsgd"] < errors["baseline (uniform)"] - 0.04
+    model = package.load_model("outputs/deep/solver=tsgd")
+    assert model(torch.zeros(1, 1, 28, 28)).shape == (1, 10)
 
 
 @pytest.mark.slow

@@ -13,6 +13,8 @@ repeats: 3
 swap: false  # a twin's validation images would be missing from the training set
 eval_every: 500
 sampling: epochs
+problem:
+  normalize: false  # as in Betty's example
 model:
   depth: 32
 data:

@@ -7,6 +7,7 @@ problem:
   _target_: bistable.problems.weight_net.WeightNet
   hidden: 100  # the width of that network
   integral: true  # g is the integral of the weight over the loss, as first-order solvers need
+  normalize: false  # divide the weights by their mean over the batch, which deep networks need
 T: 4
 inner:
   lr: 0.1

@@ -46,7 +46,7 @@ OTHER = {
     "solver/ttsa": {"Q": 2, "exponents": [0.1, 0.2]},
 }
 # Keys that tests of their own hold against theory.
-ELSEWHERE = {"solver/sgd": {"rate", "excess_loss"}}
+ELSEWHERE = {"solver/sgd": {"rate", "excess_loss"}, "problem/weight_net": {"normalize"}}
 LANGUAGE = ("causal_lm", "tiny_lm", "source_weights")
 
 

@@ -4,8 +4,18 @@ import torch
 from scipy.integrate import trapezoid
 from torch import nn
 
-from bistable import Unrolled, WeightNet, gradient, leaves, load_variables
+from bistable import (
+    L2RW,
+    Forward,
+    InputError,
+    Unrolled,
+    WeightNet,
+    gradient,
+    leaves,
+    load_variables,
+)
 from bistable.hypergradients.finite_difference import FiniteDifference
+from bistable.problems.weight_net import LOSSES
 from tests.support import (
     QUIET,
     assert_matches_finite_differences,
@@ -63,6 +73,26 @@ def test_comparing_g_at_two_points_gives_the_hypergradient():
         return max((found[name] - exact[name]).norm() / exact[name].norm() for name in exact)
 
     assert error(steep()) < 1e-6 and error(steep(integral=False)) > 0.1
+
+
+def test_normalized_weights_average_one_and_have_an_exact_hypergradient():
+    solver = steep(normalize=True)
+    problem, batch = solver.problem, solver.data.look_up("train")
+    losses = problem.outer_loss(solver.x, solver.y, batch)[1]
+    weights = as_module({name: value[1] for name, value in solver.x.items()})(losses)
+    found = problem.inner_loss(solver.x, solver.y, batch)[1]
+    torch.testing.assert_close(found, weights / weights.mean() * losses)
+    assert max(problem.learned(solver.x, solver.y)["weight by loss"][at][1] for at in LOSSES) == 1
+    for estimator in Unrolled(), Forward():
+        assert_matches_finite_differences(estimator, solver)
+
+
+def test_only_solvers_that_compare_g_at_two_points_need_its_integral():
+    with pytest.raises(InputError, match="normalize=false"):
+        solver_for(problem=WeightNet(mlp(5), normalize=True), hypergradient=FiniteDifference())
+    for options in {"hypergradient": Forward()}, {"kind": L2RW}:
+        problem = WeightNet(mlp(5), integral=False, normalize=True)
+        assert "integral" not in str(solver_for(problem=problem, **options).notes())
 
 
 @pytest.mark.slow

@@ -58,6 +58,7 @@ VALUES = {
     "ceiling": (0.25, None),
     "WeightNet.hidden": (3, 4),
     "integral": (True, False),
+    "normalize": (False, True),
     "iterations": (2, 3),
     "damping": (None, 0.5),
     "samples": (8, 9),

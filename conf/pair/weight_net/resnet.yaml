@@ -6,6 +6,8 @@ T: 1
 repeats: 3
 swap: false
 eval_every: 250
+problem:
+  normalize: true
 inner:
   lr: 0.1
   batch_size: 64

@@ -1,15 +1,19 @@
 """Meta-Weight-Net (Shu et al., 2019)."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
-from bistable.core.errors import Caution
+from bistable.core.errors import Caution, InputError
 from bistable.core.params import Params
 from bistable.core.settings import STRICT
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
+from bistable.hypergradients.forward import Forward
 from bistable.measurements.learned import Learned
 from bistable.models.building import Model
 from bistable.models.zoo.mlp import MLP
@@ -34,18 +38,40 @@ class WeightNet(ClassifierProblem):
         integral: Make g the integral of V from 0 to ℓ, whose derivative in ℓ is the weight.
             Otherwise g is V(ℓ) · ℓ. That gives the same steps on y, but misleads solvers that
             compare g at two points.
+        normalize: Divide the weights by their mean over the batch, so that x cannot change the
+            length of the steps. Without that, V often rises to 1 at all losses, since longer steps
+            help at first. No g has these steps as its gradient, so g is then the weight times ℓ,
+            and solvers that compare g at two points are refused.
     """
+
+    _compared_at_two_points = False
+    unsaved = ("_compared_at_two_points",)
 
     @validate_call(config=STRICT)
     def __init__(
-        self, model: Model = MLP, hidden: PositiveInt = 100, integral: bool = True
+        self,
+        model: Model = MLP,
+        hidden: PositiveInt = 100,
+        integral: bool = True,
+        normalize: bool = False,
     ) -> None:
         super().__init__(model)
-        self.hidden, self.integral = hidden, integral
+        self.hidden, self.integral, self.normalize = hidden, integral, normalize
+
+    def join(self, solver: Any) -> None:
+        estimator = getattr(solver, "hypergradient", None)
+        is_exact = solver.second_order or isinstance(estimator, Forward)
+        self._compared_at_two_points = solver.learns_x and not is_exact
+        if self.normalize and self._compared_at_two_points:
+            raise InputError(
+                "With problem.normalize=true, x must be learned from derivatives of g, and not "
+                "from its values at two points. Use solver=tsgd hypergradient=auto, or set "
+                "problem.normalize=false."
+            )
 
     def check_model(self, y: Params, second_order: bool) -> list[str]:
         cautions = super().check_model(y, second_order)
-        if not (second_order or self.integral):
+        if self._compared_at_two_points and not self.integral:
             cautions.append(
                 Caution(
                     "With problem.integral=false, a solver that compares g at two points, in place "
@@ -69,7 +95,10 @@ class WeightNet(ClassifierProblem):
     def inner_loss(self, x: Params, y: Params, batch: Batch) -> Tensor:
         losses = self.classifier.loss(y, batch, train=True)
         fixed = losses.detach()
-        weights = self.logits(x, fixed).sigmoid()
+        logits = self.logits(x, fixed)
+        if self.normalize:  # by logarithms, since all weights may be tiny
+            return logsigmoid(logits).softmax(dim=1) * len(batch) * losses
+        weights = logits.sigmoid()
         if not self.integral:
             return weights * losses
         # The second term is zero, but gives g its gradient V(ℓ) ∇ℓ for y.
@@ -89,13 +118,27 @@ class WeightNet(ClassifierProblem):
         return areas.gather(1, order.argsort(dim=1)[:, : losses.shape[1]])
 
     def sample_weights(self, x: Params, y: Params, batch: Batch) -> Tensor:
-        """Return V(ℓ) in float64, since in float32 different logits could give equal weights."""
-        return self.logits(x, self.classifier.loss(y, batch)).double().sigmoid()
+        return self._shown_weights(x, self.classifier.loss(y, batch))
+
+    def _shown_weights(self, x: Params, losses: Tensor) -> Tensor:
+        """Return V(ℓ) in float64, since in float32 different logits could give equal weights.
+
+        With `normalize` the scale of V means nothing, so its largest value at `LOSSES` is made 1.
+        """
+        weights = self.logits(x, losses).double().sigmoid()
+        if not self.normalize:
+            return weights
+        return weights / self.logits(x, _grid(x)).double().sigmoid().amax(dim=1, keepdim=True)
 
     def parameters(self, x: Params, y: Params) -> Params:
         return y
 
     def learned(self, x: Params, y: Params) -> dict[str, Learned]:
-        bias = x["last.bias"]
-        weights = self.logits(x, bias.new_tensor(LOSSES).expand(len(bias), -1)).sigmoid()
+        weights = self._shown_weights(x, _grid(x)).to(x["last.bias"].dtype)
         return {"weight by loss": dict(zip(LOSSES, weights.T, strict=True))}
+
+
+def _grid(x: Params) -> Tensor:
+    """Return `LOSSES` for each replica."""
+    bias = x["last.bias"]
+    return bias.new_tensor(LOSSES).expand(len(bias), -1)
