@@ -105,7 +105,7 @@ DEVELOPMENT = {
     ),
     "diabetes": Table(partial(bundled, "diabetes"), 150, REGRESSION),
     "credit": Table(partial(islp, "Credit", "Balance"), 200, REGRESSION),
-    "wide_linear": Table(partial(linear, 600, 2, 0.5), 60, REGRESSION),
+    "wide_linear": Table(partial(linear, 600, 4, 0.5), 60, REGRESSION),
     "long_linear": Table(partial(linear, 20, 5, 0.5), 3000, REGRESSION),
 }
 HELD_OUT = {

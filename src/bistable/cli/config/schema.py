@@ -23,6 +23,7 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 
 from bistable.cli.config.overrides import key_of
+from bistable.cli.config.resolvers import register_resolvers
 from bistable.cli.config.usage import option
 from bistable.core.arguments import explain_validation_errors
 from bistable.core.conf import CONF
@@ -36,16 +37,7 @@ from bistable.runs.summary import Description
 
 Node = dict[str, Any]
 
-
-def _by_task(with_classes: float, in_regression: float, *, _root_: DictConfig) -> float:
-    """Choose a value by `data.task`. This is the resolver of `${by_task:2.0,0.1}`.
-
-    Regression needs smaller step sizes, since the gradient of a squared error is not bounded.
-    """
-    return in_regression if OmegaConf.select(_root_, "data.task") == "regression" else with_classes
-
-
-OmegaConf.register_new_resolver("by_task", _by_task, replace=True)
+register_resolvers()
 
 
 class Strict(BaseModel):
