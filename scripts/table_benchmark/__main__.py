@@ -45,7 +45,7 @@ def train(sets: list[pd.DataFrame], keys: list[str], folder: Path) -> Path:
         rows.to_csv(folder / f"{name}.csv", index=False)
         keys.append(f"data.{name}={folder / name}.csv")
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        bistable.sweep([*keys, "threads=1", "logger.mode=disabled"], folder / "sweep")
+        bistable.sweep([*keys, "threads=1", "logger=none"], folder / "sweep")
     return next(folder.glob("sweep/*/summary.json")).parent
 
 
@@ -54,7 +54,7 @@ def linear_model(classifies: bool) -> GridSearchCV | RidgeCV:
     if not classifies:
         return RidgeCV(np.logspace(-3, 5, 17))
     folds = KFold(5, shuffle=True, random_state=0)
-    return GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-3, 3, 7)}, cv=folds)
+    return GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-3, 2, 6)}, cv=folds)
 
 
 def losses(predicted: np.ndarray, labels: pd.Series, classifies: bool) -> np.ndarray:
@@ -79,11 +79,12 @@ def compare(name: str, data: Path, keys: list[str], folder: Path) -> bool:
     classifies = bool(read.classes)
     predicted = bistable.predict(run, test)["prediction"].to_numpy()
     ours = losses(predicted, test["label"], classifies)
-    linear = []
+    linear, model = [], linear_model(classifies)
     for rows in (training, pd.concat([training, trusted])):
         inputs, new = (encode(read.encoding, each, run)[0] for each in (rows, test))
-        model = linear_model(classifies).fit(inputs, rows["label"])
+        model.fit(inputs, rows["label"])
         linear.append(losses(model.predict(new), test["label"], classifies))
+        model = getattr(model, "best_estimator_", model)  # the slow search is made only once
     differences = [paired(ours, each) for each in linear]
     metrics = pd.read_csv(run / "metrics.csv")
     best = metrics.loc[metrics.groupby("repeat")["heldout_loss"].idxmin()]
