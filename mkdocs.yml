@@ -44,7 +44,13 @@ nav:
       - extending.md
       - plugins.md
       - problems.md
-  - Results: [solver-results.md, stability.md, single-level.md, cleaning-results.md, speed.md]
+  - Results:
+      - solver-results.md
+      - stability.md
+      - single-level.md
+      - table-defaults.md
+      - cleaning-results.md
+      - speed.md
   - Reference:
       - extension-points.md
       - api.md

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
 
 from bistable import predict
 from tests.solvers.test_pairs import settings
@@ -49,14 +49,14 @@ def test_which_jobs_get_the_defaults_for_tables(overrides, expected):
     assert (job.T, *levels, job.model.get("init_scale")) == expected
 
 
+@pytest.mark.slow
 def test_on_many_classes_the_kept_model_matches_logistic_regression(bistable):
-    """The columns share a strong factor, so small steps would not reach the classes in time."""
     samples = blobs(n=2500, shape=(8,), classes=26)
     inputs = samples.inputs + 5 * np.random.default_rng(1).normal(size=(2500, 1))
     labels = samples.targets
     write_arrays(inputs, labels, 1200, 300)
     bistable(*ON_ARRAYS, "folds=2", "control=false", "eval_every=50", "hydra.run.dir=out")
-    linear = LogisticRegressionCV(Cs=[0.1, 1], cv=2, solver="newton-cholesky")
+    linear = LogisticRegression(max_iter=1000)
     accuracy = linear.fit(inputs[:1200], labels[:1200]).score(inputs[1500:], labels[1500:])
     assert kept_error(inputs[1500:], labels[1500:]) < 1 - accuracy + 0.02
 
@@ -67,13 +67,14 @@ def test_on_25_rows_of_600_columns_the_kept_model_matches_the_nearest_mean(bista
     labels = np.arange(525) % 2
     inputs = 0.15 * rng.normal(size=(2, 600))[labels] + rng.normal(size=(525, 600))
     write_arrays(inputs, labels, 20, 5)
-    bistable(*ON_ARRAYS, "K=20", "hydra.run.dir=out")
+    bistable(*ON_ARRAYS, "K=20", "data.allow=units", "hydra.run.dir=out")
     means = np.stack([inputs[label:20:2].mean(axis=0) for label in (0, 1)])
     nearest = np.linalg.norm(inputs[25:, None] - means, axis=2).argmin(axis=1)
     assert summary_of("out")["best_k"][0] > 0
     assert kept_error(inputs[25:], labels[25:]) < np.mean(nearest != labels[25:]) + 0.03
 
 
+@pytest.mark.slow
 def test_a_run_that_began_under_the_earlier_defaults_keeps_them(bistable):
     samples = blobs(n=60)
     write_arrays(samples.inputs, samples.targets, 40, 20)

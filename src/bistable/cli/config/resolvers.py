@@ -2,7 +2,7 @@
 
 from omegaconf import DictConfig, OmegaConf
 
-#: The jobs that the defaults for tables were chosen for: each key, with the values that it may have.
+#: The jobs that get the defaults for tables: each key, with the values that it may have.
 TABLE_JOBS = {
     "data.source._target_": (
         "bistable.plugins.files.table.reader.read_table",
