@@ -38,7 +38,7 @@ def kept_error(inputs, labels):
         ("data=table model.hidden=[8,8]", OTHERWISE),
         ("data=table inner.optimizer=adam", OTHERWISE),
         ("data=table model._target_=mine.Net", (*OTHERWISE[:-1], None)),
-        ("data=table solver=ud", OTHERWISE),
+        ("data=table solver=l2rw", OTHERWISE),
         ("data=table problem=features", (32, 0.05, 8, 0.05, 8, 1)),
         ("data=table experiment=clean", (8, 0.1, 64, 0.05, 1024, 1)),
     ],

@@ -12,7 +12,6 @@ TABLE_JOBS = {
     "solver._target_": (
         "bistable.solvers.tsgd.TSGD",
         "bistable.solvers.baseline.Baseline",
-        "bistable.solvers.l2rw.L2RW",
     ),
     "model._target_": ("bistable.models.zoo.mlp.MLP",),
     "model.batch_norm": (False,),
