@@ -29,9 +29,14 @@ from bistable.runs.summary import Summary
 
 TABLES = DEVELOPMENT | HELD_OUT
 # The settings that a table's run has where the defaults for tables do not apply.
-PAPER = (
-    "T=32 inner.lr=0.01 inner.batch_size=8 outer.lr=100 outer.batch_size=8 model.init_scale=1"
-).split()
+PAPER = [
+    "T=32",
+    "inner.lr=0.01",
+    "inner.batch_size=8",
+    "outer.lr=100",
+    "outer.batch_size=8",
+    "model.init_scale=1",
+]
 COLUMNS = (
     *("Table", "Rows", "Inputs", "Classes", "Test rows", "Kept model", "Linear", "Difference"),
     *("From linear on all rows", "best_k", "AUROC", "CPU seconds"),
