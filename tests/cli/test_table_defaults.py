@@ -67,7 +67,7 @@ def test_on_25_rows_of_600_columns_the_kept_model_matches_the_nearest_mean(bista
     labels = np.arange(525) % 2
     inputs = 0.15 * rng.normal(size=(2, 600))[labels] + rng.normal(size=(525, 600))
     write_arrays(inputs, labels, 20, 5)
-    bistable(*ON_ARRAYS, "K=20", "data.allow=units", "hydra.run.dir=out")
+    bistable(*ON_ARRAYS, "K=20", "hydra.run.dir=out")
     means = np.stack([inputs[label:20:2].mean(axis=0) for label in (0, 1)])
     nearest = np.linalg.norm(inputs[25:, None] - means, axis=2).argmin(axis=1)
     assert summary_of("out")["best_k"][0] > 0

@@ -134,7 +134,10 @@ def off_scale(values: np.ndarray, fitted: Scale) -> np.ndarray:
         magnitude = np.nanmedian(np.where(values != 0, np.abs(values), np.nan), axis=0)
         stretch, shrunk = np.nanstd(values, 0) / scale, np.nanmean(values, 0) < 0.6 * mean
     far_from_mean = np.mean(np.abs(values - mean) > 10 * scale, 0) > 0.5
-    large_factor = (magnitude < small / 5) | (magnitude > large * 5)
+    tiny = magnitude < small / 5
+    if len(values) < 12:  # in a wide table, most of a few values are somewhere near 0 by chance
+        tiny &= ~np.any(np.abs(values) > small, axis=0)
+    large_factor = tiny | (magnitude > large * 5)
     large_factor &= np.sum(np.abs(values) > 0, 0) >= np.clip(len(values) / 2, 5, 30)
     small_factor = ((stretch < 0.6) & shrunk & (low >= 0)) | ((stretch > 1.7) & (magnitude > large))
     small_factor &= np.sum((values < low) | (values > high), 0) >= max(8, len(values) / 4)
