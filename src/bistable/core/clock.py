@@ -12,6 +12,11 @@ def now() -> float:
     return time.perf_counter() - _seconds_paused
 
 
+def seconds_paused() -> float:
+    """Return the length of all pauses so far."""
+    return _seconds_paused
+
+
 @contextmanager
 def paused() -> Iterator[None]:
     """Stop the clock for the duration of the block."""

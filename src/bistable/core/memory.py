@@ -1,12 +1,16 @@
-"""Measure the peak memory of tensors, and find how much main memory is available."""
+"""Measure the peak memory of tensors, and find how much memory is available."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import psutil
+
+if TYPE_CHECKING:
+    import torch
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
@@ -16,7 +20,7 @@ ACCOUNTS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "tot
 
 
 class PeakMemory:
-    """A context manager that measures PyTorch's allocations with its profiler.
+    """A context manager that measures PyTorch's allocations on the CPU with its profiler.
 
     After the block, `peak` is the largest number of bytes that were allocated inside the block and
     held at one time.
@@ -58,6 +62,32 @@ class PeakMemory:
         del self._profile
 
 
+class PeakGpuMemory:
+    """Does for one GPU what `PeakMemory` does for the CPU, from the counts of CUDA's allocator."""
+
+    def __init__(self, device: "torch.device") -> None:
+        self.device, self.peak = device, 0
+
+    def __enter__(self) -> Self:
+        from torch import cuda
+
+        gc.collect()  # older tensors that were freed within the block would lower the peak
+        self._before = cuda.memory_allocated(self.device)
+        self.restart()
+        return self
+
+    def restart(self) -> None:
+        """Forget the peak so far. Memory that is still allocated continues to count."""
+        from torch import cuda
+
+        cuda.reset_peak_memory_stats(self.device)
+
+    def __exit__(self, *error: Any) -> None:
+        from torch import cuda
+
+        self.peak = cuda.max_memory_allocated(self.device) - self._before
+
+
 def _allocations_and_restarts(roots: list[Any]) -> Iterator[Any]:
     """Yield the events in the profiler's tree that allocate or free memory, or mark a restart."""
     waiting = roots[::-1]
@@ -71,6 +101,14 @@ def _allocations_and_restarts(roots: list[Any]) -> Iterator[Any]:
 def available_bytes() -> int:
     """Return the free main memory, within the limits of this process's container or batch job."""
     return min([int(psutil.virtual_memory().available), *_left_in_cgroups()])
+
+
+def available_gpu_bytes(device: "torch.device") -> int:
+    """Return a GPU's free memory, with what PyTorch has cached there but does not use."""
+    from torch import cuda
+
+    cached = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+    return cuda.mem_get_info(device)[0] + cached
 
 
 def _left_in_cgroups() -> Iterator[int]:

@@ -38,6 +38,7 @@ def default_generator(device: torch.device | None) -> torch.Generator:
     """Return the global generator that PyTorch's layers draw from on this device."""
     if device is None or device.type != "cuda":
         return torch.default_generator
+    torch.cuda.init()  # which creates the generators
     return torch.cuda.default_generators[device.index or 0]
 
 

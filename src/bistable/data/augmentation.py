@@ -6,6 +6,7 @@ from torch import Tensor
 
 from bistable.core.errors import InputError
 from bistable.core.randomness import scrambled
+from bistable.data.cuda import upload
 from bistable.data.samples import Samples
 
 # The padding as a fraction of an image's side. It is 4 pixels for a side of 32.
@@ -25,7 +26,7 @@ def augmented(images: Tensor, seeds: np.ndarray) -> Tensor:
     choices = 2 * above + 1, 2 * beside + 1, 2
     numbers = scrambled(seeds.ravel()) % np.prod(choices)
     drawn = torch.from_numpy(np.stack(np.unravel_index(numbers, choices)))
-    down, right, flipped = drawn.to(images.device)
+    down, right, flipped = upload(drawn, images.device)
     crops = pad_and_crop(images.flatten(0, 1), (above, beside), down, right)
     crops = torch.where(flipped.bool()[:, None, None, None], crops.flip(-1), crops)
     return crops.reshape(images.shape)
@@ -44,7 +45,7 @@ def pad_and_crop(images: Tensor, padding: tuple[int, int], down: Tensor, right: 
     above, beside = padding
     padded = torch.nn.functional.pad(images, [beside, beside, above, above])
     windows = padded.unfold(-2, height, 1).unfold(-2, width, 1)
-    return windows[torch.arange(len(images)), ..., down, right, :, :]
+    return windows[torch.arange(len(images), device=images.device), ..., down, right, :, :]
 
 
 def require_images(samples: Samples) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bistable.core.errors import InputError
-from bistable.data.cuda import make_exact
+from bistable.data.cuda import make_exact, upload
 from bistable.data.duplicates import row_key
 from bistable.data.items import Items
 from bistable.data.samples import Samples
@@ -32,7 +32,8 @@ def as_floats(inputs: Tensor, dtype: torch.dtype, statistics: Scale | None = Non
     pixels = inputs.to(dtype).div_(255)
     if statistics is None:
         return pixels
-    mean, scale = pixels.new_tensor([statistics["mean"], statistics["scale"]])[..., None, None]
+    both = torch.tensor([statistics["mean"], statistics["scale"]], dtype=dtype)
+    mean, scale = upload(both, pixels.device)[..., None, None]
     return pixels.sub_(mean).div_(scale)
 
 
@@ -99,14 +100,18 @@ class Pool:
             make_exact()
         #: Whether the inputs come from a `Dataset`, whose transforms may depend on a seed.
         self.transforms = isinstance(inputs, Items)
-        self.inputs = self._placed(inputs) if is_in_memory(inputs) else inputs
+        self.inputs = self._bounded(inputs).to(device) if is_in_memory(inputs) else inputs
 
-    def _placed(self, inputs: np.ndarray) -> Tensor:
-        """Return the inputs as a tensor on the device, with their norms bounded."""
+    def _bounded(self, inputs: np.ndarray) -> Tensor:
+        """Return the inputs as a tensor on the CPU, with their norms bounded."""
         tensor = _tensor(inputs)
         if self.max_norm is not None:
             tensor = as_floats(tensor, self.dtype, self.statistics).renorm(2, 0, self.max_norm)
-        return tensor.to(self.device)
+        return tensor
+
+    def _placed(self, inputs: np.ndarray) -> Tensor:
+        """Return a batch's inputs as a tensor on the device, with their norms bounded."""
+        return upload(self._bounded(inputs), self.device)
 
     def read(self, rows: np.ndarray, seeds: np.ndarray | None = None) -> dict[str, Tensor]:
         """Return the inputs and fields of these rows by name, each shaped (*rows.shape, ...).
@@ -115,7 +120,7 @@ class Pool:
         """
         flat, fields = rows.ravel(), {}
         if isinstance(self.inputs, Tensor):
-            inputs = self.inputs.index_select(0, torch.from_numpy(flat).to(self.device))
+            inputs = self.inputs.index_select(0, upload(torch.from_numpy(flat), self.device))
         elif self.transforms:
             fields = self.inputs.read(flat, seeds)
             inputs = self._placed(fields.pop("inputs"))
@@ -126,7 +131,8 @@ class Pool:
             inputs = as_floats(inputs, self.dtype, self.statistics)
         tensors = {"inputs": inputs}
         for name, array in fields.items():
-            tensors[name] = _tensor(array).to(self.device, self.dtype if _is_float(array) else None)
+            dtype = self.dtype if _is_float(array) else None
+            tensors[name] = upload(_tensor(array), self.device, dtype)
         return {name: value.unflatten(0, rows.shape) for name, value in tensors.items()}
 
     def gather(self, rows: np.ndarray) -> Tensor:

@@ -22,6 +22,7 @@ from bistable.data.augmentation import require_images
 from bistable.data.batch import Drawn
 from bistable.data.checking import as_source, items_of
 from bistable.data.copy_kinds import Copies
+from bistable.data.cuda import upload
 from bistable.data.folds import Folds
 from bistable.data.pool import Pool, pieces
 from bistable.data.samples import Population
@@ -375,8 +376,7 @@ class Replicas(RecordsArguments):
             return array.repeat(count // len(array), axis=0)
 
         def tensor(array: np.ndarray, dtype: torch.dtype) -> Tensor:
-            value = torch.from_numpy(repeated(array))
-            return value if pool.on_cpu and value.dtype == dtype else value.to(pool.device, dtype)
+            return upload(torch.from_numpy(repeated(array)), pool.device, dtype)
 
         integer_targets = self.num_classes or (targets.dtype.kind != "f" and targets.ndim > 2)
         labels = {

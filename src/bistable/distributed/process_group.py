@@ -82,6 +82,7 @@ class ProcessGroup:
         """Return this process's GPU, which is number `first` plus its local rank.
 
         Slurm may make only one GPU visible to each process, which is then the one returned.
+        `job` makes sure that no two processes have the same.
         """
         seen = torch.cuda.device_count()
         if seen == 1 and not self.ranks.starts_workers and "SLURM_PROCID" in os.environ:
@@ -92,6 +93,13 @@ class ProcessGroup:
                 f"and this machine shows {seen}. Lower trainer.devices."
             )
         return torch.device("cuda", first + self.ranks.local_rank)
+
+    @staticmethod
+    def _only_gpu() -> str:
+        """Return the unique id of this process's GPU if it sees only one, and otherwise ""."""
+        return (
+            str(torch.cuda.get_device_properties(0).uuid) if torch.cuda.device_count() == 1 else ""
+        )
 
     def next_job(self) -> torch.device | None:
         """Wait for the leader's next job, and return its device type, or None if there is none."""
@@ -114,6 +122,8 @@ class ProcessGroup:
         try:
             if self.leads:
                 store.set("device", kind)
+            if kind == "cuda":
+                store.set(f"gpu/{ranks.rank}", self._only_gpu())
             store.set(f"ready/{ranks.rank}", self._purpose + purpose)
             self._wait(lambda: all(store.check([f"ready/{r}"]) for r in range(ranks.world_size)))
             if any(
@@ -124,6 +134,8 @@ class ProcessGroup:
                     "were given different ones. Give all the same, or trainer.devices=1 to keep "
                     "them apart."
                 )
+            if kind == "cuda":
+                _require_own_gpus([store.get(f"gpu/{r}") for r in range(ranks.world_size)])
             self._busy = True
             if kind == "cuda" and device.index is not None:
                 torch.cuda.set_device(device)
@@ -247,6 +259,16 @@ def broadcast(value: Any) -> Any:
     held = [value]
     distributed.broadcast_object_list(held, device=torch.device("cpu"))
     return held[0]
+
+
+def _require_own_gpus(ids: list[bytes]) -> None:
+    """Raise InputError if several processes have the same GPU, given the `_only_gpu` of each."""
+    for gpu, processes in Counter(ids).items():
+        if gpu and processes > 1:
+            raise InputError(
+                f"{processes} processes need a GPU each, and all see only the same one. Ask Slurm "
+                "for as many GPUs as tasks, as by --gpus-per-task=1, or start fewer processes."
+            )
 
 
 def _gone(who: str) -> str:

@@ -89,6 +89,8 @@ def complete_config(stored: Json) -> Json:
         node.setdefault(name, _with_moved_targets(value))
     if (result.get("optimizer") or {}).get("_target_") == "torch.optim.SGD":
         result["optimizer"].setdefault("nesterov", False)
+    if (result.get("model") or {}).get("_target_") == language.CAUSAL_LM:
+        result["model"].setdefault("base_dtype", None)
     reader_keys.complete(result.get("data") or {})
     return dict(result)
 

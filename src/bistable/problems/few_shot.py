@@ -12,6 +12,7 @@ from bistable.core.params import Params, trainable
 from bistable.core.settings import STRICT, Split
 from bistable.data.batch import Batch, Drawn
 from bistable.data.checking import as_source
+from bistable.data.cuda import upload
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Population, Samples, Source
 from bistable.data.tasks import Tasks
@@ -189,7 +190,7 @@ class FewShot(Problem):
         query = Drawn(pool, query_rows.reshape(len(rows), -1), seeds[1], fresh=tasks.fresh)
         adapt = self.adaptation.anil if self.method == "anil" else self.adaptation.maml
         logits = adapt(self.classifier.network, params, support, query, len(tasks))
-        inverse_order = torch.from_numpy(order.argsort(axis=2)[..., None]).to(logits.device)
+        inverse_order = upload(torch.from_numpy(order.argsort(axis=2)[..., None]), logits.device)
         return logits.unflatten(0, rows.shape[:2]).take_along_dim(inverse_order, dim=2)
 
     def measurements(self) -> list[Measurement]:

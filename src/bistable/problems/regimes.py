@@ -137,7 +137,7 @@ class StronglyConvex(Convex):
         """
         (G, g), (F, f) = self._quadratic(train, INNER), self._quadratic(val, OUTER)
         dim = G.shape[1] // 2
-        eye = torch.eye(dim).to(G).expand(len(G), -1, -1)
+        eye = torch.eye(dim, dtype=G.dtype, device=G.device).expand(len(G), -1, -1)
         inverse = torch.linalg.inv(G[:, dim:, dim:] + decay * eye)
         slope, offset = -inverse @ G[:, dim:, :dim], inverse @ g[:, dim:]
         jacobian = torch.cat([eye, slope], dim=1)
@@ -147,4 +147,5 @@ class StronglyConvex(Convex):
     def _quadratic(self, batch: Batch, level: int) -> tuple[Tensor, Tensor]:
         """Return (H, h), such that the mean loss at z = (x, y) is zᵀHz/2 − hᵀz + constant."""
         U, c = batch.inputs, batch.targets[..., level, None]
-        return U.mT @ U / len(batch) + self.mu * torch.eye(U.shape[2]).to(U), U.mT @ c / len(batch)
+        eye = torch.eye(U.shape[2], dtype=U.dtype, device=U.device)
+        return U.mT @ U / len(batch) + self.mu * eye, U.mT @ c / len(batch)

@@ -17,7 +17,7 @@ from bistable.core.attributes import Attributes, refuse_unsavable
 from bistable.core.codec import Codec
 from bistable.core.constructors import RecordsArguments, arguments_of
 from bistable.core.errors import Caution, CautionWarning, InputError
-from bistable.core.memory import available_bytes
+from bistable.core.memory import available_bytes, available_gpu_bytes
 from bistable.core.params import Params, clipped, detached, dot, replicate
 from bistable.core.randomness import torch_seeded
 from bistable.core.settings import Level
@@ -363,7 +363,7 @@ class Solver(RecordsArguments, Stepping, ABC):
             what: Its name in the error message.
         """
         device = self.data.pool.device
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_bytes()
+        free = available_gpu_bytes(device) if device.type == "cuda" else available_bytes()
         if 2 * size > free:
             raise InputError(
                 f"{what} would take {size / 1e9:.1f} GB, which is more than half of the "

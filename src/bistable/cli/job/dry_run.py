@@ -3,6 +3,8 @@
 It shows errors in the job early, and measures how much memory the job will need.
 """
 
+import gc
+import math
 from collections.abc import Callable
 from copy import copy
 from functools import cache, partial
@@ -13,7 +15,7 @@ from bistable.cli.config.targets import make
 from bistable.cli.job.build import ALONE, Builder
 from bistable.core.arguments import parameter_names
 from bistable.core.errors import InputError
-from bistable.core.memory import PeakMemory, available_bytes
+from bistable.core.memory import PeakGpuMemory, PeakMemory, available_bytes, available_gpu_bytes
 from bistable.data.replicas import Replicas
 from bistable.data.samples import Population
 from bistable.hypergradients.base import Hypergradient
@@ -26,32 +28,52 @@ INDEX_BYTES = 48
 
 
 def dry_run(builder: Builder, sweep: Launch | None) -> int:
-    """Return the bytes that one replica needs, or raise `InputError` if not all would fit."""
+    """Return the peak memory with one replica, or raise `InputError` if not all would fit."""
     config = builder.config
-    free = _free(builder.device, sweep)
-    if builder.process_group and builder.device.type == "cpu":
-        free /= builder.process_group.ranks.local_world_size
     groups = config.repeats * config.stability.orders
     replicas = groups * config.copies
     builder.data(repeats=1, orders=1)  # raises if the data does not allow the job's copies
-    one = builder.data(**ALONE)
-    data_bytes = sum(s.rows.nbytes + s.targets.nbytes for s in one.sets.values())
-    if isinstance(builder.source, Population):
-        data_bytes += 2 * one.samples.inputs.nbytes
     T = config.T if "T" in parameter_names(builder.kind) else 1
-    batch_size = config.inner.batch_size or one.size("train")
-    allowed = (free - 4 * data_bytes * groups) / replicas - INDEX_BYTES * T * batch_size
-    needed = 0
-    if allowed >= 0:
-        peak_at = cache(partial(_measure_peak, builder, one))
-        needed = _estimate_peak(peak_at, T, _steps_in_graph(builder, batch_size), allowed, free)
-    if needed > allowed:
+
+    def measure(count: int, scale: int) -> tuple[float, float, float]:
+        """Return the peak with `count` replicas, the bytes that steps may take, and all free ones.
+
+        It ends early, with a lower bound, once `scale` times the peak is known to be too much.
+        """
+        data = builder.data(**ALONE | {"orders": count})
+        free = _free(builder.device, sweep)  # now that the data are on the device
+        if builder.process_group and builder.device.type == "cpu":
+            free /= builder.process_group.ranks.local_world_size
+        data_bytes = sum(s.rows.nbytes + s.targets.nbytes for s in data.sets.values())
+        if isinstance(builder.source, Population):
+            data_bytes += 2 * data.samples.inputs.nbytes
+        batch_size = config.inner.batch_size or data.size("train")
+        room = free - 4 * data_bytes * groups - INDEX_BYTES * T * batch_size * replicas
+        if room < 0:
+            return math.inf, room, free
+        peak_at = cache(partial(_measure_peak, builder, data))
+        in_graph = _steps_in_graph(builder, batch_size)
+        try:
+            return _estimate_peak(peak_at, T, in_graph, room / scale, free), room, free
+        except torch.OutOfMemoryError:
+            return math.inf, room, free
+
+    one, room, free = measure(1, scale=replicas)
+    needed = replicas * one
+    if replicas > 1 and needed > room / 2 and math.isfinite(one):
+        # A close call needs better numbers, since the replicas share a part, such as a pretrained
+        # base. If that is loaded only once, it is there by now, and counts as memory in use.
+        gc.collect()
+        one, room, free = measure(1, scale=2)
+        two = measure(2, scale=1)[0] if 2 * one <= room else math.inf
+        needed = two + (replicas - 2) * max(two - one, 0) if math.isfinite(two) else math.inf
+    if needed > room:
         raise InputError(
             f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
             "job has. Lower repeats, folds or stability.neighbours, or "
             f"{getattr(builder.kind, 'to_save_memory', 'lower T')}."
         )
-    return needed
+    return int(one)
 
 
 def _free(device: torch.device, sweep: Launch | None) -> float:
@@ -60,8 +82,8 @@ def _free(device: torch.device, sweep: Launch | None) -> float:
     Jobs that run side by side each get an equal part of what there was before any of them began.
     """
     if device.type == "cuda":
-        free, total = torch.cuda.mem_get_info(device)
-        return min(free, total / (sweep.workers if sweep else 1))
+        share = torch.cuda.mem_get_info(device)[1] / (sweep.workers if sweep else 1)
+        return min(available_gpu_bytes(device), share - torch.cuda.memory_allocated(device))
     free = available_bytes()
     return min(free, sweep.memory / sweep.workers) if sweep and sweep.memory else free
 
@@ -123,7 +145,9 @@ def _measure_peak(builder: Builder, data: Replicas, T: int) -> int:
     if K is None and builder.config.budget:  # counting a step's samples would take that step
         K = 1
     builder.config = builder.config.model_copy(update={"T": T, "K": K})
-    with PeakMemory() as memory:
+    device = builder.device
+    memory = PeakGpuMemory(device) if device.type == "cuda" else PeakMemory()
+    with memory:
         solver = builder.solver(data)
         memory.restart()  # checking a model takes the same memory for any number of replicas
         builder.try_step(solver)

@@ -116,7 +116,7 @@ class _Program:
     def constants(self, batch: Batch, lr: float, like: Tensor) -> list[Any]:
         """Return the inputs that are not differentiated: step size, batch and random numbers."""
         tensors = {name: value.contiguous() for name, value in batch.shared.items()}
-        return [like.new_tensor([lr]), tensors, [batch.random(draw) for draw in self.draws]]
+        return [like.new_full((1,), lr), tensors, [batch.random(draw) for draw in self.draws]]
 
     def _run(
         self, constants: list[Any], values: list[Tensor], create_graph: bool

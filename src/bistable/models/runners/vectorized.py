@@ -23,6 +23,9 @@ DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 # `vmap` saves the overhead of small operations. It loses with few replicas, and where one replica's
 # parameters or a batch's activations (in numbers) are large enough for the cache to matter.
 FEWEST_REPLICAS, MOST_PARAMETERS, MOST_ACTIVATIONS = 3, 100_000, 200_000
+# On a GPU it wins until one call keeps the device busy, so its limits only spare memory: that of
+# the trial in `maps`, and that of the activations of all replicas together.
+GPU_PARAMETERS, GPU_ACTIVATIONS = 10_000_000, 2**27
 
 #: A dropout layer, and ones in the shape of its input.
 DropoutCall = tuple[Any, Tensor]
@@ -44,6 +47,7 @@ class Vectorized(Looped):
         #: Whether training uses `vmap` at any size, which suits compiled code.
         self._always_vmap = False
         self._parameters = sum(value.numel() for value in module.parameters())
+        self._on_gpu = any(value.is_cuda for value in module.parameters())
         self._activations = 0  # for each sample
         #: During a pass by `vmap`, the masks that the dropout layers have yet to apply.
         self._masks: Iterator[Tensor] | None = None
@@ -70,11 +74,16 @@ class Vectorized(Looped):
 
     def is_faster(self, batch: Batch) -> bool:
         """Return whether `vmap` works for this module, and beats the loop on this batch."""
+        replicas = len(batch.seeds)
+        fewest, parameters, activations = FEWEST_REPLICAS, MOST_PARAMETERS, MOST_ACTIVATIONS
+        if self._on_gpu:
+            fewest, parameters = 2, GPU_PARAMETERS
+            activations = max(activations, GPU_ACTIVATIONS // replicas)
         return (
-            len(batch.seeds) >= FEWEST_REPLICAS
-            and self._parameters <= MOST_PARAMETERS
+            replicas >= fewest
+            and self._parameters <= parameters
             and self.maps
-            and self._activations * len(batch) <= MOST_ACTIVATIONS
+            and self._activations * len(batch) <= activations
         )
 
     def __call__(self, params: Held, batch: Batch, train: bool = False) -> Any:
@@ -143,6 +152,8 @@ class Vectorized(Looped):
     @statistics_from(None)  # the probe is a whole batch, even if a part of another asks for it
     def maps(self) -> bool:
         """Whether `vmap` runs and agrees with the loop, in both modes and to second order."""
+        if getattr(self.module, "looped", False):
+            return False
         params, batch = self._probe()
         self._count_activations(params, batch)
         tolerance = torch.finfo(next(iter(trainable(params).values())).dtype).eps ** 0.4

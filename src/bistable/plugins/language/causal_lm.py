@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from pydantic import PositiveFloat, PositiveInt, validate_call
@@ -15,6 +15,7 @@ from torch.func import functional_call
 
 from bistable.core.errors import InputError, did_you_mean, first_line
 from bistable.core.settings import STRICT
+from bistable.plugins.language.half_weights import HalfWeights
 
 # The default rank and alpha of a new adapter.
 RANK, ALPHA = 4, 8
@@ -43,9 +44,12 @@ class CausalLM(nn.Module):
             layers of a model for which peft has none.
         lenient: Load as release 0.3 did, so that its stored runs continue. A new adapter then
             replaces one that `name` has, and `lora_targets` may name layers that do not exist.
+        base_dtype: "bfloat16" holds the base's linear layers and embeddings in that type, in half
+            the memory. The model still computes in the adapter's dtype. None holds them in that.
     """
 
     tested = True
+    looped = True  # `vmap` would judge its size by the adapter alone
     unsaved = ("_base",)
 
     @validate_call(config=STRICT)
@@ -56,16 +60,18 @@ class CausalLM(nn.Module):
         lora_alpha: PositiveFloat | None = None,
         lora_targets: Sequence[str] | None = None,
         lenient: bool = False,
+        base_dtype: Literal["bfloat16"] | None = None,
     ) -> None:
         super().__init__()
         if (folder := Path(name).expanduser()).is_dir():
             name = str(folder.resolve())
         modified = tuple(sorted(file.stat().st_mtime_ns for file in Path(name).glob("*")))
         lora = _Lora(lora_rank, lora_alpha, tuple(lora_targets or ()))
-        self.name, self._base = name, _load(name, modified, lora, lenient)
+        self.name, self._base = name, _load(name, modified, lora, lenient, bool(base_dtype))
         self.adapter = nn.ParameterList(self._base.start())
-        self.checksum: Tensor
-        self.register_buffer("checksum", torch.tensor(self._base.checksum))
+        # A run stores and restores this. Unlike a buffer it stays on the CPU, so that reading it
+        # never waits for a GPU.
+        self.checksum = torch.tensor(self._base.checksum, device="cpu")
 
     def forward(self, input_ids: Tensor) -> Tensor:
         """Return next-token logits (samples, tokens, vocabulary) for ids (samples, tokens)."""
@@ -88,14 +94,13 @@ class CausalLM(nn.Module):
 
         Raise InputError if its weights are not those on which this adapter was trained.
         """
-        if self.checksum != self._base.checksum:
+        if self.checksum.item() != self._base.checksum:
             raise InputError(
                 f"The weights of {self.name} are not those on which this adapter was trained. "
                 "Put the earlier ones back, or train in a new folder."
             )
         model, like = self._base.model, self.adapter[0]
-        if (model.device, model.dtype) != (like.device, like.dtype):
-            model.to(like.device, like.dtype)
+        self._base.place(like.device, like.dtype)
         return model if model.training == self.training else model.train(self.training)
 
 
@@ -107,20 +112,36 @@ class _Base:
     Args:
         model: The peft model.
         trained: Whether its adapter was loaded from those files too.
+        half: Whether it was loaded in bfloat16, and its large weights are to stay so.
     """
 
-    def __init__(self, model: Any, trained: bool) -> None:
+    def __init__(self, model: Any, trained: bool, half: bool) -> None:
         self.model, self.trained, self.checksum = model.eval(), trained, 0
+        self._half_weights = HalfWeights(model) if half else None
+        self._placed: tuple[torch.device, torch.dtype] | None = None
+        self.place(torch.device("cpu"), torch.float32)
         self.adapter = dict[str, Tensor]()
         for name, value in model.named_parameters():
             if value.requires_grad:
                 self.adapter[name] = value.detach().clone()
             if trained or not value.requires_grad:
-                weights = value.detach().contiguous().numpy()
+                weights = value.detach().flatten().view(torch.uint8).numpy()
                 self.checksum = zlib.crc32(weights.data, self.checksum)
 
     def __deepcopy__(self, memo: Any) -> "_Base":
         return self
+
+    def place(self, device: torch.device, dtype: torch.dtype) -> None:
+        """Move the model to `device`, and make it compute in `dtype`."""
+        if self._placed == (device, dtype):
+            return
+        self._placed = None  # in case the memory runs out halfway
+        if self._half_weights:
+            self.model.to(device)
+            self._half_weights.compute_in(dtype)
+        else:
+            self.model.to(device, dtype)
+        self._placed = device, dtype
 
     def start(self) -> list[nn.Parameter]:
         """Return the adapter's trained weights, or else a new random start."""
@@ -146,7 +167,7 @@ def base_of_adapter(name: str) -> str | None:
 
 
 @lru_cache(maxsize=1)
-def _load(name: str, modified: object, lora: _Lora, lenient: bool) -> _Base:
+def _load(name: str, modified: object, lora: _Lora, lenient: bool, half: bool) -> _Base:
     """Return the model with its adapter. The result of the last call is cached.
 
     `modified` holds the times at which a folder's files changed, so that a change renews the cache.
@@ -161,7 +182,7 @@ def _load(name: str, modified: object, lora: _Lora, lenient: bool) -> _Base:
     with torch.random.fork_rng(devices=[]):
         try:
             base = None if lenient else base_of_adapter(name)
-            model, missing = _pretrained(base or name)
+            model, missing = _pretrained(base or name, torch.bfloat16 if half else torch.float32)
         except Exception as error:  # the hub, the network and the library fail in many ways
             raise InputError(
                 f"model.name={name} cannot be loaded as a causal language model "
@@ -175,11 +196,11 @@ def _load(name: str, modified: object, lora: _Lora, lenient: bool) -> _Base:
                 f"{min(missing)}. Name a model that predicts the next token."
             )
         if base:
-            return _Base(_with_saved_adapter(model, name, lora), trained=True)
-        return _Base(_with_new_adapter(model, name, lora, lenient), trained=False)
+            return _Base(_with_saved_adapter(model, name, lora), trained=True, half=half)
+        return _Base(_with_new_adapter(model, name, lora, lenient), trained=False, half=half)
 
 
-def _pretrained(name: str) -> tuple[Any, Collection[str]]:
+def _pretrained(name: str, dtype: torch.dtype) -> tuple[Any, Collection[str]]:
     """Return transformers' model, and the names of the weights that its files lack."""
     from transformers import AutoModelForCausalLM
 
@@ -188,7 +209,7 @@ def _pretrained(name: str) -> tuple[Any, Collection[str]]:
         trust_remote_code=False,
         use_kernels=False,  # on CUDA, it would fetch code from the Hub and run it
         attn_implementation="eager",  # it supports forward-mode and second derivatives
-        dtype=torch.float32,
+        dtype=dtype,
         output_loading_info=True,
     )
     return model, report["missing_keys"]

@@ -20,7 +20,7 @@ from bistable.plugins.language.checks import bytes_to_train, sees_later_tokens
 from bistable.plugins.language.windows import PADDING
 from bistable.problems.classification import Classification
 
-# An evaluation holds about this many logits at a time, in each process.
+# An evaluation holds about this many logits at a time for each replica, in each process.
 LOGITS = 2**21
 
 
@@ -34,6 +34,7 @@ class NextToken(Classification):
     """
 
     classifies = False
+    _fewest_scored = 1
 
     def prepare(self, data: Replicas, outputs: int | None = None) -> None:
         """Build the network for these data. `outputs` is unused: the model has a vocabulary."""
@@ -50,6 +51,8 @@ class NextToken(Classification):
         name, ids = type(self.network.module).__name__, data.look_up("train")[:1].inputs[0]
         cure = "Use model=tiny_lm or model=causal_lm, with a data.window that the model can take."
         self._check_memory(ids, batch_size)
+        # A GPU is slow on single windows, and holds as many as it is trained on.
+        self._fewest_scored = batch_size if ids.is_cuda else 1
         try:
             with torch.no_grad():
                 shape = self._predict({}, ids).shape
@@ -114,7 +117,7 @@ class NextToken(Classification):
     def score(self, w: Params, batch: Batch) -> dict[str, Tensor]:
         """Return each window's "loss", computed in parts so that the logits fit into memory."""
         size = max(1, LOGITS // (self.vocabulary * batch["next"][0, 0].numel()))
-        size *= current_sharding().world_size
+        size = max(size * current_sharding().world_size, self._fewest_scored)
         return {"loss": torch.cat([self.loss(w, part) for part in batch.split(size)], dim=1)}
 
 

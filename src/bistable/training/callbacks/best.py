@@ -57,8 +57,8 @@ class Best:
             return
         improved = torch.from_numpy(np.flatnonzero(better))
         for part, params in self.variables.items():
-            for name, value in params.items():
-                value[improved] = now[part][name][improved].cpu()
+            for name in params.keys() & now[part].keys():  # an earlier release may have kept more
+                params[name][improved] = now[part][name][improved].cpu()
 
     def steps(self, last: pd.DataFrame) -> list[int]:
         """Return each repeat's best step, `best_k`.

@@ -32,8 +32,10 @@ from bistable.runs.row_scores import RowScores
 from bistable.solvers.base import Solver
 from bistable.solvers.steps import callbacks_of
 from bistable.training.callbacks.best import Best
+from bistable.training.gpu_timer import GpuTimer
 
 _UNKNOWN = [math.nan] * len(METERS)
+_SECONDS = METERS.index("seconds")
 
 
 def steps_in_epochs(epochs: float, solver: Solver) -> float:
@@ -111,6 +113,7 @@ class Evaluation(Callback):
         self._costs_at: dict[int, list[float]] = {}
         self._steps_at: dict[int, dict[str, float]] = {}
         self._costs, self._meters_at_step_start = np.zeros((2, len(METERS)))
+        self._gpu_timer: GpuTimer | None = None
         # A measurement may be an object with state, which a checkpoint must then hold.
         self._measurement_objects = SimpleNamespace(
             **{str(i): m for i, m in enumerate(self.measurements)}
@@ -163,6 +166,12 @@ class Evaluation(Callback):
         """Return the value of each of the `COSTS` at step `k`."""
         return [*self._costs_at.get(k, _UNKNOWN), k / self._steps_per_epoch]
 
+    def _costs_so_far(self) -> list[float]:
+        """Return the total of each of the `METERS`, once a GPU has finished all steps."""
+        if self._gpu_timer:
+            self._costs[_SECONDS] += self._gpu_timer.collect(wait=True)
+        return list(self._costs.tolist())
+
     def interval_for(self, solver: Solver) -> float | None:
         """Return the steps between two evaluations of `solver`, or None for growing gaps."""
         if self.every_epochs:
@@ -170,7 +179,9 @@ class Evaluation(Callback):
         return self.every or (None if solver.data.folds else DEFAULT_EVAL_EVERY)
 
     def setup(self, trainer: Trainer, solver: Any, stage: str) -> None:
-        self._codec = Codec(solver.data.pool.device)
+        device = solver.data.pool.device
+        self._codec = Codec(device)
+        self._gpu_timer = GpuTimer(device) if device.type == "cuda" else None
         self.rows.shared = solver.data.shares_rows
         self.every = self.interval_for(solver)
         self._steps_per_epoch = solver.steps_per_epoch
@@ -187,11 +198,15 @@ class Evaluation(Callback):
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self._meters_at_step_start = _read_meters()
+        if self._gpu_timer:
+            self._gpu_timer.start()
 
     def on_train_batch_end(self, trainer: Trainer, solver: Any, *_: Any) -> None:
-        if solver.data.pool.device.type == "cuda":
-            torch.cuda.synchronize(solver.data.pool.device)
-        self._costs += _read_meters() - self._meters_at_step_start
+        costs = _read_meters() - self._meters_at_step_start
+        if self._gpu_timer:
+            self._gpu_timer.stop()
+            costs[_SECONDS] = self._gpu_timer.collect(wait=False)
+        self._costs += costs
         if is_due(solver.k, self.every) and self._evaluate(trainer, solver):
             self._notify_callbacks(trainer, solver, epoch_ends=solver.k == trainer.max_steps)
 
@@ -267,7 +282,7 @@ class Evaluation(Callback):
             self.rows.append(solver.k, errors, self._shared.own)
         if solver.data.folds and "heldout_loss" in rows and is_due(solver.k, self.every):
             self.best.offer(solver, rows)
-        self._costs_at[solver.k] = self._costs.tolist()
+        self._costs_at[solver.k] = self._costs_so_far()
         self._steps_at[solver.k] = _last_step_statistics(solver, rows["diverged"].to_numpy() == 0)
         return True
 
@@ -276,7 +291,7 @@ class Evaluation(Callback):
         return {
             "columns": list(self.metrics.columns),
             "values": torch.tensor(self.metrics.to_numpy(dtype=float)),
-            "costs": self._costs.tolist(),
+            "costs": self._costs_so_far(),
             "costs_at": dict(self._costs_at),
             "steps_at": dict(self._steps_at),
             "state": state,

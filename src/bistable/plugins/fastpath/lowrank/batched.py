@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bistable.core.params import Params
 from bistable.data.batch import Batch
+from bistable.data.cuda import upload
 from bistable.data.matrices import Matrices, stretch
 from bistable.hypergradients.base import InnerSteps
 from bistable.models.runners.stacked import StackedMLP
@@ -54,16 +55,17 @@ def hypergradient(
 
     B, width = inner.batch_size, W.bias.shape[2]
     _, last_bias = network.layers[-1]
-    one_hot = torch.eye(y[last_bias].shape[1]).to(logits)
+    one_hot = torch.eye(y[last_bias].shape[1], dtype=logits.dtype, device=logits.device)
     sigma = logits.gather(1, inner.batch.positions).sigmoid()
-    a = sigma * logits.new_tensor(inner.lrs).repeat_interleave(B) / B
+    lrs = upload(torch.tensor(inner.lrs, dtype=logits.dtype), logits.device)
+    a = sigma * lrs.repeat_interleave(B) / B
     rows = block_rows or min(max(width, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
     blocks = [_block(part) for part in inner.split(max(1, rows // B))]
     U_val, Y_val = outer.matrices, one_hot[outer.targets]
 
     with torch.inference_mode():  # the many small operations start faster
         _forward(blocks, head, W, one_hot[inner.batch.targets], a[..., None], B)
-        D_val = head.validate(W.on(U_val), Y_val, a.new_tensor(1 / len(outer)))
+        D_val = head.validate(W.on(U_val), Y_val, a.new_full((), 1 / len(outer)))
         influence = _backward(blocks, head, W, U_val, D_val, B)
 
     if isinstance(head, HiddenHead):
