@@ -1,7 +1,12 @@
-"""On a GPU: the CPU's numbers, the same bits every time, and folders that open without one."""
+"""On a GPU: the CPU's numbers, the same bits every time, and folders that open without one.
 
+Without a GPU these tests are skipped. test_simulated_gpu.py then runs them on a simulated one.
+"""
+
+import gc
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,50 +15,79 @@ import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
 
-from bistable import load_model, load_run, load_variables, predict, run
+from bistable import (
+    TSGD,
+    Evaluation,
+    Reweighting,
+    load_model,
+    load_run,
+    load_variables,
+    predict,
+    run,
+)
+from bistable.cli.job import running
+from bistable.data.cuda import upload
+from bistable.hypergradients.unrolled import Unrolled
+from bistable.plugins.language import causal_lm
+from bistable.plugins.language.next_token import NextToken
+from bistable.training.fit import fit
 from tests.support import (
     BISTABLE,
     QUIET,
     ROOT,
     blobs,
+    estimate_with,
     metrics_by_job,
+    mlp,
     replicas,
     solver_for,
     summary_of,
 )
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+SIMULATED = torch.cuda.is_available() and torch.cuda.get_device_name() == "Simulated GPU"
+real_kernels = pytest.mark.skipif(SIMULATED, reason="needs real kernels")
 
 GPU = "device=cuda"
 SHORT = "K=4 T=3 eval_every=2 repeats=2 stability.neighbours=2"
 SHORT += " data.n_train=40 data.n_val=20 data.n_test=20"
 LINEAR = "model=linear inner.batch_size=20 outer.batch_size=10 inner.lr=0.05 outer.lr=1"
-CNN = "model=cnn model.dropout=0"
+MLP, CNN = "model.hidden=[16]", "model=cnn model.dropout=0 model.channels=[4,4]"
+RESNET = "model=resnet model.depth=8 model.width=4 data.augment=true T=1 inner.batch_size=4"
+RESNET += " outer.batch_size=4 inner.momentum=0.9 inner.nesterov=true inner.weight_decay=5e-4"
+RESNET += " inner.clip=1.0 inner.schedule=cosine"
+TEXT = "problem=source_weights data=corpus data.root=cache data.window=8 data.tokenizer=null"
+TEXT += f" data.train={ROOT}/examples/text/sources data.val={ROOT}/examples/text/target.txt"
+TEXT += f" data.test={ROOT}/examples/text/test.txt stability.neighbours=0 folds=0 T=1"
+PRETRAINED = f"{TEXT} model=causal_lm model.name=base"
 SOLVERS = {path.stem for path in (ROOT / "conf/solver").iterdir()} - {"exact", "sgd", "ssgd"}
 ESTIMATORS = {path.stem for path in (ROOT / "conf/hypergradient").iterdir()} - {"direct"}
 REGIMES = ("convex", "strongly_convex", "non_convex", "holder")
 CASES = [
     *(f"solver={name} {LINEAR}" for name in sorted(SOLVERS)),
     f"solver=ssgd T=1 {LINEAR}",
-    *(f"hypergradient={name} inner.batch_size=64" for name in sorted(ESTIMATORS)),
+    *(f"hypergradient={name} {MLP} inner.batch_size=64" for name in sorted(ESTIMATORS)),
     *(f"problem={name} bounds.check=true" for name in REGIMES),
-    *(f"problem={name}" for name in ("features", "linear_cleaning", "weight_decay", "weight_net")),
+    *(f"problem={name}" for name in ("features", "linear_cleaning")),
+    *(f"problem={name} {MLP}" for name in ("weight_decay", "weight_net")),
     "problem=few_shot model.channels=[4]",
     "problem=few_shot problem.method=maml model.channels=[4]",
     "problem=convex hypergradient=direct",
-    "hypergradient=unrolled hypergradient.segment=2",
+    f"hypergradient=unrolled hypergradient.segment=2 {MLP}",
     "model=linear bounds.check=true sampling=epochs",
-    "inner.optimizer=adam inner.lr=0.001 inner.eps=1e-3 optimizer=adam outer.lr=0.1",
-    "model.batch_norm=true inner.momentum=0.9",
+    f"{MLP} inner.optimizer=adam inner.lr=0.001 inner.eps=1e-3 optimizer=adam outer.lr=0.1",
+    f"{MLP} model.batch_norm=true inner.momentum=0.9",
     CNN,
     f"{CNN} solver=soba",
-    "solver=sgd optimizer=adam inner.lr=0.001",
+    f"solver=sgd {MLP} optimizer=adam inner.lr=0.001",
     "solver=sgd model=linear data=logistic data.max_norm=1 solver.radius=2 solver.average=true "
     "solver.excess_loss=true bounds.check=true",
-    "solver=exact data=logistic bounds.check=true K=1",
 ]
+# These cannot be continued, since they take one step, or fit their schedule to K.
+WHOLE = ["solver=exact data=logistic bounds.check=true K=1", f"{RESNET} K=2"]
 # A GPU has a generator of its own, so these cannot have the CPU's numbers.
-RANDOM = ["model=cnn", "model.dropout=0.5 model.shift=2", "solver=sgd model=cnn"]
+RANDOM = [f"{MLP} model.dropout=0.5 model.shift=2"]
+RANDOM += [f"{CNN} model.dropout=0.5 solver={name}" for name in ("tsgd", "sgd")]
 
 
 def overrides(*settings):
@@ -75,13 +109,27 @@ def assert_same(ours, theirs, rtol):
     pd.testing.assert_frame_equal(ours, theirs, check_exact=not rtol, rtol=rtol, atol=rtol / 1e3)
 
 
+@pytest.fixture
+def no_dry_run(monkeypatch):
+    """Spares the tests that launch many jobs a part of their time."""
+    monkeypatch.setattr(running, "dry_run", lambda *_: 0)
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_a_gpu_gives_the_numbers_of_the_cpu(job, case):
+def test_a_continued_job_gives_the_numbers_of_the_cpu(job, bistable, no_dry_run, case):
+    case += " dtype=float64 eval_every=4"
+    bistable("-m", *overrides(case, GPU, "K=2,4"), "hydra.sweep.dir=out")
+    assert_same(load_run("out/K=4"), job("cpu", case), 1e-6)
+
+
+@pytest.mark.parametrize("case", WHOLE)
+def test_a_straight_job_gives_the_numbers_of_the_cpu(job, case):
     assert_same(job("gpu", case, "dtype=float64", GPU), job("cpu", case, "dtype=float64"), 1e-6)
 
 
-@pytest.mark.parametrize("case", [*CASES[:-1], *RANDOM])
-def test_a_continued_job_has_every_bit_of_a_straight_one(job, bistable, case):
+@pytest.mark.parametrize("case", [*RANDOM, *(pytest.param(c, marks=real_kernels) for c in CASES)])
+def test_a_continued_job_has_every_bit_of_a_straight_one(job, bistable, no_dry_run, case):
+    """Without random layers, this is about the order in which the kernels add."""
     bistable("-m", *overrides(case, GPU, "K=2,6"), "hydra.sweep.dir=out")
     job("straight", case, GPU, "K=6")
     assert metrics_by_job("out")["K=6"] == Path("straight/metrics.csv").read_text()
@@ -90,6 +138,7 @@ def test_a_continued_job_has_every_bit_of_a_straight_one(job, bistable, case):
     )
 
 
+@real_kernels
 @pytest.mark.parametrize("estimator", ["unrolled", "finite_difference"])
 def test_float32_convolutions_keep_their_24_bits(job, estimator):
     """cuDNN would round their inputs to 11 bits, if it were let."""
@@ -101,6 +150,7 @@ def test_float32_convolutions_keep_their_24_bits(job, estimator):
     assert (gpu - exact).norm() < 10 * (cpu - exact).norm()
 
 
+@real_kernels
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [CNN, "solver=soba model=linear", "model.dropout=0.5"])
 def test_compiling_changes_no_number(job, case):
@@ -110,20 +160,21 @@ def test_compiling_changes_no_number(job, case):
 
 @pytest.mark.parametrize(("first", "then"), [(GPU, "device=cpu"), ("device=cpu", GPU)])
 def test_a_sweep_continues_on_the_other_device(job, bistable, first, then):
-    case = "solver=soba optimizer=adam outer.lr=0.1 dtype=float64"
+    case = f"solver=soba {MLP} optimizer=adam outer.lr=0.1 dtype=float64"
     bistable("-m", *overrides(case, first, "K=1,2"), "hydra.sweep.dir=out")
     bistable("-m", *overrides(case, then, "K=1,2,4"), "hydra.sweep.dir=out")
     assert_same(load_run("out/K=4"), job("straight", case), 1e-6)
 
 
 def test_a_folder_opens_where_there_is_no_gpu(job):
-    job("out", GPU, "optimizer=adam outer.lr=0.1")
+    job("out", GPU, MLP, "optimizer=adam outer.lr=0.1")
     blind = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     subprocess.run([f"{BISTABLE}-report", "out"], env=blind, check=True)
     assert Path("out/report.html").exists()
     assert {p.device.type for p in load_model("out").parameters()} == {"cpu"}
 
 
+@real_kernels  # each simulated process has a GPU of its own
 def test_workers_share_one_gpu(bistable):
     given = ["-m", *overrides(GPU, "solver=tsgd,ud")]
     bistable(*given, "hydra.sweep.dir=one")
@@ -184,12 +235,20 @@ def test_dropout_is_not_blamed_for_another_layers_derivative(bistable, module):
 
 def test_memory_is_that_of_the_gpu(job, bistable):
     """What is promised for a replica is what PyTorch's allocator sees, within a factor of two."""
+    gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    job("out", GPU, "hypergradient=unrolled T=16 K=2 repeats=40")
-    used = (torch.cuda.max_memory_allocated() - before) / 1e6 / 160
+    job("out", GPU, "hypergradient=unrolled T=8 K=1 repeats=10")
+    used = (torch.cuda.max_memory_allocated() - before) / 1e6 / 40
     assert used / 2 < summary_of("out")["cost"]["mb_per_replica"] < 2 * used
-    too_many = [*QUIET, GPU, "model.hidden=[40000]", "repeats=2000"]
+    too_many = [
+        *QUIET,
+        GPU,
+        "model.hidden=[4000]",
+        "T=2",
+        "repeats=2000",
+        "stability.neighbours=20",
+    ]
     assert "would not fit" in bistable(*too_many, fails=True).err
 
 
@@ -241,6 +300,168 @@ def test_a_measurements_state_comes_back_on_the_gpu(tmp_path):
     assert_same(launch("parts", hook), launch("whole"), 0)
 
 
+def save_base(**shape):
+    """Save a GPT-2 without dropout in the folder `base`, and return the bytes of its weights."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    torch.manual_seed(0)
+    shape = {"vocab_size": 256, "n_positions": 8, "n_embd": 16, "n_layer": 1, "n_head": 2} | shape
+    no_dropout = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+    model = GPT2LMHeadModel(GPT2Config(**shape, **no_dropout, bos_token_id=0, eos_token_id=0))
+    model.save_pretrained("base")
+    return sum(value.nbytes for value in model.parameters())
+
+
+FORBID_WAITS = """
+import torch
+from pytorch_lightning import Callback
+
+class ForbidWaits(Callback):
+    def on_train_batch_start(self, trainer, solver, *_):
+        # The first step may set things up, and an evaluation follows the last.
+        torch.cuda.set_sync_debug_mode("error" if 0 < solver.k < 3 else "default")
+
+    def on_exception(self, *_):
+        torch.cuda.set_sync_debug_mode("default")
+
+class Looking(Callback):
+    def on_train_batch_end(self, trainer, solver, *_):
+        solver.x["logits"].sum().item()
+"""
+
+
+@pytest.fixture
+def without_waits(bistable, module):
+    """Launches four steps. It fails if the host waits for the GPU from the second to the last."""
+    module("mine", FORBID_WAITS)
+    fixed = "K=4 eval_every=4 checkpoint_every=1000 +callbacks.forbid._target_=mine.ForbidWaits"
+    return lambda *settings, **options: bistable(*overrides(GPU, *settings, fixed), **options)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "T=32 repeats=5 stability.neighbours=0",  # the default
+        "solver=soba",
+        *(f"{RESNET} solver={name}" for name in ("tsgd", "l2rw", "baseline")),
+        f"{RESNET} problem=weight_net repeats=1 swap=false stability.neighbours=0",
+        f"{TEXT} model=tiny_lm",
+    ],
+)
+def test_the_host_never_waits_between_evaluations(without_waits, case):
+    without_waits(case)
+
+
+def test_a_wait_would_be_noticed(without_waits):
+    outcome = without_waits(MLP, "+callbacks.look._target_=mine.Looking", fails=True)
+    assert "synchronizing CUDA operation" in outcome.err
+
+
+def test_normalised_pixels_from_disk_are_read_without_a_wait(tmp_path):
+    """CIFAR's bytes are normalised in this way."""
+    pixels = np.random.default_rng(0).integers(256, size=(100, 2, 3, 3), dtype=np.uint8)
+    np.save(tmp_path / "pixels.npy", pixels)
+    scale = {"mean": [0.5, 0.25], "scale": [2.0, 4.0]}
+    on_disk = np.load(tmp_path / "pixels.npy", mmap_mode="r")
+    data = replicas(replace(blobs(100), inputs=on_disk, encoding={"pixels": scale}), device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        batch = data.draw("train", 5, range(1))
+        inputs = batch.inputs
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    mean, deviation = np.array([*scale.values()])[..., None, None]
+    np.testing.assert_allclose(inputs.cpu(), (pixels[batch.rows] / 255 - mean) / deviation)
+
+
+def test_a_host_buffer_may_be_reused_while_the_gpu_is_behind():
+    buffer, uploaded = torch.zeros(1000), []
+    torch.cuda._sleep(10**8)
+    for value in range(50):
+        uploaded.append(upload(buffer.fill_(value), torch.device("cuda")))
+    assert torch.stack(uploaded).cpu().equal(torch.arange(50.0)[:, None].expand(50, 1000))
+
+
+def test_seconds_are_those_that_the_gpu_spends_on_steps():
+    """The host queues each step at once, and work outside the steps keeps the GPU behind it."""
+
+    def keep_busy(*_):
+        torch.cuda._sleep(10**12 if SIMULATED else 10**9)
+        return {}
+
+    class Slow(TSGD):
+        def training_step(self, k):
+            keep_busy()
+            super().training_step(k)
+
+    fit(solver_for(replicas(device="cuda")), 1)  # loads the kernels
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record(), keep_busy(), end.record(), end.synchronize()
+    evaluation = Evaluation(2, [keep_busy])
+    between_steps = LambdaCallback(on_train_batch_end=keep_busy)
+    fit(solver_for(replicas(device="cuda"), kind=Slow), 3, [evaluation, between_steps])
+    in_steps = evaluation.timing["seconds"] / (start.elapsed_time(end) / 1e3)
+    assert list(in_steps) == pytest.approx([0, 2, 3], rel=0.01 if SIMULATED else 0.25)
+
+
+def test_a_model_too_large_for_the_cpus_cache_runs_all_replicas_at_once():
+    model = mlp(20_000, batch_norm=True)
+    solvers = [
+        solver_for(replicas(repeats=2, device=d), Reweighting(model)) for d in ("cuda", "cpu")
+    ]
+    engines = [solver.problem.classifier.network.engine for solver in solvers]
+    batch = solvers[0].outer_batch(0)
+    assert [engine.is_faster(batch) for engine in engines] == [True, False]
+    assert not engines[0].is_faster(solvers[0].data.draw("train", 5000, range(1)))
+    on_gpu, on_cpu = (estimate_with(Unrolled(), solver) for solver in solvers)
+    torch.testing.assert_close(on_gpu, on_cpu, check_device=False)
+
+
+@pytest.mark.parametrize("base_dtype", ["null", "bfloat16"])
+def test_a_pretrained_model_gives_the_numbers_of_the_cpu(job, without_waits, base_dtype):
+    save_base()
+    case = f"{PRETRAINED} model.base_dtype={base_dtype} dtype=float64 eval_every=4"
+    without_waits(case, "hydra.run.dir=gpu")
+    assert_same(load_run("gpu"), job("cpu", case), 1e-6)
+
+
+def test_a_large_vocabulary_is_scored_in_batches(job, monkeypatch):
+    save_base()
+    monkeypatch.setattr("bistable.plugins.language.next_token.LOGITS", 1)
+    sizes, loss = [], NextToken.loss
+
+    def counted(self, w, batch, train=False):
+        sizes.append(len(batch))
+        return loss(self, w, batch, train)
+
+    monkeypatch.setattr(NextToken, "loss", counted)
+    job("out", GPU, PRETRAINED, "K=1 inner.batch_size=10")
+    assert min(sizes) > 1 and max(sizes) == 10
+
+
+def test_a_shared_base_is_charged_once(bistable, monkeypatch):
+    """The GPU has room for one and a half bases, and the job has six replicas."""
+    base = save_base(n_positions=1_000_000, n_embd=32)
+
+    def launch(bases, *settings, **options):
+        causal_lm._load.cache_clear()
+        gc.collect()
+        total = torch.cuda.memory_allocated() + bases * base
+
+        def mem_get_info(device):
+            return total - torch.cuda.memory_reserved(), total
+
+        monkeypatch.setattr(torch.cuda, "mem_get_info", mem_get_info)
+        return bistable(*overrides(GPU, PRETRAINED, "K=1 repeats=3", *settings), **options)
+
+    launch(1.5, "hydra.run.dir=out")
+    assert summary_of("out")["replicas"] == 6
+    assert summary_of("out")["cost"]["mb_per_replica"] < base / 1e6 / 10
+    assert "would not fit" in launch(1.5, "repeats=2000", fails=True).err
+    assert "would not fit" in launch(0.75, fails=True).err
+    launch(0.75, "model.base_dtype=bfloat16")
+
+
 several = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
 
@@ -268,6 +489,7 @@ def test_more_processes_than_gpus_are_refused(bistable):
     assert "need a GPU each" in bistable(*overrides(GPU, devices), fails=True).err
 
 
+@real_kernels
 def test_half_precision_stays_near_float32(job):
     case = f"{GPU} hypergradient=unrolled stability.neighbours=0"
     half, full = job("half", case, "trainer.precision=bf16-mixed"), job("full", case)
