@@ -183,7 +183,7 @@ def test_workers_share_one_gpu(bistable):
     assert metrics_by_job("one") == metrics_by_job("two")
 
 
-@pytest.mark.parametrize("case", ["clean.method=scores", "clean.method=weights", "model=cnn"])
+@pytest.mark.parametrize("case", [MLP, f"{MLP} clean.method=weights", "model=cnn"])
 def test_cleaning_finds_the_planted_labels(bistable, case):
     samples, wrong = blobs(n=300, shape=(1, 4, 4)), np.arange(0, 200, 10)
     labels = samples.targets.copy()
@@ -191,7 +191,8 @@ def test_cleaning_finds_the_planted_labels(bistable, case):
     np.savez("train.npz", X=samples.inputs[:200], y=labels[:200])
     np.savez("val.npz", X=samples.inputs[200:], y=labels[200:])
     files = ["data=arrays", "data.train=train.npz", "data.val=val.npz"]
-    bistable("experiment=clean", *QUIET, *files, case, GPU, "repeats=1", "hydra.run.dir=out")
+    short = f"{case} repeats=1 K=10 T=2 outer.lr=0.5 clean.refit.lr=0.05 clean.refit.epochs=10"
+    bistable("experiment=clean", *QUIET, *files, *short.split(), GPU, "hydra.run.dir=out")
     assert (
         pd.read_csv("out/suspects.csv")["id"][:20].isin(f"train:{i + 1}" for i in wrong).sum() > 17
     )

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from bistable.core.randomness import torch_seeded
 from bistable.core.settings import STRICT, Fraction
 from bistable.core.signals import STOP
+from bistable.data.cuda import upload
 from bistable.data.pool import Pool
 from bistable.models.batch_norm import remove_synchronization
 from bistable.plugins.cleaning.known import Known
@@ -79,7 +80,7 @@ class Refit:
         steps = self.steps(len(rows), size)
         rng, epochs = np.random.default_rng(seed), math.ceil(steps * size / len(rows))
         order = np.concatenate([rng.permutation(len(rows)) for _ in range(epochs)])
-        targets = torch.from_numpy(labels).to(pool.device, torch.int64)
+        targets = torch.from_numpy(labels).long()
         loss = nn.CrossEntropyLoss(label_smoothing=self.label_smoothing)
         with torch_seeded(seed), torch_seeded(seed, pool.device):
             module = build().to(pool.device, pool.dtype).train()
@@ -89,7 +90,7 @@ class Refit:
                 optimizer.param_groups[0]["lr"] = lr * (1 - step / steps)
                 optimizer.zero_grad()
                 logits = module(pool.gather(rows[batch]))
-                loss(logits, targets[batch]).backward()
+                loss(logits, upload(targets[batch], pool.device)).backward()
                 optimizer.step()
                 STOP.check()
         return module.eval()
