@@ -117,9 +117,9 @@ def no_dry_run(monkeypatch):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_continued_job_gives_the_numbers_of_the_cpu(job, bistable, no_dry_run, case):
-    case += " dtype=float64 eval_every=4"
-    bistable("-m", *overrides(case, GPU, "K=2,4"), "hydra.sweep.dir=out")
-    assert_same(load_run("out/K=4"), job("cpu", case), 1e-6)
+    case += " dtype=float64 K=2"
+    bistable("-m", *overrides(case, GPU, "K=1,2"), "hydra.sweep.dir=out")
+    assert_same(load_run("out/K=2"), job("cpu", case), 1e-6)
 
 
 @pytest.mark.parametrize("case", WHOLE)
@@ -130,11 +130,11 @@ def test_a_straight_job_gives_the_numbers_of_the_cpu(job, case):
 @pytest.mark.parametrize("case", [*RANDOM, *(pytest.param(c, marks=real_kernels) for c in CASES)])
 def test_a_continued_job_has_every_bit_of_a_straight_one(job, bistable, no_dry_run, case):
     """Without random layers, this is about the order in which the kernels add."""
-    bistable("-m", *overrides(case, GPU, "K=2,6"), "hydra.sweep.dir=out")
-    job("straight", case, GPU, "K=6")
-    assert metrics_by_job("out")["K=6"] == Path("straight/metrics.csv").read_text()
+    bistable("-m", *overrides(case, GPU, "K=2,4"), "hydra.sweep.dir=out")
+    job("straight", case, GPU)
+    assert metrics_by_job("out")["K=4"] == Path("straight/metrics.csv").read_text()
     torch.testing.assert_close(
-        load_variables("out/K=6"), load_variables("straight"), rtol=0, atol=0
+        load_variables("out/K=4"), load_variables("straight"), rtol=0, atol=0
     )
 
 
@@ -159,7 +159,7 @@ def test_compiling_changes_no_number(job, case):
 
 
 @pytest.mark.parametrize(("first", "then"), [(GPU, "device=cpu"), ("device=cpu", GPU)])
-def test_a_sweep_continues_on_the_other_device(job, bistable, first, then):
+def test_a_sweep_continues_on_the_other_device(job, bistable, no_dry_run, first, then):
     case = f"solver=soba {MLP} optimizer=adam outer.lr=0.1 dtype=float64"
     bistable("-m", *overrides(case, first, "K=1,2"), "hydra.sweep.dir=out")
     bistable("-m", *overrides(case, then, "K=1,2,4"), "hydra.sweep.dir=out")
@@ -183,7 +183,7 @@ def test_workers_share_one_gpu(bistable):
     assert metrics_by_job("one") == metrics_by_job("two")
 
 
-@pytest.mark.parametrize("case", [MLP, f"{MLP} clean.method=weights", "model=cnn"])
+@pytest.mark.parametrize("case", [MLP, f"{MLP} clean.method=weights", CNN])
 def test_cleaning_finds_the_planted_labels(bistable, case):
     samples, wrong = blobs(n=300, shape=(1, 4, 4)), np.arange(0, 200, 10)
     labels = samples.targets.copy()
@@ -191,7 +191,7 @@ def test_cleaning_finds_the_planted_labels(bistable, case):
     np.savez("train.npz", X=samples.inputs[:200], y=labels[:200])
     np.savez("val.npz", X=samples.inputs[200:], y=labels[200:])
     files = ["data=arrays", "data.train=train.npz", "data.val=val.npz"]
-    short = f"{case} repeats=1 K=10 T=2 outer.lr=0.5 clean.refit.lr=0.05 clean.refit.epochs=10"
+    short = f"{case} repeats=1 K=10 T=2 outer.lr=0.5 clean.refit.lr=0.05 clean.refit.epochs=5"
     bistable("experiment=clean", *QUIET, *files, *short.split(), GPU, "hydra.run.dir=out")
     assert (
         pd.read_csv("out/suspects.csv")["id"][:20].isin(f"train:{i + 1}" for i in wrong).sum() > 17
@@ -239,22 +239,24 @@ def test_memory_is_that_of_the_gpu(job, bistable):
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    job("out", GPU, "hypergradient=unrolled T=8 K=1 repeats=10")
-    used = (torch.cuda.max_memory_allocated() - before) / 1e6 / 40
+    job("out", GPU, "hypergradient=unrolled T=4 K=1 repeats=5")
+    used = (torch.cuda.max_memory_allocated() - before) / 1e6 / 20
     assert used / 2 < summary_of("out")["cost"]["mb_per_replica"] < 2 * used
     too_many = [
         *QUIET,
         GPU,
-        "model.hidden=[4000]",
+        "model.hidden=[1000]",
         "T=2",
         "repeats=2000",
-        "stability.neighbours=20",
+        "stability.neighbours=200",
     ]
     assert "would not fit" in bistable(*too_many, fails=True).err
 
 
-@pytest.mark.parametrize("layer", ["LSTM", "GRU", "RNN"])
-def test_recurrent_layers_give_the_numbers_of_the_cpu(job, module, layer):
+@pytest.mark.parametrize(
+    "layer", ["RNN", *(pytest.param(fused, marks=real_kernels) for fused in ("LSTM", "GRU"))]
+)
+def test_recurrent_layers_give_the_numbers_of_the_cpu(job, no_dry_run, module, layer):
     """cuDNN's have no second derivative."""
     module(
         "mine",
@@ -266,7 +268,7 @@ def test_recurrent_layers_give_the_numbers_of_the_cpu(job, module, layer):
                 super().__init__()
                 self.rows, self.head = nn.{layer}(28, 8, batch_first=True), nn.Linear(8, 10)
             def forward(self, images):
-                return self.head(self.rows(images[:, 0, 10:14])[0][:, -1])
+                return self.head(self.rows(images[:, 0, 12:14])[0][:, -1])
         """,
     )
     case = "model._target_=mine.Net dtype=float64"
@@ -332,7 +334,7 @@ class Looking(Callback):
 
 
 @pytest.fixture
-def without_waits(bistable, module):
+def without_waits(bistable, module, no_dry_run):
     """Launches four steps. It fails if the host waits for the GPU from the second to the last."""
     module("mine", FORBID_WAITS)
     fixed = "K=4 eval_every=4 checkpoint_every=1000 +callbacks.forbid._target_=mine.ForbidWaits"
@@ -373,6 +375,22 @@ def test_normalised_pixels_from_disk_are_read_without_a_wait(tmp_path):
         torch.cuda.set_sync_debug_mode("default")
     mean, deviation = np.array([*scale.values()])[..., None, None]
     np.testing.assert_allclose(inputs.cpu(), (pixels[batch.rows] / 255 - mean) / deviation)
+
+
+@pytest.mark.parametrize("way", ["flags", "fp32_precision"])
+def test_tf32_is_turned_off_however_it_was_turned_on(way):
+    backends = torch.backends
+    if way == "flags":
+        backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = True
+    elif hasattr(backends, "fp32_precision"):
+        backends.fp32_precision = "tf32"
+    replicas(device="cuda")
+    assert not backends.cuda.matmul.allow_tf32 and not backends.cudnn.allow_tf32
+    if hasattr(backends, "fp32_precision"):
+        kinds = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
+        assert "tf32" not in {kind.fp32_precision for kind in kinds}
+    a, b = torch.rand(2, 256, 256, generator=torch.Generator().manual_seed(0)) - 0.5
+    assert ((a.cuda() @ b.cuda()).cpu() - a.double() @ b.double()).abs().max() < 1e-4
 
 
 def test_a_host_buffer_may_be_reused_while_the_gpu_is_behind():
@@ -424,6 +442,7 @@ def test_a_pretrained_model_gives_the_numbers_of_the_cpu(job, without_waits, bas
     case = f"{PRETRAINED} model.base_dtype={base_dtype} dtype=float64 eval_every=4"
     without_waits(case, "hydra.run.dir=gpu")
     assert_same(load_run("gpu"), job("cpu", case), 1e-6)
+    assert summary_of("gpu")["hypergradient"] == summary_of("cpu")["hypergradient"] == "forward"
 
 
 def test_a_large_vocabulary_is_scored_in_batches(job, monkeypatch):
@@ -442,7 +461,7 @@ def test_a_large_vocabulary_is_scored_in_batches(job, monkeypatch):
 
 def test_a_shared_base_is_charged_once(bistable, monkeypatch):
     """The GPU has room for one and a half bases, and the job has six replicas."""
-    base = save_base(n_positions=1_000_000, n_embd=32)
+    base = save_base(n_positions=500_000 if SIMULATED else 5_000_000)
 
     def launch(bases, *settings, **options):
         causal_lm._load.cache_clear()

@@ -108,6 +108,46 @@ def test_segments_that_fit_are_not_refused(bistable, monkeypatch):
     assert "would not fit" in bistable(*run, fails=True).err
 
 
+def test_what_the_replicas_share_is_charged_once(bistable, module, monkeypatch):
+    module(
+        "mine",
+        """
+        import torch
+
+        class Net(torch.nn.Linear):
+            def __init__(self):
+                super().__init__(784, 10)
+                self.base = torch.nn.Parameter(torch.zeros(1_000_000), requires_grad=False)
+
+            def forward(self, images):
+                return super().forward(images.flatten(1)) + self.base[:10]
+        """,
+    )
+    run = [word for word in TINY if not word.startswith(("model", "repeats"))]
+    run += ["model._target_=mine.Net", "check_model=false", "T=1", "K=1"]
+    monkeypatch.setattr(dry_run, "available_bytes", lambda: 20e6)  # five bases
+    bistable(*run, "repeats=5", "hydra.run.dir=out")
+    assert summary_of("out")["replicas"] == 10
+    # Each replica's weights take 31 kB.
+    assert "would not fit" in bistable(*run, "repeats=300", fails=True).err
+
+
+def test_a_gpus_cache_counts_as_free_and_each_worker_gets_its_share(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2 * GB, 24 * GB))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 20 * GB)  # by an earlier job
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 1 * GB)
+    gpu, sweep = torch.device("cuda"), Launch(id="", group="", command="", workers=4)
+    assert (dry_run._free(gpu, None), dry_run._free(gpu, sweep)) == (21 * GB, 5 * GB)
+
+
+def test_running_out_of_memory_in_the_dry_run_is_a_refusal(bistable, monkeypatch):
+    def try_step(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(Builder, "try_step", try_step)
+    assert "would not fit" in bistable(*TINY, fails=True).err
+
+
 def test_a_long_loops_memory_is_extrapolated_well(bistable, monkeypatch):
     run = [*TINY, "hypergradient=unrolled", "T=100", "K=1"]
     monkeypatch.setattr(dry_run, "LONG", 100)

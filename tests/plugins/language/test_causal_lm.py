@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.autograd.graph import saved_tensors_hooks
+from torch.func import functional_call
 
 from bistable import InputError, load_model, load_run
 from bistable.plugins.language.causal_lm import CausalLM
@@ -55,6 +58,55 @@ def test_the_control_shares_the_dropout_of_its_original(bistable):
     bistable(*SMALL, "outer.lr=0")
     results = summary_of("run")["results"]
     assert results["gain"]["mean"] == 0 and results["test_loss"]["interval"] > 0
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_base_in_bfloat16_has_the_derivatives_of_its_weights_in_float64(tmp_path, family):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    shape = {"vocab_size": 300, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    shape |= {"bos_token_id": 0, "eos_token_id": 0, "intermediate_size": 48}
+    torch.manual_seed(0)
+    base = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shape))
+    base.bfloat16().save_pretrained(tmp_path)  # as most published models are
+    ids, results, held, saved = torch.arange(4).view(1, 4), [], [], []
+    for base_dtype in (None, "bfloat16"):
+        model = CausalLM(str(tmp_path), base_dtype=base_dtype).double().eval()
+        torch.manual_seed(0)
+        point = {n: torch.randn_like(v).requires_grad_() for n, v in model.named_parameters()}
+        sizes = [0]
+        with saved_tensors_hooks(lambda v, to=sizes: to.append(v.numel()) or v, lambda v: v):
+            loss = functional_call(model, point, ids).logsumexp(2).sum()
+            slope = torch.autograd.grad(loss, [*point.values()], create_graph=True)
+        curvature = torch.autograd.grad(sum(v.square().sum() for v in slope), [*point.values()])
+        with forward_ad.dual_level():
+            duals = {name: forward_ad.make_dual(v, v.detach().cos()) for name, v in point.items()}
+            tangent = forward_ad.unpack_dual(functional_call(model, duals, ids)).tangent
+        results.append((loss, slope, curvature, tangent))
+        held.append(sum(v.nbytes for v in model._base.model.parameters() if not v.requires_grad))
+        saved.append(max(sizes))
+    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
+    assert held[1] < 0.27 * held[0]
+    assert saved[1] < 48 * 64 <= saved[0]  # no graph keeps a cast copy of a weight
+
+
+@pytest.mark.parametrize("options", ["folds=2", "trainer.precision=bf16-mixed"])
+def test_a_base_in_bfloat16_trains_like_one_in_float32(bistable, options):
+    save_base()
+    for folder, base_dtype in {"run": "null", "half": "bfloat16"}.items():
+        bistable(*SMALL, options, f"model.base_dtype={base_dtype}", f"hydra.run.dir={folder}")
+    change = (load_run("half") - load_run("run"))["val_loss"].abs()
+    assert 0 < change.max() < 0.02
+    ids = torch.arange(16).view(2, 8)
+    torch.testing.assert_close(load_model("half")(ids), load_model("run")(ids), rtol=0, atol=0.1)
+
+
+def test_a_run_does_not_continue_on_other_weights(bistable):
+    save_base()
+    sweep = ["-m", *(word for word in SMALL if not word.startswith(("K=", "hydra.run")))]
+    bistable(*sweep, "K=1,2", "hydra.sweep.dir=out")
+    save_base(seed=1)
+    assert "not those on which" in bistable(*sweep, "K=1,3", "hydra.sweep.dir=out", fails=True).err
 
 
 def test_other_weights_under_the_same_name_are_refused(bistable):

@@ -77,6 +77,8 @@ class CausalLM(nn.Module):
         """Return next-token logits (samples, tokens, vocabulary) for ids (samples, tokens)."""
         model = self._model()
         options = {"input_ids": input_ids, "use_cache": False}
+        if input_ids.is_cuda:  # without a mask, transformers waits to look for packed sequences
+            options["attention_mask"] = torch.ones_like(input_ids)
         logits: Tensor = functional_call(model, self._adapter_weights(), (), options).logits
         return logits
 
