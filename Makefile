@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run figure1 test test-slow test-oldest lint docs bench figures
+.PHONY: install run figure1 test test-slow test-oldest lint docs bench gpu-check figures
 
 .venv/package: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -49,6 +49,10 @@ bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/pip install --quiet --ignore-requires-python --no-deps betty-ml==0.2.1
 	$(BIN)/python scripts/benchmark
+
+# The tests of CUDA and a short benchmark, on a machine with a GPU. It writes gpu-check.txt.
+gpu-check: install
+	$(BIN)/python scripts/gpu_check.py
 
 # Runs every experiment that the docs show, and copies its figure there.
 figures: .venv/package

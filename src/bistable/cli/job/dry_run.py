@@ -60,7 +60,7 @@ def dry_run(builder: Builder, sweep: Launch | None) -> int:
 
     one, room, free = measure(1, scale=replicas)
     needed = replicas * one
-    if replicas > 1 and needed > room / 2 and math.isfinite(one):
+    if replicas > 1 and needed > room / 2 and one <= room:
         # A close call needs better numbers, since the replicas share a part, such as a pretrained
         # base. If that is loaded only once, it is there by now, and counts as memory in use.
         gc.collect()
