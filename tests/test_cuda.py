@@ -120,11 +120,13 @@ def test_a_continued_job_gives_the_numbers_of_the_cpu(job, bistable, no_dry_run,
     case += " dtype=float64 K=2"
     bistable("-m", *overrides(case, GPU, "K=1,2"), "hydra.sweep.dir=out")
     assert_same(load_run("out/K=2"), job("cpu", case), 1e-6)
+    assert summary_of("out/K=2")["hypergradient"] == summary_of("cpu")["hypergradient"]
 
 
 @pytest.mark.parametrize("case", WHOLE)
 def test_a_straight_job_gives_the_numbers_of_the_cpu(job, case):
     assert_same(job("gpu", case, "dtype=float64", GPU), job("cpu", case, "dtype=float64"), 1e-6)
+    assert summary_of("gpu")["hypergradient"] == summary_of("cpu")["hypergradient"]
 
 
 @pytest.mark.parametrize("case", [*RANDOM, *(pytest.param(c, marks=real_kernels) for c in CASES)])
@@ -184,7 +186,7 @@ def test_workers_share_one_gpu(bistable):
 
 
 @pytest.mark.parametrize("case", [MLP, f"{MLP} clean.method=weights", CNN])
-def test_cleaning_finds_the_planted_labels(bistable, case):
+def test_cleaning_finds_the_planted_labels(bistable, no_dry_run, case):
     samples, wrong = blobs(n=300, shape=(1, 4, 4)), np.arange(0, 200, 10)
     labels = samples.targets.copy()
     labels[wrong] = (labels[wrong] + 1) % 3
@@ -200,7 +202,7 @@ def test_cleaning_finds_the_planted_labels(bistable, case):
     assert (predicted == labels[200:]).mean() > 0.95
 
 
-def test_a_draw_from_the_gpus_own_generator_is_named(job, module):
+def test_a_draw_from_the_gpus_own_generator_is_named(job, no_dry_run, module):
     module(
         "mine",
         """
@@ -239,8 +241,9 @@ def test_memory_is_that_of_the_gpu(job, bistable):
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    job("out", GPU, "hypergradient=unrolled T=4 K=1 repeats=5")
-    used = (torch.cuda.max_memory_allocated() - before) / 1e6 / 20
+    repeats = 5 if SIMULATED else 40  # enough to outweigh the workspace of CUDA's libraries
+    job("out", GPU, f"hypergradient=unrolled T=4 K=1 repeats={repeats}")
+    used = (torch.cuda.max_memory_allocated() - before) / 1e6 / (4 * repeats)
     assert used / 2 < summary_of("out")["cost"]["mb_per_replica"] < 2 * used
     too_many = [
         *QUIET,
@@ -445,7 +448,7 @@ def test_a_pretrained_model_gives_the_numbers_of_the_cpu(job, without_waits, bas
     assert summary_of("gpu")["hypergradient"] == summary_of("cpu")["hypergradient"] == "forward"
 
 
-def test_a_large_vocabulary_is_scored_in_batches(job, monkeypatch):
+def test_a_large_vocabulary_is_scored_in_batches(job, no_dry_run, monkeypatch):
     save_base()
     monkeypatch.setattr("bistable.plugins.language.next_token.LOGITS", 1)
     sizes, loss = [], NextToken.loss
@@ -461,7 +464,7 @@ def test_a_large_vocabulary_is_scored_in_batches(job, monkeypatch):
 
 def test_a_shared_base_is_charged_once(bistable, monkeypatch):
     """The GPU has room for one and a half bases, and the job has six replicas."""
-    base = save_base(n_positions=500_000 if SIMULATED else 5_000_000)
+    base = save_base(n_positions=250_000 if SIMULATED else 5_000_000)
 
     def launch(bases, *settings, **options):
         causal_lm._load.cache_clear()
@@ -477,7 +480,7 @@ def test_a_shared_base_is_charged_once(bistable, monkeypatch):
     launch(1.5, "hydra.run.dir=out")
     assert summary_of("out")["replicas"] == 6
     assert summary_of("out")["cost"]["mb_per_replica"] < base / 1e6 / 10
-    assert "would not fit" in launch(1.5, "repeats=2000", fails=True).err
+    assert "would not fit" in launch(1.5, "repeats=1000", fails=True).err
     assert "would not fit" in launch(0.75, fails=True).err
     launch(0.75, "model.base_dtype=bfloat16")
 

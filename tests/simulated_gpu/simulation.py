@@ -189,8 +189,6 @@ def _unwrapped(value, on_gpu, on_cpu):
     if isinstance(value, list | tuple):
         return [_unwrapped(entry, on_gpu, on_cpu) for entry in value]
     if isinstance(value, Tensor):
-        if value.device == SPARE:  # forward mode's zeros, which have no memory
-            return torch.zeros(value.shape, dtype=value.dtype)
         on_cpu.append(value)
     return value
 
@@ -304,11 +302,14 @@ def install():
     install.library = torch.library.Library("aten", "IMPL")  # it lasts while it is referred to
     for operation in aten.empty.memory_format, aten.empty_strided.default:
         install.library.impl(operation, _allocator(operation), "PrivateUse1")
+    zeros = _allocator(aten.zeros.default)  # which forward mode takes for a missing tangent
+    install.library.impl(aten._efficientzerotensor.default, zeros, "PrivateUse1")
     torch._C._set_only_lift_cpu_tensors(True)  # `torch.tensor` then fills on the CPU, and uploads
     torch.__future__.set_swap_module_params_on_conversion(True)  # `.data` cannot change a class
+    torch.backends.cudnn.enabled = False
     torch._C._cuda_clearCublasWorkspaces = lambda: None
 
-    properties = SimpleNamespace(name=NAME, total_memory=MEMORY, major=7, minor=0, uuid="0")
+    properties = SimpleNamespace(name=NAME, total_memory=MEMORY, major=8, minor=0, uuid="0")
     vars(torch.cuda).update(
         is_available=lambda: True,
         device_count=lambda: 1,

@@ -1,4 +1,4 @@
-"""The dry run: one step with one replica, before a job writes any file.
+"""The dry run: one step with one or two replicas, before a job writes any file.
 
 It shows errors in the job early, and measures how much memory the job will need.
 """
@@ -28,7 +28,7 @@ INDEX_BYTES = 48
 
 
 def dry_run(builder: Builder, sweep: Launch | None) -> int:
-    """Return the peak memory with one replica, or raise `InputError` if not all would fit."""
+    """Return the bytes that one replica needs, or raise `InputError` if not all would fit."""
     config = builder.config
     groups = config.repeats * config.stability.orders
     replicas = groups * config.copies
@@ -59,21 +59,23 @@ def dry_run(builder: Builder, sweep: Launch | None) -> int:
             return math.inf, room, free
 
     one, room, free = measure(1, scale=replicas)
-    needed = replicas * one
-    if replicas > 1 and needed > room / 2 and one <= room:
-        # A close call needs better numbers, since the replicas share a part, such as a pretrained
-        # base. If that is loaded only once, it is there by now, and counts as memory in use.
+    needed, each = replicas * one, one
+    # The replicas share a part of that, such as a pretrained base or the workspace of CUDA's
+    # libraries. On the CPU, only a close call is worth the time that it takes to find out how much.
+    if replicas > 1 and one <= room and (needed > room / 2 or builder.device.type == "cuda"):
         gc.collect()
-        one, room, free = measure(1, scale=2)
-        two = measure(2, scale=1)[0] if 2 * one <= room else math.inf
-        needed = two + (replicas - 2) * max(two - one, 0) if math.isfinite(two) else math.inf
+        one, room, free = measure(1, scale=2)  # a base that is loaded only once is in use by now
+        needed = math.inf
+        if 2 * one <= room:
+            each = max(measure(2, scale=1)[0] - one, 0)
+            needed = one + (replicas - 1) * each
     if needed > room:
         raise InputError(
             f"{replicas} replicas would not fit in the {free / 1e9:.1f} GB of memory that this "
             "job has. Lower repeats, folds or stability.neighbours, or "
             f"{getattr(builder.kind, 'to_save_memory', 'lower T')}."
         )
-    return int(one)
+    return int(each)
 
 
 def _free(device: torch.device, sweep: Launch | None) -> float:
