@@ -15,7 +15,7 @@ def make_exact() -> None:
     # TF32 rounds the factors of a product to 11 bits, which swamps small differences.
     if hasattr(torch.backends, "fp32_precision"):  # from PyTorch 2.9 on, cuDNN inherits this
         torch.backends.fp32_precision = "none"
-        torch.backends.cudnn.fp32_precision = "none"  # type: ignore[attr-defined]
+        torch.backends.cudnn.fp32_precision = "none"
     torch.backends.cudnn.allow_tf32 = False
     torch.set_float32_matmul_precision("highest")
     # Otherwise sums are taken in whichever order the threads arrive, and no run can be repeated.
