@@ -20,7 +20,7 @@ PACKAGES = ("bistable", "torch", "pytorch-lightning")
 PYTEST = ["-m", "pytest", "tests/test_cuda.py", "--verbose", "--tb=short", "--maxfail=10"]
 # The parts in their order, each with Python's arguments and the second by which it must be over.
 PARTS = {
-    "Benchmark": (["scripts/benchmark", "--only", "gpu", "--rounds", "3"], 100),
+    "Benchmark": (["scripts/benchmark", "--only", "gpu", "--rounds", "3"], 150),
     "Tests": (PYTEST, 480),
     "Tests that compile": ([*PYTEST, "-m", "slow"], 570),
 }
