@@ -19,6 +19,7 @@ from bistable.cli.job.idle_keys import refuse_idle_data_keys, refuse_unused_mode
 from bistable.cli.job.place import Place
 from bistable.cli.progress import warn
 from bistable.cli.sweep.launchers import with_main_objects
+from bistable.core.imports import collect_garbage
 from bistable.core.registry import plugins
 from bistable.core.signals import STOP
 from bistable.distributed.process_group import ProcessGroup, broadcast
@@ -29,6 +30,7 @@ from bistable.runs.identity import SHOWN, code_hashes
 from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.repair import keeping_edits, missing_results, restore_metrics
 from bistable.runs.summary import Description, Summary
+from bistable.runs.unchanged import inputs_hash
 from bistable.tracking.callback import MirrorToWandb
 from bistable.tracking.run import Group
 from bistable.tracking.settings import WandbSettings
@@ -59,7 +61,7 @@ def run_job(
         process_group: The process group, or None for a single process.
         only_check: Refuse a stored run of other data or code as usual, but write nothing.
     """
-    gc.collect()  # frees the previous job, whose trainer and solver refer to each other
+    collect_garbage()
     local_processes = (
         process_group.ranks.local_world_size
         if process_group and process_group.ranks.starts_workers
@@ -67,11 +69,14 @@ def run_job(
     )
     torch.set_num_threads(config.threads or max(DEFAULT_THREADS // local_processes, 1))
     figure_named(config.figure, plugins(config.given))
+    inputs = inputs_hash(described.config, place.home)
     builder = Builder(config, place.home, earlier.K if earlier else None, process_group)
     if earlier is None and not has_older_defaults(described):  # any other job goes on as it began
         refuse_unused_model(config, described.overrides)
         refuse_idle_data_keys(config, described.overrides, builder.source)
     summary = Summary(**dict(described), code=code_hashes(described.config))
+    if inputs == inputs_hash(described.config, place.home):  # no file changed while it was read
+        summary.inputs_hash = inputs
     if earlier and (earlier.ended or only_check):
         accepted = _checked_copy(earlier, builder, summary.model_copy(deep=True), place.folder)
         if not only_check:
@@ -92,6 +97,8 @@ def _checked_copy(earlier: Summary, builder: Builder, summary: Summary, folder: 
         describe_data(summary, data)
     require_same_run(accepted, summary, data, folder)
     accepted.note_known_faults(bool(data.random_scoring))
+    if earlier.inputs_hash:  # the folder of an earlier release stays as it is
+        accepted.inputs_hash = summary.inputs_hash
     accepted.config |= {key: summary.config[key] for key in SHOWN}
     return accepted
 
@@ -143,7 +150,6 @@ def _fit_as_worker(
     process_group: ProcessGroup,
 ) -> None:
     """Train a worker's part of the job that rank 0 has sent."""
-    gc.collect()
     torch.set_num_threads(threads)
     _fit(Builder(config, place.home, K, process_group), summary, place)
 
