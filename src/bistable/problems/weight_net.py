@@ -13,7 +13,6 @@ from bistable.core.params import Params
 from bistable.core.settings import STRICT
 from bistable.data.batch import Batch
 from bistable.data.replicas import Replicas
-from bistable.hypergradients.forward import Forward
 from bistable.measurements.learned import Learned
 from bistable.models.building import Model
 from bistable.models.zoo.mlp import MLP
@@ -60,7 +59,7 @@ class WeightNet(ClassifierProblem):
 
     def join(self, solver: Any) -> None:
         estimator = getattr(solver, "hypergradient", None)
-        is_exact = solver.second_order or isinstance(estimator, Forward)
+        is_exact = solver.second_order or getattr(estimator, "name", None) == "forward"
         self._compared_at_two_points = solver.learns_x and not is_exact
         if self.normalize and self._compared_at_two_points:
             raise InputError(
