@@ -1,22 +1,59 @@
 """The default estimator."""
 
-from bistable.hypergradients.base import Hypergradient
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy
+
+from bistable.core.params import Params
+from bistable.data.batch import Batch
+from bistable.distributed.sharding import current_sharding
+from bistable.hypergradients import factored
+from bistable.hypergradients.base import Hypergradient, InnerSteps
 from bistable.hypergradients.fast_paths import fast_paths_of
 from bistable.hypergradients.unrolled import Unrolled
+from bistable.models.network import networks_of
+from bistable.models.runners.factored_weight import NeedsMatrix
 from bistable.problems.base import Problem
 
 
 class Auto(Unrolled):
-    """The estimator that a plugin offers for the problem, or else `Unrolled`, with the same value.
+    """The value of `Unrolled`, by the fastest way that applies.
+
+    That is the estimator that a plugin offers for the problem, if there is one. Otherwise it is
+    `Unrolled` with the model's large linear layers kept in factors.
 
     Args:
-        segment: As in `Unrolled`. A plugin's estimator does not use it.
+        segment: As in `Unrolled`. With a number, no layer is kept in factors. A plugin's estimator
+            does not use it.
     """
 
     name = "unrolled"
+    unsaved = ("_plans", "computed_by")
+    #: How each weight is kept in factors, by its name in y.
+    _plans: Mapping[str, factored.Plan] = {}
 
     def under_moments(self) -> Hypergradient:
         return Unrolled(self.segment)
 
     def suited_to(self, problem: Problem) -> Hypergradient:
         return fast_paths_of(problem).estimator or self
+
+    def with_factors(
+        self, problem: Problem, x: Params, y: Params, train: Batch, val: Batch
+    ) -> "Auto":
+        """Return a copy that keeps layers in factors, after a trial on one inner step's batch."""
+        chosen = copy(self)
+        applies = self.segment is None and networks_of(problem)
+        chosen._plans = factored.plans_for(problem, x, y, train, val) if applies else {}
+        count = len(chosen._plans)
+        layers = "1 linear layer" if count == 1 else f"{count} linear layers"
+        chosen.computed_by = f"autograd, with {layers} in factors" if count else "autograd"
+        return chosen
+
+    def __call__(
+        self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
+    ) -> tuple[Params, Params]:
+        if self._plans and inner.moments is None and current_sharding().plain:
+            with suppress(NeedsMatrix):  # these batches take another way through the model
+                return factored.hypergradient(self._plans, problem, x, y, inner, outer)
+        return super().__call__(problem, x, y, inner, outer)

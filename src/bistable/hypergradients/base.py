@@ -1,7 +1,7 @@
 """The interface of a hypergradient estimator, and the inner steps on y that it takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from bistable.core.params import (
 from bistable.data.batch import Batch
 from bistable.hypergradients.fast_paths import fast_paths_of
 from bistable.hypergradients.moments import Moments, split_state
-from bistable.models.runners.compiled import CompiledStep
+from bistable.models.runners.compiled import CompiledStep, Step
 from bistable.problems.base import Problem
 
 
@@ -162,16 +162,22 @@ def _descend_compiled(
     problem: Problem, x: Params, y_and_state: Params, steps: InnerSteps, differentiable: bool
 ) -> Params:
     """Take the steps with the compiled `_step`, which is built once for each update rule."""
-    assert steps.compiled is not None
-    rule = steps.weight_decay, steps.moments.level if steps.moments else None
-    if rule not in steps.compiled:
-        steps.compiled[rule] = CompiledStep(partial(_step, problem, steps), problem)
-    step = steps.compiled[rule]
-    step.check_owner()
+    rule = steps.moments.level if steps.moments else None
+    step = compiled_step(partial(_step, problem, steps), rule, problem, steps)
     with torch.set_grad_enabled(differentiable):
         for batch, lr in steps:
             y_and_state = step(x, y_and_state, batch, lr)
     return y_and_state
+
+
+def compiled_step(step: Step, rule: Hashable, problem: Problem, steps: InnerSteps) -> CompiledStep:
+    """Return the compiled `step`, from the cache if it has one for this rule and weight decay."""
+    assert steps.compiled is not None
+    key = rule, steps.weight_decay
+    if key not in steps.compiled:
+        steps.compiled[key] = CompiledStep(step, problem)
+    steps.compiled[key].check_owner()
+    return steps.compiled[key]
 
 
 class Hypergradient(RecordsArguments, ABC):

@@ -53,6 +53,13 @@ class EstimatingSolver(BilevelSolver):
                 network.check_path(self.y)
         if not self._f_contains_x:
             self._require_path_through_y()
+        if isinstance(self.hypergradient, Auto):
+            with self.data.unrecorded(), prepaid():
+                train = self.data.draw("train", self.inner.batch_size, range(1))
+                val = self.data.draw("val", TRIAL_SAMPLES, range(1))
+                self.hypergradient = self.hypergradient.with_factors(
+                    self.problem, self.x, self.y, train, val
+                )
 
     def _require_path_through_y(self) -> None:
         """Raise `InputError` if the hypergradient does not follow the dependence of y on x."""

@@ -8,6 +8,8 @@ autograd in it, and those graphs are compiled. The backward pass computes the st
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -27,6 +29,8 @@ from bistable.data.batch import Batch
 #: (x, y, batch, step size, whether to keep the graph) → the new y. A step that is not
 #: differentiated may return any tensors.
 Step = Callable[[Params, Params, Batch, Any, bool], Params]
+#: For each tensor of x and y, whether its gradient is needed.
+Needed = tuple[bool, ...]
 
 
 def require_compiler(device: torch.device) -> None:
@@ -135,34 +139,37 @@ class _Program:
     def forward(self, constants: list[Any], values: list[Tensor]) -> list[Tensor]:
         """Return the step's results, with the new y in the memory layout of the old one."""
         _, new = self._run(constants, values, create_graph=False)
-        like = new | dict(zip(self.y_names, values[len(self.x_names) :], strict=True))
+        old = dict(zip(self.y_names, values[len(self.x_names) :], strict=True))
         names = self.result_names
-        return _laid_out([new[name] for name in names], [like[name] for name in names])
+        like = [old[name] if name in old else new[name].contiguous() for name in names]
+        return _laid_out([new[name] for name in names], like)
 
     @torch.enable_grad()
     def backward(
-        self, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
+        self, needed: Needed, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
     ) -> list[Tensor]:
-        """Return the gradients for the float `values`, given those for the float results."""
+        """Return the gradients for the `needed` values, given those for the float results."""
         point, new = self._run(constants, values, create_graph=True)
         floats = [new[name] for name in self.result_names if new[name].is_floating_point()]
         pairs = [(v, a) for v, a in zip(floats, adjoints, strict=True) if v.requires_grad]
-        wanted = [value for value in point.values() if value.requires_grad]
+        wanted = list(compress(point.values(), needed))
         outputs, weights = zip(*pairs, strict=True)
         return _laid_out(
             torch.autograd.grad(outputs, wanted, weights, materialize_grads=True), wanted
         )
 
-    def call(self, direction: Callable[..., list[Tensor]], *arguments: Any) -> Sequence[Tensor]:
-        """Run the compiled version of `direction`, which is `self.forward` or `self.backward`."""
+    def call(self, needed: Needed | None, *arguments: Any) -> Sequence[Tensor]:
+        """Run the compiled `forward`, or with `needed` the compiled `backward`."""
         flat = [value.detach() for value in tree_leaves(list(arguments))]
-        if direction.__name__ in self.compiled:
-            return self.compiled[direction.__name__](*flat)
+        if needed in self.compiled:
+            return self.compiled[needed](*flat)
+        name = "forward" if needed is None else "backward"
+        function = self.forward if needed is None else partial(self.backward, needed)
         with clock.paused(), prepaid(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PyTorch's compiler warns about its own internals
-            print(f"Compiling {self.title} ({direction.__name__}) ...", file=sys.stderr)
-            self.compiled[direction.__name__] = _compile(direction, arguments, flat)
-            return self.compiled[direction.__name__](*flat)
+            print(f"Compiling {self.title} ({name}) ...", file=sys.stderr)
+            self.compiled[needed] = _compile(function, arguments, flat)
+            return self.compiled[needed](*flat)
 
 
 def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
@@ -187,7 +194,9 @@ def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -
                 f"compile=true cannot share the random numbers of {node.target} between twins. "
                 "Use nn.Dropout layers alone, or set compile=false."
             )
-    return torch.compile(graph, dynamic=False, fullgraph=True)
+    # On the CPU, which needs a C++ compiler anyway, the calls of the kernels are compiled too.
+    options: dict[str, Any] = {"cpp_wrapper": flat[0].is_cpu}
+    return torch.compile(graph, dynamic=False, fullgraph=True, options=options)
 
 
 class _Apply(torch.autograd.Function):
@@ -197,16 +206,18 @@ class _Apply(torch.autograd.Function):
     def forward(context: Any, program: _Program, constants: list[Any], *values: Tensor) -> Any:
         context.program, context.constants = program, constants
         context.save_for_backward(*values)
-        return tuple(program.call(program.forward, constants, list(values)))
+        results = tuple(program.call(None, constants, list(values)))
+        context.strides = [v.stride() if v.is_floating_point() else None for v in results]
+        return results
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, *adjoints: Tensor) -> Any:
-        program, values = context.program, list(context.saved_tensors)
+        values, needed = list(context.saved_tensors), context.needs_input_grad[2:]
         laid_out = [
-            a if a.stride() == v.stride() else torch.empty_like(v).copy_(a)
-            for a, v in zip(adjoints, values[len(program.x_names) :], strict=True)
-            if v.is_floating_point()
+            a if a.stride() == strides else a.new_empty_strided(a.shape, strides).copy_(a)
+            for a, strides in zip(adjoints, context.strides, strict=True)
+            if strides is not None
         ]
-        gradients = iter(program.call(program.backward, context.constants, values, laid_out))
-        return None, None, *(next(gradients) if v.is_floating_point() else None for v in values)
+        gradients = iter(context.program.call(needed, context.constants, values, laid_out))
+        return None, None, *(next(gradients) if is_needed else None for is_needed in needed)

@@ -48,6 +48,10 @@ class Looped:
         #: The buffers that derivatives pass through. The others count as constants.
         self.in_graph = make_differentiable(module) | set(in_graph)
         self._buffers = [name for name, _ in module.named_buffers()]
+        every = [*module.named_parameters(remove_duplicate=False)]
+        every += module.named_buffers(remove_duplicate=False)
+        #: Whether a tensor has several names. Looking for those takes long, at each call.
+        self._is_tied = len({id(value) for _, value in every}) < len(every)
         self._training: bool | None = None
 
     def start(self, params: Params) -> Params:
@@ -99,7 +103,7 @@ class Looped:
         state = state | {name: state[name].clone() for name in self._buffers}
         # Fused attention has no second derivative.
         with sdpa_kernel(SDPBackend.MATH), across_processes():
-            outputs = functional_call(self.module, state, *split(given))
+            outputs = functional_call(self.module, state, *split(given), tie_weights=self._is_tied)
         return outputs, {name: state[name] for name in self._buffers}
 
 

@@ -6,6 +6,7 @@ from torch.autograd import forward_ad
 
 from bistable.core.params import Params
 from bistable.data.batch import Batch
+from bistable.models.runners.factored_weight import FactoredWeight
 from bistable.models.runners.looped import Held, Looped
 from bistable.models.zoo.mlp import ACTIVATIONS, MLP
 
@@ -40,18 +41,24 @@ class StackedMLP(Looped):
             if outputs is not None:
                 return outputs
         weight, bias = self.layers[0]
-        W, b = params[weight].mT, params[bias][:, None]
+        W, b = params[weight], params[bias]
         if is_differentiated(W):
-            values = torch.baddbmm(b, batch.inputs.flatten(2), W)
+            values = _linear(batch.inputs.flatten(2), W, b)
         else:
-            values = batch.matrices.times(W.detach()) + b
+            values = batch.matrices.times(W.detach().mT) + b[:, None]
         return self.finish(params, values, layers_done=1)
 
     def finish(self, params: Held, values: Tensor, layers_done: int) -> Tensor:
         """Return the outputs, given the `values` of an earlier layer before its activation."""
         for weight, bias in self.layers[layers_done:]:
-            values = torch.baddbmm(params[bias][:, None], self.activate(values), params[weight].mT)
+            values = _linear(self.activate(values), params[weight], params[bias])
         return values
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if isinstance(weight, FactoredWeight):
+        return weight.times(inputs) + bias[:, None]
+    return torch.baddbmm(bias[:, None], inputs, weight.mT)
 
 
 def is_differentiated(value: Tensor) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_leaves, tree_map
 
 from bistable.core.params import BUFFER, Params, gradient, leaves, trainable
 from bistable.core.randomness import torch_seeded
@@ -17,7 +17,9 @@ from bistable.data.matrices import stretch
 from bistable.distributed.batch_statistics import statistics_from
 from bistable.models.calling import Named
 from bistable.models.checks.derivatives import any_loss
+from bistable.models.runners.factored_weight import factored_among
 from bistable.models.runners.looped import Held, Looped
+from bistable.models.runners.replica_axis import hidden, linear, shown, under_vmap
 
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 # `vmap` saves the overhead of small operations. It loses with few replicas, and where one replica's
@@ -54,6 +56,8 @@ class Vectorized(Looped):
         for layer in module.modules():
             if type(layer) in DROPOUTS:
                 layer.forward = partial(self._dropout, layer)
+            elif type(layer) is nn.Linear and "forward" not in vars(layer):
+                layer.forward = partial(linear, layer)  # type: ignore[method-assign]
 
     def prepare_to_compile(self, params: Params) -> None:
         """Train by `vmap` from now on, and store a large model's linear layers by columns.
@@ -68,11 +72,14 @@ class Vectorized(Looped):
             if type(layer) is nn.Linear and key in params:
                 params[key] = params[key].mT.contiguous().mT
 
-    def is_faster(self, batch: Batch) -> bool:
-        """Return whether `vmap` works for this module, and beats the loop on this batch."""
+    def is_faster(self, batch: Batch, in_factors: int = 0) -> bool:
+        """Return whether `vmap` works for this module, and beats the loop on this batch.
+
+        `in_factors` is the number of parameters that are kept in factors, which do not count.
+        """
         return (
             len(batch.seeds) >= FEWEST_REPLICAS
-            and self._parameters <= MOST_PARAMETERS
+            and self._parameters - in_factors <= MOST_PARAMETERS
             and self.maps
             and self._activations * len(batch) <= MOST_ACTIVATIONS
         )
@@ -82,7 +89,8 @@ class Vectorized(Looped):
             outputs = self.fast_forward(params, batch, train)
             if outputs is not None:
                 return outputs
-        if (train and self._always_vmap) or self.is_faster(batch):
+        in_factors = sum(weight.entries for weight in factored_among(params).values())
+        if (train and self._always_vmap) or self.is_faster(batch, in_factors):
             return self._by_vmap(params, batch, train)
         return super().__call__(params, batch, train)
 
@@ -90,32 +98,38 @@ class Vectorized(Looped):
         """Return the outputs of all replicas from one call of the module."""
         count, given = len(batch.seeds), self._arguments(batch)
         state = {name: stretch(value, count) for name, value in self._enter_mode(params, train)}
+        factored = factored_among(state)
         shapes = tuple((name, value.shape[1:]) for name, value in given.items())
         if train and shapes not in self._dropouts:
-            self._dropouts[shapes] = self._record_dropouts(state, given)
+            matrices = {name: weight.like for name, weight in factored.items()}
+            self._dropouts[shapes] = self._record_dropouts(state | matrices, given)
         calls = self._dropouts[shapes] if train else []
         masks = batch.random(partial(_draw_masks, calls)) if calls else []
-        # `vmap` returns only tensors, so the outputs are flattened, and put together afterwards.
-        n_outputs = 0
-        structure: Any = None
+        stretched = {name: stretch(value, count) for name, value in given.items()}
 
-        def run_replica(state: Params, given: Named, masks: list[Tensor]) -> tuple[Any, Params]:
-            nonlocal n_outputs, structure
-            self._masks = iter(masks)
+        def with_replicas(value: Any) -> Tensor | None:
+            return shown(value, count) if isinstance(value, Tensor) else None
+
+        def run_replica() -> tuple[Any, Params]:
+            own = {
+                n: factored[n].mapped() if n in factored else hidden(v) for n, v in state.items()
+            }
+            self._masks = map(hidden, masks)
             try:
-                outputs, buffers = self._run_replica(state, given)
+                outputs, buffers = self._run_replica(
+                    own, {n: hidden(v) for n, v in stretched.items()}
+                )
             finally:
                 self._masks = None
-            flat, structure = tree_flatten(outputs)
-            n_outputs = len(flat)
-            return {i: v for i, v in enumerate(flat) if isinstance(v, Tensor)}, buffers
+            return tree_map(with_replicas, outputs), {
+                n: shown(v, count) for n, v in buffers.items()
+            }
 
-        stretched = {name: stretch(value, count) for name, value in given.items()}
-        tensors, buffers = torch.vmap(run_replica)(state, stretched, masks)
+        outputs, buffers = under_vmap(run_replica, count)
         if train:
             for name in self._buffers:
                 params[BUFFER + name] = buffers[name]
-        return tree_unflatten(map(tensors.get, range(n_outputs)), structure)
+        return outputs
 
     def _dropout(self, layer: Any, inputs: Tensor) -> Tensor:
         """Stand in for a dropout layer's `forward`, to apply a mask or to record the call."""
