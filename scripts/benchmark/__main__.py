@@ -14,6 +14,7 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
 os.environ["JAX_PLATFORMS"] = "cpu"
 cores.use(1)
 
+import compiling  # noqa: E402
 import generic  # noqa: E402
 import gpu  # noqa: E402
 import job  # noqa: E402
@@ -30,6 +31,7 @@ PARTS = {
     "speed": speed.report,
     "threads": threads.report,
     "generic": generic.report,
+    "compiling": compiling.report,
     "soba": soba.report,
     "resnet": resnet.report,
     "language": language.report,

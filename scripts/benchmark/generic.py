@@ -1,4 +1,4 @@
-"""Models without a fast path: `unrolled` at T = 8 with ten replicas, in three ways and in JAX."""
+"""Models without a fast path, with ten replicas: three ways to the hypergradient, and JAX."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import bistable as bs
 
-T, LOOP = 8, "a loop over the replicas"
+JAX, COMPILED = "JAX, `jit` over `vmap` and `scan`", "`compile=true`"
 
 
 def normed(*widths: int) -> nn.Module:
@@ -34,11 +34,23 @@ def table_data() -> bs.Samples:
     return bs.Samples(inputs, inputs[:, :10].argmax(axis=1), tuple("0123456789"))
 
 
+SMALL, MEDIUM, LARGE = (
+    f"{n}-10 with layer norm" for n in ("30-64-64", "784-256-64", "784-1024-1024")
+)
 MODELS: dict[str, tuple[Callable[[], nn.Module], Callable[[], bs.Samples]]] = {
-    "30-64-64-10 with layer norm": (lambda: normed(30, 64, 64, 10), table_data),
-    "784-256-64-10 with layer norm": (lambda: normed(784, 256, 64, 10), bs.mnist10k),
+    SMALL: (lambda: normed(30, 64, 64, 10), table_data),
+    MEDIUM: (lambda: normed(784, 256, 64, 10), bs.mnist10k),
+    LARGE: (lambda: normed(784, 1024, 1024, 10), bs.mnist10k),
     "two small convolutions": (convolutions, bs.mnist10k),
 }
+# The model, T, and whether it is compiled too.
+ROWS = [
+    (SMALL, 8, True),
+    (MEDIUM, 8, True),
+    (MEDIUM, 32, True),
+    (LARGE, 8, False),
+    ("two small convolutions", 8, False),
+]
 
 
 def tsgd(
@@ -51,14 +63,15 @@ def tsgd(
     return bs.TSGD(bs.Reweighting(model), data, T=T, **levels)
 
 
-def solver(name: str, way: str = "") -> bs.TSGD:
+def solver(name: str, T: int) -> bs.TSGD:
     model, source = MODELS[name]
-    own = tsgd(model, source(), T, repeats=5)
-    if way == "loop":
-        own.problem.classifier.network.engine.maps = False
-    if way == "compiled":
+    return tsgd(model, source(), T, repeats=5)
+
+
+def by_default(own: bs.TSGD, compiled: bool = False) -> Contender:
+    if compiled:
         own.compile()
-    return own
+    return ours(own, own.hypergradient)
 
 
 def in_jax(own: bs.TSGD) -> Contender:
@@ -94,7 +107,7 @@ def in_jax(own: bs.TSGD) -> Contender:
     def step(k: int) -> Tensor:
         train, val, x = own.inner_loop(k)[1].batch, own.outer_batch(k), own.x["logits"]
         given = x.gather(1, train.positions), train.inputs, train.targets
-        logits, U, Y = (value.unflatten(1, (T, -1)).numpy() for value in given)
+        logits, U, Y = (value.unflatten(1, (own.T, -1)).numpy() for value in given)
         found = compiled(logits, y, U, Y, val.inputs.numpy(), val.targets.numpy())
         slopes = torch.from_numpy(np.array(jax.block_until_ready(found)[0])).flatten(1)
         return torch.zeros_like(x).scatter_add_(1, train.positions, slopes)[0]
@@ -103,13 +116,17 @@ def in_jax(own: bs.TSGD) -> Contender:
 
 
 def report(options: Namespace) -> None:
-    columns = {}
-    for name in MODELS:
-        ways = {LOOP: "loop", "the default": "", "`compile=true`": "compiled"}
-        field = {title: ours(solver(name, way), bs.Unrolled()) for title, way in ways.items()}
-        if find_spec("jax"):
-            field["JAX, `jit` over `vmap` and `scan`"] = in_jax(solver(name))
+    columns: dict[str, dict[str, str]] = {}
+    for name, T, compiled in ROWS:
+        field = {JAX: in_jax(solver(name, T))} if find_spec("jax") else {}
+        field["`unrolled`"] = ours(solver(name, T), bs.Unrolled())
+        field["the default"] = by_default(solver(name, T))
+        if compiled:
+            field[COMPILED] = by_default(solver(name, T), compiled=True)
         race(field, options.rounds)
-        columns[name] = {title: f"{field[LOOP].ms / c.ms:.1f}×" for title, c in field.items()}
-        columns[name][LOOP] = f"{field[LOOP].ms:.1f} ms"
+        [(first, baseline), *others] = field.items()
+        cells = {first: f"{baseline.ms:.2f} ms"}
+        cells |= {title: f"{baseline.ms / each.ms:.2f}×" for title, each in others}
+        for title, cell in (cells | {COMPILED: cells.get(COMPILED, "")}).items():
+            columns.setdefault(title, {})[f"{name}, T = {T}"] = cell
     table("Speed per replica", columns)

@@ -31,7 +31,8 @@ INNER = bs.Level(lr=0.1, batch_size=2, weight_decay=0.3, schedule="inverse_sqrt"
 
 @pytest.fixture(autouse=True)
 def small_layers_count(monkeypatch):
-    monkeypatch.setattr(factored, "FEWEST_ENTRIES", 100)
+    """The heads below are still too narrow, since their blocks would have too few steps."""
+    monkeypatch.setattr(factored, "FEWEST_ENTRIES", 1)
 
 
 def between(middle, **first):

@@ -21,10 +21,10 @@ from bistable.hypergradients.factors import Layer, LayerOnData, Pass
 from bistable.models.runners.factored_weight import NeedsMatrix
 from bistable.problems.base import Problem
 
-# A weight with fewer entries than this gains less than the further operations cost.
-FEWEST_ENTRIES = 2**15
+# A product with fewer entries of weights than this gains less than the further operations cost.
+FEWEST_ENTRIES = 200_000
 # A block has at most so many rows, and pays only if it has at least so many steps.
-MOST_ROWS, FEWEST_STEPS = 256, 2
+MOST_ROWS, FEWEST_STEPS = 256, 3
 # A step takes and returns a layer's tensors under keys that begin with this.
 FACTOR = "factor:"
 
@@ -53,43 +53,50 @@ def plans_for(problem: Problem, x: Params, y: Params, train: Batch, val: Batch) 
     names = [
         name
         for name, value in trainable(y).items()
-        if value.ndim == 3 and _block_rows(value) >= FEWEST_STEPS * len(train)
+        if value.ndim == 3 and _pays(value, len(train), len(value))
     ]
     while names:
         passes = {name: Pass(name, y[name], Layer(y[name]).parts()) for name in names}
         try:
             problem.inner_loss(leaves(x), leaves(y) | _weights(passes), train)
-            inputs = {name: each.joined(each.inputs) for name, each in passes.items()}
+            plans = {name: _plan(each, train) for name, each in passes.items()}
             problem.outer_loss(leaves(x), leaves(y) | _weights(passes), val)
         except NeedsMatrix as error:
             names.remove(error.args[0])
         except Exception:  # code that takes ordinary tensors alone
             break
         else:
-            plans = {name: _plan(y[name], inputs[name], train) for name in names}
-            return {name: plan for name, plan in plans.items() if plan.steps >= FEWEST_STEPS}
+            if all(plans.values()):
+                return {name: plan for name, plan in plans.items() if plan}
+            names = [name for name in names if plans[name]]  # these may now run in another way
     return {}
+
+
+def _plan(layer: Pass, batch: Batch) -> Plan | None:
+    """Return the plan for a layer that was called so on this batch, or None if none pays."""
+    inputs = layer.joined(layer.inputs)
+    rows = max(inputs.shape[1], 1)
+    if not _pays(layer.like, rows, replicas=len(layer.inputs[0])):
+        return None
+    # Each step checks that the inputs are the data, and that would wait for a GPU.
+    on_data = inputs.is_cpu and not inputs.requires_grad and _are_data(inputs, batch.inputs)
+    return Plan(rows, _block_rows(layer.like) // rows, on_data)
+
+
+def _pays(weight: Tensor, rows: int, replicas: int) -> bool:
+    """Return whether factors pay, with so many rows in a step and replicas in one product."""
+    is_large = replicas * weight.shape[1] * weight.shape[2] >= FEWEST_ENTRIES
+    return is_large and _block_rows(weight) >= FEWEST_STEPS * rows
 
 
 def _block_rows(weight: Tensor) -> int:
     """Return the most rows of a block. With more, the factors would be larger than the weight."""
     _, width, features = weight.shape
-    if width * features < FEWEST_ENTRIES:
-        return 0
     return min(width * features // (width + features), MOST_ROWS)
 
 
-def _plan(weight: Tensor, inputs: Tensor, batch: Batch) -> Plan:
-    rows = max(inputs.shape[1], 1)
-    # Each step checks that the inputs are the data, and that would wait for a GPU.
-    on_data = inputs.is_cpu and not inputs.requires_grad and _are_data(inputs, batch)
-    return Plan(rows, _block_rows(weight) // rows, on_data)
-
-
-def _are_data(inputs: Tensor, batch: Batch) -> bool:
-    """Return whether a layer's inputs equal the batch's flattened inputs."""
-    data = batch.inputs
-    return data.dtype == inputs.dtype and inputs.equal(data.reshape(len(data), len(batch), -1))
+def _are_data(inputs: Tensor, data: Tensor) -> bool:
+    return data.ndim > 2 and data.dtype == inputs.dtype and inputs.equal(data.flatten(2))
 
 
 def hypergradient(
@@ -143,7 +150,7 @@ def _descend(
             given |= _keyed(name, layers[name].parts_for_step(rows))
         rest, found = _split(step(x, given, batch, lr))
         for name, layer in layers.items():
-            if plans[name].on_data and not _are_data(found[name]["inputs"], batch):
+            if not layer.takes(found[name]["inputs"]):
                 raise NeedsMatrix(name)
             layer.step(lr, **found[name])
     return rest, layers

@@ -36,6 +36,10 @@ class Layer:
         self.A = W.new_zeros(replicas, 0, features, requires_grad=True)
         self.D = W.new_zeros(replicas, 0, width, requires_grad=True)
 
+    def takes(self, inputs: Tensor) -> bool:
+        """Return whether `parts_for_step` has given the right outputs for these inputs."""
+        return True
+
     def parts(self) -> Params:
         """Return the tensors from which a `Pass` computes the layer's outputs on any inputs."""
         parts = {"W": self.W, "A": self.A, "D": self.D}
@@ -72,14 +76,18 @@ class LayerOnData(Layer):
     def __init__(self, W: Tensor, decay: float, batches: Sequence[Batch]) -> None:
         super().__init__(W, decay)
         U = torch.cat([batch.shared["inputs"].flatten(2) for batch in batches], dim=1)
-        self.U, size = stretch(U, len(W)), len(batches[0])
-        self._products = iter(torch.bmm(self.U, W.mT).split(size, dim=1))
-        self._grams = iter(stretch(torch.bmm(U, U.mT), len(W)).split(size, dim=1))
+        self.U, self.size = stretch(U, len(W)), len(batches[0])
+        self._products = iter(torch.bmm(self.U, W.mT).split(self.size, dim=1))
+        self._grams = iter(stretch(torch.bmm(U, U.mT), len(W)).split(self.size, dim=1))
 
     def parts_for_step(self, rows: int) -> Params:
         """Return the layer's outputs in the next step, which are all that its `Pass` needs."""
         gram = next(self._grams)[..., : self.D.shape[1]]
         return {"outputs": torch.baddbmm(next(self._products), gram, self.D, beta=self.keep)}
+
+    def takes(self, inputs: Tensor) -> bool:
+        done = self.A.shape[1]
+        return inputs.equal(self.U[:, done : done + self.size])
 
     def _with_inputs(self, inputs: Tensor) -> Tensor:
         return self.U[:, : self.A.shape[1] + inputs.shape[1]]

@@ -21,7 +21,7 @@ from bistable.problems.base import Problem
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """Return each sample's cross-entropy. `logits` has the shape of `labels`, plus classes."""
-    return -logits.log_softmax(dim=-1).gather(-1, labels[..., None])[..., 0]
+    return -logits.log_softmax(dim=-1).gather(-1, labels[..., None]).squeeze(-1)
 
 
 def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:

@@ -63,8 +63,8 @@ class Stepping(LightningModule):
         self.k = 0
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Bypass nn.Module's slow `__setattr__` for the hook's name, which Lightning sets often."""
-        if name == "_current_fx_name":
+        """Bypass nn.Module's slow `__setattr__` for what Lightning and solvers set in each step."""
+        if name == "_current_fx_name" or (type(value) in (dict, int) and name in vars(self)):
             vars(self)[name] = value
         else:
             super().__setattr__(name, value)

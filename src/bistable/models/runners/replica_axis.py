@@ -5,13 +5,13 @@ All uses of the private functions behind `torch.vmap` are in this file.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._C import _functorch
-
-Result = TypeVar("Result")
+from torch._functorch import vmap
 
 
 def current_level() -> int | None:
@@ -19,19 +19,13 @@ def current_level() -> int | None:
     return _functorch.maybe_current_level()  # type: ignore[attr-defined,no-any-return]
 
 
-def under_vmap(function: Callable[[], Result], replicas: int) -> Result:
-    """Call a function under `vmap`. It passes its tensors through `hidden` and `shown` itself.
+def vmap_over(replicas: int) -> AbstractContextManager[Any]:
+    """Return a block that runs as under `torch.vmap`. Tensors enter by `hidden`, leave by `shown`.
 
-    `torch.vmap` would search the arguments for tensors, which takes as long as a small model does.
+    `torch.vmap` would search its arguments for tensors, which takes as long as a small model runs.
     """
-    results = []
-
-    def call(axis: Tensor) -> Tensor:
-        results.append(function())
-        return axis
-
-    torch.vmap(call)(torch.empty(replicas, device="cpu"))
-    return results[0]
+    vmap.lazy_load_decompositions()
+    return vmap.vmap_increment_nesting(replicas, "error")
 
 
 def hidden(value: Tensor) -> Tensor:
@@ -39,18 +33,25 @@ def hidden(value: Tensor) -> Tensor:
     return _functorch._add_batch_dim(value, 0, current_level())  # type: ignore[arg-type]
 
 
-def shown(value: Tensor, replicas: int) -> Tensor:
-    """Return the tensor with the axis that the current `vmap` hides as its leading one."""
+def shown(value: Tensor, replicas: int = 1) -> Tensor:
+    """Return the tensor with the axis that the current `vmap` hides as its leading one.
+
+    A tensor without such an axis is repeated for so many `replicas`.
+    """
     return _functorch._remove_batch_dim(value, current_level(), replicas, 0)  # type: ignore[arg-type]
+
+
+def _is_hidden(value: Tensor) -> bool:
+    is_mapped = _functorch.is_batchedtensor(value)
+    return is_mapped and _functorch.maybe_get_level(value) == current_level()
 
 
 def linear(layer: Any, input: Tensor) -> Tensor:
     """Stand in for `nn.Linear.forward`, with one operation where `vmap` would take about eight."""
     weight, bias = layer.weight, layer.bias
-    is_mapped = _functorch.is_batchedtensor(weight)
-    if not is_mapped or _functorch.maybe_get_level(weight) != current_level():
+    if not _is_hidden(weight):
         return nn.functional.linear(input, weight, bias)
-    W = shown(weight, 0).mT
+    W = shown(weight).mT
     replicas = len(W)
 
     def product(rows: Tensor) -> Tensor:
@@ -68,3 +69,16 @@ def by_rows(product: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     *leading, features = inputs.shape
     outputs = product(inputs.reshape(len(inputs), math.prod(leading[1:]), features))
     return outputs.view(*leading, outputs.shape[2])
+
+
+def elu(layer: Any, input: Tensor) -> Tensor:
+    """Stand in for `nn.ELU.forward`. PyTorch's takes `expm1`, which is slow on the CPU."""
+    if not (_is_hidden(input) and input.is_cpu) or layer.inplace or layer.alpha != 1:
+        return nn.ELU.forward(layer, input)
+    values = shown(input)
+    positive = values.relu()
+    return hidden((values - positive).exp() - 1 + positive)
+
+
+#: What takes the place of a layer's `forward`, by its class. Outside of `vmap` each calls that.
+FASTER_FORWARD = {nn.Linear: linear, nn.ELU: elu}

@@ -19,7 +19,7 @@ from bistable.models.calling import Named
 from bistable.models.checks.derivatives import any_loss
 from bistable.models.runners.factored_weight import factored_among
 from bistable.models.runners.looped import Held, Looped
-from bistable.models.runners.replica_axis import hidden, linear, shown, under_vmap
+from bistable.models.runners.replica_axis import FASTER_FORWARD, hidden, shown, vmap_over
 
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 # `vmap` saves the overhead of small operations. It loses with few replicas, and where one replica's
@@ -56,8 +56,8 @@ class Vectorized(Looped):
         for layer in module.modules():
             if type(layer) in DROPOUTS:
                 layer.forward = partial(self._dropout, layer)
-            elif type(layer) is nn.Linear and "forward" not in vars(layer):
-                layer.forward = partial(linear, layer)  # type: ignore[method-assign]
+            elif type(layer) in FASTER_FORWARD and "forward" not in vars(layer):
+                layer.forward = partial(FASTER_FORWARD[type(layer)], layer)
 
     def prepare_to_compile(self, params: Params) -> None:
         """Train by `vmap` from now on, and store a large model's linear layers by columns.
@@ -105,27 +105,21 @@ class Vectorized(Looped):
             self._dropouts[shapes] = self._record_dropouts(state | matrices, given)
         calls = self._dropouts[shapes] if train else []
         masks = batch.random(partial(_draw_masks, calls)) if calls else []
-        stretched = {name: stretch(value, count) for name, value in given.items()}
+        given = {name: stretch(value, count) for name, value in given.items()}
 
         def with_replicas(value: Any) -> Tensor | None:
             return shown(value, count) if isinstance(value, Tensor) else None
 
-        def run_replica() -> tuple[Any, Params]:
-            own = {
-                n: factored[n].mapped() if n in factored else hidden(v) for n, v in state.items()
-            }
+        with vmap_over(count):
+            own = {n: v.mapped() for n, v in factored.items()}
+            own |= {n: hidden(v) for n, v in state.items() if n not in factored}
             self._masks = map(hidden, masks)
             try:
-                outputs, buffers = self._run_replica(
-                    own, {n: hidden(v) for n, v in stretched.items()}
-                )
+                outputs, buffers = self._run_replica(own, {n: hidden(v) for n, v in given.items()})
             finally:
                 self._masks = None
-            return tree_map(with_replicas, outputs), {
-                n: shown(v, count) for n, v in buffers.items()
-            }
-
-        outputs, buffers = under_vmap(run_replica, count)
+            outputs = tree_map(with_replicas, outputs)
+            buffers = {name: shown(value, count) for name, value in buffers.items()}
         if train:
             for name in self._buffers:
                 params[BUFFER + name] = buffers[name]
