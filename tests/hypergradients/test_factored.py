@@ -1,5 +1,7 @@
 """`auto` keeps large linear layers in factors, and gives the value of `Unrolled`."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch import nn
@@ -7,12 +9,14 @@ from torch.nn.functional import linear
 
 import bistable as bs
 from bistable.core.counts import spent
+from bistable.distributed.sharding import Sharding
 from bistable.hypergradients import factored
 from bistable.hypergradients.auto import Auto
 from bistable.problems.distillation import Distillation
 from bistable.problems.features import Features
 from bistable.problems.weight_decay import WeightDecay
 from bistable.problems.weight_net import WeightNet
+from bistable.training.python_config import config_of
 from tests.support import (
     assert_matches_finite_differences,
     blobs,
@@ -74,6 +78,12 @@ def tied():
 
 def frozen():
     return nn.Linear(WIDTH, WIDTH).requires_grad_(False)
+
+
+def with_hook(layer, inputs):
+    if layer.weight.requires_grad:
+        layer.weight.register_hook(lambda gradient: 2 * gradient)
+    return layer(inputs)
 
 
 def normed(norm):
@@ -141,6 +151,10 @@ MODELS = {
 def test_any_module_gets_the_unrolled_value(name, copies):
     model, in_factors = MODELS[name]
     assert_exact(solver_of(bs.Reweighting(bs.unchecked(model)), copies=copies), in_factors)
+
+
+def test_a_hook_on_the_weight_is_not_lost():
+    assert_exact(solver_of(bs.Reweighting(bs.unchecked(using(with_hook))), copies=False), ["0"])
 
 
 def test_a_loop_over_several_replicas():
@@ -248,7 +262,24 @@ def test_momentum_and_segments_take_no_factors(options):
     ]
 
 
-@pytest.mark.parametrize("compiler", ["traced", pytest.param("compiled", marks=pytest.mark.slow)])
+def test_several_processes_take_no_factors():
+    solver = solver_of(bs.Reweighting(DEEP))
+    solver.accept(Sharding(0, 2))
+    assert solver.notes()[-1] == "Hypergradient: unrolled (autograd)."
+
+
+def test_a_run_continues_to_the_bit_and_records_the_estimator_as_before():
+    whole, resumed = (solver_of(bs.Reweighting(DEEP), T=3) for _ in range(2))
+    final(whole, 1)
+    resumed.load_state_dict(deepcopy(whole.state_dict()))
+    final(whole, 1), final(resumed, 1)
+    torch.testing.assert_close(resumed.variables(), whole.variables(), rtol=0, atol=0)
+    recorded = config_of(whole, [], [])["hypergradient"]
+    assert recorded == {"_target_": "bistable.hypergradients.auto.Auto", "segment": None}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["traced", "compiled"])
 def test_one_compiled_step_serves_all_steps_and_blocks(compiler, monkeypatch, capsys):
     if compiler == "traced":
         monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)

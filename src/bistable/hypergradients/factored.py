@@ -23,8 +23,9 @@ from bistable.problems.base import Problem
 
 # A product with fewer entries of weights than this gains less than the further operations cost.
 FEWEST_ENTRIES = 200_000
-# A block has at most so many rows, and pays only if it has at least so many steps.
-MOST_ROWS, FEWEST_STEPS = 256, 3
+# The limits of a block. With fewer steps it does not pay. With more, the steps on which a job
+# measures its memory would not include whole blocks.
+MOST_ROWS, FEWEST_STEPS, MOST_STEPS = 256, 3, 32
 # A step takes and returns a layer's tensors under keys that begin with this.
 FACTOR = "factor:"
 
@@ -80,7 +81,7 @@ def _plan(layer: Pass, batch: Batch) -> Plan | None:
         return None
     # Each step checks that the inputs are the data, and that would wait for a GPU.
     on_data = inputs.is_cpu and not inputs.requires_grad and _are_data(inputs, batch.inputs)
-    return Plan(rows, _block_rows(layer.like) // rows, on_data)
+    return Plan(rows, min(_block_rows(layer.like) // rows, MOST_STEPS), on_data)
 
 
 def _pays(weight: Tensor, rows: int, replicas: int) -> bool:
@@ -107,9 +108,9 @@ def hypergradient(
     inner: InnerSteps,
     outer: Batch,
 ) -> tuple[Params, Params]:
-    """Return what `Unrolled` does, for plain steps. The weights in factors are written over y.
+    """Return what `Unrolled` does, for plain steps.
 
-    Raise `NeedsMatrix`, and leave y as it was, if a weight is not used as its plan says.
+    Raise `NeedsMatrix` if a weight is not used as its plan says.
     """
     x = leaves(x)
     with prepaid():
@@ -121,7 +122,7 @@ def hypergradient(
     [result] = gradient(loss, x)
     spend(gradients=len(inner) + 1, products=len(inner))  # as `Unrolled` would
     with torch.no_grad():
-        formed = {name: layer.formed(in_place=True) for name, layer in layers.items()}
+        formed = {name: layer.formed() for name, layer in layers.items()}
     return detached(y | rest | formed), result
 
 

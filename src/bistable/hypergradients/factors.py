@@ -62,12 +62,11 @@ class Layer:
     def _with_inputs(self, inputs: Tensor) -> Tensor:
         return torch.cat([self.A, inputs], dim=1)
 
-    def formed(self, in_place: bool = False) -> Tensor:
+    def formed(self) -> Tensor:
         """Return the weight as a matrix, in the memory layout of W."""
-        add = Tensor.baddbmm_ if in_place else Tensor.baddbmm
         if self.W.mT.is_contiguous():
-            return add(self.W.mT, self.A.mT, self.D, beta=self.keep).mT
-        return add(self.W, self.D.mT, self.A, beta=self.keep)
+            return torch.baddbmm(self.W.mT, self.A.mT, self.D, beta=self.keep).mT
+        return torch.baddbmm(self.W, self.D.mT, self.A, beta=self.keep)
 
 
 class LayerOnData(Layer):

@@ -57,12 +57,14 @@ class EstimatingSolver(BilevelSolver):
         if not self._f_contains_x:
             self._require_path_through_y()
         if isinstance(self.hypergradient, Auto):
-            with self.data.unrecorded(), prepaid():
-                train = self.data.draw("train", self.inner.batch_size, range(1))
-                val = self.data.draw("val", TRIAL_SAMPLES, range(1))
-                self.hypergradient = self.hypergradient.with_factors(
-                    self.problem, self.x, self.y, train, val
-                )
+            self.hypergradient = self._with_factors(self.hypergradient)
+
+    def _with_factors(self, auto: Auto) -> Auto:
+        """Return the estimator with the layers in factors that a trial shows to suit that."""
+        with self.data.unrecorded(), prepaid():
+            train = self.data.draw("train", self.inner.batch_size, range(1))
+            val = self.data.draw("val", TRIAL_SAMPLES, range(1))
+            return auto.with_factors(self.problem, self.x, self.y, train, val)
 
     def _take_forward_if_exact(self) -> None:
         """Use `Forward` for the one inner step, if a trial shows that it has `Unrolled`'s value."""
@@ -114,6 +116,8 @@ class EstimatingSolver(BilevelSolver):
                 f"With {named(sharding)} there is no fast path, so this job is slower than without."
             )
             self._cautions += [Caution(slower)]
+        if not sharding.plain and isinstance(self.hypergradient, Auto):
+            self.hypergradient = Auto(self.hypergradient.segment)  # without factors
         super().accept(sharding)
 
     @abstractmethod

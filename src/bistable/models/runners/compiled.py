@@ -9,14 +9,14 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+from torch.utils._pytree import tree_structure, tree_unflatten
 
 from bistable.core import clock
 from bistable.core.attributes import Attributes
@@ -158,9 +158,12 @@ class _Program:
             torch.autograd.grad(outputs, wanted, weights, materialize_grads=True), wanted
         )
 
-    def call(self, needed: Needed | None, *arguments: Any) -> Sequence[Tensor]:
+    def call(
+        self, needed: Needed | None, constants: list[Any], *lists: list[Tensor]
+    ) -> Sequence[Tensor]:
         """Run the compiled `forward`, or with `needed` the compiled `backward`."""
-        flat = [value.detach() for value in tree_leaves(list(arguments))]
+        lr, tensors, random = constants
+        flat = [value.detach() for value in chain([lr], tensors.values(), *random, *lists)]
         if needed in self.compiled:
             return self.compiled[needed](*flat)
         name = "forward" if needed is None else "backward"
@@ -168,7 +171,7 @@ class _Program:
         with clock.paused(), prepaid(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PyTorch's compiler warns about its own internals
             print(f"Compiling {self.title} ({name}) ...", file=sys.stderr)
-            self.compiled[needed] = _compile(function, arguments, flat)
+            self.compiled[needed] = _compile(function, [constants, *lists], flat)
             return self.compiled[needed](*flat)
 
 
@@ -177,11 +180,21 @@ def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
     return [torch.empty_like(b).copy_(a.detach()) for a, b in zip(values, like, strict=True)]
 
 
+def _wide_bmm(left: Tensor, right: Tensor) -> Any:
+    """Compute a tall product of a transposed matrix as its transpose, which is much faster."""
+    if left.is_cpu and left.stride(2) != 1 and left.shape[1] > 2 * right.shape[2]:
+        return torch.bmm(right.mT, left.mT).mT.contiguous()
+    return NotImplemented
+
+
 def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -> Any:
     """Trace `function` on `arguments`, whose tensors are `flat`, and compile the trace."""
     structure = tree_structure(list(arguments))
     try:
-        graph = make_fx(lambda *values: function(*tree_unflatten(list(values), structure)))(*flat)
+        graph = make_fx(
+            lambda *values: function(*tree_unflatten(list(values), structure)),
+            decomposition_table={torch.ops.aten.bmm.default: _wide_bmm},
+        )(*flat)
     except (RuntimeError, AttributeError, TypeError) as error:
         reason = (str(error).splitlines() or [""])[0][:140]
         raise InputError(

@@ -10,12 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
 
 from bistable.models.runners.replica_axis import by_rows, current_level, hidden, shown
 
 #: Multiplies inputs (replicas, rows, features) by the weight, and returns (replicas, rows, width).
 #: Its second argument is the index of the only replica, or None if the inputs are those of all.
 Product = Callable[[Tensor, int | None], Tensor]
+# What a stand-in tells about itself, as `__torch_function__` sees the methods and properties.
+_PROPERTIES = "shape", "ndim", "dtype", "device", "is_cpu", "is_cuda", "requires_grad"
+DESCRIBING = [
+    *(Tensor.__len__, Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point),
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
+]
 
 
 class NeedsMatrix(Exception):
@@ -96,14 +103,20 @@ class FactoredWeight(Tensor):
             given = dict(zip(("input", "weight", "bias"), args, strict=False)) | (kwargs or {})
             if isinstance(given["weight"], cls):
                 return given["weight"]._linear(given["input"], given.get("bias"))
+        if func not in DESCRIBING:
+            raise _refusal(args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs or {})
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        """Refuse every operation on the values. Reading the shape or the dtype is none."""
-        given = torch.utils._pytree.tree_leaves((args, kwargs))
-        raise NeedsMatrix(next(value.key for value in given if isinstance(value, cls)))
+        """Refuse the operations of code that bypasses `__torch_function__`, such as TorchScript."""
+        raise _refusal(args, kwargs)
+
+
+def _refusal(*arguments: Any) -> NeedsMatrix:
+    weights = (value for value in tree_leaves(arguments) if isinstance(value, FactoredWeight))
+    return NeedsMatrix(next(weights).key)
 
 
 def factored_among(params: Mapping[str, Tensor]) -> dict[str, FactoredWeight]:

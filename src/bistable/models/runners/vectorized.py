@@ -25,6 +25,8 @@ DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 # `vmap` saves the overhead of small operations. It loses with few replicas, and where one replica's
 # parameters or a batch's activations (in numbers) are large enough for the cache to matter.
 FEWEST_REPLICAS, MOST_PARAMETERS, MOST_ACTIVATIONS = 3, 100_000, 200_000
+# So many parameters in factors do not count. The limit spares the memory of the trial in `maps`.
+MOST_IN_FACTORS = 4_000_000
 
 #: A dropout layer, and ones in the shape of its input.
 DropoutCall = tuple[Any, Tensor]
@@ -75,11 +77,11 @@ class Vectorized(Looped):
     def is_faster(self, batch: Batch, in_factors: int = 0) -> bool:
         """Return whether `vmap` works for this module, and beats the loop on this batch.
 
-        `in_factors` is the number of parameters that are kept in factors, which do not count.
+        `in_factors` is the number of parameters that are kept in factors.
         """
         return (
             len(batch.seeds) >= FEWEST_REPLICAS
-            and self._parameters - in_factors <= MOST_PARAMETERS
+            and self._parameters - min(in_factors, MOST_IN_FACTORS) <= MOST_PARAMETERS
             and self.maps
             and self._activations * len(batch) <= MOST_ACTIVATIONS
         )
