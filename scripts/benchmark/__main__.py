@@ -26,12 +26,14 @@ import soba  # noqa: E402
 import speed  # noqa: E402
 import threads  # noqa: E402
 import torch  # noqa: E402
+import untuned  # noqa: E402
 
 PARTS = {
     "speed": speed.report,
     "threads": threads.report,
     "generic": generic.report,
     "compiling": compiling.report,
+    "untuned": untuned.report,
     "soba": soba.report,
     "resnet": resnet.report,
     "language": language.report,

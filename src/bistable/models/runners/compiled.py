@@ -181,8 +181,8 @@ def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _wide_bmm(left: Tensor, right: Tensor) -> Any:
-    """Compute a tall product of a transposed matrix as its transpose, which is much faster."""
-    if left.is_cpu and left.stride(2) != 1 and left.shape[1] > 2 * right.shape[2]:
+    """Multiply a transposed matrix by a few columns in the other order, which is much faster."""
+    if left.is_cpu and left.stride(2) != 1 and right.shape[2] < min(left.shape[1:]):
         return torch.bmm(right.mT, left.mT).mT.contiguous()
     return NotImplemented
 
