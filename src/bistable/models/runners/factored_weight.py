@@ -49,7 +49,7 @@ class FactoredWeight(Tensor):
         )
         weight.key, weight.like, weight.product = key, like, product
         weight.replica = weight.level = None
-        return weight  # type: ignore[no-any-return]
+        return weight
 
     @property
     def entries(self) -> int:

@@ -48,7 +48,7 @@ class Looped:
         #: The buffers that derivatives pass through. The others count as constants.
         self.in_graph = make_differentiable(module) | set(in_graph)
         self._buffers = [name for name, _ in module.named_buffers()]
-        every = [*module.named_parameters(remove_duplicate=False)]
+        every: list[tuple[str, Tensor]] = [*module.named_parameters(remove_duplicate=False)]
         every += module.named_buffers(remove_duplicate=False)
         #: Whether a tensor has several names. Looking for those takes long, at each call.
         self._is_tied = len({id(value) for _, value in every}) < len(every)

@@ -16,7 +16,7 @@ from torch._functorch import vmap
 
 def current_level() -> int | None:
     """Return the depth of the innermost transform of `torch.func`, or None outside of any."""
-    return _functorch.maybe_current_level()  # type: ignore[attr-defined,no-any-return]
+    return _functorch.maybe_current_level()
 
 
 def vmap_over(replicas: int) -> AbstractContextManager[Any]:

@@ -113,7 +113,7 @@ class Vectorized(Looped):
             return shown(value, count) if isinstance(value, Tensor) else None
 
         with vmap_over(count):
-            own = {n: v.mapped() for n, v in factored.items()}
+            own: Params = {n: v.mapped() for n, v in factored.items()}
             own |= {n: hidden(v) for n, v in state.items() if n not in factored}
             self._masks = map(hidden, masks)
             try:
