@@ -5,6 +5,7 @@ product of its Jacobian with an adjoint, are each traced from plain autograd int
 autograd in it, and those graphs are compiled. The backward pass computes the step again.
 """
 
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -208,6 +209,7 @@ def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -
                 "Use nn.Dropout layers alone, or set compile=false."
             )
     # On the CPU, which needs a C++ compiler anyway, the calls of the kernels are compiled too.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it looks for CUDA
     options: dict[str, Any] = {"cpp_wrapper": flat[0].is_cpu}
     return torch.compile(graph, dynamic=False, fullgraph=True, options=options)
 
