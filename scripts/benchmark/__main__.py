@@ -15,6 +15,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 cores.use(1)
 
 import commands  # noqa: E402
+import compiling  # noqa: E402
 import generic  # noqa: E402
 import gpu  # noqa: E402
 import job  # noqa: E402
@@ -26,11 +27,14 @@ import soba  # noqa: E402
 import speed  # noqa: E402
 import threads  # noqa: E402
 import torch  # noqa: E402
+import untuned  # noqa: E402
 
 PARTS = {
     "speed": speed.report,
     "threads": threads.report,
     "generic": generic.report,
+    "compiling": compiling.report,
+    "untuned": untuned.report,
     "soba": soba.report,
     "resnet": resnet.report,
     "language": language.report,

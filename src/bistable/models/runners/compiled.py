@@ -5,16 +5,19 @@ product of its Jacobian with an adjoint, are each traced from plain autograd int
 autograd in it, and those graphs are compiled. The backward pass computes the step again.
 """
 
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain, compress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+from torch.utils._pytree import tree_structure, tree_unflatten
 
 from bistable.core import clock
 from bistable.core.attributes import Attributes
@@ -27,6 +30,8 @@ from bistable.data.batch import Batch
 #: (x, y, batch, step size, whether to keep the graph) → the new y. A step that is not
 #: differentiated may return any tensors.
 Step = Callable[[Params, Params, Batch, Any, bool], Params]
+#: For each tensor of x and y, whether its gradient is needed.
+Needed = tuple[bool, ...]
 
 
 def require_compiler(device: torch.device) -> None:
@@ -135,34 +140,40 @@ class _Program:
     def forward(self, constants: list[Any], values: list[Tensor]) -> list[Tensor]:
         """Return the step's results, with the new y in the memory layout of the old one."""
         _, new = self._run(constants, values, create_graph=False)
-        like = new | dict(zip(self.y_names, values[len(self.x_names) :], strict=True))
+        old = dict(zip(self.y_names, values[len(self.x_names) :], strict=True))
         names = self.result_names
-        return _laid_out([new[name] for name in names], [like[name] for name in names])
+        like = [old[name] if name in old else new[name].contiguous() for name in names]
+        return _laid_out([new[name] for name in names], like)
 
     @torch.enable_grad()
     def backward(
-        self, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
+        self, needed: Needed, constants: list[Any], values: list[Tensor], adjoints: list[Tensor]
     ) -> list[Tensor]:
-        """Return the gradients for the float `values`, given those for the float results."""
+        """Return the gradients for the `needed` values, given those for the float results."""
         point, new = self._run(constants, values, create_graph=True)
         floats = [new[name] for name in self.result_names if new[name].is_floating_point()]
         pairs = [(v, a) for v, a in zip(floats, adjoints, strict=True) if v.requires_grad]
-        wanted = [value for value in point.values() if value.requires_grad]
+        wanted = list(compress(point.values(), needed))
         outputs, weights = zip(*pairs, strict=True)
         return _laid_out(
             torch.autograd.grad(outputs, wanted, weights, materialize_grads=True), wanted
         )
 
-    def call(self, direction: Callable[..., list[Tensor]], *arguments: Any) -> Sequence[Tensor]:
-        """Run the compiled version of `direction`, which is `self.forward` or `self.backward`."""
-        flat = [value.detach() for value in tree_leaves(list(arguments))]
-        if direction.__name__ in self.compiled:
-            return self.compiled[direction.__name__](*flat)
+    def call(
+        self, needed: Needed | None, constants: list[Any], *lists: list[Tensor]
+    ) -> Sequence[Tensor]:
+        """Run the compiled `forward`, or with `needed` the compiled `backward`."""
+        lr, tensors, random = constants
+        flat = [value.detach() for value in chain([lr], tensors.values(), *random, *lists)]
+        if needed in self.compiled:
+            return self.compiled[needed](*flat)
+        name = "forward" if needed is None else "backward"
+        function = self.forward if needed is None else partial(self.backward, needed)
         with clock.paused(), prepaid(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # PyTorch's compiler warns about its own internals
-            print(f"Compiling {self.title} ({direction.__name__}) ...", file=sys.stderr)
-            self.compiled[direction.__name__] = _compile(direction, arguments, flat)
-            return self.compiled[direction.__name__](*flat)
+            print(f"Compiling {self.title} ({name}) ...", file=sys.stderr)
+            self.compiled[needed] = _compile(function, [constants, *lists], flat)
+            return self.compiled[needed](*flat)
 
 
 def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
@@ -170,11 +181,21 @@ def _laid_out(values: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
     return [torch.empty_like(b).copy_(a.detach()) for a, b in zip(values, like, strict=True)]
 
 
+def _wide_bmm(left: Tensor, right: Tensor) -> Any:
+    """Multiply a transposed matrix by a few columns in the other order, which is much faster."""
+    if left.is_cpu and left.stride(2) != 1 and right.shape[2] < min(left.shape[1:]):
+        return torch.bmm(right.mT, left.mT).mT.contiguous()
+    return NotImplemented
+
+
 def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -> Any:
     """Trace `function` on `arguments`, whose tensors are `flat`, and compile the trace."""
     structure = tree_structure(list(arguments))
     try:
-        graph = make_fx(lambda *values: function(*tree_unflatten(list(values), structure)))(*flat)
+        graph = make_fx(
+            lambda *values: function(*tree_unflatten(list(values), structure)),
+            decomposition_table={torch.ops.aten.bmm.default: _wide_bmm},
+        )(*flat)
     except (RuntimeError, AttributeError, TypeError) as error:
         reason = (str(error).splitlines() or [""])[0][:140]
         raise InputError(
@@ -187,7 +208,10 @@ def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -
                 f"compile=true cannot share the random numbers of {node.target} between twins. "
                 "Use nn.Dropout layers alone, or set compile=false."
             )
-    return torch.compile(graph, dynamic=False, fullgraph=True)
+    # On the CPU, which needs a C++ compiler anyway, the calls of the kernels are compiled too.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it looks for CUDA
+    options: dict[str, Any] = {"cpp_wrapper": flat[0].is_cpu}
+    return torch.compile(graph, dynamic=False, fullgraph=True, options=options)
 
 
 class _Apply(torch.autograd.Function):
@@ -197,16 +221,18 @@ class _Apply(torch.autograd.Function):
     def forward(context: Any, program: _Program, constants: list[Any], *values: Tensor) -> Any:
         context.program, context.constants = program, constants
         context.save_for_backward(*values)
-        return tuple(program.call(program.forward, constants, list(values)))
+        results = tuple(program.call(None, constants, list(values)))
+        context.strides = [v.stride() if v.is_floating_point() else None for v in results]
+        return results
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, *adjoints: Tensor) -> Any:
-        program, values = context.program, list(context.saved_tensors)
+        values, needed = list(context.saved_tensors), context.needs_input_grad[2:]
         laid_out = [
-            a if a.stride() == v.stride() else torch.empty_like(v).copy_(a)
-            for a, v in zip(adjoints, values[len(program.x_names) :], strict=True)
-            if v.is_floating_point()
+            a if a.stride() == strides else a.new_empty_strided(a.shape, strides).copy_(a)
+            for a, strides in zip(adjoints, context.strides, strict=True)
+            if strides is not None
         ]
-        gradients = iter(program.call(program.backward, context.constants, values, laid_out))
-        return None, None, *(next(gradients) if v.is_floating_point() else None for v in values)
+        gradients = iter(context.program.call(needed, context.constants, values, laid_out))
+        return None, None, *(next(gradients) if is_needed else None for is_needed in needed)
