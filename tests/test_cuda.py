@@ -53,6 +53,7 @@ SHORT = "K=4 T=3 eval_every=2 repeats=2 stability.neighbours=2"
 SHORT += " data.n_train=40 data.n_val=20 data.n_test=20"
 LINEAR = "model=linear inner.batch_size=20 outer.batch_size=10 inner.lr=0.05 outer.lr=1"
 MLP, CNN = "model.hidden=[16]", "model=cnn model.dropout=0 model.channels=[4,4]"
+IN_FACTORS = "model.hidden=[64,8] model.dropout=0.1"  # the first layer, of all replicas together
 RESNET = "model=resnet model.depth=8 model.width=4 data.augment=true T=1 inner.batch_size=4"
 RESNET += " outer.batch_size=4 inner.momentum=0.9 inner.nesterov=true inner.weight_decay=5e-4"
 RESNET += " inner.clip=1.0 inner.schedule=cosine"
@@ -70,6 +71,7 @@ CASES = [
     *(f"problem={name} bounds.check=true" for name in REGIMES),
     *(f"problem={name}" for name in ("features", "linear_cleaning")),
     *(f"problem={name} {MLP}" for name in ("weight_decay", "weight_net")),
+    IN_FACTORS,
     "problem=few_shot model.channels=[4]",
     "problem=few_shot problem.method=maml model.channels=[4]",
     "problem=convex hypergradient=direct",
@@ -349,6 +351,7 @@ def without_waits(bistable, module, no_dry_run):
     [
         "T=32 repeats=5 stability.neighbours=0",  # the default
         "solver=soba",
+        IN_FACTORS,
         *(f"{RESNET} solver={name}" for name in ("tsgd", "l2rw", "baseline")),
         f"{RESNET} problem=weight_net repeats=1 swap=false stability.neighbours=0",
         f"{TEXT} model=tiny_lm",
