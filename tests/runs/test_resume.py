@@ -130,7 +130,7 @@ def test_another_config_other_data_and_a_live_folder_are_refused(bistable):
     bistable(*run)
     before = {path: path.read_bytes() for path in Path("out").rglob("[!.]*.*")}
     bistable(*run, "threads=1")
-    assert "inner.lr is 0.01 there and 0.5 here" in bistable(*run, "inner.lr=0.5", fails=True).err
+    assert "inner.lr is 0.2 there and 0.5 here" in bistable(*run, "inner.lr=0.5", fails=True).err
     with exclusive(Path("out")):
         assert "in use by a live process" in bistable(*run, fails=True).err
     save(1)

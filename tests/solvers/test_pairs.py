@@ -107,14 +107,9 @@ def test_any_other_pair_is_refused_by_name(bistable, solver, problem):
 def test_step_sizes_belong_to_problems_and_pairs():
     for path in (CONF / "solver").glob("*.yaml"):
         assert path.stem == "sgd" or "lr:" not in path.read_text()
+    models = [path.stem for path in (CONF / "model").glob("*.yaml")]
     for path in (CONF / "pair").glob("*/*.yaml"):
-        assert path.parent.name in PROBLEMS and path.stem in (
-            *SOLVERS,
-            "linear",
-            "resnet",
-            "tiny_lm",
-            "causal_lm",
-        )
+        assert path.parent.name in PROBLEMS and path.stem in (*SOLVERS, *models)
 
 
 def test_the_command_line_and_an_experiment_win_over_a_pair(bistable):

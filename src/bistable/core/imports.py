@@ -22,7 +22,7 @@ def collect_garbage() -> None:
     """
     global _frozen_modules
     gc.collect()
-    if len(sys.modules) > _frozen_modules or not gc.get_freeze_count():
+    if len(sys.modules) != _frozen_modules or not gc.get_freeze_count():
         gc.freeze()
         _frozen_modules = len(sys.modules)
 
