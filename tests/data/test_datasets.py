@@ -54,10 +54,9 @@ def test_a_dataset_and_a_memory_map_give_the_results_of_the_array(tmp_path, mode
 
 
 def test_a_memory_map_is_never_copied(tmp_path):
-    inputs = on_disk(tmp_path, np.ones((4000, 8000), np.float32))
-    replicas(dtype=torch.float32).draw("train", 8, range(2)).inputs  # so that no import is counted
+    inputs = on_disk(tmp_path, np.ones((32000, 1000), np.float32))
     tracemalloc.start()
-    data = replicas(Samples(inputs, np.arange(4000) % 2, ["a", "b"]), dtype=torch.float32)
+    data = replicas(Samples(inputs, np.arange(32000) % 2, ["a", "b"]), dtype=torch.float32)
     data.fingerprint(), data.draw("train", 8, range(2)).inputs
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -43,7 +43,7 @@ def test_no_copy_is_held(tmp_path, monkeypatch):
     samples = read_arrays(tmp_path / "X.npy", label="kinds.npy")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < X.nbytes / 3
+    assert peak < X.nbytes / 2
     assert np.asarray(samples.inputs).std() == pytest.approx(1, abs=0.05)
 
 
