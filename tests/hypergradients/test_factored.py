@@ -1,11 +1,13 @@
 """`auto` keeps large linear layers in factors, and gives the value of `Unrolled`."""
 
+from contextlib import suppress
 from copy import deepcopy
 
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import linear
+from torch.utils.checkpoint import checkpoint
 
 import bistable as bs
 from bistable.core.counts import spent
@@ -86,6 +88,12 @@ def with_hook(layer, inputs):
     return layer(inputs)
 
 
+def forgiving(layer, inputs):
+    with suppress(Exception):
+        inputs = inputs / layer.weight.norm()
+    return layer(inputs)
+
+
 def normed(norm):
     return lambda: nn.Sequential(nn.Dropout(0.3), nn.Linear(WIDTH, WIDTH), norm(WIDTH))
 
@@ -139,6 +147,7 @@ MODELS = {
     "never called": (using(lambda f, h: h), ["0"]),
     "also transposed": (using(lambda f, h: f(h) @ f.weight), ["0"]),
     "also detached": (using(lambda f, h: f(h) / f.weight.detach().norm()), ["0"]),
+    "errors caught": (using(forgiving), ["0"]),
     "too many rows": (using(lambda f, h: f(torch.stack([h] * 4, 1)).sum(1)), ["0"]),
     "attention": (between(Attention), ["0"]),
     "weight norm": (between(lambda: nn.utils.parametrizations.weight_norm(tied()[0])), ["0"]),
@@ -217,6 +226,28 @@ def test_other_problems_and_settings(problem, options, in_factors):
 def test_folds_and_a_control():
     data = replicas(SAMPLES, folds=2, control=True)
     assert_exact(solver_for(data, bs.Reweighting(DEEP), T=T, inner=INNER), ["linear0", "linear1"])
+
+
+class Checkpointed(bs.Reweighting):
+    def inner_loss(self, x, y, batch):
+        return checkpoint(super().inner_loss, x, y, batch, use_reentrant=False)
+
+
+class WarmingUp(bs.Reweighting):
+    calls = 0
+
+    def inner_loss(self, x, y, batch):
+        self.calls += 1
+        return super().inner_loss(x, y, batch) * min(self.calls / 100, 1)
+
+
+@pytest.mark.parametrize("problem", [Checkpointed, WarmingUp])
+def test_a_loss_that_is_computed_again_or_counts_its_calls(problem):
+    found, expected = (
+        estimate_with(solver.hypergradient, solver)
+        for solver in (solver_of(problem(DEEP), hypergradient=h) for h in (None, bs.Unrolled()))
+    )
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-11)
 
 
 class Changing(nn.Linear):

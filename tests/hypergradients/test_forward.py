@@ -36,6 +36,7 @@ from bistable.distributed.sharding import Sharding, sharded
 from bistable.plugins.language.tiny_lm import TinyLM
 from bistable.problems import regimes
 from bistable.problems.features import Features
+from bistable.training.python_config import config_of
 from tests.support import (
     QUIET,
     ROOT,
@@ -144,6 +145,51 @@ def test_auto_takes_it_for_one_step_of_a_resnet(problem):
 )
 def test_auto_unrolls_otherwise(problem, T):
     assert solver_for(images(), problem, UD, T=T).hypergradient.name == "unrolled"
+
+
+@pytest.mark.parametrize(("rule", "recorded"), [("sgd", "Auto"), ("momentum", "Unrolled")])
+def test_auto_records_the_estimator_as_before_and_follows_a_growing_t(rule, recorded):
+    solver = solver_for(images(), Reweighting(RESNET), inner=RULES[rule])
+    assert solver.hypergradient.name == "forward"
+    assert config_of(solver, [], [])["hypergradient"]["_target_"].endswith(recorded)
+    solver.T = 2
+    assert_same_as(Unrolled(), solver)
+
+
+class Sometimes(Reweighting):
+    """It flips a batch's images when `draw(self)` is below 1e-9, which no trial will see."""
+
+    def __init__(self, draw):
+        super().__init__(RESNET)
+        self.draw, self.calls, self.generator = draw, torch.zeros(()), torch.Generator()
+
+    def inner_loss(self, x, y, batch):
+        if self.draw(self) < 1e-9:
+            batch = batch.replace(inputs=batch.inputs.flip(-1))
+        return super().inner_loss(x, y, batch)
+
+
+@pytest.mark.parametrize(
+    ("draw", "name"),
+    [
+        (lambda _: 1, "forward"),
+        (lambda _: np.random.rand(), "unrolled"),
+        (lambda _: torch.rand(()), "unrolled"),
+        (lambda problem: torch.rand((), generator=problem.generator), "unrolled"),
+        (lambda problem: 1 / problem.calls.add_(1), "unrolled"),
+    ],
+)
+def test_auto_evaluates_a_loss_with_side_effects_only_once(draw, name):
+    assert solver_for(images(), Sometimes(draw)).hypergradient.name == name
+
+
+class TopFour(Reweighting):
+    def inner_loss(self, x, y, batch):
+        return super().inner_loss(x, y, batch).topk(4).values
+
+
+def test_auto_unrolls_a_loss_that_needs_more_samples_than_the_trial_has():
+    assert solver_for(images(), TopFour(RESNET)).hypergradient.name == "unrolled"
 
 
 def test_a_run_that_auto_began_by_unrolling_continues_by_forward_mode(monkeypatch):

@@ -8,6 +8,7 @@ from bistable import (
     L2RW,
     Forward,
     InputError,
+    Level,
     Unrolled,
     WeightNet,
     gradient,
@@ -15,14 +16,18 @@ from bistable import (
     load_variables,
 )
 from bistable.hypergradients.finite_difference import FiniteDifference
+from bistable.migrations.configs import migrate_config
+from bistable.migrations.python_runs import is_real_difference
 from bistable.problems.weight_net import LOSSES
 from tests.support import (
     QUIET,
+    ROOT,
     assert_matches_finite_differences,
     estimate_with,
     mlp,
     replicas,
     solver_for,
+    summary_of,
 )
 
 
@@ -85,6 +90,21 @@ def test_normalized_weights_average_one_and_have_an_exact_hypergradient():
     assert max(problem.learned(solver.x, solver.y)["weight by loss"][at][1] for at in LOSSES) == 1
     for estimator in Unrolled(), Forward():
         assert_matches_finite_differences(estimator, solver)
+
+
+def test_one_sample_cannot_be_normalized():
+    with pytest.raises(InputError, match="every weight is 1"):
+        solver_for(problem=WeightNet(mlp(5), normalize=True), inner=Level(lr=0.1, batch_size=1))
+
+
+def test_a_subclass_from_before_normalize_continues():
+    stored = summary_of(ROOT / "tests/fixtures/format3/table")
+    stored["config"]["problem"] = problem = {"_target_": "mine.Net", "hidden": 4, "integral": True}
+    stored["overrides"].append("problem=weight_net")
+    assert migrate_config(stored, 3)["problem"] == problem  # which its constructor takes
+    for value in False, True:  # from Python, the config has the arguments of its base class too
+        now = {"problem.normalize": value}
+        assert is_real_difference("problem.normalize", {}, now, now) == value
 
 
 def test_only_solvers_that_compare_g_at_two_points_need_its_integral():

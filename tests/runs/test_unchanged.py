@@ -112,3 +112,6 @@ def test_a_report_is_drawn_again_only_if_it_would_differ(bistable, report, monke
     shutil.move("out", "renamed")  # the page has the folder's name as its title
     bistable("--resume", "renamed")
     assert drawn == ["k", "k"]
+    shutil.copytree("renamed", "sent/renamed")  # whoever sends a folder can forge its hashes
+    bistable("--resume", "sent/renamed")
+    assert drawn == ["k", "k", "k"]

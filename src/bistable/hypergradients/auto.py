@@ -10,6 +10,7 @@ from bistable.distributed.sharding import current_sharding
 from bistable.hypergradients import factored
 from bistable.hypergradients.base import Hypergradient, InnerSteps
 from bistable.hypergradients.fast_paths import fast_paths_of
+from bistable.hypergradients.forward import Forward
 from bistable.hypergradients.unrolled import Unrolled
 from bistable.models.network import networks_of
 from bistable.models.runners.factored_weight import NeedsMatrix
@@ -57,3 +58,23 @@ class Auto(Unrolled):
             with suppress(NeedsMatrix):  # these batches take another way through the model
                 return factored.hypergradient(self._plans, problem, x, y, inner, outer)
         return super().__call__(problem, x, y, inner, outer)
+
+
+class ForwardForOneStep(Forward):
+    """What `auto` becomes where T = 1 and forward mode is faster.
+
+    Args:
+        in_place_of: The estimator with the same value. A run records that one, and it takes over
+            if a callback or a solver makes the inner loop longer.
+    """
+
+    name = "forward"
+
+    def __init__(self, in_place_of: Hypergradient) -> None:
+        self.in_place_of = in_place_of
+
+    def __call__(
+        self, problem: Problem, x: Params, y: Params, inner: InnerSteps, outer: Batch
+    ) -> tuple[Params, Params]:
+        estimate = super().__call__ if len(inner) == 1 else self.in_place_of
+        return estimate(problem, x, y, inner, outer)

@@ -23,8 +23,8 @@ from bistable.problems.base import Problem
 
 # A product with fewer entries of weights than this gains less than the further operations cost.
 FEWEST_ENTRIES = 200_000
-# The limits of a block. With fewer steps it does not pay. With more, the steps on which a job
-# measures its memory would not include whole blocks.
+# The limits of a block. With fewer than FEWEST_STEPS it does not pay. With more than MOST_STEPS, a
+# job's dry run would be too short to measure the memory of whole blocks.
 MOST_ROWS, FEWEST_STEPS, MOST_STEPS = 256, 3, 32
 # A step takes and returns a layer's tensors under keys that begin with this.
 FACTOR = "factor:"
@@ -74,7 +74,7 @@ def plans_for(problem: Problem, x: Params, y: Params, train: Batch, val: Batch) 
 
 
 def _plan(layer: Pass, batch: Batch) -> Plan | None:
-    """Return the plan for a layer that was called so on this batch, or None if none pays."""
+    """Return a layer's plan from its recorded calls on `batch`, or None if factors don't pay."""
     inputs = layer.joined(layer.inputs)
     rows = max(inputs.shape[1], 1)
     if not _pays(layer.like, rows, replicas=len(layer.inputs[0])):

@@ -37,7 +37,7 @@ class Layer:
         self.D = W.new_zeros(replicas, 0, width, requires_grad=True)
 
     def takes(self, inputs: Tensor) -> bool:
-        """Return whether `parts_for_step` has given the right outputs for these inputs."""
+        """Return whether a step's inputs were those that `parts_for_step` has assumed, if any."""
         return True
 
     def parts(self) -> Params:
@@ -70,7 +70,10 @@ class Layer:
 
 
 class LayerOnData(Layer):
-    """A layer whose inputs U are those of the block's `batches`, so that U Wᵀ is one product."""
+    """A layer that is given the data themselves, such as the first one of an MLP.
+
+    Its inputs U are known in advance from the block's `batches`, so one product serves all steps.
+    """
 
     def __init__(self, W: Tensor, decay: float, batches: Sequence[Batch]) -> None:
         super().__init__(W, decay)
@@ -98,7 +101,7 @@ class Pass:
     Args:
         name: The weight's name in y.
         like: A tensor with the shape, dtype and device of the weight.
-        parts: What the `Layer` gives.
+        parts: The result of the layer's `parts` or `parts_for_step`.
     """
 
     def __init__(self, name: str, like: Tensor, parts: Params) -> None:
@@ -109,12 +112,15 @@ class Pass:
         #: The numbers of each replica's calls. None stands for all replicas at once.
         self._calls: dict[int | None, list[int]] = {}
         self._hooks: list[RemovableHandle] = []
+        self._is_closed = False
 
     def weight(self) -> FactoredWeight:
         """Return what takes the weight's place in y."""
         return FactoredWeight.of(self.name, self.like, self._product)
 
     def _product(self, inputs: Tensor, replica: int | None) -> Tensor:
+        if self._is_closed:  # the backward pass calls the layer again, as under `checkpoint`
+            raise NeedsMatrix(self.name)
         parts = self.parts if replica is None else self._parts_by_replica[replica]
         if "outputs" in parts:
             outputs = parts["outputs"]
@@ -138,11 +144,12 @@ class Pass:
         return [{key: each[i] for key, each in rows.items()} for i in range(count)]
 
     def close(self) -> None:
-        """Allow derivatives through the calls, now that the loss is complete.
+        """End the recording once the loss is complete, and allow derivatives through the calls.
 
-        A loss that contains a gradient, such as a gradient penalty, uses the weight in the backward
-        pass too. Its gradient for the weight is then more than Dᵀ A.
+        Until then, such a derivative raises `NeedsMatrix`. It would be a part of the loss, as in a
+        gradient penalty, and the loss's gradient for the weight would then be more than Dᵀ A.
         """
+        self._is_closed = True
         for hook in self._hooks:
             hook.remove()
 

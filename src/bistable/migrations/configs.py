@@ -143,9 +143,8 @@ def _from_format_3(config: Json, overrides: list[str]) -> None:
         config["epochs"] = None
     # n_train counted the samples before thinning. So it does in any job that is added to the sweep.
     config["data"]["thin_after_split"] = True
-    problem = config["problem"]
-    if problem["_target_"].endswith(".weight_net.WeightNet") or "problem=weight_net" in overrides:
-        problem["normalize"] = False
+    if config["problem"]["_target_"] == "bistable.problems.weight_net.WeightNet":
+        config["problem"]["normalize"] = False  # a user's subclass may not take this argument
     if refit := (config.get("clean") or {}).get("refit"):
         if refit["epochs"] == 15:
             refit["epochs"] = None

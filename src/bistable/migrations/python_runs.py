@@ -72,6 +72,8 @@ def is_real_difference(
     and strings, and an attribute need not equal the constructor's argument.
     """
     section = key.partition(".")[0]
+    if key == "problem.normalize" and key not in then and now.get(key) is False:
+        return False  # a subclass of WeightNet, which has gained this argument
     if key.endswith("._target_") or section in ("settings", "trainer", "optimizer"):
         return True
     if section not in ("solver", "problem", "hypergradient", "inner", "outer"):

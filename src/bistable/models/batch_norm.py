@@ -29,7 +29,8 @@ def constant_statistics() -> Iterator[None]:
     """Update the running statistics outside the graph within the block, as PyTorch does.
 
     Use it for a pass whose updated buffers are detached anyway. Batch normalization in training
-    mode then runs in PyTorch's own kernel, which is about three times as fast.
+    mode then runs in PyTorch's own kernel, which is about three times as fast. The gradient changes
+    only for a loss that runs a model in training mode, and then again in evaluation mode.
     """
     token = _constant_statistics.set(True)
     try:

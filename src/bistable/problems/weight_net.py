@@ -39,8 +39,8 @@ class WeightNet(ClassifierProblem):
             compare g at two points.
         normalize: Divide the weights by their mean over the batch, so that x cannot change the
             length of the steps. Without that, V often rises to 1 at all losses, since longer steps
-            help at first. No g has these steps as its gradient, so g is then the weight times ℓ,
-            and solvers that compare g at two points are refused.
+            help at first. Normalized steps are not the gradient of any loss. So `integral` has no
+            effect, and solvers that compare g at two points are refused.
     """
 
     _compared_at_two_points = False
@@ -66,6 +66,11 @@ class WeightNet(ClassifierProblem):
                 "With problem.normalize=true, x must be learned from derivatives of g, and not "
                 "from its values at two points. Use solver=tsgd hypergradient=auto, or set "
                 "problem.normalize=false."
+            )
+        if self.normalize and solver.learns_x and solver.inner.batch_size == 1:
+            raise InputError(
+                "With problem.normalize=true and inner.batch_size=1, every weight is 1 whatever x "
+                "is. Raise inner.batch_size, or set problem.normalize=false."
             )
 
     def check_model(self, y: Params, second_order: bool) -> list[str]:
@@ -122,7 +127,7 @@ class WeightNet(ClassifierProblem):
     def _shown_weights(self, x: Params, losses: Tensor) -> Tensor:
         """Return V(ℓ) in float64, since in float32 different logits could give equal weights.
 
-        With `normalize` the scale of V means nothing, so its largest value at `LOSSES` is made 1.
+        With `normalize` the scale of V means nothing, so V is divided by its maximum on `LOSSES`.
         """
         weights = self.logits(x, losses).double().sigmoid()
         if not self.normalize:

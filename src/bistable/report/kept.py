@@ -41,4 +41,6 @@ def _state(sweep: Sweep, folder: Path) -> str | None:
     folders = dict.fromkeys([folder, *(job.path for job in jobs)])
     paths = [path for each in folders for path in sorted(each.glob("[!.]*")) if path.is_file()]
     shown = [(job.name, job.status, [job.summary.config[key] for key in SHOWN]) for job in jobs]
-    return files_hash(paths, folder.resolve().name, shown)
+    # No copy or archive keeps these. So a page from somebody else is always written anew.
+    page = (folder / "report.html").stat()
+    return files_hash(paths, folder.resolve().name, shown, page.st_ino, page.st_ctime_ns)

@@ -1,6 +1,7 @@
 """What SSGD, TSGD and UD share: an estimator that takes their inner steps."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from bistable.core.errors import Caution, InputError
 from bistable.core.params import Params
 from bistable.distributed.limits import named
 from bistable.distributed.sharding import Sharding
-from bistable.hypergradients.auto import Auto
+from bistable.hypergradients.auto import Auto, ForwardForOneStep
 from bistable.hypergradients.base import Hypergradient, InnerSteps
 from bistable.hypergradients.forward import Forward, is_faster_for_one_step
 from bistable.hypergradients.unrolled import Unrolled
@@ -19,6 +20,7 @@ from bistable.measurements.closed_forms import hypergradient_error
 from bistable.measurements.columns import Measurement
 from bistable.models.network import networks_of
 from bistable.solvers.bilevel import BilevelSolver
+from bistable.solvers.side_effects import SideEffects
 
 # An estimator is first tried on a batch of this size.
 TRIAL_SAMPLES = 3
@@ -49,18 +51,19 @@ class EstimatingSolver(BilevelSolver):
         self._asked = hypergradient is not None and type(hypergradient) is not Auto
         estimator = asked.under_moments() if self.moments else asked
         self.hypergradient = estimator.suited_to(self.problem)
-        if self.T == 1 and not self._asked and is_faster_for_one_step(self.problem):
+        may_choose = not self._asked and self._is_repeatable
+        if may_choose and self.T == 1 and is_faster_for_one_step(self.problem):
             self._take_forward_if_exact()
         if asked.unrolls and asked.second_order:
             for network in networks_of(self.problem):
                 network.check_path(self.y)
         if not self._f_contains_x:
             self._require_path_through_y()
-        if isinstance(self.hypergradient, Auto):
+        if isinstance(self.hypergradient, Auto) and self._is_repeatable:
             self.hypergradient = self._with_factors(self.hypergradient)
 
     def _with_factors(self, auto: Auto) -> Auto:
-        """Return the estimator with the layers in factors that a trial shows to suit that."""
+        """Return the estimator after a trial, which decides the layers to keep in factors."""
         with self.data.unrecorded(), prepaid():
             train = self.data.draw("train", self.inner.batch_size, range(1))
             val = self.data.draw("val", TRIAL_SAMPLES, range(1))
@@ -68,11 +71,11 @@ class EstimatingSolver(BilevelSolver):
 
     def _take_forward_if_exact(self) -> None:
         """Use `Forward` for the one inner step, if a trial shows that it has `Unrolled`'s value."""
-        with self.data.unrecorded(), prepaid():
+        # A model that fails on so few samples can still be unrolled.
+        with self.data.unrecorded(), prepaid(), suppress(Exception):
             batch = self.data.draw("train", TRIAL_SAMPLES, range(1))
-            tried = Forward().tried_on(self.problem, self.x, self.y, batch)
-        if isinstance(tried, Forward):
-            self.hypergradient = tried
+            if isinstance(Forward().tried_on(self.problem, self.x, self.y, batch), Forward):
+                self.hypergradient = ForwardForOneStep(self.hypergradient)
 
     def _require_path_through_y(self) -> None:
         """Raise `InputError` if the hypergradient does not follow the dependence of y on x."""
@@ -87,7 +90,10 @@ class EstimatingSolver(BilevelSolver):
 
     def _check_losses(self) -> None:
         """Try the estimator too, since its choice decides which derivatives models must have."""
+        side_effects = SideEffects(self)
         super()._check_losses()
+        #: Whether a loss may be evaluated more often than by `Unrolled`, as `auto`'s other ways do.
+        self._is_repeatable = not side_effects.occurred()
         asked, batch = self.hypergradient, self.data.draw("train", TRIAL_SAMPLES, range(1))
         with prepaid():
             self.hypergradient = asked.tried_on(self.problem, self.x, self.y, batch)
@@ -125,8 +131,8 @@ class EstimatingSolver(BilevelSolver):
         """Return the y at which the inner loop of outer step k starts, and its steps."""
 
     def compile(self) -> None:
-        if not self._asked and isinstance(self.hypergradient, Forward):
-            self.hypergradient = Unrolled()  # forward mode would leave nothing to compile
+        if isinstance(self.hypergradient, ForwardForOneStep):  # which has nothing to compile
+            self.hypergradient = self.hypergradient.in_place_of
         if not self.hypergradient.precompiled:
             super().compile()
 

@@ -72,7 +72,7 @@ def config_of(
         given = {name: value for name, value in _plain(defaults).items() if value}
         config["optimizer"] = {"_target_": _dotted_name(solver.optimizer)} | given
     if estimator:
-        config["hypergradient"] = _section(estimator)
+        config["hypergradient"] = _section(getattr(estimator, "in_place_of", estimator))
     return config
 
 

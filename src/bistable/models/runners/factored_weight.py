@@ -25,8 +25,11 @@ DESCRIBING = [
 ]
 
 
-class NeedsMatrix(Exception):
-    """Raised with the name of a weight that is used in a way that its factors cannot serve."""
+class NeedsMatrix(BaseException):
+    """Raised with the name of a weight that is used in a way that its factors cannot serve.
+
+    It is no `Exception`, so that a module which catches those cannot go on without the weight.
+    """
 
 
 class FactoredWeight(Tensor):
@@ -36,8 +39,9 @@ class FactoredWeight(Tensor):
     product: Product
     #: The tensor whose dtype and device it has, shaped (replicas, width, features).
     like: Tensor
-    #: The index of the replica in a loop over the replicas, and the level of `vmap` under that.
+    #: In a loop over the replicas, the index of this one.
     replica: int | None
+    #: Under `vmap` over the replicas, the depth of that `vmap`.
     level: int | None
 
     @staticmethod
