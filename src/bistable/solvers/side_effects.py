@@ -4,7 +4,6 @@ import random
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
@@ -31,8 +30,8 @@ class SideEffects:
     def _state(self) -> str:
         saved, lost = self.attributes.save(self.solver, self.codec)
         own = {path: value for path, value in saved.items() if path.startswith("solver.problem")}
-        generators = [torch.default_generator, default_generator(self.codec.device)]
-        states = self.codec.encode([generators, np.random.get_state(), random.getstate()])
+        of_torch = [default_generator(device).get_state() for device in (None, self.codec.device)]
+        states = self.codec.encode([of_torch, np.random.get_state(), random.getstate()])
         return repr([_comparable(value) for value in tree_leaves([own, lost, states])])
 
 
