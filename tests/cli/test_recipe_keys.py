@@ -31,7 +31,7 @@ def test_a_job_with_a_schedule_continues_no_shorter_one(bistable):
 def test_a_report_draws_each_length_of_a_schedule_against_epochs(bistable, report):
     schedules = f"inner.schedule=cosine,{{_target_:{POLYNOMIAL}}}"
     bistable("-m", *TINY, "T=3", schedules, "K=5,10", "hydra.sweep.dir=out")
-    ends = sorted(line.x[-1] for line in series(Sweep.load("out"), "epoch", "val_loss"))
+    ends = sorted(line.x[-1] for line in series(Sweep("out"), "epoch", "val_loss"))
     assert ends == [2, 2, 4, 4]
 
     # One job is made to look as those of earlier releases do.

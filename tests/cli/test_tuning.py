@@ -78,7 +78,7 @@ def test_it_resumes_and_a_wider_grid_replaces_the_winner(bistable, monkeypatch):
     bistable(*BASE, "solver=soba", "inner.lr=0.1", "hydra.run.dir=plain")
     assert Path("plain/metrics.csv").read_text() == metrics_by_job("out")["inner.lr=0.1"]
     untuned = [each for each in ONE if not each.startswith("tune")]
-    assert "holds a tuned sweep" in bistable(*untuned, fails=True).err
+    assert "holds a tuned sweep" in bistable(*untuned, "inner.lr=0.001,0.01,0.1", fails=True).err
 
 
 @pytest.mark.slow

@@ -8,8 +8,8 @@ import timm
 import torch
 from torchvision.models import get_model
 
-from bistable import InputError, Reweighting, Samples, mnist10k
-from tests.support import replicas, solver_for
+from bistable import InputError, Reweighting, Samples, Unrolled, mnist10k
+from tests.support import estimate_with, replicas, solver_for
 
 pytestmark = pytest.mark.slow
 
@@ -42,9 +42,9 @@ def images(kind, seed):
     return pixels if kind == "raw pixels" else (pixels - 128) / 64
 
 
-def solver_of(model, kind, seed):
+def solver_of(model, kind, seed, dtype=torch.float32):
     source = Samples(images(kind, seed).numpy(), np.arange(COUNT) % 10, list("0123456789"))
-    data = replicas(source, seed=seed, swap=True, dtype=torch.float32)
+    data = replicas(source, seed=seed, swap=True, dtype=dtype)
     return solver_for(data, Reweighting(model))
 
 
@@ -53,8 +53,19 @@ def solver_of(model, kind, seed):
 def test_a_stock_model_is_neither_refused_nor_doubted(seed):
     model = partial(list(MODELS.values())[seed // 2], num_classes=10)
     solver = solver_of(model, KINDS[(seed + seed // 4) % 4], seed)
-    assert solver.notes() == ["Hypergradient: unrolled (autograd)."]
+    [note] = solver.notes()
+    assert note.startswith("Hypergradient: ")
     assert solver.problem.classifier.network.leak is None
+
+
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "regnety"])
+def test_forward_mode_equals_unrolling_on_a_stock_model(name):
+    solver = solver_of(partial(MODELS[name], num_classes=10), "normalized", 0, torch.float64)
+    assert solver.hypergradient.name == "forward"
+    _, forward = estimate_with(solver.hypergradient, solver)
+    _, unrolled = estimate_with(Unrolled(), solver)
+    for key, expected in unrolled.items():
+        assert (forward[key] - expected).norm() < 1e-8 * expected.norm()
 
 
 class HalfSlope(torch.autograd.Function):
