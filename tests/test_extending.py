@@ -145,9 +145,10 @@ def test_edited_code_is_noticed(bistable, module):
     module("helper", helper.format(0.5))
     outcome = bistable("-m", *HEAVY, "K=2,3", "hydra.sweep.dir=out", fails=True)
     assert "mine.Heavy has been edited" in outcome.err and "accept_edits=true" in outcome.err
-    assert "K=2 is of other code" in outcome.err and "continued_from" not in summary_of("out/K=3")
-    outcome = bistable("-m", *HEAVY, "K=2", "accept_edits=true", "hydra.sweep.dir=out")
+    assert not Path("out/K=3").exists()
+    outcome = bistable("-m", *HEAVY, "K=2,3", "accept_edits=true", "hydra.sweep.dir=out")
     assert "The steps up to k = 2 are of other code" in outcome.err
+    assert "K=2 is of other code" in outcome.err and "continued_from" not in summary_of("out/K=3")
 
     module("mine", MOMENTUM)
     assert "mine.Heavy has been edited" in bistable("-m", *HEAVY, "K=6", "hydra.sweep.dir=out").err

@@ -26,7 +26,7 @@ def test_more_seeds_add_repeats_to_a_finished_sweep(bistable, monkeypatch):
     sweep = ["-m", *SMALL, "T=1,2", "K=2", "hydra.sweep.dir=out"]
     bistable(*sweep, "report=false")
     refusal = bistable(*sweep, "repeats=6", fails=True)
-    assert "keep repeats=2 and launch the sweep with 'seed=range(4)' pool=seed" in refusal.err
+    assert "keep repeats=2 and resume the sweep with 'seed=range(4)' pool=seed" in refusal.err
     outcome = bistable(*sweep, "seed=range(3)", "pool=seed")
     assert "Means of 6 repeats" in outcome.out and "Warning" not in outcome.err
 

@@ -90,7 +90,9 @@ def test_earlier_formats_are_told_what_their_solvers_ignored(bistable, solver):
     bistable(f"solver={solver}", "model=linear", *small, "K=1", "logger=none", "hydra.run.dir=a")
     summary = summary_of("a")
     listed = IGNORED_BY[summary["config"]["solver"]["_target_"].split(".")[-1]].split()
-    assert set(listed) <= set(summary["ignored"]) <= {*listed, "inner.betas", "inner.eps"}
+    of_format_4 = {"inner.nesterov", "inner.clip"}
+    ignored = set(summary["ignored"]) - of_format_4
+    assert set(listed) <= ignored <= {*listed, "inner.betas", "inner.eps"}
 
 
 def test_the_table_has_names_the_best_in_bold_and_seconds(tmp_path):

@@ -254,7 +254,7 @@ def test_other_ids_column_names_and_units_are_refused(bistable, clean):
 def test_the_last_releases_results_are_rebuilt(bistable, clean):
     Path("cleaning/suspects.csv").write_bytes((STORED / "cleaning/suspects.csv").read_bytes()[:99])
     Path("cleaning/model.pt").unlink()
-    assert "suspects.csv, model.pt, now rebuilt" in bistable(*clean).err
+    assert "model.pt, suspects.csv, now rebuilt" in bistable(*clean).err
     assert len(pd.read_csv("cleaning/suspects.csv")) == 70 and Path("cleaning/model.pt").exists()
 
 
@@ -265,7 +265,7 @@ def test_deleted_and_cut_results_are_rebuilt(bistable, clean):
     whole = {path: path.read_bytes() for path in Path("cleaning").glob("*.[cp]*")}
     suspects.write_bytes(b"".join(whole[suspects].splitlines(keepends=True)[:-1]))
     model.write_bytes(whole[model][:-9])
-    assert "suspects.csv, model.pt, now rebuilt" in bistable(*clean).err
+    assert "model.pt, suspects.csv, now rebuilt" in bistable(*clean).err
     assert {path: path.read_bytes() for path in whole} == whole
 
     suspects.write_text("my notes\n")

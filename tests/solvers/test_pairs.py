@@ -84,6 +84,8 @@ def test_a_pair_learns_as_it_comes(solver, problem, tmp_path, monkeypatch):
         return
     if problem not in REGIMES:  # where y moves towards other targets than those of f
         assert end["val_loss"] < start["val_loss"]
+    if (solver, problem) == ("baseline", "source_weights"):
+        return  # after its first steps, plain training only learns the vendors' wrong labels
     if solver in ("random_search", *WEIGHTING):
         assert end["val_loss"] < course(config, 1)[1]["val_loss"]
     elif problem in AUROC:  # a fixed x ranks alike in a shorter run

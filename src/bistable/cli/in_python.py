@@ -19,7 +19,7 @@ from hydra.core.utils import JobRuntime
 from hydra.version import VersionBase
 
 from bistable.cli.command import parser, quoted
-from bistable.cli.main import plain_errors
+from bistable.cli.config.messages import plain_errors
 from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
 from bistable.core.errors import InputError

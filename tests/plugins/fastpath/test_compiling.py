@@ -14,7 +14,7 @@ from bistable.plugins.fastpath.kernels.compiling import kernel
 layer, result = Layer(np.ones((3, 2)), np.ones((1, 2))), np.empty((1, 2))
 arguments = (
     result, Model(layer, layer, NONE), as_inputs(torch.ones(1, 3).double(), torch.float64),
-    np.zeros(1, np.int64), room_to_gather(GROUP, 3, 0, torch.float64), np.empty((GROUP, 2)),
+    np.zeros(1, np.int64), allocate_gathered(GROUP, 3, 0, torch.float64), np.empty((GROUP, 2)),
 )
 kernel("outputs.outputs", arguments)(*arguments)
 assert result.tolist() == [[4, 4]]
@@ -28,8 +28,9 @@ def test_numba_is_not_imported_before_a_kernel_runs():
 
 @pytest.mark.slow
 def test_compiles_once_beside_a_package_that_cannot_be_written(tmp_path):
-    kernels = tmp_path / "bistable/kernels"
-    shutil.copytree(ROOT / "src/bistable", kernels.parent, ignore=lambda *_: ["__pycache__"])
+    package = tmp_path / "bistable"
+    kernels = package / "plugins/fastpath/kernels"
+    shutil.copytree(ROOT / "src/bistable", package, ignore=lambda *_: ["__pycache__"])
     # A file in a folder's place stops every user, which permissions do not.
     (kernels / "__pycache__").touch()
     (tmp_path / "no home").touch()

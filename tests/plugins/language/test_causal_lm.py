@@ -38,7 +38,7 @@ def assert_peft_loads_the_trained_adapter():
     from peft import AutoPeftModelForCausalLM
 
     ids = torch.arange(16).view(2, 8)
-    theirs = AutoPeftModelForCausalLM.from_pretrained("run/adapter").eval()
+    theirs = AutoPeftModelForCausalLM.from_pretrained(Path("run/adapter").resolve()).eval()
     ours = load_model("run")(ids)
     torch.testing.assert_close(theirs(ids).logits, ours, rtol=1e-4, atol=1e-4)
     with theirs.disable_adapter():

@@ -16,6 +16,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from bistable.cli.conclusion import conclude, remove_if_unused
 from bistable.cli.config import stored_settings
+from bistable.cli.config.messages import plain_errors
 from bistable.cli.config.overrides import essentials
 from bistable.cli.config.schema import compose_job, describe
 from bistable.cli.job.launch import launch, sweep_folder
@@ -107,7 +108,7 @@ def search(
         new_manifest(folder, root.hydra.runtime.choices.get("experiment"), source).write(folder)
         STOP.lead(folder)
         try:
-            with watching(folder), own_workers(root.hydra.launcher):
+            with watching(folder), own_workers(root.hydra.launcher), plain_errors():
                 sweeper.sweep(arguments)
         except InputError as error:
             if stored and trials_in(folder) == stored:
