@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -19,11 +20,12 @@ BASELINE, TEN, ONE = "plain autograd", "`lowrank`, 10 replicas", "`lowrank`, 1 r
 PEERS = {"higher": "higher", "torchopt": "TorchOpt", "jax": "JAX, `jit` over `scan`"}
 
 
-def solver(source: bs.Samples, T: int, ten: bool = False) -> bs.TSGD:
+def solver(source: bs.Samples, T: int, ten: bool = False, batch: int = 8) -> bs.TSGD:
     size = len(source.targets) // 5
     split = bs.Split(n_train=size, n_val=size, n_test=1000, noise=0.5)
     data = bs.Replicas(source, split, repeats=5 if ten else 1, swap=ten)
-    return bs.TSGD(bs.Reweighting(), data, T=T, inner=bs.Level(lr=peers.LR), outer=bs.Level(lr=5))
+    inner, outer = (bs.Level(lr=lr, batch_size=batch) for lr in (peers.LR, 5))
+    return bs.TSGD(bs.Reweighting(), data, T=T, inner=inner, outer=outer)
 
 
 def ours(own: bs.TSGD, estimator: Hypergradient, exact: bool = True) -> Contender:
@@ -49,40 +51,42 @@ def theirs(own: bs.TSGD, make: Callable[[list[Tensor]], peers.Step]) -> Contende
     return Contender(step, outside_torch=lambda: getattr(inner, "peak_bytes", 0))
 
 
-def floor(source: bs.Samples, T: int) -> Contender:
+def floor(source: bs.Samples, T: int, batch: int) -> Contender:
     """No hypergradient: only as many multiply-adds as U W and Uᵀ D take over the non-zeros.
 
     They are done as dense products that stay in the cache, at the processor's full rate.
     """
     non_zeros = round(np.count_nonzero(source.inputs) / len(source.inputs))
-    rows = 16 * max(n for n in range(1, 17) if T % n == 0)  # of the 2 · 8 · T in all
+    total = 2 * batch * T
+    rows = max(n for n in range(1, 257) if total % n == 0)  # of one product
     U, W, Z = torch.ones(rows, non_zeros), torch.ones(non_zeros, 256), torch.empty(rows, 256)
 
     def step(k: int) -> Tensor:
-        for _ in range(2 * 8 * T // rows):
+        for _ in range(total // rows):
             torch.mm(U, W, out=Z)
         return Z.new_zeros(())
 
     return Contender(step, exact=False)
 
 
-def contenders(source: bs.Samples, T: int) -> dict[str, Contender]:
-    found = {BASELINE: theirs(solver(source, T), peers.autograd)}
+def contenders(source: bs.Samples, T: int, batch: int) -> dict[str, Contender]:
+    new = partial(solver, source, T, batch=batch)
+    found = {BASELINE: theirs(new(), peers.autograd)}
     for package, name in PEERS.items():
         if find_spec(package):
-            found[name] = theirs(solver(source, T), getattr(peers, package))
+            found[name] = theirs(new(), getattr(peers, package))
     if find_spec("betty"):
-        found["Betty (approximate)"] = replace(theirs(solver(source, T), peers.betty), exact=False)
+        found["Betty (approximate)"] = replace(theirs(new(), peers.betty), exact=False)
     return found | {
-        TEN: ours(solver(source, T, ten=True), LowRank()),
-        ONE: ours(solver(source, T), LowRank()),
-        "`lowrank` in PyTorch, 10 replicas": ours(solver(source, T, ten=True), LowRank(256)),
-        "`unrolled`": ours(solver(source, T), bs.Unrolled()),
-        "`unrolled`, segments of 8": ours(solver(source, T), bs.Unrolled(8)),
-        "`truncated` (approximate)": ours(solver(source, T), bs.Truncated(), exact=False),
-        "`cg` (approximate)": ours(solver(source, T), bs.ConjugateGradient(), exact=False),
-        "`neumann` (approximate)": ours(solver(source, T), bs.Neumann(20), exact=False),
-        "floor": floor(source, T),
+        TEN: ours(new(ten=True), LowRank()),
+        ONE: ours(new(), LowRank()),
+        "`lowrank` in PyTorch, 10 replicas": ours(new(ten=True), LowRank(256)),
+        "`unrolled`": ours(new(), bs.Unrolled()),
+        "`unrolled`, segments of 8": ours(new(), bs.Unrolled(8)),
+        "`truncated` (approximate)": ours(new(), bs.Truncated(), exact=False),
+        "`cg` (approximate)": ours(new(), bs.ConjugateGradient(), exact=False),
+        "`neumann` (approximate)": ours(new(), bs.Neumann(20), exact=False),
+        "floor": floor(source, T, batch),
     }
 
 
@@ -91,10 +95,12 @@ def report(options: Namespace) -> None:
     tenfold = replace(
         digits, inputs=digits.inputs.repeat(10, 0), targets=np.repeat(digits.targets, 10)
     )
-    settings = {f"T = {T}": (digits, T) for T in options.T} | {"T = 32, 10× data": (tenfold, 32)}
+    settings = {f"T = {T}": (digits, T, 8) for T in options.T}
+    settings["T = 32, 10× data"] = tenfold, 32, 8
+    settings["T = 32, batches of 100"] = digits, 32, 100
     speed, memory, lines = {}, {}, []
-    for title, (source, T) in settings.items():
-        field = contenders(source, T)
+    for title, setting in settings.items():
+        field = contenders(*setting)
         race(field, options.rounds)
         speed[title] = {name: f"{field[BASELINE].ms / c.ms:.1f}×" for name, c in field.items()}
         speed[title][BASELINE] = f"{field[BASELINE].ms:.1f} ms"
