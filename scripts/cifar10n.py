@@ -1,6 +1,9 @@
 """The data of the comparison on CIFAR-10N in docs/deep-networks.md.
 
-The folder is that of scripts/label_benchmark, with the first 7000 training images of CIFAR-10.
+The folder holds two files:
+
+images.zip   The first 7000 training images of CIFAR-10, as JPEG.
+labels.csv   A row for each image, with the columns file, clean and worse.
 """
 
 import zipfile
