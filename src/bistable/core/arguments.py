@@ -16,7 +16,10 @@ Result = TypeVar("Result")
 def bind_accepted(function: Callable[..., Result], **offered: Any) -> Callable[..., Result]:
     """Bind each `offered` argument that `function` accepts by name and that is not bound yet."""
     names = parameter_names(function)
-    bound = getattr(function, "keywords", {})
+    bound: set[str] = set()
+    if isinstance(function, partial):
+        by_position = inspect.signature(function.func).bind_partial(*function.args).arguments
+        bound = {*by_position, *function.keywords}
     wanted = {name: value for name, value in offered.items() if name in names and name not in bound}
     return partial(function, **wanted)
 
