@@ -62,6 +62,27 @@ def test_each_of_several_objectives_has_its_direction_and_a_stored_study_keeps_t
     assert "begun in another direction" in errors
 
 
+@pytest.mark.parametrize("idle", ["inner.gamma=0.5", "inner.gamma=interval(0.1,0.9)"])
+def test_a_key_that_no_trial_could_use_is_refused(bistable, idle):
+    assert "inner.gamma has no effect" in bistable(*SEARCH, idle, fails=True).err
+    assert not Path("out").exists()
+
+
+def test_a_key_that_one_of_the_choices_uses_is_accepted(bistable):
+    bistable(*SEARCH, "inner.gamma=0.5", "inner.schedule=cosine,step")
+    assert len(Sweep("out").results()) == 3
+
+
+def test_a_key_that_an_interval_of_the_experiment_uses_is_accepted(bistable):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/noisy.yaml").write_text(
+        "# @package _global_\ndata: {noise: 0}\n"
+        "hydra: {sweeper: {params: {data.noise: 'interval(0.0,0.4)'}}}"
+    )
+    bistable("--config-dir", "mine", *SEARCH, "experiment=noisy", "data.noise_kind=pairs")
+    assert len(Sweep("out").results()) == 3
+
+
 def test_a_swept_objective_is_refused(bistable):
     assert "same objective" in bistable(*SEARCH, "objective=auroc,gap", fails=True).err
 

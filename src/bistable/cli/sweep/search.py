@@ -16,6 +16,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from bistable.cli.conclusion import conclude, remove_if_unused
 from bistable.cli.config import stored_settings
+from bistable.cli.config.idle_keys import refuse_idle_keys
 from bistable.cli.config.messages import plain_errors
 from bistable.cli.config.overrides import essentials
 from bistable.cli.config.schema import compose_job, describe
@@ -24,6 +25,7 @@ from bistable.cli.progress import console, watching
 from bistable.cli.stored_launch import stored_arguments, trials_in
 from bistable.cli.sweep.launchers import own_workers, with_main_objects
 from bistable.cli.sweep.manifest import Refused, ResumedSweep, new_manifest, undone_if_refused
+from bistable.cli.sweep.search_space import corners
 from bistable.core.errors import InputError, first_line
 from bistable.core.registry import plugins
 from bistable.core.signals import STOP, Interrupted
@@ -95,6 +97,8 @@ def search(
         began = essentials(stored_arguments(earlier.command).overrides)
         if older and not source and began != essentials(arguments):
             raise stored_settings.older_defaults_refusal(folder)
+    elif not source and _has_known_space(root.hydra.sweeper):
+        refuse_idle_keys(arguments, corners(context.config_loader, root, arguments))
     template = None
     if older:
         template = older[0], compose_job(context.config_loader, root, older[0].overrides)
@@ -119,6 +123,13 @@ def search(
                 _conclude(folder, STOP.requested or isinstance(sys.exception(), Interrupted))
     if (folder / BEST).exists():
         console().print(f"The best trial, from {folder / BEST}:\n{(folder / BEST).read_text()}")
+
+
+def _has_known_space(sweeper: DictConfig) -> bool:
+    """Return whether the sweeper is Optuna's, and overrides alone say where it searches."""
+    return "optuna" in sweeper._target_ and not (
+        sweeper.search_space or sweeper.custom_search_space
+    )
 
 
 def _conclude(folder: Path, is_interrupted: bool) -> None:
