@@ -21,6 +21,7 @@ BUILT_IN = {
     "language": "bistable.plugins.language:LanguagePlugin",
     "bounds": "bistable.plugins.theory:TheoryPlugin",
     "fastpath": "bistable.plugins.fastpath:FastPathPlugin",
+    "papers": "bistable.plugins.papers:PapersPlugin",
 }
 
 
