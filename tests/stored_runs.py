@@ -44,10 +44,15 @@ def write_run(folder, columns=None, summary=None, steps=None, **settings):
     pd.DataFrame(flat).to_csv(folder / "metrics.csv", index=False)
 
 
-def findings_of(folder, kind):
+def findings_of(folder, kind, outlet="page"):
     """The findings of this kind with which the page of the folder's report opens."""
-    findings = Report(Sweep(folder, warn=lambda _: None)).findings("page")
+    findings = Report(Sweep(folder, warn=lambda _: None)).findings(outlet)
     return [each for each in findings if each.kind == kind]
+
+
+def shows(output, finding):
+    """Whether a command has printed a finding, wherever it has broken the lines."""
+    return " ".join(finding.text.split()) in " ".join(output.split())
 
 
 def noisy(seed, steps=3, repeats=3):

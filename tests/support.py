@@ -1,6 +1,7 @@
 """Small problems and independent references that several test files use."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -122,6 +123,11 @@ def assert_matches_finite_differences(estimator, solver):
         )
         assert measured.abs().min() > 1e-7
         torch.testing.assert_close(claimed, measured, rtol=1e-5, atol=1e-9)
+
+
+def mentions(text, *names):
+    """Whether one line of a message has these names in this order, whatever its other words."""
+    return re.search(".*".join(map(re.escape, names)), text) is not None
 
 
 def summary_of(folder):

@@ -37,6 +37,7 @@ from tests.support import (
     ROOT,
     blobs,
     estimate_with,
+    mentions,
     metrics_by_job,
     mlp,
     replicas,
@@ -255,7 +256,7 @@ def test_memory_is_that_of_the_gpu(job, bistable):
         "repeats=2000",
         "stability.neighbours=200",
     ]
-    assert "would not fit" in bistable(*too_many, fails=True).err
+    assert mentions(bistable(*too_many, fails=True).err, "GB", "repeats")
 
 
 @pytest.mark.parametrize(
@@ -483,8 +484,8 @@ def test_a_shared_base_is_charged_once(bistable, monkeypatch):
     launch(1.5, "hydra.run.dir=out")
     assert summary_of("out")["replicas"] == 6
     assert summary_of("out")["cost"]["mb_per_replica"] < base / 1e6 / 10
-    assert "would not fit" in launch(1.5, "repeats=1000", fails=True).err
-    assert "would not fit" in launch(0.75, fails=True).err
+    assert mentions(launch(1.5, "repeats=1000", fails=True).err, "GB", "repeats")
+    assert mentions(launch(0.75, fails=True).err, "GB", "repeats")
     launch(0.75, "model.base_dtype=bfloat16")
 
 
@@ -512,7 +513,7 @@ def test_a_run_on_two_gpus_continues_on_one(job, bistable):
 
 def test_more_processes_than_gpus_are_refused(bistable):
     devices = f"trainer.devices={torch.cuda.device_count() + 1}"
-    assert "need a GPU each" in bistable(*overrides(GPU, devices), fails=True).err
+    assert mentions(bistable(*overrides(GPU, devices), fails=True).err, "GPU", "trainer.devices")
 
 
 @real_kernels

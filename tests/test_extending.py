@@ -12,7 +12,7 @@ import torch
 
 import bistable as package
 from bistable import load_run
-from tests.support import QUIET, ROOT, TINY, metrics_by_job, summary_of
+from tests.support import QUIET, ROOT, TINY, mentions, metrics_by_job, summary_of
 
 PAGE = (ROOT / "docs/extending.md").read_text()
 FILES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.S))
@@ -144,15 +144,17 @@ def test_edited_code_is_noticed(bistable, module):
 
     module("helper", helper.format(0.5))
     outcome = bistable("-m", *HEAVY, "K=2,3", "hydra.sweep.dir=out", fails=True)
-    assert "mine.Heavy has been edited" in outcome.err and "accept_edits=true" in outcome.err
+    assert mentions(outcome.err, "mine.Heavy", "edited") and "accept_edits=true" in outcome.err
     assert not Path("out/K=3").exists()
     outcome = bistable("-m", *HEAVY, "K=2,3", "accept_edits=true", "hydra.sweep.dir=out")
-    assert "The steps up to k = 2 are of other code" in outcome.err
-    assert "K=2 is of other code" in outcome.err and "continued_from" not in summary_of("out/K=3")
+    assert mentions(outcome.err, "k = 2", "other code")
+    assert mentions(outcome.err, "K=2", "other code")
+    assert "continued_from" not in summary_of("out/K=3")
 
     module("mine", MOMENTUM)
-    assert "mine.Heavy has been edited" in bistable("-m", *HEAVY, "K=6", "hydra.sweep.dir=out").err
-    assert "has been edited" in summary_of("out/K=6")["warnings"][0]
+    said = bistable("-m", *HEAVY, "K=6", "hydra.sweep.dir=out").err
+    assert mentions(said, "mine.Heavy", "edited")
+    assert "edited" in summary_of("out/K=6")["warnings"][0]
 
 
 @pytest.mark.slow

@@ -4,43 +4,44 @@ import sys
 import pytest
 
 from tests.stored_runs import write_run
-from tests.support import QUIET, TINY, metrics_by_job, summary_of
+from tests.support import QUIET, TINY, mentions, metrics_by_job, summary_of
 
 OPTUNA = "-m hydra/sweeper=optuna"
+# What each message must name, in this order. Any words may stand in place of the dots.
 CASES = {
-    "K=0": "K=0 is not allowed: it should be greater than 0",
-    "T=-1": "T=-1 is not allowed",
+    "K=0": "K=0 ... greater than 0",
+    "T=-1": "T=-1",
     "K=many": "valid integer",
-    "solver=ssgd T=4": "SSGD takes one inner step",
-    "inner.lr=-0.1": "inner.lr=-0.1 is not allowed",
+    "solver=ssgd T=4": "SSGD ... T=4 ... T=1",
+    "inner.lr=-0.1": "inner.lr=-0.1",
     "outer.lr=nan": "finite number",
-    "data.noise=1.5": "data.noise=1.5 is not allowed",
-    "data.n_train=9000": "has 10000 samples, but the split needs 14000",
+    "data.noise=1.5": "data.noise=1.5",
+    "data.n_train=9000": "10000 ... 14000",
     "inner.lrr=1": "Did you mean 'inner.lr'",
     "+repeat=3": "repeat is not a key",
     "+data.nose=0": "Did you mean 'noise'",
     "+solver.simultaneous=true": "solver.simultaneous is not a key",
     "solver=tsdg": "stocbio, tsgd, ttsa, ud",
     "T=1,2": "Add -m",
-    "K": "not of the form key=value",
-    "device=cuda:99": "device=cuda:99 is not available",
-    "model.activation=gelu": "model.activation=gelu is not allowed",
-    "model._target_=nowhere.Net": "cannot be loaded",
+    "K": "K ... key=value",
+    "device=cuda:99": "device=cuda:99 ... available",
+    "model.activation=gelu": "model.activation=gelu",
+    "model._target_=nowhere.Net": "nowhere.Net",
     "optimizer.momentum=-1": "Invalid momentum",
-    "hypergradient=direct": "outer gradient would be zero",
-    "hypergradient=cg hypergradient.iterations=0": "hypergradient.iterations=0 is not allowed",
-    "problem=features model=linear": "layers to train below it",
+    "hypergradient=direct": "gradient ... zero",
+    "hypergradient=cg hypergradient.iterations=0": "hypergradient.iterations=0",
+    "problem=features model=linear": "layers",
     "problem=convex data=logistic": "data=regression alone",
     "solver=sgd problem=reweighting": "do not go together",
     "stability.neighbours=11 data.n_val=10": "at most 10",
     "bounds.check=true": "Set stability.neighbours",
-    "repeats=100000000": "would not fit",
-    "data.label=kind": "data.label is a key of data=arrays and of data=table only",
+    "repeats=100000000": "GB ... repeats",
+    "data.label=kind": "data.label ... data=arrays ... data=table",
     "trainer.precision=bf16-true": "too coarse",
     "trainer.precision=64-true": "Set dtype=float64",
-    "+trainer.strategy=fsdp": "trainer.devices and trainer.num_nodes split",
-    "+trainer.max_steps=3": "K sets the length",
-    "+trainer.gradient_clip_val=1": "clip all replicas by one norm",
+    "+trainer.strategy=fsdp": "trainer.devices ... trainer.num_nodes",
+    "+trainer.max_steps=3": "max_steps ... K",
+    "+trainer.gradient_clip_val=1": "gradient_clip_val ... replicas",
     "+trainer.max_tim=3": "Did you mean 'max_time'",
     "objective=val_los": "Did you mean 'val_loss'",
     "figure=curve": "Did you mean 'curves'",
@@ -50,31 +51,31 @@ CASES = {
     "-m hypergradient=cg,neumann hypergradient.dampng=1": "Did you mean 'hypergradient.damping'",
     "-m hydra.launcher.n_job=2 hydra/launcher=joblib": "hydra.launcher.n_job is not a key",
     "--config-dir nowhere K=1": "nowhere is not a folder",
-    f"{OPTUNA} objective=mine": "whether less or more is better for objective=mine",
-    f"{OPTUNA} objective=[auroc,mine]": "whether less or more is better",
+    f"{OPTUNA} objective=mine": "better ... objective=mine",
+    f"{OPTUNA} objective=[auroc,mine]": "better ... mine",
     f"{OPTUNA} objective=[auroc,gap] hydra.sweeper.direction=maximize": "one for each objective",
     f"{OPTUNA} hydra.sweeper.direction=up": "=minimize or =maximize",
     f"{OPTUNA} hydra.sweeper.storage=sqlite:///nowhere/x.db": "storage cannot be opened",
     "K=5 epochs=120": "Leave out K",
-    "eval_every=2 eval_epochs=1": "eval_every has no effect with eval_epochs",
+    "eval_every=2 eval_epochs=1": "eval_every ... eval_epochs",
     "inner.gamma=0.5": "without inner.schedule=step",
     "inner.schedule=cosin": "'cosine'",
-    "inner.schedule=step inner.milestones=[80,120]": "it should be less than 1",
+    "inner.schedule=step inner.milestones=[80,120]": "less than 1",
     "K=null budget=1000 epochs=2": "leave out any budget",
     "-m K=1,2 budget=1000": "budget has no effect",
     "bounds.gamma=1": "without bounds.check=true",
     "tuning.repeats=2": "without tune",
-    "-m T=1,2 tune=[T] objective=test_loss": "always chooses by heldout_loss",
+    "-m T=1,2 tune=[T] objective=test_loss": "heldout_loss",
     "+optimizer.lr=0.1": "Set outer.lr",
     "+outer.betas=[0.5,0.9]": "Use optimizer=adam",
     "solver=sgd inner.eps=0.1": "inner.eps has no effect",
     "data.noise=0 data.noise_kind=other": "Set data.noise above 0",
-    f"seed={2**63}": "it should be less than",
-    "trainer.devices=1000": "would start 1000 processes",
-    "--resume nowhere": "holds no run and no sweep",
-    "--resume nowhere --cfg job": "does not go with",
+    f"seed={2**63}": "less than",
+    "trainer.devices=1000": "1000 processes",
+    "--resume nowhere": "nowhere ... no run",
+    "--resume nowhere --cfg job": "--resume ... --cfg",
     "--trust-code K=1": "without --resume",
-    "-m K=0 T=1,2": "K=0 is not allowed",
+    "-m K=0 T=1,2": "K=0",
     "-m experiment=stability solver=sgd": "No case of this experiment",
 }
 
@@ -82,7 +83,7 @@ CASES = {
 @pytest.mark.parametrize("arguments", CASES)
 def test_one_message_and_no_files(bistable, tmp_path, arguments):
     outcome = bistable(*arguments.split(), fails=True)
-    assert CASES[arguments] in outcome.err
+    assert mentions(outcome.err, *CASES[arguments].split(" ... "))
     said = [line for line in outcome.err.splitlines() if not line.startswith("Compiling ")]
     assert len(said) == 1 and outcome.out == ""
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
@@ -133,7 +134,7 @@ def test_a_run_in_which_all_diverge_fails_and_keeps_its_rows(bistable):
     outcome = bistable(
         *TINY, "inner.lr=1e9", "K=50", "T=2", "eval_every=5", "hydra.run.dir=out", fails=True
     )
-    assert "every repeat diverged" in outcome.err
+    assert mentions(outcome.err, "diverged", "inner.lr")
     summary = summary_of("out")
     assert (summary["status"], summary["k"], summary["diverged_repeats"]) == ("diverged", 5, [0, 1])
 

@@ -10,14 +10,14 @@ import pytest
 from omegaconf import OmegaConf
 
 from bistable.cli.sweep import launchers
-from tests.support import BISTABLE, TINY, isolated, metrics_by_job
+from tests.support import BISTABLE, TINY, isolated, mentions, metrics_by_job
 
 SWEEP = ["-m", *TINY, "T=1,2,3", "K=2", "threads=1"]
 
 
 def test_a_launcher_without_a_sweep_warns(bistable):
     run = [*TINY, "T=1", "K=1"]
-    assert "has no effect without -m" in bistable(*run, "hydra/launcher=slurm").err
+    assert mentions(bistable(*run, "hydra/launcher=slurm").err, "hydra/launcher=slurm", "-m")
     assert "without -m" not in bistable(*run).err
 
 

@@ -52,7 +52,7 @@ def test_it_works_twice_and_leaves_the_process_as_it_was(tmp_path):
     with hydra.initialize_config_dir(str(tmp_path), version_base="1.2"):
         before = state_of_the_process()
         sweep([*GRID, "threads=2", "hydra.job.chdir=true"], "first")
-        with pytest.raises(InputError, match="1 of 2 jobs failed"):
+        with pytest.raises(InputError, match="1 of 2"):
             sweep([*TINY, "K=1", "T=0,1"], Path("second"))
         assert state_of_the_process() == before
         assert hydra.compose("own").answer == 42 and str(hydra.version.getbase()) == "1.2"

@@ -7,7 +7,7 @@ from bistable.cli.job import dry_run
 from bistable.cli.job.build import Builder
 from bistable.core import memory
 from bistable.runs.summary import Launch
-from tests.support import QUIET, TINY, summary_of
+from tests.support import QUIET, TINY, mentions, summary_of
 
 GB = 10**9
 
@@ -64,7 +64,7 @@ def test_a_huge_inner_loop_is_refused_untried(bistable, monkeypatch, choice):
     tried, solver = [], Builder.solver
     monkeypatch.setattr(Builder, "solver", lambda b, d: tried.append(b.config.T) or solver(b, d))
     monkeypatch.setattr(dry_run, "available_bytes", lambda: 16 * GB)
-    assert "would not fit" in bistable(*QUIET, choice, "T=1000000", fails=True).err
+    assert mentions(bistable(*QUIET, choice, "T=1000000", fails=True).err, "GB", "repeats")
     assert max(tried) <= 64
 
 
@@ -105,7 +105,7 @@ def test_segments_that_fit_are_not_refused(bistable, monkeypatch):
     needed = 4 * 1e6 * summary_of("out")["cost"]["mb_per_replica"]
     monkeypatch.setattr(dry_run, "available_bytes", lambda: 1.5 * needed)
     bistable(*run, "hypergradient.segment=8")
-    assert "would not fit" in bistable(*run, fails=True).err
+    assert mentions(bistable(*run, fails=True).err, "GB", "repeats")
 
 
 def test_what_the_replicas_share_is_charged_once(bistable, module, monkeypatch):
@@ -129,7 +129,7 @@ def test_what_the_replicas_share_is_charged_once(bistable, module, monkeypatch):
     bistable(*run, "repeats=5", "hydra.run.dir=out")
     assert summary_of("out")["replicas"] == 10
     # Each replica's weights take 31 kB.
-    assert "would not fit" in bistable(*run, "repeats=300", fails=True).err
+    assert mentions(bistable(*run, "repeats=300", fails=True).err, "GB", "repeats")
 
 
 def test_a_gpus_cache_counts_as_free_and_each_worker_gets_its_share(monkeypatch):
@@ -145,7 +145,7 @@ def test_running_out_of_memory_in_the_dry_run_is_a_refusal(bistable, monkeypatch
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(Builder, "try_step", try_step)
-    assert "would not fit" in bistable(*TINY, fails=True).err
+    assert mentions(bistable(*TINY, fails=True).err, "GB", "repeats")
 
 
 def test_a_long_loops_memory_is_extrapolated_well(bistable, monkeypatch):

@@ -8,7 +8,7 @@ import yaml
 from bistable import Sweep
 from bistable.core.registry import plugins
 from bistable.measurements.metrics import metric_table
-from tests.support import SMALL, TINY
+from tests.support import SMALL, TINY, mentions
 
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
 SEARCH = ["-m", *TINY, "T=1", "K=4", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=0"]
@@ -59,12 +59,12 @@ def test_each_of_several_objectives_has_its_direction_and_a_stored_study_keeps_t
     assert [way.name for way in study.directions] == ["MINIMIZE", "MAXIMIZE"]
     assert len(study.trials) == 3
     errors = bistable(*SEARCH, *stored, "objective=[auroc,val_loss]", fails=True).err
-    assert "begun in another direction" in errors
+    assert mentions(errors, "direction", "hydra.sweeper.study_name")
 
 
 @pytest.mark.parametrize("idle", ["inner.gamma=0.5", "inner.gamma=interval(0.1,0.9)"])
 def test_a_key_that_no_trial_could_use_is_refused(bistable, idle):
-    assert "inner.gamma has no effect" in bistable(*SEARCH, idle, fails=True).err
+    assert mentions(bistable(*SEARCH, idle, fails=True).err, "inner.gamma", "inner.schedule=step")
     assert not Path("out").exists()
 
 

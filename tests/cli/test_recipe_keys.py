@@ -11,7 +11,7 @@ from bistable import InputError, Sweep, run
 from bistable.cli.sweep import plan
 from bistable.report.series import series
 from bistable.runs.summary import Manifest
-from tests.support import QUIET, TINY, metrics_by_job, solver_for, summary_of
+from tests.support import QUIET, TINY, mentions, metrics_by_job, solver_for, summary_of
 
 POLYNOMIAL = "torch.optim.lr_scheduler.PolynomialLR"
 
@@ -38,7 +38,7 @@ def test_a_report_draws_each_length_of_a_schedule_against_epochs(bistable, repor
     timing = min(Path("out").glob("*/timing.csv"))
     pd.read_csv(timing).drop(columns="epoch").to_csv(timing, index=False)
     outcome = report("out", "--x", "epoch")
-    assert outcome.code == 0 and "no record of their epoch" in outcome.out + outcome.err
+    assert outcome.code == 0 and mentions(outcome.out + outcome.err, "epoch", "K=")
     assert '<option value="epoch">epochs</option>' in Path("out/report.html").read_text()
 
 
@@ -69,7 +69,7 @@ def test_the_theory_refuses_clipped_steps(bistable):
     options = "solver=sgd model=linear data=logistic data.n_train=20 K=4 repeats=2 inner.clip=0.1"
     options += " stability.neighbours=1 stability.orders=2 bounds.check=true hydra.run.dir=out"
     bistable(*QUIET, *options.split())
-    assert "without momentum, Adam or clipping" in Path("out/summary.json").read_text()
+    assert mentions(Path("out/summary.json").read_text(), "momentum", "Adam", "clipping")
     assert "sgd_stability" not in Path("out/bounds.csv").read_text()
 
 
@@ -86,7 +86,7 @@ def test_so_is_a_run_from_python(tmp_path):
     metrics = run(solver_for(T=9), tmp_path, epochs=6, eval_epochs=2)
     assert metrics["k"].tolist() == [0, 2, 4, 5]
     for length in {}, {"K": 5, "epochs": 6}:
-        with pytest.raises(InputError, match="either K or epochs"):
+        with pytest.raises(InputError, match=r"K .*epochs"):
             run(solver_for(), tmp_path, **length)
 
 

@@ -11,7 +11,7 @@ import pytest
 import bistable as package
 from bistable.core.signals import STOP
 from bistable.solvers.tsgd import TSGD
-from tests.support import QUIET, ROOT, metrics_by_job, solver_for, summary_of
+from tests.support import QUIET, ROOT, mentions, metrics_by_job, solver_for, summary_of
 
 TOY = [*QUIET, "data=logistic", "model=linear", "T=1", "repeats=2", "data.n_test=20"]
 TOY += ["data.n_train=20", "data.n_val=20"]
@@ -122,4 +122,4 @@ def test_consent_to_an_edit_is_not_stored(bistable, module):
 
 def test_a_run_from_python_is_continued_by_its_script(bistable):
     package.run(solver_for(), "out", K=1)
-    assert "Run your script again" in bistable("--resume", "out", fails=True).err
+    assert mentions(bistable("--resume", "out", fails=True).err, "out", "bistable.run", "script")

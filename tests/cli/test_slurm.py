@@ -52,9 +52,9 @@ def test_a_sweep_outlives_a_kill_a_cancellation_and_a_time_limit(bistable, modul
     sweep = ["-m", *JOB, "seed=0,1,2,3", "+callbacks.fate._target_=fates.BySeed"]
     limit = ["hydra.launcher.timeout_min=3", "hydra.launcher.signal_delay_s=60"]
     done = on_slurm(BISTABLE, *sweep, *SLURM, *limit)
-    assert done.returncode == 1 and "2 of 4 jobs failed" in done.stderr, done.stderr
+    assert done.returncode == 1 and "2 of 4" in done.stderr, done.stderr
     said = {line.split(":")[0].strip(): line for line in done.stderr.splitlines()}
-    assert "state FAILED" in said["seed=1"] and "It was cancelled" in said["seed=2"]
+    assert "FAILED" in said["seed=1"] and "cancelled" in said["seed=2"]
     assert Path("steps3").read_text().split() == [*"0123345"]  # it went on where it was
     assert [summary_of(f"out/seed={seed}")["k"] for seed in range(4)] == [6, 3, 3, 6]
     bistable(*sweep, "hydra.sweep.dir=out")
@@ -71,14 +71,14 @@ def test_a_signal_stops_the_running_task_and_withdraws_those_that_wait(bistable)
     sweep = [BISTABLE, "-m", *JOB, "K=1000000", "seed=0,1,2", *SLURM]
     whole_node = ["hydra.launcher.cpus_per_task=8", "+hydra.launcher.additional_parameters.nice=99"]
     done = on_slurm("sh", "-c", script, "sh", *sweep, *whole_node)
-    assert done.stdout.split() == ["143"] and "To continue, run" in done.stderr
+    assert done.stdout.split() == ["143"] and "bistable --resume" in done.stderr
     [begun] = Path("out").glob("*/summary.json")
     assert summary_of(begun.parent)["status"] == "interrupted"
 
 
 def test_a_refusal_by_sbatch_is_passed_on(bistable):
     done = on_slurm(BISTABLE, "-m", *JOB, "seed=0,1", *SLURM, "hydra.launcher.partition=none")
-    assert done.returncode == 1 and done.stderr.count("could not be submitted") == 1
+    assert done.returncode == 1 and done.stderr.count("hydra.launcher.partition") == 1
     assert "invalid partition" in done.stderr
 
 

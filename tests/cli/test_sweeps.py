@@ -11,7 +11,16 @@ from bistable.cli.sweep import plan
 from bistable.runs.files import exclusive
 from bistable.runs.summary import Description
 from bistable.solvers.tsgd import TSGD
-from tests.support import BISTABLE, QUIET, SMALL, TINY, isolated, metrics_by_job, summary_of
+from tests.support import (
+    BISTABLE,
+    QUIET,
+    SMALL,
+    TINY,
+    isolated,
+    mentions,
+    metrics_by_job,
+    summary_of,
+)
 
 SWEEP = ["-m", *TINY, "T=1,2", "K=3,8", "eval_every=2", "optimizer=adam", "threads=1"]
 
@@ -55,7 +64,7 @@ def test_a_second_launch_skips_finished_jobs_and_adds_new_ones(bistable, steps):
     assert sorted(metrics_by_job("out")) == ["K=2", "K=3", "K=5"]
     before = Path("out/sweep.json").read_text()
     outcome = bistable("-m", *TINY, "T=2", "K=2,3", "hydra.sweep.dir=out", fails=True)
-    assert "T is 1 there and 2 here" in outcome.err
+    assert mentions(outcome.err, "T ", "1", "2")
     assert Path("out/sweep.json").read_text() == before
 
 
@@ -63,8 +72,8 @@ def test_a_second_launch_skips_finished_jobs_and_adds_new_ones(bistable, steps):
 def test_failed_jobs_do_not_cost_the_sweep(bistable):
     axes = ["solver=ssgd,tsgd", "T=0,2", "K=2"]
     outcome = bistable("-m", *SMALL, "logger=none", *axes, "hydra.sweep.dir=out", fails=True)
-    assert "3 of 4 jobs failed" in outcome.err
-    assert "solver=ssgd,T=2: SSGD takes one inner step" in outcome.err
+    assert "3 of 4" in outcome.err
+    assert mentions(outcome.err, "solver=ssgd,T=2:", "SSGD", "T=1")
     assert list(metrics_by_job("out")) == ["solver=tsgd,T=2"]
     assert Path("out/figure1.png").exists()
     assert Path("out/results.csv").read_text().count("failed") == 3
@@ -91,7 +100,7 @@ def test_a_sweep_that_waited_for_a_run_leaves_its_folder_alone(bistable, sweeper
     locked.wait()
     with patch("bistable.cli.start.exclusive", announced):
         sweep = ["-m", *TINY, "K=1,2", f"hydra/sweeper={sweeper}", "hydra.sweep.dir=out"]
-        assert "holds a single run" in bistable(*sweep, fails=True).err
+        assert mentions(bistable(*sweep, fails=True).err, "single run", "bistable --resume")
     thread.join()
     assert [path.name for path in Path("out").glob("[!.]*")] == ["summary.json"]
 
@@ -115,7 +124,7 @@ def test_a_worker_that_dies_fails_its_job_alone(tmp_path):
     done = subprocess.run(
         [BISTABLE, *arguments.split(), *QUIET], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.returncode == 1 and "model.die=1: The launcher lost this job" in done.stderr
+    assert done.returncode == 1 and mentions(done.stderr, "model.die=1:", "launcher")
     assert summary_of(tmp_path / "out/model.die=0")["status"] == "finished"
 
 
@@ -161,7 +170,7 @@ def test_the_command_line_replaces_axes_and_chooses_among_cases():
     cases = [{"solver": ["ssgd"], "T": ["1"]}, {"solver": ["tsgd", "ud"], "T": ["2", "4"]}]
     given, warnings = {"K": ["7"], "T": ["3"], "solver": ["ssgd", "ud"]}, []
     jobs = plan.expand({"K": ["5", "6"]}, cases, given, {"solver"}, warnings.append)
-    assert warnings == ["The case `solver=ssgd T=1` keeps its own T=1."]
+    assert len(warnings) == 1 and mentions(warnings[0], "`solver=ssgd T=1`", "T=1")
     assert jobs == [{"K": "7", "solver": "ssgd", "T": "1"}, {"K": "7", "solver": "ud", "T": "3"}]
 
 

@@ -9,7 +9,8 @@ from bistable.cli.sweep.tuning import choose
 from bistable.core.signals import STOP, STOP_FILE
 from bistable.runs.tuning import Candidate
 from bistable.solvers.soba import SOBA
-from tests.support import BISTABLE, isolated, metrics_by_job, summary_of
+from tests.stored_runs import findings_of, shows
+from tests.support import BISTABLE, isolated, mentions, metrics_by_job, summary_of
 
 DATA = ["data=logistic", "data.n_train=40", "data.n_val=20", "data.n_test=20", "model=linear"]
 BASE = [*DATA, "K=4", "repeats=2", "logger=none", "report=false", "threads=1"]
@@ -27,7 +28,9 @@ def test_each_solver_runs_at_its_least_held_out_loss_on_fresh_seeds(bistable, re
     solvers = ["solver=soba", "solver._target_=mine.Mine,bistable.PBGD", "swap=false"]
     grid = ["inner.lr=0.01,0.5,1e9", "tune=[inner.lr]", "tuning.repeats=3", "seed=0,1", "pool=seed"]
     said = bistable("-m", *BASE, *solvers, *grid, "hydra.sweep.dir=out").out
-    assert "2 diverged, and lost" in said and "edge" not in said
+    [tuning] = findings_of("out", "tuning")
+    assert tuning.numbers == {"candidates": 6, "diverged": 2, "failed": 0}
+    assert shows(said, tuning) and not findings_of("out", "grid_edge")
 
     tried = pd.read_csv("out/tuning.csv")
     assert len(tried) == 6 and not [name for name in tried if "test" in name]
@@ -68,7 +71,9 @@ def test_it_resumes_and_a_wider_grid_replaces_the_winner(bistable, monkeypatch):
         assert stopped.err.endswith("bistable --resume out\n")
         assert not list(Path("out").rglob(STOP_FILE))
     said = bistable(*ONE, "inner.lr=0.001,0.01").out
-    assert "The winner lies on the grid's edge" in said and "highest inner.lr (0.01)" in said
+    [edge] = findings_of("out", "grid_edge")
+    assert edge.numbers == {"on_edge": 1, "winners": 1} and shows(said, edge)
+    assert mentions(edge.detail, "highest", "inner.lr", "0.01")
     assert taken == [0.001] * 4 + [0.01] * 8
 
     bistable(*ONE, "inner.lr=0.001,0.01,0.1")
@@ -78,15 +83,14 @@ def test_it_resumes_and_a_wider_grid_replaces_the_winner(bistable, monkeypatch):
     bistable(*BASE, "solver=soba", "inner.lr=0.1", "hydra.run.dir=plain")
     assert Path("plain/metrics.csv").read_text() == metrics_by_job("out")["inner.lr=0.1"]
     untuned = [each for each in ONE if not each.startswith("tune")]
-    assert "holds a tuned sweep" in bistable(*untuned, "inner.lr=0.001,0.01,0.1", fails=True).err
+    said = bistable(*untuned, "inner.lr=0.001,0.01,0.1", fails=True).err
+    assert mentions(said, "tuned", "bistable --resume out")
 
 
 @pytest.mark.slow
 def test_in_python_a_setting_without_a_winner_fails_alone(tmp_path):
     grid = ["solver=soba", "inner.lr=0.1,1e9", "outer.lr=1,2", "tune=outer.lr"]
-    with pytest.raises(
-        package.InputError, match=r"inner.lr=1000000000.0: Every candidate diverged"
-    ):
+    with pytest.raises(package.InputError, match=r"inner.lr=1000000000.0: .*diverged"):
         package.sweep([*BASE, *grid], tmp_path)
     assert list(package.Sweep(tmp_path).results()["status"]) == ["finished"]
 

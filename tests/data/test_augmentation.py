@@ -131,17 +131,17 @@ def test_the_linear_closed_form_equals_autograd(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(6,), (8, 8), (8, 8, 3)])
 def test_other_inputs_are_refused(shape):
-    with pytest.raises(InputError, match=r"data\.augment crops and flips images"):
+    with pytest.raises(InputError, match=r"shape.*data\.augment=false"):
         data_of(blobs(shape=shape))
 
 
 def test_what_it_would_spoil_or_leave_unchanged_is_refused():
     masks = Samples(FLOATS.inputs, FLOATS.inputs[:, 0], benchmark=True)
-    with pytest.raises(InputError, match="but not their 'targets'"):
+    with pytest.raises(InputError, match=r"'targets'.*data\.augment=false"):
         data_of(masks)
-    with pytest.raises(InputError, match="would have no effect, since distillation"):
+    with pytest.raises(InputError, match=r"distillation.*data\.augment=false"):
         solver_for(data_of(), Distillation(mlp()), UD)
-    with pytest.raises(InputError, match=r"a whole task.*data\.augment=false"):
+    with pytest.raises(InputError, match=r"task.*data\.augment=false"):
         data_of(FewShot(ways=2).source(blobs(shape=(1, 4, 4), classes=10)))
 
 

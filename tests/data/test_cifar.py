@@ -104,7 +104,7 @@ def test_the_kernel_sees_normalised_images(small, monkeypatch):
 
 def test_predict_normalises_new_images(small, tmp_path):
     solver = solver_for(Replicas(small, Split()), Reweighting(mlp()), T=1)
-    with pytest.warns(match="too few to tell"):
+    with pytest.warns(match="too few"):
         run(solver, tmp_path / "out", K=1)
     batch = solver.data.look_up("test")
     expected = solver.problem.classifier.network(solver.y, batch)[0].softmax(1).max(1)

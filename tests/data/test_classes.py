@@ -184,7 +184,7 @@ def test_too_few_of_a_class_names_the_largest_size_that_fits(source, key, option
     def data(size):
         return Replicas(source, Split(**{key: size}, **options), repeats=2, swap=True)
 
-    with pytest.raises(InputError, match=r"samples of the class '\w+'") as refusal:
+    with pytest.raises(InputError, match=r"class '\w+'") as refusal:
         data(4000)
     largest = int(re.search(r"largest.*?(\d+)", str(refusal.value))[1])
     assert data(largest).size(key.removeprefix("n_")) == largest

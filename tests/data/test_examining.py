@@ -104,7 +104,7 @@ def test_samples_get_them_too(kind, samples):
 
 
 def test_a_doubt_that_such_data_cannot_have_is_refused():
-    with pytest.raises(InputError, match="no 'sheets' for a Dataset"):
+    with pytest.raises(InputError, match=r"data\.allow.*'sheets'.*Dataset"):
         as_source(Samples(X, Y, ["a", "b"], allow="sheets"))
 
 

@@ -72,7 +72,7 @@ def test_a_tables_group_is_no_input(tmp_path):
     assert samples.groups == ["NA", "Oslo"]
     assert samples.fields["group"].tolist() == [0, 1, 1, 1] * 10 + [-1] * 20
     table[:40].replace("NA", "").to_csv(train, index=False)
-    with pytest.raises(InputError, match="no source in the column 'site' in row 1, 5"):
+    with pytest.raises(InputError, match=r"source.*'site'.*row 1, 5"):
         read_table(train, val, label="label", group="site")
 
 

@@ -85,5 +85,5 @@ def test_users_sets_keep_their_roles():
     trusted = {name: data.sets[name].rows[0] for name in ("val", "ghost", "spare", "test")}
     assert [len(rows) for rows in trusted.values()] == [14, 14, 2, 10]
     assert sorted(np.hstack(list(trusted.values()))) == list(range(60, 100))
-    with pytest.raises(InputError, match="trusted set has 30 samples"):
+    with pytest.raises(InputError, match=r"trusted.* 30 "):
         Replicas(source, Split(n_val=31))

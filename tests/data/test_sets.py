@@ -18,7 +18,7 @@ from torch.utils.data import (
 
 from bistable import InputError, Replicas, Role, Samples, Sets, Split, load_run
 from bistable.migrations.known_faults import known_faults
-from tests.support import QUIET, blobs, solver_for, summary_of, train
+from tests.support import QUIET, blobs, mentions, solver_for, summary_of, train
 
 BLOBS = blobs(n=200)
 
@@ -130,7 +130,8 @@ def test_only_training_batches_are_random(source):
 
 def test_without_plain_samples_the_training_loss_scores_one_fixed_draw():
     first, second = (replicas(Sets(Rows(0, 100, jitter), Other(100, 200))) for _ in range(2))
-    assert "one fixed draw" in first.samples.notes[-1] and first.random_scoring is None
+    assert mentions(first.samples.notes[-1], "train_loss", "data.plain")
+    assert first.random_scoring is None
     assert not is_plain(first.look_up("train"))
     assert first.look_up("train").inputs.equal(second.look_up("train").inputs)
 
@@ -198,7 +199,7 @@ def test_what_would_be_lost_or_wrong_is_refused(source, message):
 def test_a_solver_from_a_checkpoint_of_an_earlier_release_goes_on():
     solver = solver_for(replicas(Rows(transform=jitter)))
     solver.set_extra_state(solver.get_extra_state() | {"of_earlier_release": True})
-    with pytest.warns(UserWarning, match="goes on as it began.*random transforms"):
+    with pytest.warns(UserWarning, match=r"began.*random transforms"):
         train(solver, 1)
     assert solver.k == 1
 
@@ -266,7 +267,7 @@ def test_the_command_refuses_before_it_writes(bistable, module, keys, message):
 def test_a_job_under_earlier_rules_scores_random_samples_and_says_so(bistable, module):
     module("mine", MINE)
     bistable(*JOB, *AUGMENTED.split(), "+data.earlier_rules=true", "hydra.run.dir=out")
-    with pytest.warns(UserWarning, match="random transforms of a Dataset also reached"):
+    with pytest.warns(UserWarning, match=r"0\.4.*random transforms.*data\.plain"):
         load_run("out")
 
 

@@ -155,7 +155,7 @@ def test_workers_do_not_share_the_position_in_an_open_file(tmp_path):
 
 
 def test_workers_are_refused_for_arrays():
-    with pytest.raises(InputError, match="workers would have no effect"):
+    with pytest.raises(InputError, match=r"data\.workers.*Dataset"):
         Replicas(BLOBS, Split(), workers=2)
 
 

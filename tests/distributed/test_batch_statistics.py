@@ -236,5 +236,5 @@ def test_rows_that_change_in_number_after_the_test_are_refused():
     padded.inputs[:, 0, -1] = 0
     with sharded(Sharding(0, 2, dry_run=True)):
         network(params, batch, train=True)
-        with pytest.raises(InputError, match="equally many consecutive rows"):
+        with pytest.raises(InputError, match=r"inputs\.flatten\(0, 1\)"):
             network(params, padded, train=True)

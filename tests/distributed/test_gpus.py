@@ -11,6 +11,7 @@ import torch
 from bistable import InputError
 from bistable.distributed.process_group import ProcessGroup
 from bistable.distributed.ranks import Ranks
+from tests.support import mentions
 
 
 @pytest.fixture
@@ -51,4 +52,6 @@ def test_each_task_gets_its_own_gpu(start_tasks, visible):
 
 
 def test_tasks_that_see_the_same_single_gpu_are_refused(start_tasks):
-    assert all("2 processes need a GPU each" in error for error in start_tasks("a", "a"))
+    assert all(
+        mentions(error, "2 processes", "GPU", "trainer.devices") for error in start_tasks("a", "a")
+    )

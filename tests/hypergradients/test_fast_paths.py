@@ -98,7 +98,7 @@ def test_auto_takes_the_plugins_estimator_within_its_limits():
     assert solver.inner_loop(0)[1].compiled is None
     with_adam = solver_for(problem=Pull(), inner=bs.Level(lr=0.1, optimizer="adam"))
     assert type(with_adam.hypergradient) is bs.Unrolled
-    with pytest.raises(bs.InputError, match="hypergradient=Mine does not go with"):
+    with pytest.raises(bs.InputError, match=r"hypergradient=Mine.*hypergradient=auto"):
         solver_for(problem=Pull(), hypergradient=Mine()).accept(Sharding(0, 2))
 
 

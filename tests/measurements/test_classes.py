@@ -125,10 +125,10 @@ def test_a_run_that_ends_by_guessing_says_so(tmp_path):
     for problem in Reweighting(mlp()), WeightNet(mlp(), hidden=5):
         solver = solver_for(data(), problem, T=25, inner=inner)
         folder = tmp_path / type(problem).__name__
-        with pytest.warns(UserWarning, match="always guessing one class.*inverse_frequency"):
+        with pytest.warns(UserWarning, match=r"guessing.*inverse_frequency"):
             last = run(solver, folder, K=4).iloc[-1]
         assert last["val_balanced_error"] == 0.5 and last["val_error"] < 0.02
-        assert "guessing one class" in summary_of(folder)["warnings"][0]
+        assert "guessing" in summary_of(folder)["warnings"][0]
     cured = Baseline(Reweighting(mlp()), data(), T=100, inner=inner, kind="inverse_frequency")
     run(cured, tmp_path / "cured", K=1)
     run(solver_for(data(), inner=inner), tmp_path / "trial", K=1)

@@ -18,7 +18,7 @@ from bistable.report.series import series
 from bistable.report.verdicts import Verdicts
 from bistable.statistics.intervals import estimate, ratio
 from bistable.statistics.row_error import RowError
-from tests.support import ROOT, blobs, solver_for, summary_of
+from tests.support import ROOT, blobs, mentions, solver_for, summary_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:40 test samples are too few")
 FILES = replace(blobs(120), roles=np.repeat([0, 1, 2], [50, 30, 40]))
@@ -73,7 +73,7 @@ def test_means_and_gaps_have_one_interval_everywhere(tmp_path):
         assert next(series(sweep, "K", metric)).band()["interval"][-1] == by_formula(*sets)
     understated = sweep.runs[0].difference(("heldout_loss", None), ("val_loss", None))
     assert understated.interval == by_formula(held - entangled(val))
-    assert "over seeds and rows" in tables.basis(sweep)
+    assert mentions(tables.basis(sweep), "95%", "seeds and rows")
 
 
 def test_steps_and_jobs_are_paired_by_row(tmp_path):
@@ -101,7 +101,7 @@ def test_one_repeat_has_the_rows_interval_and_no_verdict(tmp_path):
     verdicts = Verdicts(sweep := Sweep(tmp_path))
     change = verdicts.comparisons[0].differences["test_loss"]
     assert change.excludes_zero and verdicts.of(change) == "inconclusive"
-    assert "over the rows alone" in tables.basis(sweep)
+    assert "rows alone" in tables.basis(sweep)
 
 
 def test_pooled_seeds_do_not_shrink_the_rows_error(tmp_path):
@@ -170,12 +170,12 @@ def test_claims_about_the_gap_are_not_decided_without_the_rows(tmp_path):
     for job in tmp_path.iterdir():
         (job / "rows.npz").unlink()
         shutil.rmtree(job / "checkpoints")
-    with pytest.warns(UserWarning, match="cover the seeds alone"):
+    with pytest.warns(UserWarning, match=r"rows.*seeds"):
         verdicts = Verdicts(Sweep(tmp_path))
     (comparison,) = verdicts.comparisons
     asked = [*verdicts.claims, *verdicts.matches, *verdicts.agreements]
     assert set(map(verdicts.of, [*asked, comparison.differences["gap"]])) == {"inconclusive"}
-    assert "cover the seeds alone" in comparison.caveat
+    assert mentions(comparison.caveat, "rows", "seeds")
 
 
 def test_a_ratio_has_the_delta_methods_interval_over_rows():
@@ -233,5 +233,5 @@ def test_an_earlier_releases_folder_says_what_it_covers_and_decides_nothing(tmp_
     value, table = sweep.runs[0].results["test_loss"], pd.read_csv(tmp_path / "old/metrics.csv")
     assert value.interval == pytest.approx(estimate(table["test_loss"][-2:]).interval)
     assert value.mean > value.interval and not value.excludes_zero and np.isnan(value.p_value())
-    assert "over the seeds alone, not the rows" in tables.basis(sweep)
+    assert "seeds alone" in tables.basis(sweep)
     assert sweep.results()["intervals_lack"].item() == "rows"

@@ -24,7 +24,7 @@ from bistable import (
     run,
 )
 from bistable.runs.summary import Summary
-from tests.stored_runs import without_class_metrics
+from tests.stored_runs import findings_of, shows, without_class_metrics
 from tests.support import ROOT, mlp, summary_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:These results")
@@ -76,7 +76,7 @@ def test_a_wrong_result_of_that_release_says_so_and_keeps_its_version(bistable, 
     Path("f2sa/summary.json").write_text(json.dumps(stored))
     assert "F2SA" in str(Summary.read(Path("f2sa")).known_faults)
     assert "F2SA" not in str(Summary.read(Path("weight_net")).known_faults)
-    with pytest.warns(match="F2SA followed a wrong gradient"):
+    with pytest.warns(match=r"F2SA.*problem\.integral=false"):
         load_model("f2sa")
 
     assert Summary.read(Path("table")).known_faults
@@ -131,7 +131,10 @@ def test_a_sweep_reports_and_continues(bistable, report, by):
 
 
 def test_a_cleaning_run_reports_predicts_and_is_kept(bistable, report):
-    assert f"{summary_of('cleaning')['cleaning']['flagged']} of 70" in report("cleaning").out
+    [flagged] = findings_of("cleaning", "flagged", "terminal")
+    stored = summary_of("cleaning")["cleaning"]
+    assert flagged.numbers == {"flagged": stored["flagged"], "samples": 70}
+    assert shows(report("cleaning").out, flagged)
     expected = pd.read_csv("whole/predictions.csv")
     pd.testing.assert_frame_equal(predict("cleaning", "trusted.csv"), expected, check_dtype=False)
     bistable(*command_of("cleaning/summary.json"), "hydra.run.dir=cleaning")

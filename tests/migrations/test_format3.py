@@ -58,11 +58,11 @@ def test_an_interrupted_folder_opens(report):
 def test_a_run_from_python_continues_and_refuses_other_arguments():
     from released_code import solver
 
-    with pytest.raises(InputError, match=r"problem\.scale is 0\.5 there and 2 here"):
+    with pytest.raises(InputError, match=r"problem\.scale .*0\.5 .* 2\b"):
         run(solver(factor=2), "python", K=6, eval_every=2)
-    with pytest.warns(match=r"kept no record of inner\.betas\."):
+    with pytest.warns(match=r" inner\.betas\."):
         run(solver(), "python", K=6, eval_every=2)
     assert_as_released("python")
     assert summary_of("python")["config"]["inner"]["betas"] == [0.8, 0.9]
-    with pytest.raises(InputError, match=r"problem\.factor is 0\.5 there and 2 here"):
+    with pytest.raises(InputError, match=r"problem\.factor .*0\.5 .* 2\b"):
         run(solver(factor=2), "python", K=6, eval_every=2)

@@ -22,7 +22,7 @@ from bistable import (
 )
 from bistable.data.datasets.synthetic import logistic
 from bistable.migrations.configs import moved
-from tests.stored_runs import without_class_metrics
+from tests.stored_runs import findings_of, shows, without_class_metrics
 from tests.support import BARE, ROOT, mlp, summary_of
 
 RELEASED = ROOT / "tests/fixtures/released"
@@ -45,10 +45,10 @@ def assert_as_released(folder, file="metrics.csv"):
 def test_an_interrupted_run_reports_and_continues(bistable, report, name):
     folder = copy(name)
     before = (folder / "metrics.csv").read_text()
-    assert "interrupted at k" in report(folder).out
+    assert "interrupted" in report(folder).out
     assert load_model(folder, repeat=1)(torch.zeros(1, 10)).shape == (1, 2)
     said = bistable("--resume", folder).err
-    assert said.count("Warning") == said.count("corrupts the test labels too")
+    assert said.count("Warning") == said.count("data.noise=")
     assert (folder / "metrics.csv").read_text().startswith(before)
     assert_as_released(folder)
     assert pd.read_csv(folder / "timing.csv")["seconds"].isna().all()
@@ -70,8 +70,11 @@ def test_a_cleaning_run_reports_predicts_and_is_recognised(bistable, report):
     folder = copy("cleaning")
     shutil.copytree(ROOT / "examples", "examples")
     suspects, stored = (folder / "suspects.csv").read_bytes(), summary_of(folder)
-    assert f"{stored['cleaning']['flagged']} of 600" in report(folder).out
-    assert "40 test samples are too few" in (folder / "report.html").read_text()
+    [flagged] = findings_of(folder, "flagged", "terminal")
+    assert flagged.numbers == {"flagged": stored["cleaning"]["flagged"], "samples": 600}
+    assert shows(report(folder).out, flagged)
+    [warning] = [each for each in stored["cleaning"]["warnings"] if each.startswith("40 ")]
+    assert warning in (folder / "report.html").read_text()
     expected = pd.read_csv(RELEASED / "whole/predictions.csv", dtype={"id": str})
     predicted = predict(folder, "examples/trusted.csv")[:20]
     pd.testing.assert_frame_equal(predicted, expected, check_dtype=False)

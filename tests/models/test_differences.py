@@ -9,7 +9,7 @@ from torch import nn
 
 from bistable import InputError, Reweighting, load_model, run, unchecked
 from bistable.models.checks.differences import Verdict, judge_slope
-from tests.support import TINY, replicas, solver_for, summary_of, train
+from tests.support import TINY, mentions, replicas, solver_for, summary_of, train
 
 PLACES = [sign * 10.0**power for power in np.arange(-11, -5, 0.25) for sign in (1, -1)]
 # Each has the slope 1 at 0, and something else at a place nearby.
@@ -60,7 +60,7 @@ def test_a_model_with_as_many_kinks_as_a_deep_one_passes(frequency):
 def test_a_part_in_float32_is_no_fault():
     rounding = Apply(lambda h: h.float().tanh().to(h.dtype))
     solver = solver_for(problem=Reweighting(lambda: around(rounding, nn.BatchNorm1d(8))))
-    assert "were not checked" in solver.notes()[0]
+    assert mentions(solver.notes()[0], "float64", "derivatives")
 
 
 class Centring(nn.Module):

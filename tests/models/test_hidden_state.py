@@ -74,7 +74,7 @@ def test_running_statistics_are_those_of_pytorch_and_are_differentiated(name):
 
 def test_statistics_outside_the_graph_are_refused_where_the_path_is_differentiated():
     model = around(averaging(cut=True))
-    with pytest.raises(InputError, match=r"updates `1\.mean` outside of the graph"):
+    with pytest.raises(InputError, match=r"`1\.mean`.*no_grad"):
         solver_for(problem=Reweighting(model))
     assert len(train(solver_for(problem=Reweighting(model), kind=SOBA), 1)) == 2
 
@@ -183,5 +183,5 @@ def test_a_padding_row_is_a_constant():
 def test_a_stored_model_that_cannot_be_rebuilt_is_refused():
     drawn, fixed = (around(layer(mixing, mix=f)) for f in (lambda: torch.randn(8), torch.Tensor))
     require_reproducible(fixed(), fixed)
-    with pytest.raises(InputError, match=r"draws `1\.mix` at random"):
+    with pytest.raises(InputError, match=r"`1\.mix`.*register_buffer"):
         require_reproducible(drawn(), drawn)

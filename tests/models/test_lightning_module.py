@@ -6,7 +6,7 @@ from torch import nn
 from torchmetrics import Accuracy, MeanMetric, MetricCollection
 
 from bistable import SGD, Classification, InputError, Level, Reweighting, load_model, run
-from tests.support import replicas, solver_for, train
+from tests.support import mentions, replicas, solver_for, train
 
 
 def layers(width=5):
@@ -34,7 +34,7 @@ class Lit(LightningModule):
 
 def test_it_trains_as_its_layers_do_and_says_what_is_ignored(tmp_path):
     solver = solver_for(replicas(repeats=2), Reweighting(Lit), T=2)
-    with pytest.warns(UserWarning, match="ignored: training_step, configure_optimizers. The loss"):
+    with pytest.warns(UserWarning, match=r": training_step, configure_optimizers\."):
         metrics = run(solver, tmp_path, K=2)
     expected = train(solver_for(replicas(repeats=2), Reweighting(layers), T=2), 2)
     pd.testing.assert_frame_equal(metrics, expected, rtol=1e-9)
@@ -46,7 +46,8 @@ def test_it_trains_as_its_layers_do_and_says_what_is_ignored(tmp_path):
 def test_an_instance_works_on_a_single_level_too():
     solver = SGD(Classification(Lit(3)), replicas(single_level=True), inner=Level(lr=0.1))
     losses = train(solver, 10)["train_loss"]
-    assert losses.iloc[-1] < losses.iloc[0] and "only forward is used" in str(solver.notes())
+    assert losses.iloc[-1] < losses.iloc[0]
+    assert mentions(str(solver.notes()), "LightningModule", "forward")
 
 
 def test_one_without_forward_is_refused():
@@ -55,5 +56,5 @@ def test_one_without_forward_is_refused():
             super().__init__()
             self.net = layers()
 
-    with pytest.raises(InputError, match="Steps has no forward"):
+    with pytest.raises(InputError, match=r"Steps.*forward"):
         solver_for(problem=Reweighting(Steps))

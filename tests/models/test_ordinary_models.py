@@ -13,6 +13,7 @@ from bistable.problems.features import Features
 from tests.support import (
     QUIET,
     assert_matches_finite_differences,
+    mentions,
     replicas,
     solver_for,
     train,
@@ -106,7 +107,7 @@ def test_a_wrong_or_missing_derivative_is_refused_by_name(middle, message):
 
 
 def test_an_ambiguous_output_is_refused():
-    with pytest.raises(InputError, match="2 tensors have a logit"):
+    with pytest.raises(InputError, match=r"2 tensors.*`logits`"):
         solver_for(problem=Reweighting(lambda: Net(returns=lambda _, z, __: (z, -z))))
 
 
@@ -121,7 +122,7 @@ def test_a_second_derivative_is_asked_for_only_where_it_is_used():
 
 def test_a_cut_gradient_gets_a_warning():
     solver = solver_for(problem=Reweighting(lambda: Net(Apply(lambda h: h * h.detach()))))
-    assert "layer `middle` (Apply) differs from finite differences" in solver.notes()[0]
+    assert mentions(solver.notes()[0], "`middle` (Apply)", "finite differences")
 
 
 @pytest.mark.parametrize("whole_in_eval", [False, True])

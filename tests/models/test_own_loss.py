@@ -169,12 +169,12 @@ def test_its_derivatives_are_checked():
         def forward(self, h):
             return nn.functional.hardsigmoid(h)
 
-    with pytest.raises(InputError, match=r"\(Hard\) has no second derivative"):
+    with pytest.raises(InputError, match=r"\(Hard\).*second derivative"):
         solver_for(problem=Distilled(model))
 
 
 def test_saba_refuses_a_short_batch_whose_filling_it_cannot_leave_out():
-    with pytest.raises(InputError, match=r"inner\.batch_size that divides 30"):
+    with pytest.raises(InputError, match=r"inner\.batch_size.* 30\b"):
         solver_for(texts(), Sources(), kind=SABA)
     assert len(final(solver_for(texts(), Sources(), kind=SABA, inner=Level(lr=1, batch_size=5)), 1))
 

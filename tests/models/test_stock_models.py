@@ -79,5 +79,5 @@ def test_a_fault_deep_in_a_stock_model_is_still_found():
         net.stage3[1].branch2.register_forward_hook(lambda _, __, h: HalfSlope.apply(h))
         return net
 
-    with pytest.raises(InputError, match="a gradient that finite differences contradict"):
+    with pytest.raises(InputError, match=r"gradient.*finite differences"):
         solver_of(model, "normalized", 0)

@@ -12,6 +12,7 @@ from tests.support import (
     blobs,
     estimate_with,
     final,
+    mentions,
     mlp,
     regression_replicas,
     replicas,
@@ -128,4 +129,4 @@ def test_what_compiled_code_would_get_wrong_is_refused(compiler, make, message):
 def test_a_missing_compiler_is_named(bistable):
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
         outcome = bistable("compile=true", "problem=convex", "logger=none", fails=True)
-    assert "needs a C++ compiler" in outcome.err
+    assert mentions(outcome.err, "compile=true", "C++", "CXX")

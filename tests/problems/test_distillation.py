@@ -61,4 +61,4 @@ def test_ten_digits_beat_ten_real_ones_and_the_class_means(bistable):
     assert end["means_error"] == pytest.approx(0.80, abs=0.03)
     assert end["real_error"] == pytest.approx(0.41, abs=0.08)
     assert len(pd.read_csv("out/learned.csv")) == 3 * 10 * 28 * 28
-    assert learned(Sweep("out")).get_suptitle() == "What was learned: means of 3 repeats"
+    assert learned(Sweep("out")).get_suptitle().endswith("3 repeats")

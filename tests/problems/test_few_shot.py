@@ -133,7 +133,7 @@ def test_it_learns_resumes_and_loads(tmp_path):
     assert metrics.equals(whole)
     assert load_variables(tmp_path, 1)["x"]["head.bias"].equal(solver.x["head.bias"][1])
     assert load_model(tmp_path, 1).head.bias.equal(solver.x["head.bias"][1])
-    with pytest.raises(InputError, match="learned from tasks"):
+    with pytest.raises(InputError, match=r"tasks.*load_model"):
         predict(tmp_path, solver.data.made_of.inputs)
 
 

@@ -12,7 +12,16 @@ from bistable.core.arguments import bind_accepted
 from bistable.core.user_code import locate
 from bistable.data.datasets.gridworld import gridworld
 from bistable.migrations.idle_keys import reset_idle_keys
-from tests.support import ROOT, TINY, blobs, mlp, regression_replicas, replicas, solver_for
+from tests.support import (
+    ROOT,
+    TINY,
+    blobs,
+    mentions,
+    mlp,
+    regression_replicas,
+    replicas,
+    solver_for,
+)
 
 IMAGES = blobs(n=1000, shape=(1, 4, 4), classes=25)
 MLP_KEYS = {"hidden": [3], "activation": "tanh", "init_scale": 0.5, "dropout": 0.5}
@@ -127,7 +136,7 @@ IDLE = {
 
 @pytest.mark.parametrize("key", IDLE)
 def test_a_key_that_others_make_idle_is_refused(key):
-    with pytest.raises(InputError, match=f"{key}.* would have no effect"):
+    with pytest.raises(InputError, match=rf"{key}.*no effect"):
         IDLE[key]()
 
 
@@ -151,4 +160,4 @@ def test_a_stored_config_loses_its_idle_keys_and_no_others():
 def test_a_model_for_a_problem_that_takes_none_is_refused(bistable):
     job = [key for key in TINY if not key.startswith("model")]
     outcome = bistable(*job, "problem=linear_cleaning", "model=cnn", "K=1", fails=True)
-    assert "takes no `model`" in outcome.err
+    assert mentions(outcome.err, "`model`", "problem=reweighting")

@@ -38,7 +38,7 @@ def test_outliers_are_planted_in_the_training_set_alone():
 
 
 def test_whole_numbers_without_classes_are_not_taken_for_a_regression():
-    with pytest.raises(InputError, match="name no classes"):
+    with pytest.raises(InputError, match=r"Samples\(inputs, targets, classes\)"):
         solver_for(replicas(Samples(INPUTS, np.arange(600) % 3), noise=0))
 
 
@@ -51,7 +51,7 @@ def test_a_regression_on_arrays_predicts_each_target(tmp_path):
     np.testing.assert_allclose(found[["prediction_0", "prediction_1"]], targets, atol=1e-5)
     with pytest.raises(InputError, match=r"shape \(600, 2\).*each of shape \(3,\)"):
         predict(tmp_path, INPUTS[:, :2])
-    with pytest.raises(InputError, match="id '2' is not finite"):
+    with pytest.raises(InputError, match=r"id '2'.*finite"):
         predict(tmp_path, np.array([[0, 0, 0], [0, np.nan, 0]]))
 
 

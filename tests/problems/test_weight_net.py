@@ -93,7 +93,7 @@ def test_normalized_weights_average_one_and_have_an_exact_hypergradient():
 
 
 def test_one_sample_cannot_be_normalized():
-    with pytest.raises(InputError, match="every weight is 1"):
+    with pytest.raises(InputError, match=r"problem\.normalize=true.*inner\.batch_size=1"):
         solver_for(problem=WeightNet(mlp(5), normalize=True), inner=Level(lr=0.1, batch_size=1))
 
 

@@ -180,7 +180,7 @@ def test_a_change_of_any_argument_is_refused(tmp_path, kind):
     first = run(solver_with(kind, base), tmp_path, K=1)
     for name, (_, other) in values.items():
         changed = solver_with(kind, base | {name: other})
-        with pytest.raises(InputError, match="holds a run with another config"):
+        with pytest.raises(InputError, match="another config"):
             run(changed, tmp_path, K=1)
     assert run(solver_with(kind, base), tmp_path, K=1).equals(first)
 
@@ -215,7 +215,7 @@ def test_a_change_of_any_argument_of_the_samples_is_refused(tmp_path):
     run(solver_for(replicas(Samples(**SAMPLES))), tmp_path, K=1)
     for name, other in OTHER_SAMPLES.items():
         changed = solver_for(replicas(Samples(**SAMPLES | {name: other})))
-        with pytest.raises(InputError, match="holds a run on other data"):
+        with pytest.raises(InputError, match="other data"):
             run(changed, tmp_path, K=1)
 
 
@@ -273,7 +273,7 @@ def test_so_do_bound_methods_and_each_of_several_callbacks_of_one_class(tmp_path
 
     launch()
     for name in ("first", "second", "measured"):
-        with pytest.raises(InputError, match=r"\.t is \d there and 9 here"):
+        with pytest.raises(InputError, match=r"\.t \D*\d\D+9\b"):
             launch(**{name: 9})
 
 

@@ -15,7 +15,7 @@ from bistable import InputError, load_model, load_run, predict, run
 from bistable.runs import files
 from bistable.runs.repair import restore_metrics
 from bistable.runs.summary import Summary
-from tests.support import ROOT, TINY, metrics_by_job, solver_for, summary_of
+from tests.support import ROOT, TINY, mentions, metrics_by_job, solver_for, summary_of
 
 RUN = [*TINY, "T=1", "K=4", "eval_every=2", "hydra.run.dir=out"]
 
@@ -55,7 +55,7 @@ def test_zeros_in_a_checkpoint_are_noticed(bistable):
     bistable(*RUN)
     edit_summary("out", lambda summary: summary.update(status="interrupted"))
     zero_4_kb("out/checkpoints/last.ckpt")
-    assert "last.ckpt is damaged (the checksum" in bistable(*RUN, fails=True).err
+    assert mentions(bistable(*RUN, fails=True).err, "last.ckpt", "damaged", "checksum")
     with pytest.raises(InputError, match="damaged"):
         load_model("out")
 
@@ -64,7 +64,7 @@ def test_a_longer_job_does_not_start_from_a_damaged_one(bistable):
     sweep = ["-m", *TINY, "T=1"]
     bistable(*sweep, "K=1,2", "hydra.sweep.dir=out")
     zero_4_kb("out/K=2/checkpoints/last.ckpt")
-    assert "No job continues K=2" in bistable(*sweep, "K=1,2,3", "hydra.sweep.dir=out").err
+    assert mentions(bistable(*sweep, "K=1,2,3", "hydra.sweep.dir=out").err, "K=2", "damaged")
     bistable(*sweep, "K=1,2,3", "hydra.sweep.dir=whole")
     assert metrics_by_job("out") == metrics_by_job("whole")
 
@@ -75,10 +75,10 @@ def test_shortened_metrics_are_restored(bistable, kept):
     path = Path("out/metrics.csv")
     whole = path.read_bytes()
     path.write_bytes(short := whole[: int(kept * len(whole))])
-    assert "restored from the checkpoint" in bistable(*RUN).err
+    assert mentions(bistable(*RUN).err, "metrics.csv", "checkpoint")
     assert path.read_bytes() == whole
     path.write_bytes(short)
-    with pytest.warns(match="read from the checkpoint"):
+    with pytest.warns(match="checkpoint"):
         assert load_run("out")["k"].max() == 4
     assert path.read_bytes() == short
     Path("out/checkpoints/last.ckpt").unlink()
@@ -105,7 +105,7 @@ def refusing(error):
 def test_without_locks_there_is_one_warning_and_a_run(bistable, monkeypatch, mode):
     bistable(*TINY, "T=1", "K=1")  # the compiler's cache has locks of its own
     monkeypatch.setattr(FileLock, "acquire", refusing(OSError(errno.ENOLCK, "No locks available")))
-    assert bistable(*mode, *TINY, "T=1", "K=1").err.count("has no locks") == 1
+    assert bistable(*mode, *TINY, "T=1", "K=1").err.count("no locks") == 1
 
 
 def test_a_stale_lock_is_named(bistable, monkeypatch):
@@ -142,7 +142,7 @@ def test_a_repeat_may_be_a_whole_float(bistable):
     inputs = torch.rand(3, 1, 28, 28, generator=torch.Generator().manual_seed(0)).numpy()
     assert predict("out", inputs, repeat=1.0).equals(predict("out", inputs, repeat=1))
     for wrong in (0.5, "1", -1, 2, [1]):
-        with pytest.raises(InputError, match="has the repeats 0 to 1"):
+        with pytest.raises(InputError, match="0 to 1"):
             predict("out", inputs, repeat=wrong)
 
 
@@ -156,5 +156,5 @@ def test_two_writers_of_one_file_do_not_meet(tmp_path):
 def test_predict_takes_an_array_if_the_run_read_no_files(tmp_path):
     run(solver_for(), tmp_path, K=1)
     assert predict(tmp_path, np.zeros((3, 6)))["id"].tolist() == ["1", "2", "3"]
-    with pytest.raises(InputError, match="give it a NumPy array"):
+    with pytest.raises(InputError, match="NumPy array"):
         predict(tmp_path, "new.csv")

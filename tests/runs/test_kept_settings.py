@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bistable.cli.config import schema as config
-from tests.support import QUIET, ROOT, summary_of
+from tests.support import QUIET, ROOT, mentions, summary_of
 
 TOY = [*QUIET, "data=logistic", "model=linear", "T=1", "repeats=2", "data.n_test=20"]
 TOY += ["data.n_train=20", "data.n_val=20"]
@@ -39,7 +39,7 @@ def test_a_run_keeps_its_defaults_and_refuses_another_command(bistable, release)
         assert "data.signal=2.0" in bistable(*RUN, "seed=3", *also).err
     for other in ("sampling=epochs", "optimizer=adam", "+measurements.m._target_=a.b", "seed=4"):
         assert "another config" in bistable(*RUN, "seed=3", other, fails=True).err
-    assert "seed is 3 there and 0 here" in bistable(*RUN, fails=True).err
+    assert mentions(bistable(*RUN, fails=True).err, "seed ", "3", "0")
     assert summary_of("out")["config"]["sampling"] == "uniform"
 
 
@@ -51,7 +51,7 @@ def test_an_edit_to_the_users_own_config_is_still_refused(bistable, release):
     release("sampling: uniform", "sampling: epochs")
     assert "sampling=uniform" in bistable(*run).err
     own.write_text("# @package _global_\ninner: {lr: 0.4}")
-    assert "inner.lr is 0.3 there and 0.4 here" in bistable(*run, fails=True).err
+    assert mentions(bistable(*run, fails=True).err, "inner.lr", "0.3", "0.4")
 
 
 def test_only_resume_adds_a_job_to_an_old_sweep_and_it_has_the_sweeps_settings(bistable, release):

@@ -87,7 +87,7 @@ def test_reading_writes_nothing_even_where_it_could_repair(bistable, report, mod
     Path("out/rows.npz").rename("rows.npz")
     Path("out/metrics.csv").write_text("")
     before = files(times=True)
-    with pytest.warns(match="read from the checkpoint"):
+    with pytest.warns(match="checkpoint"):
         assert Sweep("out").results().equals(whole)
         assert report("out", "--out", "elsewhere").code == 0
     load_model("out")

@@ -16,7 +16,7 @@ import torch
 from bistable import load_model, load_run
 from bistable.runs.files import exclusive
 from tests.stored_runs import without_class_metrics
-from tests.support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, metrics_by_job, summary_of
+from tests.support import BISTABLE, QUIET, ROOT, SLOWLY, TINY, mentions, metrics_by_job, summary_of
 
 SWEEP = ["-m", *TINY, "T=1,2", "K=5,12", "eval_every=4", "optimizer=adam", "model.dropout=0.2"]
 
@@ -113,7 +113,7 @@ def test_a_failed_write_loses_nothing(bistable, monkeypatch, choices):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full_disk)
         outcome = bistable(*run, "hydra.run.dir=a/failed", fails=True)
-    assert "No space left" in outcome.err and "To continue" in outcome.err
+    assert "No space left" in outcome.err and "bistable --resume" in outcome.err
     assert load_run("a/failed")["k"].max() == 2
     bistable(*run, "hydra.run.dir=a/failed")
     bistable(*run, "hydra.run.dir=a/whole")
@@ -130,11 +130,11 @@ def test_another_config_other_data_and_a_live_folder_are_refused(bistable):
     bistable(*run)
     before = {path: path.read_bytes() for path in Path("out").rglob("[!.]*.*")}
     bistable(*run, "threads=1")
-    assert "inner.lr is 0.2 there and 0.5 here" in bistable(*run, "inner.lr=0.5", fails=True).err
+    assert mentions(bistable(*run, "inner.lr=0.5", fails=True).err, "inner.lr", "0.2", "0.5")
     with exclusive(Path("out")):
-        assert "in use by a live process" in bistable(*run, fails=True).err
+        assert mentions(bistable(*run, fails=True).err, "in use", "lock")
     save(1)
-    assert "holds a run on other data" in bistable(*run, fails=True).err
+    assert "other data" in bistable(*run, fails=True).err
     assert {path: path.read_bytes() for path in before} == before
 
 
@@ -148,7 +148,7 @@ def test_format_1_opens_and_continues(bistable, report, format1):
     assert torch.load(format1 / "checkpoints/last.ckpt", weights_only=True)["k"] == 3
     assert load_run(format1)["k"].tolist() == [0, 0, 2, 2]
     assert load_model(format1, repeat=1)(torch.zeros(1, 784)).shape == (1, 10)
-    assert "interrupted at k = 2" in report(format1).out
+    assert mentions(report(format1).out, "interrupted", "k = 2")
     overrides = summary_of(format1)["overrides"]
     bistable(*overrides, "hydra.run.dir=old")
     bistable(*overrides, "hydra.run.dir=new")

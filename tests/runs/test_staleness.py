@@ -28,7 +28,7 @@ from bistable.core.signals import Interrupted
 from bistable.core.user_code import source_hash
 from bistable.runs.staleness import edits
 from bistable.runs.summary import Summary
-from tests.support import QUIET, ROOT, mlp, replicas, solver_for, summary_of, train
+from tests.support import QUIET, ROOT, mentions, mlp, replicas, solver_for, summary_of, train
 
 NOTEBOOK = """
 from torch import nn
@@ -70,10 +70,10 @@ def test_another_activation_in_a_closure_is_refused(tmp_path):
 
     first = launch(model(nn.Tanh), tmp_path)
     pd.testing.assert_frame_equal(launch(model(nn.Tanh), tmp_path), first)
-    with pytest.raises(InputError, match=r"the model has been edited.*accept_edits"):
+    with pytest.raises(InputError, match=r"model.*edited.*accept_edits"):
         launch(model(nn.ReLU), tmp_path)
     for options in ({"accept_edits": True}, {}):  # once accepted, it only warns
-        with pytest.warns(match="up to k = 3 are of other code"):
+        with pytest.warns(match=r"k = 3.*other code"):
             pd.testing.assert_frame_equal(launch(model(nn.ReLU), tmp_path, **options), first)
 
 
@@ -81,9 +81,9 @@ def test_edits_in_a_notebook_are_refused_and_rounding_is_not(tmp_path, notebook)
     launch(notebook(), tmp_path)
     launch(notebook("# another line\nscale = first = 5", scale=1 + 1e-6), tmp_path)
     for change in ({"activation": "relu"}, {"slope": 2}):
-        with pytest.raises(InputError, match="has been edited"):
+        with pytest.raises(InputError, match="edited"):
             launch(notebook(**change), tmp_path)
-    with pytest.raises(InputError, match="gives another loss"):  # no hash sees into a dictionary
+    with pytest.raises(InputError, match="another loss"):  # no hash sees into a dictionary
         launch(notebook(scale=1.1), tmp_path)
 
 
@@ -132,9 +132,9 @@ def test_only_a_crashed_run_goes_on_after_an_edit(tmp_path, error):
     with pytest.raises(error):
         launch(mlp(), tmp_path, **measurement(2))
     if error is Interrupted:
-        with pytest.raises(InputError, match="a measurement has been edited"):
+        with pytest.raises(InputError, match=r"measurement.*edited"):
             launch(mlp(), tmp_path, **measurement(None))
-    with pytest.warns(match="of other code"):
+    with pytest.warns(match="other code"):
         launch(mlp(), tmp_path, **measurement(None), accept_edits=error is Interrupted)
     assert load_run(tmp_path)["k"].max() == 3
 
@@ -163,7 +163,7 @@ def test_after_a_crash_an_edit_is_accepted_only_if_the_losses_are_as_they_were(b
         module("mine", CRASHING.format(**losses, crashes_at=9))
         assert f"another {changed} loss" in bistable("--resume", "out", fails=True).err
     module("mine", CRASHING.format(inner=1, outer=1, crashes_at=9))
-    assert "are of other code" in bistable("--resume", "out").err
+    assert "other code" in bistable("--resume", "out").err
     assert load_run("out")["k"].max() == 3
 
 
@@ -173,7 +173,7 @@ def test_a_model_whose_code_was_edited_is_not_loaded(tmp_path, notebook):
     trained = predict(tmp_path, inputs)["probability"]
     edited = notebook(activation="relu")
     for load in load_model, lambda folder: predict(folder, inputs):
-        with pytest.raises(InputError, match=r"has been edited since.*accept_edits=True"):
+        with pytest.raises(InputError, match=r"edited.*accept_edits=True"):
             load(tmp_path)
     for consent in {"accept_edits": True}, {"into": edited()}:
         assert not np.allclose(predict(tmp_path, inputs, **consent)["probability"], trained, 0, 0)
@@ -200,7 +200,7 @@ def test_own_settings_are_columns(tmp_path):
     write_report(tmp_path)
     assert pd.read_csv(tmp_path / "results.csv")["width"].tolist() == [2, 4]
     assert set(load_run(tmp_path)["wide"]) == {False, True}
-    with pytest.raises(InputError, match=r"width is 2 there and 3 here"):
+    with pytest.raises(InputError, match=r"width \D*2\D+3\b"):
         launch(mlp(2), tmp_path / "2", settings={"width": 3, "wide": False})
     for name in ("seed", "gap"):
         with pytest.raises(InputError, match=f"settings has '{name}'"):
@@ -254,7 +254,7 @@ def test_other_ids_column_names_and_units_are_refused(bistable, clean):
 def test_the_last_releases_results_are_rebuilt(bistable, clean):
     Path("cleaning/suspects.csv").write_bytes((STORED / "cleaning/suspects.csv").read_bytes()[:99])
     Path("cleaning/model.pt").unlink()
-    assert "model.pt, suspects.csv, now rebuilt" in bistable(*clean).err
+    assert mentions(bistable(*clean).err, "model.pt, suspects.csv", "rebuilt")
     assert len(pd.read_csv("cleaning/suspects.csv")) == 70 and Path("cleaning/model.pt").exists()
 
 
@@ -265,7 +265,7 @@ def test_deleted_and_cut_results_are_rebuilt(bistable, clean):
     whole = {path: path.read_bytes() for path in Path("cleaning").glob("*.[cp]*")}
     suspects.write_bytes(b"".join(whole[suspects].splitlines(keepends=True)[:-1]))
     model.write_bytes(whole[model][:-9])
-    assert "model.pt, suspects.csv, now rebuilt" in bistable(*clean).err
+    assert mentions(bistable(*clean).err, "model.pt, suspects.csv", "rebuilt")
     assert {path: path.read_bytes() for path in whole} == whole
 
     suspects.write_text("my notes\n")
@@ -274,7 +274,7 @@ def test_deleted_and_cut_results_are_rebuilt(bistable, clean):
     assert (copy.read_text(), suspects.read_bytes()) == ("my notes\n", whole[suspects])
     suspects.unlink()
     Path("cleaning/checkpoints/last.ckpt").unlink()
-    assert "suspects.csv deleted or cut, and no checkpoint" in bistable(*clean, fails=True).err
+    assert mentions(bistable(*clean, fails=True).err, "suspects.csv", "no checkpoint")
 
 
 @pytest.mark.parametrize("left", [b"", bytes(99), b'{"format": 3, "sta', None])

@@ -34,7 +34,7 @@ def test_a_changed_table_is_refused_whatever_its_size_and_date(bistable, builds)
     text, stat = path.read_text(), path.stat()
     path.write_text(text.replace(",u\n", ",v\n", 1))
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert "holds a run on other data" in bistable(*job, fails=True).err
+    assert "other data" in bistable(*job, fails=True).err
     path.write_text(text + "\n")  # other bytes with the same data are checked once
     bistable(*job)
     bistable(*job)

@@ -38,6 +38,7 @@ from tests.support import (
     TINY,
     blobs,
     final,
+    mentions,
     mlp,
     regression_replicas,
     replicas,
@@ -202,7 +203,7 @@ def test_sgd_says_that_its_test_labels_are_noisy_too():
         data = replicas(single_level=True, noise=noise)
         return " ".join(SGD(Classification(mlp()), data, inner=Level(lr=0.1)).notes())
 
-    assert "corrupts the test labels" in notes(0.3) and "solver=baseline" in notes(0.3)
+    assert mentions(notes(0.3), "data.noise=0.3", "test labels", "solver=baseline")
     assert not notes(0)
 
 

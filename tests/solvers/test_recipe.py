@@ -20,6 +20,7 @@ from tests.support import (
     assert_matches_finite_differences,
     blobs,
     estimate_with,
+    mentions,
     mlp,
     replicas,
     solver_for,
@@ -266,7 +267,7 @@ def test_an_interrupted_run_continues_exactly(tmp_path, monkeypatch):
     torch.testing.assert_close(resumed.variables(), whole.variables(), rtol=0, atol=0)
 
     other = whole_recipe(replace(WHOLE, schedule=partial(ONE_CYCLE, max_lr=0.5)))
-    with pytest.raises(InputError, match=r"inner\.schedule\.max_lr is 1\.0 there"):
+    with pytest.raises(InputError, match=r"inner\.schedule\.max_lr \D*1\.0"):
         launch(other, tmp_path / "cut")
 
 
@@ -282,13 +283,13 @@ def test_a_checkpoint_of_lightning_continues_only_to_its_own_length(tmp_path):
     trainer(6).fit(resumed, ckpt_path=path)
     torch.testing.assert_close(resumed.variables(), whole.variables(), rtol=0, atol=0)
     for solver, checkpoint in (whole_recipe(), path), (whole, None):
-        with pytest.raises(InputError, match="sized for a run of 6 steps"):
+        with pytest.raises(InputError, match="max_steps=6"):
             trainer(9).fit(solver, ckpt_path=checkpoint)
 
 
 def test_only_a_schedule_that_needs_no_length_runs_without_one():
     endless = {"max_epochs": 1, "limit_train_batches": 2, "enable_checkpointing": False} | BARE
-    with pytest.raises(InputError, match="length of the run, which is unknown"):
+    with pytest.raises(InputError, match=r"max_steps.*set_run_length"):
         Trainer(**endless).fit(solver_for(inner=COSINE))
     halving = Level(lr=1, schedule=partial(schedulers.ExponentialLR, gamma=0.5))
     Trainer(**endless).fit(solver := solver_for(T=2, inner=halving))
@@ -327,4 +328,5 @@ def test_what_a_solver_ignores_is_named():
     solver = solver_for(kind=bistable.SOBA, inner=replace(WHOLE, gamma=0.5))
     solver.set_run_length(2)
     notes = " ".join(solver.notes())
-    assert "inner.nesterov and inner.clip" in notes and "ignores milestones and gamma" in notes
+    assert "inner.nesterov and inner.clip" in notes
+    assert mentions(notes, "milestones", "gamma", "schedule=step")

@@ -122,14 +122,14 @@ def preparing(base, name, hook="prepare"):
 @pytest.mark.parametrize("hook", ["prepare", "join"])
 @pytest.mark.parametrize("job", [{"repeats": 2}, {"swap": True}, {"neighbours": 1}])
 def test_preparing_on_validation_sets_that_differ_is_refused(job, hook):
-    with pytest.raises(InputError, match="Read them in `start`"):
+    with pytest.raises(InputError, match=r"`start`.*repeats=1"):
         train(solver_for(replicas(**job), preparing(Reweighting, "val", hook)), 1)
 
 
 @pytest.mark.parametrize(("name", "job"), [("val", {"repeats": 2}), ("train", {"swap": True})])
 def test_so_it_is_on_one_level(name, job):
     data = replicas(single_level=True, **job)
-    with pytest.raises(InputError, match="Read them in `start`"):
+    with pytest.raises(InputError, match=r"`start`.*repeats=1"):
         train(SGD(preparing(Classification, name), data, inner=Level(lr=0.1)), 1)
 
 

@@ -91,5 +91,5 @@ def test_rates_set_the_theorems_step_sizes():
 def test_exact_minimisation_refuses_what_it_cannot_solve():
     with pytest.raises(InputError, match="convex loss"):
         Exact(Classification(mlp(3)), replicas(single_level=True))
-    with pytest.raises(InputError, match="minimum that is attained"):
+    with pytest.raises(InputError, match=r"solver\.tikhonov.*solver\.radius"):
         Exact(Classification(mlp()), replicas(single_level=True), tikhonov=0)

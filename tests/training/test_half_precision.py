@@ -55,7 +55,7 @@ def test_the_precision_tells_two_jobs_apart(bistable):
 
 def test_a_run_keeps_its_precision(tmp_path):
     run(solver_for(replicas(dtype=torch.float32)), tmp_path, K=1, precision="bf16-mixed")
-    with pytest.raises(InputError, match=r"trainer\.precision is bf16-mixed there"):
+    with pytest.raises(InputError, match=r"trainer\.precision .*bf16-mixed"):
         run(solver_for(replicas(dtype=torch.float32)), tmp_path, K=1)
 
 

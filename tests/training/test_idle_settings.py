@@ -121,7 +121,7 @@ def test_a_run_that_an_earlier_release_began_with_it_goes_on(tmp_path):
     trainer = Trainer(
         max_steps=2, callbacks=[callbacks.EMAWeightAveraging()], default_root_dir=tmp_path, **BARE
     )
-    with pytest.warns(UserWarning, match="goes on as it began"):
+    with pytest.warns(UserWarning, match="began"):
         trainer.fit(solver)
     plain = under_own_trainer(tmp_path)
     torch.testing.assert_close(solver.variables(), plain.variables(), rtol=0, atol=0)

@@ -13,7 +13,7 @@ import bistable as package
 from bistable import TSGD, Evaluation, InputError, Level, load_model, load_run
 from bistable.core import clock
 from bistable.training.fit import fit
-from tests.support import BARE, TINY, mlp, replicas, solver_for, summary_of
+from tests.support import BARE, TINY, mentions, mlp, replicas, solver_for, summary_of
 
 SCRIPTED = [9, 5, 3, 4, 2, 2.5, 2.6, 1, 0, 0, 0]  # a patience of 2 runs out at the seventh
 
@@ -110,7 +110,7 @@ def test_python_gets_a_run_folder_that_resumes_with_all_state(tmp_path, monkeypa
     for _ in range(2):  # the second time there is nothing left to do
         pd.testing.assert_frame_equal(run("crashed"), whole, check_exact=True)
     assert whole["k"].max() == 12 and summary_of(tmp_path / "crashed")["status"] == "finished"
-    with pytest.raises(InputError, match=r"inner\.lr is 0\.2 there and 0\.3 here"):
+    with pytest.raises(InputError, match=r"inner\.lr .*0\.2 .*0\.3"):
         run("whole", lr=0.3)
     assert load_model(tmp_path / "whole")(torch.zeros(1, 6).double()).shape == (1, 3)
     assert package.write_report(tmp_path / "whole")[0].name == "curves.png"
@@ -123,7 +123,7 @@ def test_stock_callbacks_on_the_command_line(bistable):
     ]
     run = [*TINY, *callbacks, "T=1", "K=50", "eval_every=2", "hydra.run.dir=out"]
     for _ in range(2):
-        assert "stopped at k = 8" in bistable(*run).out
+        assert mentions(bistable(*run).out, "stopped", "k = 8")
     assert (summary_of("out")["status"], load_run("out")["k"].max()) == ("finished", 8)
     losses = load_run("out").query("k > 0").groupby("k")["val_loss"].mean()
     [best] = Path("out/checkpoints/model_checkpoint").iterdir()

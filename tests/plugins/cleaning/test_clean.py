@@ -14,7 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 from bistable import InputError, Replicas, Split, clean, load_model, load_run, mnist10k, predict
 from bistable.plugins.cleaning.recipe import QUICK
-from tests.support import ROOT, TINY, blobs, summary_of
+from tests.stored_runs import findings_of, shows
+from tests.support import ROOT, TINY, blobs, mentions, summary_of
 
 CLEAN = ["experiment=clean", "logger=none", "hydra.run.dir=out"]
 SMALL = [
@@ -49,7 +50,9 @@ def planted(tmp_path):
 
 def test_finds_wrong_labels_under_the_users_names(bistable, planted):
     outcome = bistable(*CLEAN, *SMALL, *planted)
-    assert "validates on 100 trusted" in outcome.err and "Of 100 trusted samples" in outcome.out
+    [verdict] = findings_of("out", "cleaning")
+    assert "100 trusted" in outcome.err and "100 trusted" in verdict.detail
+    assert shows(outcome.out, verdict)
     suspects = pd.read_csv("out/suspects.csv", dtype={"id": str})
     assert list(suspects) == ["id", "label", "suggested_label", "score", "weight", "flagged"]
     assert len(suspects) == 200 and suspects["score"].is_monotonic_increasing
@@ -61,7 +64,7 @@ def test_finds_wrong_labels_under_the_users_names(bistable, planted):
     assert len(flagged & truth) >= 19 and len(flagged - truth) <= 3
     assert set(suspects["label"]) == {"'=cmd", "épée", "<b>"}
     page = Path("out/report.html").read_text()
-    assert "Did cleaning help?" in page and "<td>&lt;b&gt;</td>" in page
+    assert verdict.text in page and "<td>&lt;b&gt;</td>" in page
     by_class = {row["label"]: row["flagged"] for row in summary_of("out")["cleaning"]["by_class"]}
     assert by_class["épée"] == suspects["flagged"][suspects["label"] == "épée"].sum()
     assert "Flags by class" in page and "Estimated noise from class to class" in page
@@ -93,7 +96,9 @@ def test_folders_of_images_show_their_suspects_as_pictures(bistable):
     outcome = bistable(
         *CLEAN, *SMALL, "K=20", "data=folder", "data.train=images", "data.size=8", "data.noise=0.3"
     )
-    assert "Cannot tell" in outcome.out and "Nothing is trusted" in outcome.out
+    [verdict], warnings = findings_of("out", "cleaning"), findings_of("out", "cleaning_warning")
+    assert verdict.numbers["answer"] == "cannot tell" and shows(outcome.out, verdict)
+    assert any("trusted" in each.text and shows(outcome.out, each) for each in warnings)
     assert len(pd.read_csv("out/suspects.csv")) == len(list(Path("images").rglob("*.png")))
     assert summary_of("out")["cleaning"]["top"][0]["picture"] in Path("out/report.html").read_text()
     assert "oracle" in outcome.out
@@ -114,7 +119,7 @@ def test_by_weights_the_suspects_are_the_first_releases(bistable):
 
     shutil.copytree(stored, "old")
     old = [*summary_of(stored)["overrides"], "hydra.run.dir=old", "clean.method=scores"]
-    assert "clean.method is weights there" in bistable(*old, fails=True).err
+    assert mentions(bistable(*old, fails=True).err, "clean.method", "weights", "scores")
 
 
 def test_sentences_are_shown_and_an_id_stays_one_cell(bistable):
@@ -171,7 +176,7 @@ def test_a_loaded_model_has_the_runs_test_loss(bistable, choice):
     summary = summary_of("out")
     summary["config"]["model"] = {"_target_": "os.mkdir", "path": "made"}
     Path("out/summary.json").write_text(json.dumps(summary))
-    with pytest.raises(InputError, match=r"os\.mkdir is neither.*trust_code=True"):
+    with pytest.raises(InputError, match=r"os\.mkdir.*trust_code=True"):
         load_model("out")
 
 

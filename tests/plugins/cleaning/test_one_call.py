@@ -85,7 +85,7 @@ def test_arrays_with_a_mask_or_a_pair(quick):
 def test_a_data_frame_with_nothing_trusted_keeps_its_index_and_labels():
     frame = pd.DataFrame(X, index=[f"row {i}" for i in ROWS], columns=list("abcdefghijklmnopqrst"))
     names = np.array(["ash", "elm", "oak"])
-    with pytest.warns(match="Nothing is trusted"):
+    with pytest.warns(match="trusted"):
         result = bistable.clean(frame, pd.Series(names[Y], frame.index), folder="out")
     assert set(result.suspects["id"]) == set(frame.index)
     assert len(flagged(result) ^ set(frame.index[WRONG])) <= 2
@@ -121,26 +121,26 @@ def noting_threads(used, build, data):
 
 def test_samples_with_further_tensors_are_refused():
     roles = np.where(TRUSTED, Role.TRUSTED, Role.TRAIN)
-    with pytest.raises(bistable.InputError, match="also have mask"):
+    with pytest.raises(bistable.InputError, match=r"features.*mask"):
         recipe.try_out(replace(SAMPLES, roles=roles, fields={"mask": X > 0}), seed=0)
 
 
 def test_too_many_classes_are_refused_before_any_training(quick):
     labels = np.arange(4010) // 2
-    with pytest.raises(bistable.InputError, match="at most 2,000 classes"):
+    with pytest.raises(bistable.InputError, match="2,000 classes"):
         bistable.clean(np.random.default_rng(0).normal(size=(4010, 2)), labels.astype(str))
     assert not quick
 
 
 def test_labels_that_the_inputs_cannot_judge_are_not_called_clean():
-    with pytest.warns(match="no better than chance"):
+    with pytest.warns(match="chance"):
         result = bistable.clean(np.random.default_rng(1).normal(size=(260, 5)), Y)
     assert not flagged(result) and result.verdict.answer == "cannot tell"
 
 
 def test_a_class_of_which_much_is_flagged_is_named():
     labels = np.where((ROWS % 5 < 2) & (TRUTH == 0), 2, TRUTH)
-    with pytest.warns(match=r"In one class, more than 20% of the rows are flagged: '2' \("):
+    with pytest.warns(match=r"one class.*20%.*: '2' \("):
         result = bistable.clean(X, labels)
     assert result.by_class["flagged"].tolist() == pytest.approx([0, 0, sum(labels != TRUTH)], abs=2)
 

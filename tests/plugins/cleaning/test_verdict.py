@@ -1,8 +1,10 @@
+import re
+
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from bistable.plugins.cleaning.verdict import Contest, judge
+from bistable.plugins.cleaning.verdict import METHODS, Contest, judge
 
 
 def comparison(tested, repeats=1, **rivals):
@@ -12,6 +14,10 @@ def comparison(tested, repeats=1, **rivals):
         for repeat in range(repeats)
     ]
     return pd.DataFrame(rows, columns=["method", "repeat", "accuracy", "tested", "gained", "lost"])
+
+
+def named_baselines(verdict):
+    return [name for name, words in METHODS.items() if words in verdict.reason]
 
 
 def test_a_contest_has_the_p_value_of_the_sign_test():
@@ -24,7 +30,7 @@ def test_a_contest_has_the_p_value_of_the_sign_test():
 def test_many_baselines_do_not_win_by_their_number():
     others = dict.fromkeys(["trusted_loss", "reweighting", "unweighted"], (3, 3))
     table = comparison(100, pooled=(20, 0), cross_fit=(0, 6), **others)  # p = 0.03
-    assert "A baseline" not in str(judge(table, "test", flagged=9))
+    assert not named_baselines(judge(table, "test", flagged=9))
 
 
 @pytest.mark.parametrize(
@@ -51,8 +57,9 @@ def test_unchecked_labels_decide_nothing_and_no_flags_are_no_help():
 
 def test_a_winning_baseline_is_named():
     table = comparison(100, pooled=(20, 0), cross_fit=(1, 3), trusted_only=(0, 10), oracle=(0, 15))
-    assert str(judge(table, "test", flagged=9)) == (
-        "Did cleaning help? Yes. Of 100 test samples, the model is right on 80 (80.0%) after "
-        "cleaning, and 60 (60.0%) without. A baseline does better: the trusted set alone is right "
-        "on 90 (90.0%)."
-    )
+    verdict = judge(table, "test", flagged=9)
+    assert verdict.answer == "yes"
+    assert re.findall(r"\d[\d.]*\d%?", verdict.reason) == [
+        *("100", "80", "80.0%", "60", "60.0%", "90", "90.0%")
+    ]
+    assert named_baselines(verdict) == ["trusted_only"]

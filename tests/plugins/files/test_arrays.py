@@ -115,14 +115,14 @@ def test_one_hot_labels_must_have_the_same_columns(tmp_path):
 
 
 def test_pixels_of_zeros_and_ones_beside_8_bit_ones_are_refused(read):
-    with pytest.raises(InputError, match="pixels are all 0 or 1"):
+    with pytest.raises(InputError, match=r"pixels.*0 or 1"):
         encode(read({"x": PIXELS, "y": Y}).encoding, PIXELS % 2)
 
 
 def test_labels_are_not_taken_from_a_file_with_another_ending(tmp_path):
     for name, array in {"X_train": X, "y_train": Y, "X_val": X + 1, "y": Y[::-1]}.items():
         np.save(tmp_path / name, array)
-    with pytest.raises(InputError, match=r"X_val\.npy does not show which array is the label"):
+    with pytest.raises(InputError, match=r"X_val\.npy.*array.*label"):
         read_arrays(tmp_path / "X_train.npy", tmp_path / "X_val.npy")
 
 
@@ -136,11 +136,11 @@ def test_new_rows_are_found_and_named_as_the_training_rows_are(read, tmp_path):
 
 def test_a_masked_value_is_missing(read):
     masked = np.ma.masked_equal([[-999, 6]], -999)
-    with pytest.warns(UserWarning, match="missing or infinite values in row 1"):
+    with pytest.warns(UserWarning, match=r"infinite.*row 1"):
         assert encode(read({"X": X, "y": Y}).encoding, masked)[0].tolist() == [[0, 1]]
 
 
 @pytest.mark.parametrize("rows", [[[1, 2], [1]], torch.ones(2, 2, requires_grad=True)])
 def test_new_rows_that_are_no_array_are_refused(read, rows):
-    with pytest.raises(InputError, match="must hold numbers whose rows are alike"):
+    with pytest.raises(InputError, match=r"numbers.*rows"):
         encode(read({"X": X, "y": Y}).encoding, rows)

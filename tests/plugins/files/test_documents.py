@@ -127,7 +127,7 @@ def test_a_column_that_cannot_name_documents(tmp_path, val, keys, message):
 
 
 def test_a_column_that_is_empty_throughout_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"data\.document would have no effect"):
+    with pytest.raises(InputError, match=r"data\.document.*no effect"):
         read(tmp_path, TRAIN.assign(patient=""))
 
 
@@ -151,7 +151,7 @@ def test_arrays_and_data_in_memory_give_the_documents_of_a_table(tmp_path):
         from_memory(frames[0], TRAIN["ill"], (frames[1], VAL["ill"]), "patient"),
     ):
         np.testing.assert_array_equal(samples.fields["document"], expected)
-    with pytest.raises(InputError, match=r"'patient' looks like an id"):
+    with pytest.raises(InputError, match=r"'patient'.* id\b"):
         read_arrays(*files)
     with pytest.raises(InputError, match="120 trusted rows"):
         from_memory(X, TRAIN["ill"], (V, VAL["ill"]), TRAIN["patient"])
@@ -169,7 +169,7 @@ def test_each_sub_folder_of_a_class_is_a_document(tmp_path):
     assert by_folder.nunique().eq(1).all(axis=None) and found["document"].nunique() == 14
     with pytest.raises(InputError, match=r"data\.document=folder.*data\.allow=grouped"):
         read_folder(tmp_path, size=4)
-    with pytest.raises(InputError, match=r"no column 'patient'\. Set data\.document=folder"):
+    with pytest.raises(InputError, match=r"'patient'.*data\.document=folder"):
         read_folder(tmp_path, document="patient")
 
 

@@ -149,9 +149,9 @@ def test_each_set_has_its_sheet(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
         X.assign(y=Y).to_excel(book, sheet_name="raw", index=False)
         OTHER.assign(y=Y[:40]).to_excel(book, sheet_name="2024", index=False)
-    with pytest.raises(InputError, match=r"'raw' is read, but not '2024'.*data\.sheet"):
+    with pytest.raises(InputError, match=r"'raw'.*'2024'.*data\.sheet"):
         read_table(path, label="y")
-    with pytest.raises(InputError, match="200 rows of the training set"):
+    with pytest.raises(InputError, match=r"200 rows.*training"):
         read_table(path, path, label="y", sheet="raw")
     samples = read_table(path, path, label="y", sheet={"train": "raw", "val": 2024})
     np.testing.assert_array_equal(samples.inputs, from_memory(X, Y, (OTHER, Y[:40])).inputs)

@@ -83,7 +83,7 @@ def test_unusable_folders(root, path, options, message):
 
 
 def test_sets_are_not_taken_for_classes(root):
-    with pytest.raises(InputError, match=r"'train', 'val' count as classes.*data\.allow=sets"):
+    with pytest.raises(InputError, match=r"'train', 'val'.*data\.allow=sets"):
         read_folder(root)
     assert read_folder(root, allow="sets", holdout=0).classes == ["train", "val"]
 

@@ -6,6 +6,7 @@ import pytest
 
 from bistable import InputError
 from bistable.plugins.files.memory import from_memory
+from tests.support import mentions
 
 # The other doubts that random tables can raise.
 OTHERS = ["extremes", "restated", "strays", "units"]
@@ -98,7 +99,7 @@ def test_a_column_of_ids_that_repeats_stops(name, noise, drop, training):
     """With so much noise, the name alone gives the column away."""
     X, y, patient = patients([50, 50], [4, 4], noise)
     table = pd.DataFrame(X).assign(**{name: np.char.add("p", patient.astype(str))})
-    assert f"{name!r} looks like an id" in stop(table, y, training, drop=[name] * drop)
+    assert mentions(stop(table, y, training, drop=[name] * drop), repr(name), " id")
 
 
 def test_columns_that_repeat_and_are_no_ids_go_on():

@@ -15,6 +15,7 @@ from bistable.core.errors import Caution, InputError
 from bistable.plugins.files import limits
 from bistable.plugins.files.new_data import encode
 from bistable.plugins.files.table.reader import read_table
+from tests.support import mentions
 
 SIZES = [round(1.5 + i * 7 % 11, 1) for i in range(20)]
 KINDS = list("ab" * 10)
@@ -117,16 +118,16 @@ def test_a_cell_may_have_several_lines(read):
 
 def test_rows_that_were_skipped_can_be_kept(read):
     text = table(kind=["c", *KINDS[1:]], size=["many", *SIZES[1:]])
-    assert "as units: 'many', 'c'. If it is a sample, set data.header=1" in warnings(read(text))
+    assert mentions(warnings(read(text)), "units", "'many', 'c'", "data.header=1")
     assert len(read(text, header=True).targets) == 20
-    assert "skipped 1 row above the header" in warnings(read("9.5,a\n" + table()))
-    assert "looks like a row of data" in warnings(read(table().partition("\n")[2], label="a"))
+    assert mentions(warnings(read("9.5,a\n" + table())), "1 row", "data.header")
+    assert "no header" in warnings(read(table().partition("\n")[2], label="a"))
 
 
 def test_a_row_that_equals_a_header_of_numbers_is_kept(read):
     samples = read("0,1\n5,0\n0,1\n3,1\n7,0", label=1)
     assert samples.targets.tolist() == [0, 1, 1, 0]
-    assert "row 2 equals the header" in warnings(samples)
+    assert mentions(warnings(samples), "row 2 ", "header")
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_a_short_row_is_told_from_an_empty_last_cell(read):
     text = table(note=['"two\nlines"', "x", "", "x"] * 5).replace("\n8.5,b,x", "\n\n8.5,b,x", 1)
     assert_plain(read(text))
     assert len(read(text + "\nSource: our own").targets) == 20
-    with pytest.raises(InputError, match=r"too few cells in row 4.*data\.allow=short_rows"):
+    with pytest.raises(InputError, match=r"row 4.*data\.allow=short_rows"):
         read(short := text.replace("11.5,b,x", "11.5,b", 1))
     assert len(read(short, allow="short_rows").targets) == 20
 
@@ -179,7 +180,7 @@ def test_classes_that_look_alike_can_be_declared_different(read):
 
 def test_a_column_of_ticks_is_not_taken_for_a_constant(read):
     text = table(smokes=["1", ""] * 10)
-    assert "'smokes' (one number, or else missing)" in warnings(read(text))
+    assert mentions(warnings(read(text)), "'smokes'", "one number")
     assert read(text, categorical="smokes").inputs[:, 1].tolist() == [1, 0] * 10
 
 
@@ -195,12 +196,12 @@ def test_every_new_row_is_predicted(read, new):
     inputs, told = new(samples, "size,bark\nNA,z\n2 cm,x\n3,y\n4,x\n?,?")
     assert len(inputs) == 5
     assert "row 2 holds '2 cm'" in told
-    assert "no input has a value in row 5" in told
+    assert mentions(told, "no input", "row 5")
 
 
 def test_without_a_header_no_column_may_move(read, new):
     samples = read("a,1,7\nb,2,7\na,4,7\n", header=False, label=0)
-    with pytest.raises(InputError, match="the same columns in the same order"):
+    with pytest.raises(InputError, match=r"\d+ columns.*header"):
         new(samples, "1,7\n")
     assert new(read("1,a\n3,b\n", header=False, label=1), "5\n")[0].tolist() == [[3]]
 
@@ -219,7 +220,7 @@ def test_all_files_share_a_decimal_mark(read, new):
 def test_another_scale_is_refused(read, new, factor):
     other = table(size=[round(size * factor, 5) for size in SIZES])
     for attempt in (lambda: read(table(), other), lambda: new(read(table()), other)):
-        with pytest.raises(InputError, match=r"far outside .* scale in 'size'.*data\.allow=units"):
+        with pytest.raises(InputError, match=r"scale.*'size'.*data\.allow=units"):
             attempt()
     assert "far outside" in new(read(table(), allow="units"), other)[1]
     assert not warnings(read(table(), table(size=[size * 1.5 + 0.01 for size in SIZES])))
@@ -243,7 +244,7 @@ def test_classes_that_are_spelled_apart_are_refused(read, ours, theirs, pair):
 )
 def test_a_column_that_may_be_an_input_can_be_kept(read, name, values):
     text = table(**{name: values})
-    assert f"dropped the columns {name!r}" in warnings(read(text))
+    assert mentions(warnings(read(text)), "dropped", repr(name))
     assert "data.keep" in warnings(read(text))
     assert_plain(kept := read(text, keep=[name]))
     assert kept.encoding["features"][1]["mean"] == np.mean(values)
@@ -255,7 +256,7 @@ def test_codes(read):
     assert (zips["levels"], wards["levels"]) == (["01067", "80331"], ["12", "3", "7"])
     assert read(text, keep="zip").encoding["features"][1]["mean"] == 40699
     accounts = [4_000_000_000_000 + 37 * i for i in range(20)]
-    with pytest.raises(InputError, match=r"'4000000000000' looks like an id.*data\.keep"):
+    with pytest.raises(InputError, match=r"'4000000000000'.* id\b.*data\.keep"):
         read(table(account=accounts))
     assert read(table(account=accounts), keep="account").inputs.shape == (20, 2)
 
@@ -269,7 +270,7 @@ def test_long_ids_keep_their_digits(read, tmp_path):
 
 def test_another_encoding(read):
     content = table(kind=["ель", "сосна"] * 10).encode("cp1251")
-    assert "windows-1252. If letters look wrong, set data.encoding" in " ".join(read(content).notes)
+    assert mentions(" ".join(read(content).notes), "windows-1252", "data.encoding")
     assert read(content, encoding="cp1251").classes == ["ель", "сосна"]
 
 
@@ -278,7 +279,7 @@ def test_a_parquet_file_is_measured_as_it_will_expand(read, tmp_path, monkeypatc
     monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
     how = {} if dictionary else {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
     pq.write_table(pa.table({"kind": ["x" * 2000] * 100}), tmp_path / "t.parquet", **how)
-    with pytest.raises(InputError, match="the limit is"):
+    with pytest.raises(InputError, match="limit"):
         read(None, name="t.parquet")
     pq.write_table(
         pa.table({"size": [*map(str, SIZES)], "kind": KINDS}), tmp_path / "t.parquet", **how

@@ -7,6 +7,7 @@ from bistable.core.errors import Caution, InputError
 from bistable.data.samples import Role
 from bistable.plugins.files.joining import JoinedRows, Part
 from bistable.plugins.files.reading import start
+from tests.support import mentions
 
 
 def pooled(labels, val=None, seed=0, holdout=0.2, **columns):
@@ -35,7 +36,7 @@ def test_numbers_merge_and_sort_by_value():
 def test_unlabelled_rows_are_left_out_and_the_others_keep_their_place():
     pool, notes = pooled(["a", "", "NaN", "b"], ["a", "b"])
     assert pool.ids == ["train:1", "train:4", "val:1", "val:2"]
-    assert "Warning: a.csv: left out 2 rows with no label ('', 'NaN'): row 2, 3." in notes
+    assert mentions(notes, "Warning: a.csv", "2 rows", "('', 'NaN')", "row 2, 3.")
 
 
 def test_the_holdout_is_stratified_seeded_and_called_unclean():
@@ -49,14 +50,14 @@ def test_the_holdout_is_stratified_seeded_and_called_unclean():
 
 def test_a_class_that_the_trusted_set_lacks():
     _, notes = pooled(["tulip", "rose", "rosse"], ["tulip", "rose"])
-    assert "Warning: the trusted set (b.csv) has no sample of class 'rosse'" in notes
+    assert mentions(notes, "Warning", "trusted", "b.csv", "'rosse'")
     assert "Did you mean 'rose'?" in notes
 
 
 def test_duplicate_and_blank_ids():
     pool, notes = pooled(list("abab"), list("ab"), ids=["7", "7", "7#2", ""])
     assert pool.ids[:4] == ["7", "7#3", "7#2", "train:4"]
-    assert "Warning: renamed 1 duplicate id: '7#3'" in notes
+    assert mentions(notes, "Warning", "1 duplicate", "'7#3'")
 
 
 @pytest.mark.parametrize(

@@ -59,20 +59,20 @@ def files(tmp_path, monkeypatch):
 def test_a_key_without_effect_is_refused_except_in_a_stored_run(files, path, keys, idle):
     read = read_folder if path == "photos" else read_arrays if ".np" in path else read_table
     keys = keys | ({"label": "y"} if read is read_table else {})
-    with pytest.raises(InputError, match=rf"^data\.{idle} would have no effect"):
+    with pytest.raises(InputError, match=rf"^data\.{idle} .*no effect"):
         read(path, **keys)
     assert len(read(path, **keys, earlier_rules=True).ids) >= 10
 
 
 def test_sizes_sheets_and_doubts_that_do_not_apply(files):
-    with pytest.raises(InputError, match=r"data\.size would have no effect"):
+    with pytest.raises(InputError, match=r"data\.size .*no effect"):
         read_folder("photos", embed="any", size=64)
     X.assign(y=Y).to_excel("t.xlsx", sheet_name="A", index=False)
-    with pytest.raises(InputError, match=r"data\.sheet\.val would have no effect"):
+    with pytest.raises(InputError, match=r"data\.sheet\.val .*no effect"):
         read_table("t.xlsx", label="y", sheet={"train": "A", "val": "B"})
-    with pytest.raises(InputError, match="no 'sheets' for data=folder"):
+    with pytest.raises(InputError, match=r"data\.allow.*'sheets'.*data=folder"):
         read_folder("photos", allow="sheets")
-    with pytest.raises(InputError, match="no 'codes' for an array"):
+    with pytest.raises(InputError, match=r"data\.allow.*'codes'.*array"):
         from_memory(X.to_numpy(), Y, allow="codes")
 
 

@@ -12,6 +12,7 @@ from bistable.plugins.files.arrays import read_arrays
 from bistable.plugins.files.folder import read_folder
 from bistable.plugins.files.memory import from_memory
 from bistable.plugins.files.table.reader import read_table
+from tests.support import mentions
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(60, 4)), np.arange(60) % 3
@@ -32,7 +33,7 @@ def sizes(samples):
     ],
 )
 def test_a_column_that_restates_the_label_is_refused(extra):
-    with pytest.raises(InputError, match=r"column 'code'.* restates the label.*data\.drop"):
+    with pytest.raises(InputError, match=r"'code'.*label.*data\.drop"):
         from_memory(FRAME.assign(**extra), Y)
     dropped = from_memory(FRAME.assign(**extra), Y, drop=list(extra))
     np.testing.assert_array_equal(dropped.inputs, from_memory(FRAME, Y).inputs)
@@ -56,7 +57,7 @@ def test_a_checked_row_replaces_its_copies(form):
     samples = from_memory(form(twice), labels, (form(X[:6]), Y[1:7]))
     assert samples.ids[:108] == [str(row) for row in range(120) if row % 60 >= 6]
     assert samples.targets[108:].tolist() == Y[1:7].tolist()
-    assert "12 rows of the training set" in " ".join(n for n in samples.notes if type(n) is Caution)
+    assert any(mentions(n, "12 rows", "training") for n in samples.notes if type(n) is Caution)
     assert sizes(from_memory(form(twice), labels, (form(X[:6]), Y[:6]), allow="copies"))[0] == 120
 
 
@@ -92,7 +93,7 @@ def test_rows_that_are_equal_by_chance_stay(columns):
     rng = np.random.default_rng(columns)
     inputs, labels = rng.integers(2, size=(400, columns)), rng.integers(2, size=400)
     assert sizes(from_memory(inputs[:300], labels[:300], (inputs[300:], labels[300:])))[0] == 300
-    with pytest.raises(InputError, match=r"400 rows of the training set.*rows of its own"):
+    with pytest.raises(InputError, match=r"400 rows.*training.*its own"):
         from_memory(inputs, labels, (inputs, labels))
 
 
@@ -126,7 +127,7 @@ def test_copies_within_a_set_are_kept_and_count_as_one():
     given = X[:40], Y[:40], (thrice(X[40:]), thrice(Y[40:]))
     samples = from_memory(*given)
     assert (sizes(samples), distinct_rows(samples)) == ([40, 60, 0], 60)
-    assert any("40 rows repeating another" in note for note in samples.notes)
+    assert any(mentions(note, "40 rows", "data.allow=copies") for note in samples.notes)
     assert not from_memory(*given, allow="copies").fields and not from_memory(X, Y).fields
 
 
@@ -169,7 +170,7 @@ def test_an_oversampled_row_is_in_one_set_and_counts_as_one():
 
 
 def test_a_class_that_the_training_set_would_lose_stops_the_run():
-    with pytest.raises(InputError, match=r"Every row of class '1'.*oversampled"):
+    with pytest.raises(InputError, match=r"class '1'.*oversampled"):
         from_memory(*oversampled(3, 100))
     assert sizes(from_memory(*oversampled(3, 100), allow="all"))[0] == 540
 

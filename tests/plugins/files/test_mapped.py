@@ -50,7 +50,7 @@ def test_no_copy_is_held(tmp_path, monkeypatch):
 def test_two_sets_cannot_share_their_labels(tmp_path):
     for name in ("train", "val", "y"):
         np.save(tmp_path / f"{name}.npy", np.arange(6) % 2)
-    with pytest.raises(InputError, match=r"would take their labels from .*y\.npy"):
+    with pytest.raises(InputError, match=r"labels.*y\.npy.*y_val\.npy"):
         read_arrays(tmp_path / "train.npy", tmp_path / "val.npy")
 
 

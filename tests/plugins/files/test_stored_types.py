@@ -76,7 +76,7 @@ def test_an_index_may_repeat_a_column(read):
     ],
 )
 def test_lists_and_records_are_refused_unless_they_are_dropped(read, name, cells):
-    with pytest.raises(InputError, match=r"'z' holds lists or records.*data\.drop"):
+    with pytest.raises(InputError, match=r"'z'.*lists.*data\.drop"):
         read(FRAME.assign(z=cells), name)
     samples = read(FRAME.assign(z=cells), name, drop="z")
     assert not warnings_of(samples)

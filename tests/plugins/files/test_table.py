@@ -9,6 +9,7 @@ import pytest
 from bistable.core.errors import Caution, InputError
 from bistable.plugins.files.new_data import encode
 from bistable.plugins.files.table.reader import read_table
+from tests.support import mentions
 
 TRAIN = "id,size,colour,kind\n007,1,red,a\n008,3,blue,b\n009,,Red,a\n=1+1,2,,b\n"
 VAL = "Kind,Colour,Size,ID\na,red,100,v1\nb,green,2,v2\n"
@@ -40,7 +41,7 @@ def test_inputs_use_the_statistics_of_the_training_rows(read):
     assert samples.roles.tolist() == [0, 0, 0, 0, 1, 1]
     assert samples.ids == ["007", "008", "009", "=1+1", "v1", "v2"]
     assert samples.cells["colour"].tolist() == ["red", "blue", "Red", "", "red", "green"]
-    assert "missing values count as the mean in 'size' (row 3)" in " ".join(samples.notes)
+    assert mentions(" ".join(samples.notes), "missing", "mean", "'size' (row 3)")
 
 
 def test_marked_rows_come_last_and_stay_out_of_the_statistics(read):

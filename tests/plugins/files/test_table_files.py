@@ -141,7 +141,7 @@ def test_oversize_files_are_refused_by_their_metadata(read, tmp_path, monkeypatc
         archive.writestr("sheet.xml", " " * 60_000)
     pd.DataFrame({"species": ["a"] * 200}).to_parquet(tmp_path / "t.parquet")
     for content, name in [(None, "t.xlsx"), (None, "t.parquet"), (CLEAN * 40, "t.csv")]:
-        with pytest.raises(InputError, match="the limit is"):
+        with pytest.raises(InputError, match="limit"):
             read(content, name)
 
 

@@ -10,6 +10,7 @@ import pytest
 from bistable.plugins.files.new_data import encode
 from bistable.plugins.files.table import features
 from bistable.plugins.files.table.reader import read_table
+from tests.support import mentions
 
 
 def written(path, columns):
@@ -47,5 +48,5 @@ def test_a_remark_names_its_column_however_many_are_compared_together(tmp_path, 
     with pytest.warns(UserWarning) as caught:
         encode(encoding, frame, allow="all")
     said = [str(each.message) for each in caught]
-    assert any("training rows' scale in 'c10' (" in text for text in said)
+    assert any(mentions(text, "scale", "'c10' (") for text in said)
     assert sum(text.count("'c") for text in said if "scale" in text) == 1

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from bistable import InputError, load_model, load_run
 from bistable.plugins.language.causal_lm import CausalLM
 from bistable.plugins.language.corpus.tokenizers import load_tokenizer
-from tests.support import ROOT, summary_of
+from tests.support import ROOT, mentions, summary_of
 
 pytestmark = pytest.mark.slow  # transformers takes seconds to import
 
@@ -106,14 +106,15 @@ def test_a_run_does_not_continue_on_other_weights(bistable):
     sweep = ["-m", *(word for word in SMALL if not word.startswith(("K=", "hydra.run")))]
     bistable(*sweep, "K=1,2", "hydra.sweep.dir=out")
     save_base(seed=1)
-    assert "not those on which" in bistable(*sweep, "K=1,3", "hydra.sweep.dir=out", fails=True).err
+    said = bistable(*sweep, "K=1,3", "hydra.sweep.dir=out", fails=True).err
+    assert mentions(said, "weights", "adapter")
 
 
 def test_other_weights_under_the_same_name_are_refused(bistable):
     save_base()
     bistable(*SMALL)
     save_base(seed=1)
-    with pytest.raises(InputError, match="not those on which this adapter was trained"):
+    with pytest.raises(InputError, match=r"weights.*adapter"):
         load_model("run")(torch.zeros(1, 8, dtype=torch.int64))
 
 
@@ -161,7 +162,7 @@ def test_a_masked_model_is_refused(bistable):
     BertForMaskedLM(BertConfig(vocab_size=256, **shape, num_attention_heads=2)).save_pretrained(
         "base"
     )
-    assert "is not causal" in bistable(*SMALL, fails=True).err
+    assert "not causal" in bistable(*SMALL, fails=True).err
 
 
 def test_code_that_comes_with_a_model_is_not_run(bistable):

@@ -239,7 +239,7 @@ def test_a_packed_file_that_was_cut_is_refused(name):
     with pa.output_stream(name) as file:
         file.write(as_lines({"text": line} for line in prose(0, 99).split("\n")).encode())
     Path("train", name).write_bytes(Path(name).read_bytes()[:-20])
-    with pytest.raises(InputError, match="Check that it is whole"):
+    with pytest.raises(InputError, match="cannot be read"):
         read()
 
 
@@ -296,7 +296,7 @@ def test_a_target_within_a_source_is_found_however_it_is_set(changed, short_line
     save("val.txt", target)
     save("train/books.txt", "\n".join([prose(8), changed(target), prose(9)]))
     for val in "val.txt", "val.csv":
-        with pytest.raises(InputError, match=r"100.0% of the text of data.val .* in 'books'"):
+        with pytest.raises(InputError, match=r"100\.0%.*data\.val.*'books'"):
             read(val=val)
 
 
@@ -391,5 +391,5 @@ def test_a_models_tokenizer_gives_the_ids():
     samples = read(tokenizer="words")
     assert samples.encoding["vocabulary"] == 70_000 + len(WORDS)
     assert predicted(samples, samples.roles == Role.TRUSTED) == [*map(ids.get, TARGET.split())][1:]
-    with pytest.raises(InputError, match="tokenizer of train cannot be loaded"):
+    with pytest.raises(InputError, match=r"tokenizer.* train"):
         read(tokenizer="train")

@@ -12,8 +12,8 @@ from bistable import InputError, Sweep, predict
 from bistable.cli.results import present
 from bistable.plugins.language import report as sources
 from bistable.plugins.language.figures import sources as draw
-from tests.stored_runs import findings_of, write_run
-from tests.support import ROOT
+from tests.stored_runs import findings_of, shows, write_run
+from tests.support import ROOT, mentions
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -34,19 +34,19 @@ def write(folder, gain, **settings):
 
 
 @pytest.mark.parametrize(
-    ("gain", "verdict", "by", "words"),
+    ("gain", "verdict", "by", "named"),
     [
-        ([0.09, 0.1, 0.11], "yes", "0.100 ± 0.025", "is 3.1. The gain is 0.100 ± 0.025"),
-        ([-0.09, -0.1, -0.11], "worse", "-0.100 ± 0.025", "do worse than equal"),
-        ([0.0, 0.1, 0.2], "not clearly", "0.10 ± 0.25", "no reason to leave equal weights"),
-        (None, None, "None", "control=true"),
+        ([0.09, 0.1, 0.11], "yes", "0.100 ± 0.025", ["3.1", "0.100 ± 0.025"]),
+        ([-0.09, -0.1, -0.11], "worse", "-0.100 ± 0.025", ["worse", "-0.100 ± 0.025"]),
+        ([0.0, 0.1, 0.2], "not clearly", "0.10 ± 0.25", ["no reason"]),
+        (None, None, "None", ["control=true"]),
     ],
 )
-def test_the_verdict_is_paired(tmp_path, gain, verdict, by, words):
+def test_the_verdict_is_paired(tmp_path, gain, verdict, by, named):
     write(tmp_path / "run", gain)
     [finding] = findings_of(tmp_path / "run", "gain")  # the report's own is replaced
     assert (finding.numbers["verdict"], str(finding.numbers.get("by"))) == (verdict, by)
-    assert "equal weights" in finding.text and words in finding.text + finding.detail
+    assert "equal weights" in finding.text and mentions(finding.text + finding.detail, *named)
     [largest] = findings_of(tmp_path / "run", "largest_shares")
     (first, share), (second, _), _ = largest.numbers["shares"].items()
     interval = stats.t.ppf(0.975, 2) * stats.sem(SHARES["web"])
@@ -60,7 +60,7 @@ def test_many_jobs_keep_their_verdicts_and_are_told_how_many_may_be_chance(tmp_p
     assert findings_of(tmp_path / "T=1", "gain")[0].numbers["verdict"] == "yes"
     [finding] = findings_of(tmp_path, "gain")
     assert finding.numbers["counts"] == {"yes": 1, "not clearly": 4}
-    assert "0 of the 1 that beat it still do" in finding.detail
+    assert mentions(finding.detail, "5 jobs", "0 of", " 1 ")
     [path] = sources.write_mixture(Sweep(tmp_path), tmp_path)
     verdicts = [each["beats_control"] for each in json.loads(path.read_text()).values()]
     assert verdicts == ["yes", *["not clearly"] * 4]
@@ -89,7 +89,8 @@ def test_a_longer_sweep_leaves_no_stale_mixture_even_without_a_report(tmp_path):
 def test_the_report_has_the_shares_everywhere(tmp_path, report):
     write(folder := tmp_path / "run", [0.09, 0.1, 0.11])
     outcome = report(folder)
-    assert HOSTILE in outcome.out and "beat equal weights" in outcome.out
+    [gain] = findings_of(folder, "gain")
+    assert HOSTILE in outcome.out and gain.numbers["verdict"] == "yes" and shows(outcome.out, gain)
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert "<td>0.65 ± 0.12</td>" in page and HOSTILE not in page and 'alt="sources.png"' in page
     mixture = json.loads((folder / "mixture.json").read_text())
@@ -120,7 +121,8 @@ def test_the_manuals_example_finds_its_targets_sources(bistable):
     _, _, *words = command.replace("\\\n", "").split()
     short = ["K=24", "T=4", "repeats=3", "data.root=cache", "logger=none", "hydra.run.dir=run"]
     out = bistable(*words, *short).out
-    assert "The learned shares beat equal weights on held-out text" in out
+    [gain] = findings_of("run", "gain")
+    assert gain.numbers["verdict"] == "yes" and "text" in gain.text and shows(out, gain)
     learned = pd.read_csv("run/learned.csv").pivot_table("value", "repeat", "name")
     assert learned.shape == (3, 4) and np.allclose(learned.sum(axis=1), 1)
     assert (

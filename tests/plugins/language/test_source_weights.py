@@ -25,6 +25,7 @@ from bistable import (
 from bistable.data.samples import Role
 from bistable.plugins.language.checks import _saved_bytes, bytes_to_train
 from bistable.plugins.language.tiny_lm import TinyLM
+from tests.stored_runs import findings_of, shows
 from tests.support import (
     ROOT,
     assert_matches_finite_differences,
@@ -147,7 +148,7 @@ EARLIER = torch.ones(8, 8).tril()
     ids=["all", "the next", "in pairs"],
 )
 def test_a_model_that_sees_later_tokens_is_refused(sees):
-    with pytest.raises(InputError, match="Mixing is not causal"):
+    with pytest.raises(InputError, match=r"Mixing.*causal"):
         on_text(partial(Mixing, sees))
     assert on_text(partial(Mixing, sees), check_causal=False).problem.classifier.vocabulary == 4
     assert on_text(partial(Mixing, sees * EARLIER)).problem.classifier.vocabulary == 4
@@ -194,4 +195,5 @@ def test_a_tables_groups_come_in_the_order_of_their_wrong_labels(bistable):
     out = bistable(*given, "logger=none").out
     shares = pd.read_csv("out/learned.csv").pivot_table("value", "repeat", "name")
     assert ((shares[0] > shares[20]) & (shares[20] > shares[80])).all()
-    assert "The learned shares beat equal weights" in out
+    [gain] = findings_of("out", "gain")
+    assert gain.numbers["verdict"] == "yes" and shows(out, gain)
