@@ -19,12 +19,8 @@ from bistable.plugins.files.keys import refuse_idle, start_reader
 from bistable.plugins.files.limits import SET_KEYS, OptionalPath, PathLike, locate, locate_sets
 from bistable.plugins.files.phrases import quoted
 from bistable.plugins.files.reading import Reading
-from bistable.plugins.files.table.features import (
-    as_written,
-    encode_features,
-    fit_features,
-    input_ranges,
-)
+from bistable.plugins.files.table.encoding import as_written, encode_features, input_ranges
+from bistable.plugins.files.table.features import fit_features
 from bistable.plugins.files.table.files import check_format_keys, from_frame, load_table
 from bistable.plugins.files.table.layout import Table
 from bistable.plugins.files.table.numbers import common_unit, read_numbers, set_decimal_marks
