@@ -80,7 +80,7 @@ def test_a_problem_that_prepares_on_validation_samples_is_refused():
             super().prepare(data)
             self.centre = data.look_up("val").inputs.mean()
 
-    with pytest.raises(InputError, match=r"`start`.*repeats=1"):
+    with pytest.raises(InputError, match=r"validation samples.*`start`"):
         solver_for(fixed(), Prepared(mlp()))
 
 

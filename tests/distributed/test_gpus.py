@@ -53,5 +53,5 @@ def test_each_task_gets_its_own_gpu(start_tasks, visible):
 
 def test_tasks_that_see_the_same_single_gpu_are_refused(start_tasks):
     assert all(
-        mentions(error, "2 processes", "GPU", "trainer.devices") for error in start_tasks("a", "a")
+        mentions(error, "2 processes", "GPU", "--gpus-per-task") for error in start_tasks("a", "a")
     )

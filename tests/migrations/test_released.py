@@ -73,8 +73,8 @@ def test_a_cleaning_run_reports_predicts_and_is_recognised(bistable, report):
     [flagged] = findings_of(folder, "flagged", "terminal")
     assert flagged.numbers == {"flagged": stored["cleaning"]["flagged"], "samples": 600}
     assert shows(report(folder).out, flagged)
-    [warning] = [each for each in stored["cleaning"]["warnings"] if each.startswith("40 ")]
-    assert warning in (folder / "report.html").read_text()
+    [warning] = [each for each in stored["notes"] if each.startswith("Warning: 40 ")]
+    assert warning.removeprefix("Warning: ") in (folder / "report.html").read_text()
     expected = pd.read_csv(RELEASED / "whole/predictions.csv", dtype={"id": str})
     predicted = predict(folder, "examples/trusted.csv")[:20]
     pd.testing.assert_frame_equal(predicted, expected, check_dtype=False)

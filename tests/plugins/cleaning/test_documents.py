@@ -59,5 +59,5 @@ def test_a_patient_whose_rows_are_all_wrong_is_found():
 
 def test_too_few_documents_are_refused():
     X = np.random.default_rng(0).normal(size=(60, 3))
-    with pytest.raises(bistable.InputError, match=r"classes.* 3\b"):
+    with pytest.raises(bistable.InputError, match=r"documents.* 3\b.*data\.document"):
         bistable.clean(X, np.arange(60) % 2, document=np.arange(60) // 20)

@@ -41,7 +41,7 @@ def test_a_column_takes_few_calls(tmp_path):
 def test_a_remark_names_its_column_however_many_are_compared_together(tmp_path, monkeypatch, piece):
     frame = written(tmp_path / "t.csv", 12)
     encoding = read_table(tmp_path / "t.csv", label="y").encoding
-    monkeypatch.setattr(encoding, "PIECE", piece)
+    monkeypatch.setattr("bistable.plugins.files.table.encoding.PIECE", piece)
     frame["c10"] *= 8
     frame.loc[4, "c5"] = 99999
     with pytest.warns(UserWarning) as caught:
