@@ -313,7 +313,7 @@ def test_a_run_continues_to_the_bit_and_records_the_estimator_as_before():
 @pytest.mark.parametrize("compiler", ["traced", "compiled"])
 def test_one_compiled_step_serves_all_steps_and_blocks(compiler, monkeypatch, capsys):
     if compiler == "traced":
-        monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+        monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
     model = bs.unchecked(WITH_BATCH_NORM)
     compiled = solver_of(bs.Reweighting(model))
     plain = solver_of(bs.Reweighting(model), hypergradient=bs.Unrolled())

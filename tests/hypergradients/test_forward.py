@@ -339,7 +339,7 @@ def test_it_keeps_no_graph_of_the_model():
 
 
 def test_the_other_steps_may_be_compiled(monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
     options = {"T": 3, "inner": RULES["adam"], "hypergradient": Forward()}
     plain, compiled = (solver_for(text(), SourceWeights(transformer), **options) for _ in range(2))
     compiled.compile()

@@ -83,7 +83,7 @@ def test_finite_difference_is_the_last_step_unrolled(inner, problem):
 
 @each_rule
 def test_the_state_resumes_and_compiles(rule, monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
     whole, first, second, compiled = (
         solver_for(replicas(neighbours=1), T=2, inner=RULES[rule]) for _ in range(4)
     )

@@ -154,7 +154,7 @@ def test_gradients_flow_through_a_problems_own_tensors(model):
     ],
 )
 def test_it_compiles(make, monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
     compiled, plain = make(), make()
     compiled.compile()
     final(compiled, 3), final(plain, 3)

@@ -65,7 +65,7 @@ def test_few_replicas_large_models_and_large_batches_take_the_loop():
 def compiler(request, monkeypatch):
     """The quick version runs the traced graphs as they are."""
     if request.param == "traced":
-        monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+        monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
 
 
 def test_compiled_steps_give_the_same_run(compiler):
@@ -99,6 +99,26 @@ def test_other_problems_and_solvers_compile(compiler, make, capsys):
     compiled.compile()
     final(compiled, 3), final(plain, 3)
     assert capsys.readouterr().err.count("Compiling the inner step (forward)") == 1
+    torch.testing.assert_close(compiled.variables(), plain.variables(), rtol=0, atol=1e-11)
+
+
+class Tempered(Convex):
+    def __init__(self):
+        super().__init__()
+        self.factor, self.terms = torch.tensor(1.0), torch.ones(2)
+
+    def inner_loss(self, x, y, batch):
+        return self.factor * self.terms.mean() * super().inner_loss(x, y, batch)
+
+
+def test_compiled_code_follows_a_tensor_that_is_changed_in_place(compiler):
+    compiled, plain = (solver_for(regression_replicas(), Tempered()) for _ in range(2))
+    compiled.compile()
+    for solver in compiled, plain:
+        final(solver, 1)
+        solver.problem.factor.fill_(0.5)
+        solver.problem.terms[0] = 0.2
+        final(solver, 2)
     torch.testing.assert_close(compiled.variables(), plain.variables(), rtol=0, atol=1e-11)
 
 

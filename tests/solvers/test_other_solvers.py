@@ -147,7 +147,7 @@ def test_repeats_do_not_mix_and_resuming_is_exact(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiling_changes_nothing(kind, monkeypatch, capsys):
-    monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
     problems = {"soba": with_buffers, "f2sa": lambda: Features(mlp(4))}
     problems |= {
         "pbgd": lambda: WeightNet(mlp(4)),

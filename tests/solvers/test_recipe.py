@@ -194,7 +194,7 @@ def test_a_schedule_keeps_the_fast_path():
 
 @pytest.mark.parametrize("inner", [WHOLE, pytest.param(CLIPPED, marks=pytest.mark.slow)])
 def test_compiled_steps_follow_the_recipe(inner, monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
     eager, compiled = (solver_for(T=2, inner=inner) for _ in range(2))
     compiled.compile()
     fit(eager, 3), fit(compiled, 3)

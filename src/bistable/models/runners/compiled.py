@@ -83,13 +83,14 @@ class CompiledStep:
     def __call__(self, x: Params, y: Params, batch: Batch, lr: float) -> Params:
         """Return what the step returns. The first call with new shapes compiles it."""
         shapes = (value.shape for value in batch.shared.values())
-        key = *shapes, *x, *((value.shape, value.stride()) for value in y.values())
+        values = [*x.values(), *y.values()]
+        key = *shapes, *x, *((value.shape, value.stride()) for value in values)
         if key not in self._programs:
             with clock.paused():
                 self.check_owner()
                 self._programs[key] = _Program(self.step, x, y, batch, self.title)
                 self.check_owner()
-        program, values = self._programs[key], [*x.values(), *y.values()]
+        program = self._programs[key]
         like = next(value for value in values if value.is_floating_point())
         results = _Apply.apply(program, program.constants(batch, lr, like), *values)
         return dict(zip(program.result_names, results, strict=True))
@@ -164,9 +165,10 @@ class _Program:
     ) -> Sequence[Tensor]:
         """Run the compiled `forward`, or with `needed` the compiled `backward`."""
         lr, tensors, random = constants
-        flat = [value.detach() for value in chain([lr], tensors.values(), *random, *lists)]
+        flat = list(chain([lr], tensors.values(), *random, *lists))
         if needed in self.compiled:
             return self.compiled[needed](*flat)
+        flat = [value.detach() for value in flat]
         name = "forward" if needed is None else "backward"
         function = self.forward if needed is None else partial(self.backward, needed)
         with clock.paused(), prepaid(), warnings.catch_warnings():
@@ -190,6 +192,8 @@ def _wide_bmm(left: Tensor, right: Tensor) -> Any:
 
 def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -> Any:
     """Trace `function` on `arguments`, whose tensors are `flat`, and compile the trace."""
+    from torch import _inductor
+
     structure = tree_structure(list(arguments))
     try:
         graph = make_fx(
@@ -203,6 +207,7 @@ def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -
             "depend on the values of tensors. Set compile=false."
         ) from error
     for node in graph.graph.nodes:
+        node.meta.pop("val", None)  # Inductor works out the shapes again, and trips over these
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
             raise InputError(
                 f"compile=true cannot share the random numbers of {node.target} between twins. "
@@ -211,7 +216,8 @@ def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -
     # On the CPU, which needs a C++ compiler anyway, the calls of the kernels are compiled too.
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it looks for CUDA
     options: dict[str, Any] = {"cpp_wrapper": flat[0].is_cpu}
-    return torch.compile(graph, dynamic=False, fullgraph=True, options=options)
+    # `torch.compile` would examine the inputs at each call, and a small step takes a third longer.
+    return _inductor.compile(graph, flat, options)
 
 
 class _Apply(torch.autograd.Function):
