@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run figure1 test test-slow test-oldest lint docs bench gpu-check figures
+.PHONY: install run figure1 bytecode test test-slow test-oldest lint docs bench gpu-check figures
 
 .venv/package: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -23,10 +23,14 @@ run: .venv/package
 figure1: .venv/package
 	$(BIN)/bistable -m experiment=figure1
 
-test: install
+# With PYTHONDONTWRITEBYTECODE set, each process that a test starts would compile the source anew.
+bytecode: install
+	$(BIN)/python -m compileall -q src
+
+test: bytecode
 	$(BIN)/pytest --quiet --numprocesses 2
 
-test-slow: install
+test-slow: bytecode
 	$(BIN)/pytest --quiet --numprocesses 2 -m slow
 
 # The lowest version of each dependency that pyproject.toml allows, in an environment of its own.

@@ -17,6 +17,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing the libraries makes millions of objects, and next to no garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(autouse=True, scope="module")
 def frozen_garbage():
     """Each job collects garbage, which would go through all that earlier tests have imported."""

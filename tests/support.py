@@ -5,7 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
-from functools import partial
+from copy import deepcopy
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 
 from bistable import TSGD, Evaluation, Level, Replicas, Reweighting, Samples, Split
 from bistable.data.datasets.synthetic import regression
+from bistable.data.examining import examined
 from bistable.hypergradients.base import descend
 from bistable.models.zoo.mlp import MLP
 from bistable.training.fit import fit
@@ -66,9 +68,16 @@ def vendors():
     return [*files, "data.label=label", "data.group=vendor"]
 
 
+@cache
+def _examined_blobs():
+    """Looking for mistakes in them takes longer than most of the tests that use them."""
+    return examined(blobs())
+
+
 def replicas(source=None, n_train=30, n_val=20, n_test=20, noise=0.3, **options):
     split = Split(n_train=n_train, n_val=n_val, n_test=n_test, noise=noise)
-    return Replicas(source or blobs(), split, **{"dtype": torch.float64} | options)
+    source = source or deepcopy(_examined_blobs())
+    return Replicas(source, split, **{"dtype": torch.float64} | options)
 
 
 def regression_replicas(**options):

@@ -11,12 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hydra
-import nbformat
 import numpy as np
 import pytest
 import torch
 from hydra.core.hydra_config import HydraConfig
-from nbclient import NotebookClient
 
 from bistable import InputError
 from bistable.cli.in_python import sweep
@@ -86,6 +84,7 @@ def test_bad_input_is_raised(overrides, message):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_is_raised_and_the_same_call_continues(monkeypatch, presses):
     def note(solver):
@@ -136,6 +135,9 @@ def test_the_callers_classes_reach_joblibs_workers():
 
 @pytest.mark.slow
 def test_the_example_notebook_runs_in_a_kernel(monkeypatch, tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
     notebook = nbformat.read(ROOT / "examples/sweep.ipynb", as_version=4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in cells)

@@ -111,6 +111,7 @@ def test_the_columns_are_those_of_ordinary_modules():
     assert data.size("val") == 20 and rows["test_loss"].isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [{"folds": 5}, {"swap": True}])
 def test_heldout_loss_follows_the_test_loss_where_val_loss_does_not(copies):
     source = blobs(n=3000, shape=(20,), classes=2)

@@ -338,6 +338,7 @@ def test_it_keeps_no_graph_of_the_model():
     assert forward.peak < 1.3 * plain.peak < unrolled.peak
 
 
+@pytest.mark.slow
 def test_the_other_steps_may_be_compiled(monkeypatch):
     monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)
     options = {"T": 3, "inner": RULES["adam"], "hypergradient": Forward()}

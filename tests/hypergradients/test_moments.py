@@ -81,6 +81,7 @@ def test_finite_difference_is_the_last_step_unrolled(inner, problem):
     torch.testing.assert_close(close, exact, rtol=1e-5, atol=1e-9)
 
 
+@pytest.mark.slow
 @each_rule
 def test_the_state_resumes_and_compiles(rule, monkeypatch):
     monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)

@@ -146,6 +146,7 @@ def test_gradients_flow_through_a_problems_own_tensors(model):
         network(solver.y, made, train=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -82,6 +82,7 @@ def test_compiled_steps_give_the_same_run(compiler):
     assert metrics["swap_gap"].tolist() == pytest.approx(expected_metrics["swap_gap"].tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiler", ["traced"], indirect=True)
 @pytest.mark.parametrize(
     "make",

@@ -67,6 +67,7 @@ def test_no_penalty_is_more_than_the_inner_step_can_bear(kind):
     assert loss() < 1.5 and not loss(ceiling=None) < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per", ["model", "parameter"])
 def test_ridge_penalties_reach_the_least_validation_loss_of_the_closed_form(per):
     rng = np.random.default_rng(0)

@@ -145,6 +145,7 @@ def test_repeats_do_not_mix_and_resuming_is_exact(kind):
     torch.testing.assert_close(second.variables(), whole.variables(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiling_changes_nothing(kind, monkeypatch, capsys):
     monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)

@@ -192,6 +192,7 @@ def test_a_schedule_keeps_the_fast_path():
     torch.testing.assert_close(fast.variables(), slow.variables(), rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inner", [WHOLE, pytest.param(CLIPPED, marks=pytest.mark.slow)])
 def test_compiled_steps_follow_the_recipe(inner, monkeypatch):
     monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graph)

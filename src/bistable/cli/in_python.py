@@ -1,6 +1,5 @@
 """`bistable.sweep` and `bistable.resume`, which run the command within the caller's process."""
 
-import gc
 import os
 import random
 import signal
@@ -23,6 +22,7 @@ from bistable.cli.config.messages import plain_errors
 from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
 from bistable.core.errors import InputError
+from bistable.core.imports import unfreeze
 from bistable.core.signals import STOP, Interrupted
 from bistable.report.sweep import Sweep
 
@@ -103,7 +103,7 @@ def _restoring_global_state() -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(random.setstate, random.getstate())
         undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.callback(gc.unfreeze)
+        undo.callback(unfreeze)
         undo.callback(JobRuntime().set, "name", JobRuntime().get("name"))
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):

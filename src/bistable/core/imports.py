@@ -22,9 +22,16 @@ def collect_garbage() -> None:
     """
     global _frozen_modules
     gc.collect()
-    if len(sys.modules) != _frozen_modules or not gc.get_freeze_count():
+    if len(sys.modules) != _frozen_modules:  # gc.get_freeze_count would go through all objects
         gc.freeze()
         _frozen_modules = len(sys.modules)
+
+
+def unfreeze() -> None:
+    """Give all frozen objects back to the garbage collector, until the next `collect_garbage`."""
+    global _frozen_modules
+    gc.unfreeze()
+    _frozen_modules = 0
 
 
 @contextmanager

@@ -21,6 +21,7 @@ assert result.tolist() == [[4, 4]]
 """
 
 
+@pytest.mark.slow
 def test_numba_is_not_imported_before_a_kernel_runs():
     script = "import sys, bistable.hypergradients.auto; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)

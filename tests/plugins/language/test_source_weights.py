@@ -113,6 +113,7 @@ def test_a_unigram_model_recovers_a_planted_mixture():
     assert unigram_shares([A, B, C], [0.6, 0.3, 0.1]) == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
 
 
+@pytest.mark.slow
 def test_two_copies_of_a_source_share_its_weight():
     shares = unigram_shares([A, A, B, C], [0.6, 0, 0.3, 0.1])
     assert shares == pytest.approx([0.3, 0.3, 0.3, 0.1], abs=0.02)

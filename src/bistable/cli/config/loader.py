@@ -60,12 +60,13 @@ class Loader(ConfigLoaderImpl):
                 raise InputError(f"--config-dir {own} is not a folder. Correct its path.")
             path.prepend("command-line", f"file://{own}", SearchPathQuery(provider="schema"))
         super().__init__(path)
-        # Given a config's name, Hydra parses that file to see whether it extends the search path.
-        # The packaged one does not.
+        # A user's config or an override may extend the search path. Finding that out is slow.
         is_own = args.config_path or args.config_dir or args.config_name != "config"
-        has_searchpath = any("hydra.searchpath" in line for line in args.overrides)
-        name = args.config_name if is_own or has_searchpath else None
-        self.groups = self.get_group_options("", ObjectType.GROUP, name, args.overrides)
+        if is_own or any("hydra.searchpath" in line for line in args.overrides):
+            name, overrides = args.config_name, args.overrides
+            self.groups = self.get_group_options("", ObjectType.GROUP, name, overrides)
+        else:
+            self.groups = self.repository.get_group_options("", ObjectType.GROUP)
 
     def load_configuration(  # type: ignore[override]
         self, config_name: str, overrides: list[str], run_mode: RunMode, **_: Any

@@ -4,6 +4,7 @@ import gzip
 import math
 import zlib
 from dataclasses import replace
+from functools import cache
 from importlib.resources import as_file, files
 from pathlib import Path
 from zipfile import BadZipFile
@@ -29,9 +30,15 @@ def mnist10k(channels: PositiveInt = 1) -> Samples:
     Args:
         channels: How often the grey channel is repeated. Use 3 for a model of colour images.
     """
+    return _samples(*_bundled(), DIGITS, channels)
+
+
+@cache
+def _bundled() -> tuple[np.ndarray, np.ndarray]:
+    """Return the bundled images and labels, which all jobs of a process unpack only once."""
     try:
         with as_file(files(__package__) / "mnist10k.npz") as path, np.load(path) as archive:
-            return _samples(archive["images"], archive["labels"], DIGITS, channels)
+            return archive["images"], archive["labels"]
     except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
         raise InputError(f"The bundled digits are damaged ({error}). Reinstall bistable.") from None
 
@@ -76,7 +83,7 @@ def fashion_mnist(root: Path, channels: PositiveInt = 1) -> Samples:
 def _samples(
     images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...], channels: int
 ) -> Samples:
-    inputs = images[:, None].repeat(channels, axis=1)
+    inputs = np.stack([images] * channels, axis=1)
     return Samples(inputs, labels.astype(np.int64), classes, benchmark=True)
 
 
