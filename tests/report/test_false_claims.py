@@ -66,10 +66,8 @@ def false_claims(folder, repeats, reports):
     return corrected, alone
 
 
-@pytest.mark.parametrize(
-    ("repeats", "reports"),
-    [(5, 300), *(pytest.param(n, 1000, marks=pytest.mark.slow) for n in (2, 20))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("repeats", "reports"), [(2, 1000), (5, 300), (20, 1000)])
 def test_at_most_one_report_in_twenty_makes_a_false_claim(tmp_path, repeats, reports):
     corrected, alone = false_claims(tmp_path, repeats, reports)
     assert 0 < corrected <= stats.binom.ppf(0.95, reports, 0.05)

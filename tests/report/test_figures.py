@@ -18,20 +18,14 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWar
 
 
 @pytest.fixture
-def drawn(report, monkeypatch):
-    """The figure of a report, as it was when its PDF was written."""
-    figures, save = [], Figure.savefig
-
-    def saved(figure, *arguments, **options):
-        figures.append(figure)
-        save(figure, *arguments, **options)
+def drawn(report, unrendered):
+    """The figure of a report, as it is handed over to be saved."""
 
     def draw(*arguments):
         outcome = report(*arguments)
         assert outcome.code == 0, outcome.err
-        return figures[-1]
+        return unrendered[-1]
 
-    monkeypatch.setattr(Figure, "savefig", saved)
     return draw
 
 
@@ -43,10 +37,18 @@ def legend(figure):
     return [text.get_text() for text in figure.legends[0].get_texts()]
 
 
-def test_figure1_is_fit_for_a_paper(drawn, tmp_path):
+def test_figure1_is_fit_for_a_paper(report, monkeypatch, tmp_path):
     for T in 1, 2:
         write_run(tmp_path / str(T), noisy(T) | {"my_norm": 1}, T=T)
-    figure = drawn(tmp_path)
+    saved, save = [], Figure.savefig
+
+    def recorded(figure, *arguments, **options):
+        saved.append(figure)
+        save(figure, *arguments, **options)
+
+    monkeypatch.setattr(Figure, "savefig", recorded)
+    assert report(tmp_path).code == 0
+    figure = saved[-1]
     assert titles(figure) == [
         "(a) Validation loss",
         "(b) Test loss",

@@ -8,7 +8,7 @@ from bistable.runs.finding import find_runs
 from tests.stored_runs import noisy, write_run
 
 
-def test_several_folders_make_one_report(report, tmp_path):
+def test_several_folders_make_one_report(report, unrendered, tmp_path):
     write_run(tmp_path / "a/job", noisy(0), solver="tsgd")
     write_run(tmp_path / "b/job", noisy(1), solver="ud", figure="curves")
     assert "Add --out DIR" in report("a", "b").err
@@ -18,10 +18,10 @@ def test_several_folders_make_one_report(report, tmp_path):
     assert [path.name for path in Path().rglob("*.png")] == ["curves.png"]
 
 
-def test_runs_of_one_config_go_by_their_folders(report, tmp_path):
+def test_runs_of_one_config_go_by_their_folders(tabulate, tmp_path):
     for name in "before", "after":
         write_run(tmp_path / name, noisy(len(name)))
-    outcome = report("before", "after", "--out", "both")
+    outcome = tabulate("before", "after", "--out", "both")
     assert "folder = after against folder = before" in outcome.out
 
 

@@ -13,14 +13,14 @@ from bistable import MLP, Level, Replicas, Split, Sweep, load_run
 from bistable.report import tables
 from bistable.runs.finding import find_runs
 from bistable.runs.reading import option_of
-from tests.stored_runs import noisy, write_run
+from tests.stored_runs import findings_of, noisy, write_run
 from tests.support import ROOT, TINY
 
 
-def test_the_logger_is_no_axis_and_the_step_size_is(report, tmp_path):
+def test_the_logger_is_no_axis_and_the_step_size_is(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), logger="wandb")
     write_run(tmp_path / "b", noisy(1), logger="none", trainer="debug", threads=3, inner__lr=0.5)
-    printed = report("a", "b", "--out", "both").out
+    printed = tabulate("a", "b", "--out", "both").out
     assert "inner.lr" in printed and "wandb" not in printed
     assert list(pd.read_csv("both/results.csv"))[:3] == ["job", "inner.lr", "status"]
     assert set(pd.read_csv("both/comparisons.csv")["key"]) == {"inner.lr"}
@@ -37,22 +37,23 @@ def test_jobs_that_differ_in_nothing_that_counts_go_by_their_names(tmp_path):
     assert tables.readable_results(sweep, ["gap"])["job"].tolist() == ["csv", "none"]
 
 
-def test_every_key_that_differs_is_shown(report, tmp_path):
+def test_every_key_that_differs_is_shown(tabulate, tmp_path):
     """Neither run asked for its keys, as when a file or a default has changed."""
     write_run(tmp_path / "a", noisy(0), {"overrides": []})
     changed = {"inner__lr": 0.5, "outer__lr": 0.25, "data__noise": 0.125}
     write_run(tmp_path / "b", noisy(1), {"overrides": []}, **changed)
-    printed, table = report(".").out, pd.read_csv("results.csv")
+    printed, table = tabulate(".").out, pd.read_csv("results.csv")
     assert table.loc[1, ["inner.lr", "outer.lr", "data.noise"]].tolist() == [0.5, 0.25, 0.125]
     for text in printed, Path("results.tex").read_text(), Path("report.html").read_text():
         assert all(key in text for key in ("inner.lr", "outer.lr", "data.noise"))
 
 
-def test_a_key_that_goes_with_a_choice_is_shown_but_is_no_axis(report, tmp_path):
+def test_a_key_that_goes_with_a_choice_is_shown_but_is_no_axis(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), {"overrides": ["solver=tsgd"]}, solver="tsgd")
     write_run(tmp_path / "b", noisy(1), {"overrides": ["solver=ud"]}, solver="ud", data__noise=0.1)
     assert Sweep(tmp_path).keys == ["solver"]
-    assert "also differ in data.noise" in report(".").out
+    [further] = findings_of(tmp_path, "further_keys")
+    assert further.numbers["keys"] == ["data.noise"] and further.text in tabulate(".").out
     assert pd.read_csv("results.csv")["data.noise"][1] == 0.1
 
 
@@ -67,12 +68,18 @@ def test_each_class_goes_by_the_name_of_its_option(group):
     ("overrides", "kind", "options"),
     [
         ("T=2", "TSGD", {"T": 2}),
-        (
+        pytest.param(
             "solver=ud T=2 hypergradient=truncated optimizer=adam",
             "UD",
             {"T": 2, "hypergradient": package.Truncated(4), "optimizer": torch.optim.Adam},
+            marks=pytest.mark.slow,
         ),
-        ("solver=soba inner.schedule=constant outer.schedule=constant", "SOBA", {}),
+        pytest.param(
+            "solver=soba inner.schedule=constant outer.schedule=constant",
+            "SOBA",
+            {},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_one_job_from_both_interfaces_has_no_false_axis(bistable, overrides, kind, options):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import escape
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -13,9 +14,11 @@ from bistable import Level, Replicas, Split, Sweep
 from bistable import run as run_in_python
 from bistable.core.evaluation_steps import is_due
 from bistable.report import figures, stops
+from bistable.report.contents import Report
 from bistable.report.figures import stopping
 from bistable.report.overfitting import answer_of, least_at
 from bistable.report.overfitting_text import findings
+from bistable.report.verdicts import CLAIMS
 from bistable.runs.reading import Run
 from tests.stored_runs import findings_of, noisy, write_run
 from tests.support import blobs, solver_for
@@ -40,23 +43,26 @@ def write(folder, heldout, noise=0.01, columns=None, summary=None, **settings):
 
 
 @pytest.mark.parametrize(
-    ("heldout", "noise", "k", "trend", "said"),
+    ("heldout", "noise", "k", "trend"),
     [
-        (VALLEY, 0.01, 20, "rises", "At k = 20. After it"),
-        ([2, 1.5, 1.2, 1.1, 1], 0.01, 80, "falls", "so raise K"),
-        ([1, 1.2, 1.3, 1.4, 1.5], 0.01, 0, "rises", "no step beats the untrained start"),
-        ([1, 1.6, 1.5, 1.3, 1.1], 0.01, 0, "falls", "so raise K"),
-        ([2, 1.2, 1, 1.001, 1.002], 0.01, 20, "unclear", "leaves open"),
-        (VALLEY, 2, 20, "unclear", "leaves open"),
+        (VALLEY, 0.01, 20, "rises"),
+        ([2, 1.5, 1.2, 1.1, 1], 0.01, 80, "falls"),
+        ([1, 1.2, 1.3, 1.4, 1.5], 0.01, 0, "rises"),
+        ([1, 1.6, 1.5, 1.3, 1.1], 0.01, 0, "falls"),
+        ([2, 1.2, 1, 1.001, 1.002], 0.01, 20, "unclear"),
+        (VALLEY, 2, 20, "unclear"),
     ],
 )
-def test_each_course_has_its_stop(tmp_path, heldout, noise, k, trend, said):
+def test_each_course_has_its_stop(tmp_path, heldout, noise, k, trend):
     run = write(tmp_path / "a", heldout, noise)
     stop = answer_of(run).stop
     assert (stop.k, stop.trend) == (k, trend)
     [finding] = findings_of(tmp_path, "stop")
-    assert finding.numbers == {"k": k, "trend": trend, "too_short": trend == "falls"}
-    assert said in finding.text
+    numbers, too_short = finding.numbers, trend == "falls"
+    assert (numbers["k"], numbers["trend"], numbers["too_short"]) == (k, trend, too_short)
+    assert ("raise K" in finding.text) == too_short
+    assert ("untrained" in finding.text) == (k == 0) and f"k = {k}" in finding.detail
+    assert ("noise" in finding.text) == ("repeats_needed" in numbers) == (trend == "unclear")
 
 
 def controlled(folder, heldout, control, **options):
@@ -88,11 +94,27 @@ def test_the_gains_p_value_is_that_of_the_hardest_paired_test(tmp_path):
     assert answer_of(run).gain.p_value == pytest.approx(8 * largest)
 
 
+def test_the_repeats_that_a_gain_is_said_to_need_decide_it(tmp_path):
+    def gain_with(repeats):
+        spread = stats.zscore(np.arange(repeats), ddof=1)
+        control = np.array([2, 1.4, 1.6, 2.5, 3])[:, None] + 0.5 * spread
+        columns = {"heldout_loss": np.array(VALLEY)[:, None], "test_loss": np.nan}
+        columns |= {"control_loss": control, "fold_gap": 0}
+        write_run(tmp_path / str(repeats), columns, None, STEPS, K=80, repeats=repeats)
+        return answer_of(Sweep(tmp_path / str(repeats)).runs[0]).gain
+
+    few = gain_with(5)
+    assert few.verdict == "not clearly" and gain_with(few.need.repeats).verdict == "yes"
+    assert gain_with(few.need.repeats // 2).verdict == "not clearly"
+    [finding] = findings_of(tmp_path / "5", "gain")
+    assert finding.numbers["repeats_needed"] == [few.need.repeats]
+
+
 def test_a_lead_over_the_control_is_told_while_the_start_is_still_best(tmp_path):
     run = controlled(tmp_path / "a", [1, 1.6, 1.5, 1.3, 1.1], [1, 1.7, 1.7, 1.7, 1.7])
     _, stop, gain = findings(run)
     assert stop.numbers["too_short"] and gain.numbers["at_end"].mean == pytest.approx(0.6)
-    assert "ahead of the control by 0.60" in gain.text
+    assert str(gain.numbers["at_end"]) in gain.text
     assert answer_of(run).gain.verdict == "not clearly"
 
 
@@ -117,7 +139,9 @@ def test_without_a_controls_loss_nothing_is_claimed(tmp_path, control, cure):
 
 def test_only_a_run_that_reached_K_is_told_to_raise_it(tmp_path):
     run = write(tmp_path / "a", [2, 1.5, 1.2, 1.1, 1], summary={"stopped_early": True})
-    assert findings(run)[1].text.endswith("k = 80, where the run was stopped.")
+    stop = findings(run)[1]
+    assert stop.numbers["too_short"] and "k = 80" in stop.text
+    assert "stopped" in stop.text and "raise K" not in stop.text
 
 
 def test_overfitting_is_claimed_only_beyond_the_noise(tmp_path):
@@ -128,6 +152,7 @@ def test_overfitting_is_claimed_only_beyond_the_noise(tmp_path):
     assert (clear.by.mean, clear.by.interval) == pytest.approx((1.25, interval))
 
 
+@pytest.mark.slow
 def test_a_flat_course_seldom_seems_to_turn(tmp_path):
     """Although the least of its 45 evaluations mostly lies clearly below the last."""
     steps, rng = [k for k in range(201) if is_due(k, None)], np.random.default_rng(0)
@@ -150,14 +175,18 @@ def test_a_repeat_that_diverged_keeps_its_best_step_and_leaves_the_mean(tmp_path
     assert (answer_of(run).stop.k, answer_of(run).stop.trend) == (20, "rises")
 
 
-def test_the_terminal_and_the_page_of_a_run_without_a_test_set(report, tmp_path):
+def test_the_terminal_and_the_page_of_a_run_without_a_test_set(report, unrendered, tmp_path):
     write(tmp_path / "a", VALLEY, columns={"val_f1": 0.9, "heldout_f1": 0.7})
     printed, page = " ".join(report("a").out.split()), Path("a/report.html").read_text()
+    [stop], [kept] = (findings_of("a", kind) for kind in ("stop", "kept_variables"))
+    assert (stop.numbers["k"], kept.numbers["best_k"]) == (20, [20] * 5)
+    assert kept.numbers["heldout_loss"].mean == pytest.approx(1) and "1.000" in kept.detail
     for text in (printed, page.partition("<script>")[0]):
-        assert "Where should one stop? At k = 20." in text and "tuning" not in text.lower()
-        assert "its best_k, which is 20." in text and "the held-out loss is 1.000" in text
+        assert all(part in text for part in (stop.text, kept.text, kept.detail))
+        assert "tuning" not in text.lower()
         assert "test loss" not in text and "test_loss" not in text and "nan" not in text.split()
-    assert "own score on the validation samples, each scored by a copy" in page
+    definition = Sweep("a").metric("heldout_f1").definition
+    assert "validation samples" in definition and str(escape(definition)) in page
     assert [path.name for path in Path("a").glob("*.png")] == ["overfitting.png"]
 
 
@@ -171,21 +200,21 @@ def test_the_figure_has_both_losses_and_the_stop(tmp_path):
     assert list(errors.lines[1].get_ydata()) == pytest.approx(np.array(VALLEY) / 4)
 
 
-def test_jobs_rank_by_the_held_out_loss_at_best_k_and_never_by_the_test_set(report, tmp_path):
+def test_jobs_rank_by_the_held_out_loss_at_best_k_and_never_by_the_test_set(tabulate, tmp_path):
     write(tmp_path / "a", VALLEY, columns={"test_loss": 3}, T=1)
     write(tmp_path / "b", [2, 1.5, 1.3, 1.2, 1.1], columns={"test_loss": 0.1}, T=2)
     [best] = findings_of(tmp_path, "best_by_folds")
-    assert best.numbers["job"] == "T = 1" and best.text in " ".join(report(".").out.split())
+    assert best.numbers["job"] == "T = 1" and best.text in " ".join(tabulate(".").out.split())
     assert not findings_of(tmp_path, "outcome")
     assert "lowest test loss" not in Path("report.html").read_text()
     table = stops.table(Sweep(tmp_path))
     assert table["stop at k"].tolist() == ["20", "80 or later"]
 
 
-def test_every_table_has_the_same_answer(report, tmp_path):
+def test_every_table_has_the_same_answer(tabulate, tmp_path):
     controlled(tmp_path / "a", VALLEY, [2, 1.4, 1.6, 2.5, 3], T=1)
     controlled(tmp_path / "b", VALLEY, VALLEY, T=2)
-    printed, table = report(".").out, pd.read_csv("results.csv")
+    printed, table = tabulate(".").out, pd.read_csv("results.csv")
     assert table["beats_control"].tolist() == ["yes", "not clearly"]
     assert table["stop_k"].tolist() == [20, 20] and table["overfitted"].tolist() == ["yes", "yes"]
     assert table["best_gain"].tolist() == pytest.approx([0.4, 0])
@@ -238,19 +267,35 @@ def test_no_figure_needs_a_test_set_or_a_twin(tmp_path, name):
     ]
 
 
-def test_with_neither_folds_nor_a_test_set_the_page_says_so(report, tmp_path):
+def test_with_neither_folds_nor_a_test_set_the_page_says_so(tabulate, tmp_path):
     write_run(tmp_path / "a", {"test_loss": np.nan})
-    report("a")
-    assert "so it understates the loss on new data" in Path("a/report.html").read_text()
+    tabulate("a")
+    [outcome] = findings_of("a", "outcome")
+    assert outcome.numbers["chosen_by"] == "val_loss" and "folds=5" in outcome.detail
+    assert outcome.detail in Path("a/report.html").read_text()
 
 
-def test_a_twins_held_out_loss_changes_neither_figure_1_nor_its_verdicts(report, tmp_path):
-    said = []
+@pytest.fixture
+def with_and_without_a_twins_loss(tmp_path):
     for name, more in ("old", {}), ("new", {"heldout_loss": 1, "heldout_error": 0.1}):
         for T in 1, 2:
             write_run(tmp_path / name / str(T), noisy(T) | more, T=T)
-        assert report(name).code == 0
-        answer = Path(name, "report.html").read_text().split("section")[1]
-        said.append([answer.split("The lowest")[0]])
-        said[-1] += [path.read_bytes() for path in Path(name).glob("*.png")]
-    assert said[0] == said[1] and len(said[0]) == 2 and "grows with T" in said[0][0]
+    return tmp_path / "new", tmp_path / "old"
+
+
+def test_a_twins_held_out_loss_changes_no_verdict_of_figure_1(with_and_without_a_twins_loss):
+    new, old = (
+        [each for each in Report(Sweep(folder)).findings("page") if each.kind != "outcome"]
+        for folder in with_and_without_a_twins_loss
+    )
+    assert repr(new) == repr(old) and new[0].numbers["claim"] == CLAIMS["T"][0]
+
+
+@pytest.mark.slow
+def test_a_twins_held_out_loss_does_not_change_figure_1(report, with_and_without_a_twins_loss):
+    drawn = []
+    for folder in with_and_without_a_twins_loss:
+        assert report(folder).code == 0
+        [picture] = folder.glob("*.png")
+        drawn.append(picture.read_bytes())
+    assert drawn[0] == drawn[1]

@@ -8,7 +8,7 @@ from scipy import stats
 from bistable import Sweep
 from bistable.report.series import series
 from bistable.tracking.run import WandbRun
-from tests.stored_runs import noisy, write_bounds, write_run
+from tests.stored_runs import findings_of, noisy, write_bounds, write_run
 from tests.support import QUIET, SMALL
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(These jobs|Each seed|differs? between jobs)")
@@ -26,9 +26,9 @@ def test_more_seeds_add_repeats_to_a_finished_sweep(bistable, monkeypatch):
     sweep = ["-m", *SMALL, "T=1,2", "K=2", "hydra.sweep.dir=out"]
     bistable(*sweep, "report=false")
     refusal = bistable(*sweep, "repeats=6", fails=True)
-    assert "keep repeats=2 and resume the sweep with 'seed=range(4)' pool=seed" in refusal.err
+    assert "repeats=2" in refusal.err and "'seed=range(4)' pool=seed" in refusal.err
     outcome = bistable(*sweep, "seed=range(3)", "pool=seed")
-    assert "Means of 6 repeats" in outcome.out and "Warning" not in outcome.err
+    assert "6 repeats" in outcome.out and "Warning" not in outcome.err
 
     final = {}
     for T in 1, 2:
@@ -46,15 +46,16 @@ def test_more_seeds_add_repeats_to_a_finished_sweep(bistable, monkeypatch):
 def test_seeds_of_generated_data_are_pooled(bistable):
     sweep = ["-m", *QUIET, "problem=convex", "repeats=2", "K=1", "T=1", "seed=0,1", "pool=seed"]
     outcome = bistable(*sweep, "hydra.sweep.dir=out")
-    assert "Means of 4 repeats" in outcome.out and "Warning" not in outcome.err
+    assert [run.repeats for run in Sweep("out").runs] == [4]
+    assert "4 repeats" in outcome.out and "Warning" not in outcome.err
 
 
-def test_pairs_follow_the_seed_and_not_the_place(report, tmp_path):
+def test_pairs_follow_the_seed_and_not_the_place(tabulate, tmp_path):
     columns = {}
     for T, seed in (1, 0), (1, 1), (1, 2), (2, 1), (2, 2), (2, 3):
         columns[T, seed] = noisy([T, seed])
         write_run(tmp_path / f"{T}-{seed}", columns[T, seed], T=T, seed=seed)
-    report(tmp_path, "--pool", "seed")
+    tabulate(tmp_path, "--pool", "seed")
     [row] = pd.read_csv("comparisons.csv").query("metric == 'swap_gap'").itertuples()
     shared = [
         columns[2, seed]["swap_gap"][-1] - columns[1, seed]["swap_gap"][-1] for seed in (1, 2)
@@ -110,10 +111,12 @@ def test_a_seed_that_holds_out_other_samples_is_pooled_with_a_warning(tmp_path):
     assert [run.repeats for run in sweep.runs] == [6] and "not checked" in sweep.cautions[0]
 
 
-def test_pooling_does_not_hide_a_failed_bound(report, tmp_path):
+def test_pooling_does_not_hide_a_failed_bound(tabulate, tmp_path):
     for seed in 0, 1:
         write_run(tmp_path / str(seed), noisy(seed), seed=seed, pool="seed")
         write_bounds(tmp_path / str(seed), theorem1_I=not seed)
-    assert "theorem1_I at seed = 1" in report(tmp_path).out
-    report(tmp_path, "--pool", "none")
+    [bounds] = findings_of(tmp_path, "bounds")
+    assert bounds.numbers["failures"] == [("theorem1_I", "seed = 1")]
+    assert bounds.detail in tabulate(tmp_path).out
+    tabulate(tmp_path, "--pool", "none")
     assert pd.read_csv(Path("results.csv"))["seed"].tolist() == [0, 1]

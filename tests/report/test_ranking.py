@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 
 from bistable import Sweep, write_report
-from bistable.migrations.summaries import IGNORED_BY
+from bistable.migrations.summaries import IGNORED_BY, migrate_summary
+from bistable.report import tables
 from tests.stored_runs import findings_of, noisy, write_run
-from tests.support import SMALL, summary_of
+from tests.support import ROOT, SMALL, summary_of
 
 SOLVERS = "tsgd soba saba amigo stocbio ttsa f2sa bome pbgd random_search".split()  # noqa: SIM905
 NOISE = 0.01 * np.array([1, -1, 0, 2, -2])
@@ -30,7 +31,7 @@ def field(folder, **settings):
         timing.to_csv(folder / solver / "timing.csv", index=False)
 
 
-def test_the_summary_names_the_best_of_ten_and_its_real_leads(report, tmp_path):
+def test_the_summary_names_the_best_of_ten_and_its_real_leads(tabulate, tmp_path):
     field(tmp_path)
     [ranking] = findings_of(tmp_path, "ranking")
     numbers = ranking.numbers
@@ -41,8 +42,9 @@ def test_the_summary_names_the_best_of_ten_and_its_real_leads(report, tmp_path):
     )
     assert real[:2] == [("TSGD", "0.200 ± 0.020"), ("SOBA", "0.300 ± 0.020")] and len(real) == 8
     assert unclear == [("BOME", "0.001 ± 0.020")]
-    printed = " ".join(report(tmp_path).out.split())
-    assert ranking.text in printed and "noise over BOME (0.001 ± 0.020)" in printed
+    printed = " ".join(tabulate(tmp_path).out.split())
+    assert ranking.text in printed and ranking.detail in printed
+    assert re.search("BOME[^.]*0.001 ± 0.020", ranking.detail)
 
 
 @pytest.mark.parametrize("column", ["heldout_loss", "val_loss"])
@@ -53,6 +55,36 @@ def test_the_test_set_does_not_pick_the_job_that_the_page_tells_of(tmp_path, col
     numbers = outcome.numbers
     assert (numbers["job"], numbers["chosen_by"]) == ("T = 1", column)
     assert (str(numbers[column]), str(numbers["test_loss"])) == ("1.000 ± 0.025", "4.000 ± 0.025")
+
+
+def test_the_job_that_the_page_tells_of_has_its_loss_in_the_table_and_its_ties_named(tmp_path):
+    behind = {(1, 1): 0, (1, 2): 0.001 + NOISE, (2, 1): 1 + NOISE, (2, 2): 0.002 + NOISE}
+    for (T, lr), loss in behind.items():
+        columns = {"heldout_loss": np.arange(1, 6) + loss}
+        write_run(tmp_path / f"{T}{lr}", columns, T=T, inner__lr=lr, repeats=5)
+    [outcome] = findings_of(tmp_path, "outcome")
+    assert outcome.numbers["ties"] == ["T = 1, inner.lr = 2", "T = 2, inner.lr = 2"]
+    assert all(job in outcome.detail for job in outcome.numbers["ties"])
+    shown = tables.titled_results(Sweep(tmp_path))["held-out loss"]
+    assert shown[0] == str(outcome.numbers["heldout_loss"])
+
+
+@pytest.mark.parametrize(("others", "named"), [("tsgd", ["PBGD"]), ("bome", [])])
+def test_a_lead_says_which_solvers_train_on_the_validation_samples(tmp_path, others, named):
+    for solver, loss in ("pbgd", 0), (others, 1 + NOISE[:3]):
+        summary = {"y_meets_val": solver != "tsgd"}
+        write_run(tmp_path / solver, {"test_loss": loss}, summary, solver=solver)
+    [ranking], [contrast] = (findings_of(tmp_path, kind) for kind in ("ranking", "contrast"))
+    assert ranking.numbers["trained_on_val"] == named
+    for finding in ranking, contrast:
+        assert bool(re.search("PBGD[^.]*validation samples", finding.detail)) == bool(named)
+
+
+def test_earlier_formats_are_told_which_solvers_trained_on_the_validation_samples():
+    stored = summary_of(ROOT / "tests/fixtures/format2/saba")
+    for name, meets in ("pbgd.PBGD", True), ("saba.SABA", False):
+        stored["config"]["solver"]["_target_"] = f"bistable.solvers.{name}"
+        assert migrate_summary(stored)["y_meets_val"] == meets
 
 
 def test_a_solver_with_a_diverged_repeat_is_not_ranked(tmp_path):
@@ -76,8 +108,7 @@ def test_a_setting_that_a_solver_ignores_is_not_its_own(bistable):
         ("solver", "T = 2"),
     }
     said = outcome.out + Path("out/report.html").read_text(encoding="utf-8")
-    said = re.sub(r"The lowest held-out loss is [\d. ±]+, at SOBA\.", "", said)
-    assert "at TSGD" in said and not re.search("SOBA, T|at SOBA|T is [12] against", said)
+    assert "at TSGD" in said and not re.search("SOBA, T =|at SOBA|T is [12] for", said)
     [unlike] = findings_of("out", "unlike_solvers")
     assert unlike.numbers["keys"][:2] == ["inner.lr", "outer.lr"] and unlike.text in outcome.out
     assert len(Sweep("out", warn=print).runs) == 3
@@ -95,7 +126,7 @@ def test_earlier_formats_are_told_what_their_solvers_ignored(bistable, solver):
     assert set(listed) <= ignored <= {*listed, "inner.betas", "inner.eps"}
 
 
-def test_the_table_has_names_the_best_in_bold_and_seconds(tmp_path):
+def test_the_table_has_names_the_best_in_bold_and_seconds(tmp_path, no_figures):
     field(tmp_path)
     write_report(tmp_path)
     rows = {r.split(" &")[0]: r for r in (tmp_path / "results.tex").read_text().splitlines()}

@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 
 from bistable import Sweep, load_run, write_report
-from bistable.report import writing
+from bistable.report import glossary, setting_terms, writing
+from bistable.report.contents import Report
 from bistable.report.series import series
 from bistable.tracking.workspace import workspace as workspace_for
 from tests.stored_runs import findings_of, noisy, write_bounds, write_run
-from tests.support import SMALL
+from tests.support import ROOT, SMALL
 
 HTML = "</script><img src=x onerror=document.title='injected'>"
 
@@ -23,12 +24,12 @@ def text_of(page):
     return " ".join(re.sub(r"<[^>]*>", " ", body).split())
 
 
-def test_diverged_and_unfinished_jobs_are_shown_as_such(report, tmp_path):
+def test_diverged_and_unfinished_jobs_are_shown_as_such(report, unrendered, tmp_path):
     write_run(tmp_path / "a", {"swap_gap": [1, 1e9, 3], "diverged": [0, 1, 0]}, T=1)
     write_run(tmp_path / "b", {"swap_gap": [1, 2, 3]}, {"status": "running"}, T=2)
     outcome = report(tmp_path)
     assert "1 of 3 diverged" in outcome.out and "interrupted" in outcome.out
-    assert "Means of 2 to 3 repeats with 95% intervals, without 1 that diverged" in outcome.out
+    assert re.search(r"2 to 3 repeats.*95%.*\b6\b.*\b1 diverged", outcome.out)
     table = pd.read_csv(tmp_path / "results.csv")
     assert table[["T", "swap_gap", "repeats_used", "repeats_diverged"]].to_numpy().tolist() == [
         [1, 2, 2, 1],
@@ -43,9 +44,9 @@ def test_diverged_and_unfinished_jobs_are_shown_as_such(report, tmp_path):
     ("diverged", "said"),
     [([0, 1, 0], "means of 2 repeats with 95%"), ([1, 1, 0], "one repeat, so no intervals")],
 )
-def test_every_caption_counts_the_repeats_that_its_means_are_over(report, diverged, said):
+def test_every_caption_counts_the_repeats_that_its_means_are_over(tabulate, diverged, said):
     write_run(Path("a"), {"test_loss": [1, 2, 4], "diverged": diverged})
-    outcome = report("a", "--panels", "test_loss")
+    outcome = tabulate("a", "--panels", "test_loss")
     for text in outcome.out, text_of(Path("a/report.html")), Path("a/results.tex").read_text():
         assert said in text.lower() and "of 3 repeats" not in text
     assert ("±" in outcome.out) == ("95%" in said)
@@ -54,14 +55,15 @@ def test_every_caption_counts_the_repeats_that_its_means_are_over(report, diverg
 def test_a_report_of_nothing_but_diverged_repeats(report, tmp_path):
     write_run(tmp_path / "a", {"diverged": [[0], [1], [1]]}, {"status": "diverged"})
     assert report("a").code == 0
-    assert "No job has results" in text_of(tmp_path / "a/report.html")
+    [finding] = findings_of("a", "no_results")
+    assert finding.text in (page := text_of(tmp_path / "a/report.html")) and "0 repeats" not in page
 
 
-def test_values_before_K_are_named_with_their_k(report, tmp_path):
+def test_values_before_K_are_named_with_their_k(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), {"status": "failed", "error": "Oh"}, [0, 2, 4], K=10)
     write_run(tmp_path / "b", noisy(1), {"stopped_early": True}, [0, 2, 6], K=20)
     write_run(tmp_path / "c", noisy(2), K=30)
-    outcome, page = report(tmp_path), text_of(tmp_path / "report.html")
+    outcome, page = tabulate(tmp_path), text_of(tmp_path / "report.html")
     assert "failed at k = 4" in outcome.out and "stopped at k = 6" in outcome.out
     assert "K = 10 (failed at k = 4)" in page and "K = 20 (stopped at k = 6)" in page
     [line] = series(Sweep(tmp_path), "K", "val_loss")
@@ -72,31 +74,40 @@ def test_one_repeat_has_no_intervals_and_no_verdicts(report, tmp_path, recwarn):
     for T in 1, 2:
         write_run(tmp_path / str(T), noisy(T, repeats=1), T=T, repeats=1)
     outcome = report(tmp_path)
-    assert "±" not in outcome.out and "Inconclusive" in outcome.out
+    [claim] = findings_of(tmp_path, "claim")
+    assert "±" not in outcome.out and claim.tone == "inconclusive" and claim.text in outcome.out
     assert set(pd.read_csv("comparisons.csv")["verdict"]) == {"inconclusive"}
     assert "one repeat, so no intervals" in text_of(tmp_path / "report.html")
     assert not [w for w in recwarn if w.category in (UserWarning, RuntimeWarning)]
 
 
-def test_a_failed_bound_comes_first(report, tmp_path):
+def test_a_failed_bound_comes_first(tabulate, tmp_path):
     for K, holds in (10, True), (20, False):
         write_run(tmp_path / str(K), noisy(K), K=K, figure="theorem1")
         write_bounds(tmp_path / str(K), theorem1_I=True, theorem1_II=holds)
     [finding] = findings_of(tmp_path, "bounds")
-    assert (finding.tone, finding.numbers) == ("failed", {"hold": 3, "fail": 1, "inconclusive": 0})
-    said = "1 of 4 bounds FAILS. theorem1_II at K = 20: the measured 2.00 ± 0.10 is above 1."
-    assert said in " ".join(report(tmp_path).out.split())
+    tally = {"hold": 3, "fail": 1, "inconclusive": 0, "failures": [("theorem1_II", "K = 20")]}
+    assert (finding.tone, finding.numbers) == ("failed", tally)
+    said = f"{finding.text} {finding.detail}"
+    assert re.search(r"1 of 4.*theorem1_II.*K = 20.*2.00 ± 0.10.* 1\.", said)
+    assert said in " ".join(tabulate(tmp_path).out.split())
     assert text_of(tmp_path / "report.html").startswith(f"{tmp_path.name} ✗ {said}")
     assert Path("report.html").read_text().count('<tr class="alarm">') == 1
 
 
-def test_the_page_opens_with_the_answer_and_defines_what_it_shows(report, tmp_path):
+def test_the_page_opens_with_the_answer_and_defines_what_it_shows(tabulate, tmp_path):
     for i, solver in enumerate(["tsgd", "ud"]):
         columns = noisy(0) | {"test_loss": [1 + i, 2 + 1.1 * i, 3 + 0.9 * i], "mine": [1, 2, 3]}
         write_run(tmp_path / solver, columns, solver=solver)
-    outcome, page = report(tmp_path), text_of(tmp_path / "report.html")
-    assert "TSGD has the lowest test loss, 2.0 ± 2.5. Its lead is real over UD" in page[:120]
-    assert "UD against TSGD: The test loss is higher by 1.00 ± 0.25" in page[:240]
+    outcome, page = tabulate(tmp_path), text_of(tmp_path / "report.html")
+    [ranking], [contrast] = (findings_of(tmp_path, kind) for kind in ("ranking", "contrast"))
+    assert (ranking.numbers["best"], str(ranking.numbers["test_loss"])) == ("TSGD", "2.0 ± 2.5")
+    assert list(ranking.numbers["real_leads"]) == ["UD"]
+    assert contrast.numbers["jobs"] == "UD against TSGD" and "higher" in contrast.detail
+    assert str(contrast.numbers["changes"]["test_loss"]) == "1.00 ± 0.25"
+    opening = Report(Sweep(tmp_path)).opening
+    answer = [*opening, ranking.text, ranking.detail, contrast.text, contrast.detail]
+    assert page.startswith(" ".join([tmp_path.name, *answer])) and "twins" in opening[-1]
     assert "train_val_gap" in outcome.out
     results, definitions = page.split(" Results ")[1].split(" Definitions ")
     assert "train/validation gap" in results and "mine" in results
@@ -104,15 +115,34 @@ def test_the_page_opens_with_the_answer_and_defines_what_it_shows(report, tmp_pa
         assert f" {metric} " in definitions or metric == "diverged"
 
 
+def test_the_page_defines_every_setting_and_option_that_it_names(tmp_path):
+    """`inner.weight_decay`, `model.hidden` and the second model go by their comments in conf/."""
+    write_run(tmp_path / "a", noisy(0), model="mlp", hypergradient="cg")
+    other = {"inner__weight_decay": 0.1, "model__hidden": [3], "note": "mine"}
+    write_run(tmp_path / "b", noisy(1), model="lenet", **other)
+    terms = glossary.terms(Sweep(tmp_path))
+    named = "inner.lr", "outer.lr", "reweighting", "hypergradient", "cg", "TSGD", "model = mlp"
+    assert {*named, "twin", "x and y", "note"} <= terms.keys()
+    assert "LeNet-5" in terms["model = lenet"] and "gradient" in terms["inner.weight_decay"]
+    assert "widths" in terms["model.hidden"]
+
+
+@pytest.mark.parametrize("group", ["solver", "problem", "model", "data", "hypergradient"])
+def test_every_option_of_the_package_has_a_definition(group):
+    for path in (ROOT / "conf" / group).glob("*.yaml"):
+        assert setting_terms.of_option(group, path.stem), path
+
+
 @pytest.fixture
-def page(report, tmp_path):
+def hostile(tmp_path):
     for i, text in enumerate([HTML, "=1+1 $x^$ [bold]"]):
         write_run(tmp_path / str(i), {"swap_gap": [1, 2, 3 + i]}, note=text)
-    assert "=1+1 $x^$ [bold]" in report(tmp_path).out
-    return tmp_path / "report.html"
+    return tmp_path
 
 
-def test_users_text_stays_text(page):
+def test_users_text_stays_text(report, hostile):
+    assert "=1+1 $x^$ [bold]" in report(hostile).out
+    page = hostile / "report.html"
     assert HTML not in page.read_text() and "&lt;/script&gt;&lt;img" in page.read_text()
     assert pd.read_csv(page.with_name("results.csv"))["note"][1].startswith("'=1+1")
     assert pd.read_csv(page.with_name("comparisons.csv"))["value"][0].startswith("'=1+1")
@@ -123,17 +153,17 @@ def test_users_text_stays_text(page):
     assert r"=1+1 \$x\textasciicircum{}\$ {[}bold] & $1$" in latex
 
 
-def test_control_characters_are_spelled_out_in_the_terminal(report, tmp_path):
+def test_control_characters_are_spelled_out_in_the_terminal(tabulate, tmp_path):
     for i, note in enumerate(["plain", "a\x1b[2J\nb\x9b\u202e"]):
         write_run(tmp_path / str(i), noisy(i), note=note)
-    printed = report(tmp_path, "--panels", "gap").out
+    printed = tabulate(tmp_path, "--panels", "gap").out
     assert printed.count(r"a\x1b[2J\nb\x9b\u202e") == 2  # in the table, and in a finding
     assert printed.replace("\n", "").isprintable()
 
 
-def test_the_latex_table_has_the_results(report, tmp_path):
+def test_the_latex_table_has_the_results(tabulate, tmp_path):
     write_run(tmp_path / "a", {"test_loss": [1, 2, 3], "my_%": [-1e-9, -2e-9, -3e-9]})
-    report("a")
+    tabulate("a")
     _, _, begin, _, head, _, row, *_ = Path("a/results.tex").read_text().splitlines()
     assert begin == r"\begin{tabular}{rrr}" and head.endswith(r"& my\_\% \\")
     assert row == r"$1$ & $2.0 \pm 2.5$ & $-2.00\cdot10^{-9} \pm 2.5\cdot10^{-9}$ \\"
@@ -149,7 +179,7 @@ def test_changing_the_figure_on_a_relaunch_redraws(bistable, report):
     assert "figure2.png" in report("out").out and not Path("out/figure1.png").exists()
 
 
-def test_writers_into_one_folder_take_turns(tmp_path, monkeypatch):
+def test_writers_into_one_folder_take_turns(tmp_path, monkeypatch, no_figures):
     write_run(tmp_path / "a")
     written, second = [], threading.Thread(target=write_report, args=[tmp_path / "a"])
     write, asking, acquire = writing.write_text, threading.Event(), writing.FileLock.acquire
@@ -191,9 +221,8 @@ def calls_of(function):
 
 
 @pytest.mark.slow
-def test_the_work_grows_like_the_jobs(report, tmp_path, monkeypatch):
+def test_the_work_grows_like_the_jobs(report, tmp_path, unrendered):
     """Drawing costs the same for any crowd of lines, and would hide the rest."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     for size in 10, 100:
         for i in range(2 * size):
             settings = {"inner__lr": (i // 2 + 1) / 100, "T": 1 + i % 2}
@@ -203,13 +232,13 @@ def test_the_work_grows_like_the_jobs(report, tmp_path, monkeypatch):
     assert len(pd.read_csv("100/results.csv")) == 200 and many < 10 * few
 
 
-def test_workspace_plots_the_gaps_against_k_by_T(report, page):
-    workspace = workspace_for(Sweep(page.parent), "group", "team")
+def test_workspace_plots_the_gaps_against_k_by_T(tabulate, hostile):
+    workspace = workspace_for(Sweep(hostile), "group", "team")
     panel, _ = workspace.sections[0].panels
     assert (panel.title, workspace.settings.x_axis) == ("swap_gap", "k")
     assert [key.name for key in workspace.runset_settings.groupby] == ["T", "note"]
     assert "swap_gap" in workspace._to_model().model_dump_json()
-    outcome = report(page.parent, "--wandb")
+    outcome = tabulate(hostile, "--wandb")
     assert outcome.code == 1 and "W&B is offline here" in outcome.err
 
 
@@ -224,6 +253,7 @@ def test_a_workspace_shows_no_row_twice_and_has_the_stop(tmp_path):
     assert (both.y, stop.metrics) == (["val_loss", "heldout_loss"], ["stop_k"])
 
 
+@pytest.mark.slow
 def test_a_default_report_loads_no_more_of_a_plugin_than_its_class(tmp_path):
     write_run(tmp_path / "a", noisy(0))
     script = "import bistable, sys; bistable.write_report('a'); print(*sys.modules)"

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,9 @@ import pytest
 from scipy import stats
 
 from bistable import Sweep
-from bistable.report.verdicts import Verdicts
+from bistable.report.contents import Report
+from bistable.report.tables import MAIN
+from bistable.report.verdicts import CLAIMS, Verdicts
 from tests.stored_runs import findings_of, noisy, write_run
 
 
@@ -36,7 +39,9 @@ def test_a_gap_that_falls_with_m1_supports_the_claim(tmp_path):
         write_run(tmp_path / str(m1), {"swap_gap": gap}, data__n_val=m1)
     [claim] = findings_of(tmp_path, "claim")
     assert claim.tone == "supported" and claim.numbers["change"].mean == pytest.approx(-4.1)
-    assert claim.text == "Supported: “The gap shrinks with m₁.”"
+    assert (
+        claim.numbers["claim"] == CLAIMS["data.n_val"][0] and claim.numbers["claim"] in claim.text
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +64,7 @@ def test_K_times_T_is_judged_by_equivalence_alone(tmp_path, ratio, interval, ver
         write_run(tmp_path / str(T), {"swap_gap": gap}, steps=steps, K=40, T=T, repeats=10)
     verdicts = Verdicts(Sweep(tmp_path))
     [match] = verdicts.matches
-    assert (match.cells["K·T"], verdicts.of(match)) == ("20 to 40, 2 values", verdict)
+    assert (match.cells["K·T"], verdicts.of(match)) == ("20 to 40 (2 values)", verdict)
     assert (match.estimate.mean, match.estimate.interval) == pytest.approx((ratio, interval), 1e-3)
 
 
@@ -80,13 +85,16 @@ def test_one_lucky_setting_in_twenty_supports_nothing(tmp_path):
     assert (claim.tone, claim.numbers["counts"]) == ("inconclusive", {"inconclusive": 20})
 
 
-def test_equal_differences_get_no_interval_and_no_verdict(report, tmp_path):
+def test_equal_differences_get_no_interval_and_no_verdict(tabulate, tmp_path):
     """One more error in each repeat, which float32 does not quite make equal."""
     for solver, errors in ("tsgd", [260, 840]), ("ud", [261, 841]):
         share = (np.float32(errors) / 1000).astype(float)
         write_run(tmp_path / solver, {"test_loss": share}, solver=solver, repeats=2)
-    outcome = report(tmp_path, "--panels", "test_loss")
-    assert "The test loss changes by 0.001, in each of 2 repeats." in outcome.out
+    outcome = tabulate(tmp_path, "--panels", "test_loss")
+    [contrast] = findings_of(tmp_path, "contrast")
+    change = contrast.numbers["changes"]["test_loss"]
+    assert (str(change), change.n, change.has_interval) == ("0.001", 2, False)
+    assert contrast.detail in outcome.out and "0.001" in contrast.detail
     table = pd.read_csv("comparisons.csv")
     assert set(table["verdict"]) == {"inconclusive"} and table["interval"].isna().all()
     assert 'class="clear"' not in Path("report.html").read_text()
@@ -113,7 +121,10 @@ def test_bounds_of_earlier_releases_are_judged_again(tmp_path, measured, interva
     assert verdicts.table(verdicts.asked_by["bounds"])["verdict"].tolist() == [verdict]
     [finding] = findings_of(tmp_path, "bounds")
     counted = {"holds": "hold", "FAILS": "fail"}.get(verdict, verdict)
-    assert finding.numbers == {"hold": 0, "fail": 0, "inconclusive": 0} | {counted: 1}
+    assert (
+        finding.numbers.items()
+        >= ({"hold": 0, "fail": 0, "inconclusive": 0} | {counted: 1}).items()
+    )
     assert (finding.tone == "supported") == (verdict == "holds")
 
 
@@ -142,12 +153,12 @@ def test_a_few_neighbours_may_have_missed_the_samples_that_hold_the_gap(
     assert list(map(verdicts.of, verdicts.agreements)) == [verdict, "no clear difference"]
 
 
-def test_comparisons_are_paired_t_intervals(report, tmp_path):
+def test_comparisons_are_paired_t_intervals(tabulate, tmp_path):
     columns = {}
     for i, (solver, T) in enumerate((s, T) for s in ("tsgd", "ud", "Mine") for T in (1, 2)):
         columns[solver, T] = noisy(i)
         write_run(tmp_path / str(i), columns[solver, T], solver=solver, T=T)
-    report(tmp_path)
+    tabulate(tmp_path)
     table = pd.read_csv("comparisons.csv").query("key == 'solver' and metric == 'test_loss'")
     assert len(table) == 6 and table["caveat"].isna().all()
     for row in table.itertuples():
@@ -158,25 +169,43 @@ def test_comparisons_are_paired_t_intervals(report, tmp_path):
         assert (row.difference, row.interval) == pytest.approx(((high + low) / 2, (high - low) / 2))
 
 
-def test_repeats_of_other_seeds_are_not_paired(report, tmp_path):
+def test_repeats_of_other_seeds_are_not_paired(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), solver="tsgd", seed=0)
     write_run(tmp_path / "b", noisy(1), solver="ud", seed=1)
-    assert "no repeats are paired" in report(tmp_path).out
-    table = pd.read_csv("comparisons.csv")
+    printed, table = tabulate(tmp_path).out, pd.read_csv("comparisons.csv")
+    [caveat] = set(table["caveat"])
+    assert "seeds differ" in caveat and caveat in printed
     assert table["difference"].isna().all() and not table["repeats"].any()
 
 
-def test_a_comparison_names_what_else_differs(report, tmp_path):
+def test_a_comparison_names_what_else_differs(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), {"code": {"mine.f": "1"}}, solver="tsgd", inner__lr=0.5)
     other = {"code": {"mine.f": "2"}, "fingerprint": "other", "stopped_early": True}
     write_run(tmp_path / "b", noisy(1), other, [0, 1, 2], solver="ud", inner__lr=0.25)
-    outcome = report(tmp_path)
+    outcome = tabulate(tmp_path)
     assert "code of mine.f differs" in outcome.err and "one data source differ" in outcome.err
     [caveat] = set(pd.read_csv("comparisons.csv")["caveat"])
-    assert caveat.split("; ") == [
-        "at k = 2 against k = 10",
-        "mine.f was edited",
-        "the samples differ, so a pair shares only its seed",
-        "inner.lr is 0.25 against 0.5",
-    ]
-    assert "UD against TSGD" not in outcome.out
+    steps, code, samples, setting = caveat.split("; ")
+    assert re.search(r"\b2\b.*UD.*\b10\b.*TSGD", steps) and "mine.f" in code
+    assert "samples differ" in samples and re.search(r"inner.lr.*0.25.*UD.*0.5.*TSGD", setting)
+    assert not findings_of(tmp_path, "contrast") and "UD against TSGD" not in outcome.out
+
+
+def test_a_key_that_one_job_lacks_is_not_called_None(tmp_path):
+    write_run(tmp_path / "a", noisy(0), solver="tsgd")
+    write_run(tmp_path / "b", noisy(1), solver="ud", note="mine", inner__clip=1.0)
+    [pair] = Verdicts(Sweep(tmp_path)).comparisons
+    assert re.search("note.*mine.*not set", pair.caveat) and "None" not in pair.caveat
+    assert re.search("inner.clip.*1.0.*null", pair.caveat)
+
+
+def test_differences_in_a_smaller_family_are_marked_and_explained(tmp_path):
+    """Both changes are 1.00 ± 0.41, which decides the paper's claim but not one of many tests."""
+    change = 1 + 0.165 * np.array([-1, 0, 1])
+    for K, gap in (10, 0), (20, change):
+        write_run(tmp_path / str(K), noisy(K) | {"swap_gap": gap, "gap": 2 * gap}, K=K)
+    [section] = [each for each in Report(Sweep(tmp_path)).sections if "K" in each.tables]
+    row = section.tables["K"].iloc[0]
+    claimed, other = row["generalization gap by twins"], row["test − validation loss"]
+    assert (claimed.tone, other.tone) == ("clear", "")
+    assert MAIN in claimed.text and MAIN not in other.text and MAIN in section.notes[-1]

@@ -152,6 +152,7 @@ _ROWS = (
         definition="The loss on new data of a copy of the run whose x stays at its start, with all "
         "else equal.",
         expendable=9,
+        hint="control_loss: the loss on new data without learning x",
         axis="loss",
     ),
     _size(
@@ -232,6 +233,7 @@ _ROWS = (
         "guessing.",
         fraction=True,
         expendable=3,
+        hint="auroc: how well low weights mark wrong labels, from 0.5 by chance up to 1",
     ),
     _of_weights(
         "precision",

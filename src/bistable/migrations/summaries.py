@@ -35,6 +35,7 @@ def migrate_summary(stored: Json) -> Json:
         # Format 3 went on without `defaults` in a folder that an earlier format had begun.
         began_earlier = stored.get("defaults") is None
         added["began_in_format"] = min(stored["format"], 2 if began_earlier else 3)
+        added["y_meets_val"] = module.startswith("bistable") and name in ("F2SA", "BOME", "PBGD")
         if not stored.get("command"):
             added |= {"attributes": _attributes(today), "lacks_arguments": True}
     result = added | stored | {"config": today, "data": data}

@@ -30,6 +30,17 @@ function evenestUnit(values, most) {
   return units.reduce((best, unit) => (unevenness(unit) < unevenness(best) ? unit : best));
 }
 
+// Round values at about equal distances on a signed logarithm, for a range too narrow for its usual marks.
+function evenMarks([low, high], unit) {
+  const step = (Math.asinh(high / unit) - Math.asinh(low / unit)) / 6;
+  const at = i => unit * Math.sinh(Math.asinh(low / unit) + i * step);
+  const marks = [0, 1, 2, 3, 4, 5].map(i => {
+    const grain = 10 ** Math.floor(Math.log10(at(i + 1) - at(i)));
+    return +(Math.ceil(at(i) / grain) * grain).toPrecision(12);
+  });
+  return [...new Set(marks)];
+}
+
 // A scale takes a value `to` its place on the axis and `back`. `point` is what Plotly is given.
 function scaleFor(means) {
   const linear = {to: same, back: same, point: same, axis: {type: "linear"}, note: ""};
@@ -52,7 +63,11 @@ function scaleFor(means) {
   const to = value => Math.asinh(value / unit);
   const steps = most / unit < 10 ? [0.5, 1, 2] : most / unit < 100 ? [1, 3] : [1];
   const marks = [0, 1, 2, 3, 4, 5, 6].flatMap(n => steps.map(m => +(m * unit * 10 ** n).toPrecision(1)));
-  const ticks = [0, ...marks, ...marks.map(mark => -mark)];
+  const usual = [0, ...marks, ...marks.map(mark => -mark)];
+  const known = means.filter(mean => mean !== null).sort((a, b) => a - b);
+  const [low, high] = state.zoom["y " + state.metric] ?? [known[0], known.at(-1)];
+  const tooFew = low < high && usual.filter(tick => low <= tick && tick <= high).length < 3;
+  const ticks = tooFew ? evenMarks([low, high], unit) : usual;
   return {
     to, back: place => unit * Math.sinh(place), point: to,
     axis: {type: "linear", tickvals: ticks.map(to), ticktext: ticks.map(t => String(t).replace("-", "−"))},
@@ -129,6 +144,7 @@ function rememberZoom(change) {
   state.zoom["x " + state.x] = xaxis.autorange ? null : [...xaxis.range];
   state.zoom["y " + state.metric] = yaxis.autorange ? null : yaxis.range.map(scale.back);
   remember({});
+  if (scale.axis.tickvals) draw();  // a signed logarithm's marks depend on the range
 }
 
 // Plotly's legend knows only the mouse.

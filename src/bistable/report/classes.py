@@ -52,8 +52,9 @@ def _recalls(jobs: dict[Run, str]) -> list[Section]:
         which = f"the {len(rarest)} rarest of {len(sizes)} classes"
     note = (
         f"The fraction of each class's {SETS[on][0]} samples that a job gets right at its latest "
-        f"evaluation, as a mean over the repeats. It shows {which}, and the rarest in training "
-        f"first. Each job's {RECALLS} has all sets, and the number of samples behind each recall."
+        f"evaluation, as a mean over the repeats. The table has {which}, starting with the rarest "
+        f"in training. Each job's {RECALLS} has all sets, and the number of samples behind each "
+        "recall."
     )
     table = pd.DataFrame(rows, columns=["job", *(f"class {name}" for name in rarest)])
     title = "Recall of each class"

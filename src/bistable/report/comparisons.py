@@ -118,8 +118,17 @@ class Comparison:
     @property
     def name(self) -> str:
         """The pair's label, as in "UD against TSGD at T = 4"."""
-        text = " against ".join(self.sweep.name([self.key], [v]) for v in reversed(self.values))
+        text = " against ".join(reversed(self._labels))
         return f"{text} at {self.at}" if self.at else text
+
+    @property
+    def _labels(self) -> list[str]:
+        """What `baseline` and `run` are called in this pair, as in "TSGD" or "T = 4"."""
+        return [self.sweep.name([self.key], [value]) for value in self.values]
+
+    def _each(self, before: object, after: object) -> str:
+        """Say what the two jobs have, as in "0.25 for UD and 0.5 for TSGD"."""
+        return f"{after} for {self._labels[1]} and {before} for {self._labels[0]}"
 
     @cached_property
     def caveat(self) -> str:
@@ -136,7 +145,11 @@ class Comparison:
                 and IGNORED not in (value, other)
                 and not (key in expected or implied)
             ):
-                reasons.append(f"{key} is {other} against {value}")
+                reasons.append(f"{key} is {self._each(*(_value(job, key) for job in self.jobs))}")
+        meets = [job.summary.y_meets_val for job in self.jobs]
+        if sum(meets) == 1:
+            label = self._labels[meets.index(True)]
+            reasons.append(f"only {label} trains its model on the validation samples")
         return "; ".join(reasons)
 
     def remarks(self) -> list[str]:
@@ -149,14 +162,23 @@ class Comparison:
         if any(job.diverged for job in jobs):
             reasons.append("repeats that diverged in either job are left out")
         if any(job.summary.stopped_early for job in jobs):
-            reasons.append(f"at k = {self.run.k} against k = {self.baseline.k}")
+            reasons.append(f"the last step is {self._each(self.baseline.k, self.run.k)}")
         before, after = (job.summary.code for job in jobs)
         reasons += [
-            f"{name} was edited" for name in before if after.get(name) not in (None, before[name])
+            f"the code of {name} differs"
+            for name in before
+            if after.get(name) not in (None, before[name])
         ]
         if not same_samples(jobs):
-            reasons.append("the samples differ, so a pair shares only its seed")
+            reasons.append("the samples differ, so paired repeats share only their seed")
         return reasons
+
+
+def _value(run: Run, key: str) -> str:
+    """Return a job's value of a key as it is written in a config, or say that it has none."""
+    if key not in run.settings:
+        return "not set"
+    return "null" if run.settings[key] is None else str(run.settings[key])
 
 
 def lines(sweep: Sweep, key: str) -> Iterator[tuple[list[str], list[Run]]]:

@@ -5,16 +5,22 @@ from functools import cached_property
 
 import pandas as pd
 
-from bistable.measurements.metrics import SETS
-from bistable.report import classes, findings, glossary, names, stops, tables
+from bistable.report import (
+    classes,
+    findings,
+    glossary,
+    introduction,
+    more_repeats,
+    names,
+    stops,
+    tables,
+)
+from bistable.report.needs import counts
 from bistable.report.overfitting import has_folds
 from bistable.report.section import Finding, Outlet, Section
 from bistable.report.sweep import Sweep
-from bistable.report.verdicts import CLAIMS, MARGIN, Verdicts
-from bistable.runs.reading import IGNORED
+from bistable.report.verdicts import CLAIMS, ENOUGH_NEIGHBOURS, MARGIN, Verdicts
 
-# The keys whose values the page states, where all jobs have the same.
-SETTING = ("solver", "problem", "data", "model", "K", "T", "inner.lr", "outer.lr", "data.noise")
 # The most pairs of jobs that the page shows for one key.
 MOST_PAIRS = 200
 
@@ -50,12 +56,17 @@ class Report:
         sweep, verdicts = self.sweep, self.verdicts
         taken = {finding.kind for section in self._from_plugins for finding in section.findings}
         answer = [each for each in findings.findings(sweep, verdicts) if each.kind not in taken]
-        best_job = [] if self.results_replaced else findings.outcomes(sweep)
+        best_job = [] if self.results_replaced else findings.outcomes(sweep, verdicts)
         faults = [Finding("known_fault", text, tone="failed") for text in sweep.known_faults()]
+        told = [*answer, *(each for section in self._from_plugins for each in section.findings)]
+        names_the_gap = any(each.kind in ("claim", "K_times_T", "contrast") for each in answer)
         return [
             # The terminal has warned of the faults, and its table shows the best job's results.
             Section(findings=faults, shown_in=["page", "wandb"]),
             *self._results_in_terminal(),
+            Section(
+                notes=[introduction.gap(sweep)] if names_the_gap else [], shown_in=["terminal"]
+            ),
             *self._results_on_page(),
             Section(tables=_full_tables(sweep, verdicts), shown_in=["wandb"]),
             *self._from_plugins,
@@ -64,8 +75,14 @@ class Report:
             *(classes.sections(sweep) if self.shows_training else []),
             *_paired_differences(sweep, verdicts),
             *_tests_of_the_gap(verdicts),
+            *more_repeats.sections(sweep, told, counts(verdicts.needs())),
             Section(terms=glossary.terms(sweep) if self.shows_training else {}),
         ]
+
+    @property
+    def opening(self) -> list[str]:
+        """The paragraphs that explain the terms of the findings, above which the page has them."""
+        return [] if self.results_replaced else introduction.opening(self.sweep)
 
     def shown_in(self, outlet: Outlet) -> list[Section]:
         """Return the sections that one renderer shows."""
@@ -89,19 +106,21 @@ class Report:
             table = pd.DataFrame({"metric": table.columns, heading: table.iloc[0].to_numpy()})
         sections = [Section(tables={"results": table}, notes=notes, shown_in=["terminal"])]
         if len(sweep.runs) > 1 and len(answers):
-            note = f"The first table has the last step. {stops.table_note(sweep)}".strip()
+            note = f"The first table is at the last step. {stops.table_note(sweep)}".strip()
             sections += [Section(tables={"answers": answers}, notes=[note], shown_in=["terminal"])]
         return sections
 
     def _results_on_page(self) -> list[Section]:
         """Return the results under the titles of jobs and metrics, and what they rest on."""
-        sweep, answers, sections = self.sweep, stops.table(self.sweep), []
-        notes = ["At each job's latest evaluation, without repeats that diverged."]
+        sweep, answers, sections = self.sweep, stops.table(self.sweep, titled=True), []
+        about = introduction.about(sweep)
+        notes = ["Each job is shown at its latest evaluation."]
+        notes.append(introduction.gaps_in_table(sweep, tables.on_page(sweep)))
         title = "Results at the last step" if len(answers) else "Results"
         if self.results_replaced:
-            title, notes = "Results of training", [*_about(sweep), *notes]
+            title, notes = "Results of training", [*about, *notes]
         else:
-            sections.append(Section(notes=_about(sweep), shown_in=["page"], above_figures=True))
+            sections.append(Section(notes=about, shown_in=["page"], above_figures=True))
         if len(answers):
             sections.append(
                 Section(
@@ -115,44 +134,6 @@ class Report:
             table = {"results": tables.titled_results(sweep)}
             sections.append(Section(title, tables=table, notes=notes, shown_in=["page"]))
         return sections
-
-
-def _about(sweep: Sweep) -> list[str]:
-    """Return one note on what the numbers are, and one on what the jobs vary and have in common."""
-    basis = tables.basis(sweep)
-    numbers = [f"Numbers are from {basis}." if basis.startswith("one") else f"Numbers are {basis}."]
-    if "fold_gap" in sweep.metrics:
-        numbers.append(
-            "The held-out loss scores each validation sample by a copy of the run that learned x "
-            "without it."
-        )
-    if "swap_gap" in sweep.metrics:
-        numbers.append(
-            "The gap is how much worse the result is on new samples than on those that it was "
-            "fitted to."
-        )
-    count, jobs = sum(len(run.jobs) for run in sweep.runs), []
-    if sweep.keys:
-        jobs.append(f"The {count} jobs vary {', '.join(sweep.keys)}.")
-    if count > len(sweep.runs):
-        jobs.append("Jobs that differ only in their seed are pooled as repeats.")
-    if setting := _common_setting(sweep):
-        jobs.append(f"Throughout: {setting}.")
-    return [" ".join(numbers), " ".join(jobs)]
-
-
-def _common_setting(sweep: Sweep) -> str:
-    """Return the main keys and the sizes of the sets, as far as all jobs agree on them."""
-    parts = []
-    for key in SETTING:
-        value = sweep.setting(key)
-        if len(sweep.values(key)) == 1 and value and value != IGNORED:
-            parts.append(f"{key} = {sweep.short(key, value)}")
-    for name in ("train", "val", "test"):
-        sizes = {run.summary.data.sizes.get(name) for run in sweep.runs} - {None, 0}
-        if len(sizes) == 1:
-            parts.append(f"{sizes.pop()} {SETS[name][0]} samples")
-    return ", ".join(parts)
 
 
 def _full_tables(sweep: Sweep, verdicts: Verdicts) -> dict[str, pd.DataFrame]:
@@ -177,13 +158,21 @@ def _paired_differences(sweep: Sweep, verdicts: Verdicts) -> list[Section]:
                 captions[key] += f": the first {MOST_PAIRS} of {len(pairs)}"
     if not by_key:
         return []
-    note = (
-        "The first job minus the second, along one swept key at a time. Whatever else differs "
-        "between the two stands below their names. Bold differences are too large for chance, even "
-        "among this many. comparisons.csv has all metrics and all pairs."
-    )
+    notes = [
+        "Each number is the first job's minus the second's. The two differ in one swept key, and "
+        "whatever else sets them apart stands below their names. A bold difference is too large to "
+        "be chance, even among this many tests. The others are inconclusive, also where the "
+        "interval excludes zero. comparisons.csv has all metrics and all pairs, and the repeats "
+        "that each inconclusive difference needs."
+    ]
+    if any(verdicts.is_main(d) for each in verdicts.comparisons for d in each.differences.values()):
+        notes.append(
+            f"{tables.MAIN} marks a difference that tests one of the paper's claims or a solver's "
+            "lead. These few are chosen in advance and corrected only for their own number. So one "
+            "of them can be bold where an unmarked difference that looks clearer is not."
+        )
     title = "Paired differences"
-    return [Section(title, tables=by_key, notes=[note], folded=captions, shown_in=["page"])]
+    return [Section(title, tables=by_key, notes=notes, folded=captions, shown_in=["page"])]
 
 
 def _tests_of_the_gap(verdicts: Verdicts) -> list[Section]:
@@ -194,8 +183,9 @@ def _tests_of_the_gap(verdicts: Verdicts) -> list[Section]:
             "verdicts_claims",
             verdicts.claims,
             "At all settings",
-            "The two ends of an axis are compared, paired by repeat. The answer above is taken "
-            "where the other keys should make the gap largest.",
+            "Each row compares the smallest value of a key with the largest, paired by repeat. The "
+            "verdict at the top of the page is that of the row where the theory predicts the "
+            "largest gap: at the largest K and T, and with the fewest validation samples.",
         ),
         (
             "Does the gap depend on K·T alone?",
@@ -212,9 +202,9 @@ def _tests_of_the_gap(verdicts: Verdicts) -> list[Section]:
             "verdicts_gap_estimates",
             verdicts.agreements,
             "For each job",
-            "They should not, since all have the same expectation. Each is paired by repeat with "
-            "the gap by twins. Replacing samples decides nothing until all repeats together have "
-            "replaced a hundred.",
+            "They should not, since all estimate the generalization gap. Each is compared with the "
+            "gap by twins, paired by repeat. The gap by replacing one sample is tested only once "
+            f"all repeats together have replaced {ENOUGH_NEIGHBOURS} samples.",
         ),
     ]
     shown_in: Sequence[Outlet] = ["page", "wandb"]

@@ -1,21 +1,31 @@
-"""What the terms of a report mean. `measurements/metrics.py` defines the metrics."""
+"""What the terms of a report mean.
 
-from bistable.report.names import OPTIONS
+`measurements/metrics.py` defines the metrics, and `report/setting_terms.py` the config keys.
+"""
+
+from bistable.report import introduction, setting_terms
 from bistable.report.sweep import Sweep
 
 TERMS = {
+    "job": "One choice of all settings, which is trained in one or several repeats.",
     "repeat": (
         "One training run with its own draw of the samples, the label noise, the initialisation "
         "and the batches. Numbers are means over repeats."
     ),
     "± and bands": (
-        "The 95% interval of a mean, over the repeats and, on your own data, over the rows too. "
-        "Equal values have none."
+        "The 95% confidence interval of a mean. It allows for the noise between the repeats, and "
+        "if those share their samples, for which samples these happen to be. Equal values have "
+        "none."
     ),
     "verdict": (
         "The answer of a t-test, or else inconclusive. The t-tests on this page are corrected for "
         "their number by Holm's method, so that the chance of any false verdict is at most 5%. An "
         "interval alone is not corrected."
+    ),
+    "repeats needed": (
+        "About how many repeats in all would decide an inconclusive verdict four times in five, if "
+        "the mean and the spread stayed as they were measured. This is a rough guide: where the "
+        "true difference is zero, no number of repeats decides."
     ),
     "paired": (
         "Jobs with the same seed share each repeat's randomness, so a difference is taken within "
@@ -24,12 +34,14 @@ TERMS = {
     "K and k": "The number of steps that a job is to take, and the number that it has taken.",
 }
 BILEVEL = {
-    "T": (
-        "The number of inner steps in each of the K outer steps. Inner steps fit the model y to "
-        "the training samples. Outer steps fit x, such as those samples' weights, to the "
-        "validation samples."
+    "x and y": (
+        "y is the model, which inner steps fit to the training samples. x is what the outer steps "
+        "fit to the validation samples, such as a weight for each training sample."
     ),
-    "m₁": "The number of validation samples.",
+    "T": "The number of inner steps in each of the K outer steps.",
+    "hypergradient": setting_terms.KEYS["hypergradient"],
+}
+PAPER = {
     "the paper": (
         "Zhang et al., Fine-grained Analysis of Stability and Generalization for Stochastic "
         "Bilevel Optimization, IJCAI 2024."
@@ -37,10 +49,10 @@ BILEVEL = {
 }
 FOLDS = {
     "folds": (
-        "The validation samples are dealt to folds. For each fold, a copy of the run learns x "
-        "without it, with all else equal. The run itself learns x on all samples."
+        "The validation samples are divided into parts, the folds. For each fold, a copy of the "
+        "run learns x without it, with all else equal. The run itself learns x on all samples."
     ),
-    "best_k": (
+    "best step, best_k": (
         "The step at which a repeat's held-out loss is least. The run keeps the variables of that "
         "step. Being the least of many, the held-out loss there is a little too low."
     ),
@@ -54,35 +66,18 @@ FOLDS = {
     ),
 }
 CONTROL = {
+    "control": "A copy of the run that does not learn x, with all else equal.",
     "beats the control": (
         "Whether learning x beat training without it, with the run and the control each at its own "
         "best step. The run must clearly beat every step of the control. The test is one-sided at "
         "5%, allows for the picking of both steps, and is made for each job alone."
     ),
 }
+TWIN = "A copy of a run that has other {seen} samples, with all else equal."
 DIVERGED = (
     "A repeat whose values became infinite, or whose loss grew a thousandfold. It is left out of "
     "the means from then on, and a cross in the figure marks where."
 )
-SOLVERS = {
-    "tsgd": "Two-timescale SGD: T inner steps from where the last ones ended, then an outer step.",
-    "ssgd": "Single-timescale SGD: one inner step, then an outer step.",
-    "ud": "Unrolled differentiation: T inner steps from the same start, then an outer step.",
-    "soba": "One loop that steps y, x and the linear system of the implicit gradient together.",
-    "saba": "SOBA with tables of past batches, which cancel their noise.",
-    "amigo": "T inner steps, steps on a linear system whose solution is kept, then an outer step.",
-    "stocbio": "T inner steps, then an outer step by a Neumann series for the implicit gradient.",
-    "ttsa": "One inner step, then a slower outer step by a random term of a Neumann series.",
-    "f2sa": "First derivatives alone, by a penalty that grows. y sees the validation samples.",
-    "bome": "First derivatives alone, by a barrier. y sees the validation samples.",
-    "pbgd": "First derivatives alone, by a penalty. y sees the validation samples.",
-    "random_search": "Trains y for each of K random x, and keeps the least validation loss.",
-    "l2rw": "Weights each batch anew, by how its samples' gradients agree with a validation batch.",
-    "baseline (uniform)": "Plain training on the training samples, all with the same weight.",
-    "baseline (val_only)": "Plain training on the validation samples alone.",
-    "baseline (oracle)": "Plain training without the labels that were planted wrong.",
-    "baseline (inverse_frequency)": "Plain training in which each class has the same total weight.",
-}
 
 
 def terms(sweep: Sweep) -> dict[str, str]:
@@ -90,11 +85,15 @@ def terms(sweep: Sweep) -> dict[str, str]:
     used = dict(TERMS)
     if "validation" in sweep.seen:
         used |= BILEVEL
-    used |= {OPTIONS[name]: SOLVERS[name] for name in sweep.values("solver") if name in SOLVERS}
+    used |= PAPER
+    if "swap_gap" in sweep.metrics:
+        used["twin"] = TWIN.format(seen=" or ".join(sweep.seen))
     if "fold_gap" in sweep.metrics:
         used |= FOLDS
     if "control_loss" in sweep.metrics:
         used |= CONTROL
     if any(run.diverged for run in sweep.runs):
         used["diverged"] = DIVERGED
-    return used
+    keys = [*introduction.common_keys(sweep), *sweep.keys, *sweep.tuned, *sweep.further_keys]
+    settings = setting_terms.terms(sweep, [k for k in dict.fromkeys(keys) if k not in ("K", "T")])
+    return used | settings

@@ -6,12 +6,13 @@ beat training without it. The first two need folds, and the third needs a contro
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from bistable.report.needs import Need, need_of
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import LEVEL, ROUNDING, Estimate
 
@@ -41,11 +42,13 @@ class Stop:
     Attributes:
         end: The last step that was evaluated.
         trend: What the held-out loss clearly does towards the end.
+        need: What it would take to decide a trend that is unclear.
     """
 
     k: int
     end: int
     trend: Literal["rises", "falls", "unclear"]
+    need: Need = field(default_factory=Need)
 
     @property
     def is_too_short(self) -> bool:
@@ -65,6 +68,7 @@ class Gain:
         control_loss: The control's at `control_k`, or else at `k`.
         by: The control's loss minus the run's, paired.
         p_value: Of the verdict, corrected for the picking of both steps. NaN if there is no test.
+        need: What it would take to decide, if the verdict is "not clearly".
     """
 
     metric: str
@@ -74,6 +78,7 @@ class Gain:
     control_loss: float
     by: Estimate
     p_value: float
+    need: Need = field(default_factory=Need)
 
     @property
     def verdict(self) -> Literal["yes", "worse", "not clearly"]:
@@ -180,7 +185,10 @@ def _stop(run: Run) -> Stop:
         return Stop(best, end, "falls")
     if best < end and any(r.mean > 0 and r.p_value() / 2 < LEVEL / len(rises) for r in rises):
         return Stop(best, end, "rises")
-    return Stop(best, end, "unclear")
+    # Any one of those tests could decide, so the one that needs the fewest repeats counts.
+    needs = [need_of(r, 0, 2 * LEVEL / len(rises)) for r in rises if r.mean > 0 and best < end]
+    needs += [need_of(r, 0, 2 * LEVEL) for r in rises[:1] if r.mean < 0]
+    return Stop(best, end, "unclear", _easiest(needs, otherwise=Need()))
 
 
 def _gain(run: Run) -> Gain:
@@ -205,9 +213,39 @@ def _gain(run: Run) -> Gain:
         p_value = _p_value_of_best(run, winner=metric, loser=CONTROL)
     else:
         p_value = _p_value_of_best(run, winner=CONTROL, loser=metric)
-    return Gain(
-        metric, k, control_k, run.estimate(*best).mean, run.estimate(*control).mean, by, p_value
-    )
+    need = Need() if p_value < LEVEL or by.mean == 0 else _need_of_gain(run, metric, by)
+    losses = run.estimate(*best).mean, run.estimate(*control).mean
+    return Gain(metric, k, control_k, *losses, by, p_value, need)
+
+
+def _need_of_gain(run: Run, metric: str, by: Estimate) -> Need:
+    """Return what it would take to decide the gain `by`, of the run's `metric` over the control.
+
+    The interval of `by` must exclude zero, and one of the tests of `_p_value_of_best` must pass.
+    Of those, only the ones against the loser's best step are looked at.
+    """
+    own = need_of(by, 0, LEVEL)
+    if own.kind != "estimate" or not math.isfinite(own.repeats):
+        return own
+    winner, loser = (metric, CONTROL) if by.mean > 0 else (CONTROL, metric)
+    rival, needs = (loser, _best_first(run, loser)[0]), []
+    for k, weight in _weights(run).items():
+        if (lead := excess(run, rival, (winner, k))).mean > 0:
+            needs.append(need_of(lead, 0, 2 * LEVEL * weight))
+    easiest = _easiest(needs, otherwise=Need(math.inf))
+    return max(easiest, own, key=lambda need: need.repeats)
+
+
+def _easiest(needs: list[Need], otherwise: Need) -> Need:
+    """Return the need with the fewest repeats, among those that are known."""
+    known = (need for need in needs if not math.isnan(need.repeats))
+    return min(known, key=lambda need: need.repeats, default=otherwise)
+
+
+def _weights(run: Run) -> dict[int, float]:
+    """Return each of the `_halving_steps` with its share of a test's level."""
+    end, *earlier = _halving_steps(run)
+    return {k: 0.5 / len(earlier) for k in earlier} | {end: 0.5}
 
 
 def _p_value_of_best(run: Run, winner: str, loser: str) -> float:
@@ -220,8 +258,7 @@ def _p_value_of_best(run: Run, winner: str, loser: str) -> float:
     - Some step is one of the `_halving_steps`. The last one gets half of the level, and the others
       share the other half (a weighted Bonferroni correction).
     """
-    end, *earlier = _halving_steps(run)
-    weights = {k: 0.5 / len(earlier) for k in earlier} | {end: 0.5}
+    weights = _weights(run)
     # With the best steps first, most tests can be skipped.
     tried, rivals = [k for k in _best_first(run, winner) if k in weights], _best_first(run, loser)
     least = 1.0

@@ -1,5 +1,8 @@
 """The three parts of the answer about overfitting, as sentences and as the cells of a table."""
 
+from typing import Any
+
+from bistable.report.needs import counts, would_decide
 from bistable.report.overfitting import (
     CONTROL,
     HELDOUT,
@@ -50,7 +53,10 @@ def _overfitting(run: Run, overfitting: Overfitting) -> Finding:
     else:
         reply = f"No, there is no clear sign of it at k = {overfitting.k}."
     seen, unseen = (run.estimate(name, overfitting.k) for name in ("val_loss", HELDOUT))
-    detail = f"There the validation loss is {seen}, and the held-out loss {unseen}."
+    detail = (
+        f"There the validation loss is {seen}. The held-out loss, an estimate of the loss on new "
+        f"data, is {unseen}."
+    )
     if overfitting.verdict == "no":
         detail += f" They differ by {overfitting.by}."
     stop = answer_of(run).stop
@@ -68,8 +74,8 @@ def _stop(run: Run, stop: Stop) -> Finding:
         onwards = "so raise K"
     else:
         ends = {"finished": "was stopped", "diverged": "diverged"}
-        onwards = f"where the run {ends.get(run.status, 'stands')}"
-    falling = f"The held-out loss still falls on its way to k = {stop.end}, {onwards}."
+        onwards = f"where the run {ends.get(run.status, 'is now')}"
+    falling = f"The held-out loss is still falling at k = {stop.end}, {onwards}."
 
     if stop.k == 0 and stop.is_too_short:
         reply = f"No step beats the untrained start yet. {falling}"
@@ -84,13 +90,16 @@ def _stop(run: Run, stop: Stop) -> Finding:
 
     detail = f"The held-out loss is least at k = {stop.k}, with {run.estimate(HELDOUT, stop.k)}."
     others = [
-        f"{excess(run, (HELDOUT, k), (HELDOUT, stop.k))} higher {where}"
+        f"higher by {excess(run, (HELDOUT, k), (HELDOUT, stop.k))} {where}"
         for k, where in ((0, "at the untrained start"), (stop.end, f"at k = {stop.end}"))
         if k != stop.k
     ]
     if others:
         detail += f" It is {', and '.join(others)}."
-    numbers = {"k": stop.k, "trend": stop.trend, "too_short": stop.is_too_short}
+    numbers: dict[str, Any] = {"k": stop.k, "trend": stop.trend, "too_short": stop.is_too_short}
+    if stop.k and (advice := would_decide([stop.need])):
+        detail += f" Its trend at the end is unclear. {advice}"
+        numbers["repeats_needed"] = counts([stop.need])
     return Finding("stop", f"Where should one stop? {reply}", detail, numbers=numbers)
 
 
@@ -116,6 +125,7 @@ def _gain(run: Run) -> Finding:
     else:
         reply = "Not clearly."
     numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by, "at_end": at_end}
+    numbers["repeats_needed"] = counts([gain.need])
     text = f"{GAIN_QUESTION} {reply}"
     return Finding("gain", text, gain_detail(run, gain), TONES[gain.verdict], numbers)
 
@@ -123,25 +133,29 @@ def _gain(run: Run) -> Finding:
 def why_untested(run: Run) -> str:
     """Say why a run has no control to compare with, and how to get one."""
     if run.summary.config["control"]:
-        return "The control has met every validation row, so it needs a test set. Give data.test."
-    return "The run has no control. Set control=true."
+        return (
+            "The control, a copy of the run that does not learn x, has trained on every validation "
+            "row. So only a test set can compare the two. Give data.test."
+        )
+    return "It takes a control, a copy of the run that does not learn x. Set control=true."
 
 
 def gain_detail(run: Run, gain: Gain) -> str:
     """Give the two losses that were compared, and the reason if they decide nothing."""
     loss = "held-out loss" if gain.metric == HELDOUT else "test loss"
-    where = "there" if gain.control_k is None else f"at its own best step, k = {gain.control_k},"
+    where = "there" if gain.control_k is None else f"at its own best step, k = {gain.control_k}"
     detail = (
-        f"The {loss} at k = {gain.k} is {gain.loss:.4g}, "
-        f"and the control's {where} is {gain.control_loss:.4g}."
+        f"The {loss} at k = {gain.k} is {gain.loss:.4g}. The control, which does not learn x, has "
+        f"{gain.control_loss:.4g} {where}."
     )
     if gain.verdict != "not clearly" or gain.by.mean == 0:
         return detail
     detail += f" The gain is {gain.by}."
     if gain.by.n == 1:
-        detail += " One repeat decides nothing: raise repeats."
+        detail += " A single repeat may be chance."
     elif gain.by.excludes_zero:
-        detail += " That may come from picking the steps."
+        detail += " That may be chance, since each of the two steps is the best of many."
+    detail = f"{detail} {would_decide([gain.need])}".strip()
     rows = run.row_error(CONTROL, 0)
     if rows and rows.parts is None:
         detail += (

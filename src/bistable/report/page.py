@@ -39,6 +39,7 @@ def render(
     has_curves = report.shows_training and sweep.metrics
     return templates.get_template("page.html").render(
         title=title,
+        opening=report.opening,
         findings=report.findings("page"),
         warnings=_warnings(sweep),
         sections=report.shown_in("page"),

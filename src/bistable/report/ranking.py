@@ -7,6 +7,7 @@ from functools import cached_property
 
 from bistable.report import names, stops
 from bistable.report.comparisons import Comparison, lines, one_task, where
+from bistable.report.needs import Need, counts, would_decide
 from bistable.report.overfitting import has_folds
 from bistable.report.section import Finding
 from bistable.report.series import state
@@ -65,6 +66,10 @@ class Race:
             "higher" if self.leads[run].run is run else "lower"
         )
 
+    def needs(self) -> list[Need]:
+        """Return what it would take to decide each lead that is inconclusive."""
+        return self.verdicts.needs(map(self.lead, self.leads))
+
     def finding(self) -> Finding:
         """Tell which solver is best, and over which others its lead is real."""
 
@@ -79,26 +84,37 @@ class Race:
             text += " at the last step"
         real = [run for run in self.leads if self.is_real(run)]
         unclear = [run for run in self.leads if run not in real]
-        for behind, words in (real, "is real"), (unclear, "cannot be told from the noise"):
-            if behind:
-                leads = [names.noted(name(r), str(self.lead(r)).lstrip("-–")) for r in behind]
-                details.append(f"Its lead {words} over {names.joined(leads)}.")
+        sizes = {run: str(self.lead(run)).lstrip("-–") for run in self.leads}
+        if real:
+            behind = [f"{name(run)} (by {sizes[run]})" for run in real]
+            details.append(f"It is clearly ahead of {names.joined(behind)}.")
+        if unclear:
+            close = [names.noted(name(run), sizes[run] and f"by {sizes[run]}") for run in unclear]
+            details.append(f"That it is ahead of {names.joined(close)} may be chance.")
+            details.append(would_decide(self.needs()))
+        trained_on_val, remark = _trained_on_val(self.sweep, self.ranked)
+        details.append(remark)
         if unranked := {name(run): state(run) for run in self.jobs if run not in self.ranked}:
             reasons = [names.noted(solver, reason) for solver, reason in unranked.items()]
             details.append(f"Not ranked: {names.joined(reasons)}.")
         if remarks := [remark for each in self.leads.values() for remark in each.remarks()]:
             details.append(f"Note: {names.listed(list(dict.fromkeys(remarks)))}.")
         if self.loss == "val_loss" and not best.summary.single_level:
-            details.append("x was fitted to it, so it flatters some solvers more. Set folds=5.")
+            details.append(
+                "x was fitted to the validation samples, so their loss flatters some solvers more "
+                "than others. For a fair ranking, set folds=5."
+            )
         numbers = {
             "best": name(best),
             self.loss: best.results[self.loss],
             "real_leads": {name(run): self._size_of_lead(run) for run in real},
             "unclear_leads": {name(run): self._size_of_lead(run) for run in unclear},
             "unranked": unranked,
+            "trained_on_val": trained_on_val,
+            "repeats_needed": counts(self.needs()),
         }
         text = f"{names.capitalised(text)}, {best.results[self.loss]}."
-        return Finding("ranking", text, " ".join(details), numbers=numbers)
+        return Finding("ranking", text, " ".join(filter(None, details)), numbers=numbers)
 
     def _size_of_lead(self, run: Run) -> Estimate:
         return replace(self.lead(run), mean=abs(self.lead(run).mean))
@@ -106,6 +122,21 @@ class Race:
 
 def _solver(sweep: Sweep, run: Run) -> str:
     return sweep.name(["solver"], [run.settings.get("solver")])
+
+
+def _trained_on_val(sweep: Sweep, ranked: Sequence[Run]) -> tuple[list[str], str]:
+    """Return the solvers whose model trains on the validation samples, and a sentence on them.
+
+    Both are empty if all solvers are alike in this.
+    """
+    solvers = list(dict.fromkeys(_solver(sweep, run) for run in ranked if run.summary.y_meets_val))
+    if not solvers or all(run.summary.y_meets_val for run in ranked):
+        return [], ""
+    verb = "trains its model" if len(solvers) == 1 else "train their models"
+    text = f"Unlike the others, {names.joined(solvers)} {verb} on the validation samples directly"
+    if ranked[0].summary.y_meets_val:
+        text += ", which may explain the lead"
+    return solvers, f"{text}."
 
 
 def races(sweep: Sweep, verdicts: Verdicts) -> list[Race]:
@@ -142,15 +173,34 @@ def _counted(sweep: Sweep, all_races: Sequence[Race]) -> Finding:
         wins[name] += 1
         real[name] += all(map(race.is_real, race.leads))
     (first, most), *rest = wins.most_common()
-    others = "".join(f", {name} at {count}" for name, count in rest)
     loss = sweep.title(all_races[0].loss)
-    text = f"{first} has the lowest {loss} at {most} of {len(all_races)} settings"
-    clear = names.joined([f"at {real[name]} for {name}" for name, _ in wins.most_common()])
+    tally = [f"{first} has the lowest {loss} at {most}"]
+    tally += [f"{name} at {count}" for name, count in rest]
+    needs = [need for race in all_races for need in race.needs()]
+    details = [
+        f"{names.capitalised(name)} is clearly ahead of all others at {real[name]} of its {count}."
+        for name, count in wins.most_common()
+    ]
+    if needs:
+        leads = sum(len(race.leads) for race in all_races)
+        details.append(
+            f"Of the winners' {leads} leads over another solver, {len(needs)} may be chance."
+        )
+        details.append(would_decide(needs))
+    # The most frequent winner comes first, since the remark is about its lead.
+    jobs = (run for race in all_races for run in race.ranked)
+    ranked = sorted(jobs, key=lambda run: -wins[_solver(sweep, run)])
+    trained_on_val, remark = _trained_on_val(sweep, ranked)
     return Finding(
         "ranking_count",
-        f"{names.capitalised(text)}{others}.",
-        f"The lead over all others is real {clear}.",
-        numbers={"wins": dict(wins), "real_wins": dict(real)},
+        f"Of {len(all_races)} settings, {names.joined(tally)}.",
+        " ".join(filter(None, [*details, remark])),
+        numbers={
+            "wins": dict(wins),
+            "real_wins": dict(real),
+            "trained_on_val": trained_on_val,
+            "repeats_needed": counts(needs),
+        },
     )
 
 
@@ -173,6 +223,6 @@ def _unlike(sweep: Sweep, all_races: Sequence[Race]) -> Iterator[Finding]:
                 details[key] = f"{key} is {names.listed(values, MOST)}."
     if details:
         text = f"The solvers also differ in {names.joined(list(details))}."
-        cure = "Set these for all alike, or let tune=[...] choose them."
+        cure = "For a fair comparison, set these alike for all, or let tune=[...] choose them."
         detail = " ".join([*details.values(), cure])
         yield Finding("unlike_solvers", text, detail, numbers={"keys": list(details)})

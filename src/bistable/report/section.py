@@ -20,8 +20,10 @@ class Finding:
         text: The sentence.
         detail: Further sentences, which are shown less prominently.
         tone: "supported" or "contradicted" colours it, "warning" marks a doubt, and "failed" opens
-            the page with it in red. Any other word, such as "inconclusive", is only recorded.
-        numbers: The values that the sentences state, by name.
+            the page with it in red. "command" sets the detail as code. Any other word, such as
+            "inconclusive", is only recorded.
+        numbers: The values that the sentences state, by name. If `repeats_needed` lists any numbers
+            of repeats, the report gives the command that adds them.
     """
 
     kind: str

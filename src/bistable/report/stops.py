@@ -48,14 +48,20 @@ def span(steps: list[int]) -> str:
     return " to ".join(map(str, dict.fromkeys((min(steps), max(steps)))))
 
 
-def table(sweep: Sweep) -> pd.DataFrame:
-    """Return each job's answer about overfitting as text, and the scores of what it keeps."""
+def table(sweep: Sweep, titled: bool = False) -> pd.DataFrame:
+    """Return each job's answer about overfitting as text, and the scores of what it keeps.
+
+    The scores go by their columns' names, or if `titled`, by their titles.
+    """
     rows = []
     for run in sweep.in_order():
         if answer := cells(run):
             row = {"job": names.noted(sweep.name_of(run) or run.name, state(run))} | answer
+            if (gain := answer_of(run).gain) and gain.verdict == "not clearly":
+                row["repeats needed"] = str(gain.need)
             if has_folds(run):
-                row |= {name: str(kept(run, name)) for name in SCORES if name in run.courses}
+                scores = [name for name in SCORES if name in run.courses]
+                row |= {sweep.title(n) if titled else n: str(kept(run, n)) for n in scores}
             rows.append(row)
     return pd.DataFrame(rows).fillna("–")
 
@@ -65,7 +71,7 @@ def table_note(sweep: Sweep) -> str:
     sentences = []
     if with_folds(sweep).runs:
         sentences.append(
-            "The scores are with each repeat at its best_k, whose variables the run keeps."
+            "The scores are those of the models that are kept: each repeat's at its own best step."
         )
     return " ".join(filter(None, [*sentences, among_many(sweep)]))
 
@@ -82,6 +88,6 @@ def among_many(sweep: Sweep) -> str:
     if all(wins):
         return ""
     return (
-        f"Each job is tested against its control on its own. Corrected for the {len(gains)} jobs, "
-        f"{sum(wins)} of the {len(wins)} that beat it still do."
+        f"Each job is tested against its control separately, and {len(wins)} beat it. After a "
+        f"correction for testing {len(gains)} jobs, {sum(wins)} of these wins remain."
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from bistable.measurements.metrics import MAIN_IF_IMBALANCED
-from bistable.report import columns, names
+from bistable.report import columns, names, stops
 from bistable.report.columns import Kind
 from bistable.report.comparisons import Comparison
 from bistable.report.section import Marked
@@ -17,8 +17,10 @@ from bistable.runs.reading import Run
 
 COMPARISONS = [
     *("key", "baseline", "value", "at", "metric", "difference", "interval", "repeats", "verdict"),
-    *("baseline_job", "job", "caveat"),
+    *("baseline_job", "job", "caveat", "repeats_needed"),
 ]
+#: Marks a paired difference that is tested in a smaller family than that of all differences.
+MAIN = "†"
 
 
 def headline(sweep: Sweep) -> list[str]:
@@ -34,9 +36,17 @@ def headline(sweep: Sweep) -> list[str]:
     return shown + [name for name in sweep.metrics if name not in known]
 
 
+def on_page(sweep: Sweep) -> list[str]:
+    """Return the `headline`, with the loss by which the page singles out one of several jobs."""
+    metrics, loss = headline(sweep), stops.chosen_by(sweep)
+    if len(sweep.runs) > 1 and loss in sweep.metrics and loss not in metrics:
+        return [loss, *metrics]
+    return metrics
+
+
 def titled_results(sweep: Sweep) -> pd.DataFrame:
     """Return a label for each job and its main results, under the metrics' titles."""
-    metrics = headline(sweep)
+    metrics = on_page(sweep)
     rows = [
         [label, *(str(run.results.get(name, "–")) for name in metrics)]
         for label, run in zip(job_names(sweep), sweep.in_order(), strict=True)
@@ -48,15 +58,16 @@ def paired_differences(
     sweep: Sweep, verdicts: Verdicts, pairs: Sequence[Comparison]
 ) -> pd.DataFrame:
     """Return a row of the main differences for each pair of jobs, with the clear ones marked."""
-    metrics, rows = headline(sweep), []
+    metrics, rows = on_page(sweep), []
     for pair in pairs:
-        row = [Marked(pair.name, remark=f"Also: {pair.caveat}" if pair.caveat else "")]
+        row = [Marked(pair.name, remark=f"Note: {pair.caveat}" if pair.caveat else "")]
         for change in map(pair.differences.get, metrics):
             is_clear = change and verdicts.of(change) != OPEN
-            row.append(Marked(str(change or "–"), "clear" if is_clear else ""))
+            mark = f" {MAIN}" if change and change.n and verdicts.is_main(change) else ""
+            row.append(Marked(f"{change or '–'}{mark}", "clear" if is_clear else ""))
         paired_repeats = max((change.n for change in pair.differences.values()), default="")
         rows.append([*row, str(paired_repeats)])
-    return pd.DataFrame(rows, columns=["jobs", *map(sweep.title, metrics), "pairs"])
+    return pd.DataFrame(rows, columns=["jobs", *map(sweep.title, metrics), "paired repeats"])
 
 
 def readable_results(sweep: Sweep, metrics: Sequence[str]) -> pd.DataFrame:
@@ -65,12 +76,16 @@ def readable_results(sweep: Sweep, metrics: Sequence[str]) -> pd.DataFrame:
     statuses, named = states(runs), needs_names(sweep)
     for run, status in zip(runs, statuses, strict=True):
         row = {(Kind.JOB, "job"): run.name} if named else {}
-        row |= {(Kind.KEY, key): str(run.settings.get(key, "–")) for key in sweep.table_keys}
+        row |= {(Kind.KEY, key): _as_typed(run.settings.get(key, "–")) for key in sweep.table_keys}
         row |= {(Kind.METRIC, name): str(run.results.get(name, "–")) for name in metrics}
         if any(statuses):
             row[Kind.JOB, "status"] = status
         rows.append(row)
     return columns.frame(rows, sweep.warn)
+
+
+def _as_typed(value: object) -> str:
+    return "null" if value is None else str(value)
 
 
 def needs_names(sweep: Sweep) -> bool:
@@ -113,6 +128,8 @@ def basis(sweep: Sweep, intervals: bool = True) -> str:
     Without `intervals`, the text does not promise any.
     """
     count, diverged = repeats(sweep.runs), sum(run.diverged for run in sweep.runs)
+    if count == "0 repeats":
+        return "no results, since all repeats diverged" if diverged else "no results yet"
     errors = [e for run in sweep.runs if run.results and (e := run.row_error("val_loss", run.k))]
     unknown = sum(math.isnan(error.squares) for error in errors)
     if count != "one repeat":
@@ -129,7 +146,13 @@ def basis(sweep: Sweep, intervals: bool = True) -> str:
         text, promise = "one repeat, so no intervals", ""
     if intervals:
         text += promise
-    return f"{text}, without {diverged} that diverged" if diverged else text
+    if not diverged:
+        return text
+    left_out = f"diverged and {'is' if diverged == 1 else 'are'} left out"
+    if len(sweep.runs) == 1:
+        return f"{text}; {diverged} more {left_out}"
+    total = sum(run.repeats for run in sweep.runs)
+    return f"{text}; of the {total} repeats of all jobs, {diverged} {left_out}"
 
 
 def comparisons(verdicts: Verdicts) -> pd.DataFrame:
@@ -138,6 +161,7 @@ def comparisons(verdicts: Verdicts) -> pd.DataFrame:
         (
             *(each.key, *each.values, each.at, metric, change.mean, change.interval, change.n),
             *(verdicts.of(change), each.baseline.name, each.run.name, each.caveat),
+            verdicts.need(change).repeats,
         )
         for each in verdicts.comparisons
         for metric, change in each.differences.items()

@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain, compress
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ import pandas as pd
 
 from bistable.report import names, stops
 from bistable.report.comparisons import Comparison, compare, pairs, shared_repeats
+from bistable.report.needs import Need, need_of
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
-from bistable.statistics.intervals import Estimate, holm, ratio
+from bistable.statistics.intervals import Estimate, holm_levels, ratio
 from bistable.statistics.row_error import RowError, summed
 
 # Each swept key with its claim, and the sign of the change in the gap that it predicts.
@@ -42,12 +43,14 @@ class Question:
         threshold: The value that it is compared with.
         words: The verdicts for below, for above, and for undecided.
         cells: Its row in a table of verdicts.
+        fewest_repeats: No test is made with fewer repeats than this.
     """
 
     estimate: Estimate
     threshold: float = 0
     words: tuple[str, str, str] = field(default=("lower", "higher", OPEN), compare=False)
     cells: dict[str, Any] = field(default_factory=dict, compare=False)
+    fewest_repeats: int = field(default=2, compare=False)
 
 
 class Verdicts:
@@ -73,7 +76,9 @@ class Verdicts:
         loss = stops.unseen(sweep)
         races = [each.differences for each in self.comparisons if each.key == "solver"]
         leads = [Question(changes[loss]) for changes in races if loss in changes]
-        self._decided = _decide([*families, self.agreements, leads, changes])
+        self._levels = _levels([*families, self.agreements, leads, changes])
+        self._decided = {each for each, level in self._levels.items() if _p_value(each) <= level}
+        self._main = {*self.claims, *leads}
 
     def of(self, asked: Question | Estimate) -> str:
         """Return the verdict on a question, or on one of the comparisons' paired differences."""
@@ -83,15 +88,39 @@ class Verdicts:
             return undecided
         return above if asked.estimate.mean > asked.threshold else below
 
+    def need(self, asked: Question | Estimate) -> Need:
+        """Return what it would take to decide a question, or one of the paired differences."""
+        asked = asked if isinstance(asked, Question) else Question(asked)
+        if self.of(asked) != OPEN:
+            return Need()
+        level = self._levels.get(asked, math.nan)  # one with a NaN equals no key, and has no test
+        return need_of(asked.estimate, asked.threshold, level, asked.fewest_repeats)
+
+    def needs(self, questions: Iterable[Question | Estimate] | None = None) -> list[Need]:
+        """Return the `need` of those `questions` that are inconclusive. By default all count."""
+        asked = self._levels if questions is None else questions
+        return [self.need(each) for each in asked if self.of(each) == OPEN]
+
+    def is_main(self, change: Estimate) -> bool:
+        """Return whether a paired difference is tested as a claim of the paper or a solver's lead.
+
+        Those families are smaller than that of all differences, so their correction is milder.
+        """
+        return Question(change) in self._main
+
     def table(self, questions: Sequence[Question]) -> pd.DataFrame:
         """Return the questions' cells and verdicts as text, without the columns that are empty."""
-        rows = [each.cells | {"verdict": self.of(each)} for each in questions]
+        rows = []
+        for each in questions:
+            verdict = self.of(each)
+            need = self.need(each) if verdict == OPEN else ""
+            rows.append(each.cells | {"verdict": verdict, "repeats needed": need})
         table = pd.DataFrame(rows).map(str)
         return table.loc[:, table.ne("").any()]
 
 
-def _decide(families: Iterable[Sequence[Question]]) -> set[Question]:
-    """Return the questions that are significant under Holm's correction.
+def _levels(families: Iterable[Sequence[Question]]) -> dict[Question, float]:
+    """Return the level that each question's p-value must reach under Holm's correction.
 
     A question that several families ask belongs to the first, so that it has one answer.
     """
@@ -99,13 +128,15 @@ def _decide(families: Iterable[Sequence[Question]]) -> set[Question]:
     for family in families:
         earlier = set().union(*disjoint)
         disjoint.append([each for each in family if each not in earlier])
-    significant = holm(*(list(map(_p_value, family)) for family in disjoint))
-    return set(compress(chain(*disjoint), chain(*significant)))
+    levels = holm_levels(*(list(map(_p_value, family)) for family in disjoint))
+    return dict(zip(chain(*disjoint), chain(*levels), strict=True))
 
 
 def _p_value(asked: Question) -> float:
-    """Return the test's p-value, or NaN if the interval leaves out the noise of seeds or rows."""
-    return math.nan if asked.estimate.lacks else asked.estimate.p_value(asked.threshold)
+    """Return the test's p-value, or NaN if the repeats are too few or the rows' noise unknown."""
+    if asked.estimate.n < asked.fewest_repeats:
+        return math.nan
+    return asked.estimate.p_value(asked.threshold)
 
 
 def about_the_gap(run: Run) -> bool:
@@ -147,7 +178,7 @@ def _claim(ends: Comparison) -> Question:
     (claim, sign), (first, last) = CLAIMS[ends.key], ends.values
     change, at = ends.differences["swap_gap"], f" at {ends.at}" if ends.at else ""
     span = f"{names.setting(ends.key, first)} to {last}{at}"
-    cells = {"from": span, "verdict": "", "change in the gap by twins": change, "claim": claim}
+    cells = {"from": span, "claim": claim, "verdict": "", "change in the gap by twins": change}
     words = IF_ABOVE if sign * (last - first) > 0 else IF_BELOW
     return Question(change, 0, words, cells)
 
@@ -177,8 +208,8 @@ def matches(sweep: Sweep) -> Iterator[Question]:
             of_below, of_above = (_error_of_sum(job, products // job.T) for job in jobs)
             value = ratio(above, below, (of_above, of_below) if of_above and of_below else None)
             where = f" at {sweep.name(keys, at)}" if keys else ""
-            name = " over ".join(f"T = {job.T}" for job in reversed(jobs)) + where
-            span = f" to {products[-1]}, {len(products)} values" if len(products) > 1 else ""
+            name = " against ".join(f"T = {job.T}" for job in reversed(jobs)) + where
+            span = f" to {products[-1]} ({len(products)} values)" if len(products) > 1 else ""
             cells = {"jobs": name, "ratio of the gaps": value, "K·T": f"{products[0]}{span}"}
             if value.mean > 1:
                 yield Question(value, 1 + MARGIN, IF_BELOW, cells)
@@ -200,13 +231,14 @@ def _agreements(sweep: Sweep) -> Iterator[Question]:
                 change = run.difference((name, None), ("swap_gap", None))
                 cells = {"job": sweep.name_of(run) or run.name, "estimate": sweep.title(name)}
                 cells |= {"value": str(run.results[name]), "by twins": str(run.results["swap_gap"])}
-                tested = testable(change, run, name)
-                decidable = tested.has_interval and not tested.lacks
+                fewest = fewest_repeats(run, name)
+                decidable = change.can_decide and change.n >= fewest
                 words = "lower", "higher", "no clear difference" if decidable else OPEN
-                yield Question(tested, 0, words, cells | {"difference": change})
+                yield Question(change, 0, words, cells | {"difference": change}, fewest)
 
 
-def testable(value: Estimate, run: Run, metric: str) -> Estimate:
-    """Return the estimate, but without its interval if too few neighbours stand behind it."""
-    few = value.n * run.settings["stability.neighbours"] < ENOUGH_NEIGHBOURS
-    return replace(value, interval=math.nan) if metric == "replace_one_gap" and few else value
+def fewest_repeats(run: Run, metric: str) -> int:
+    """Return how many repeats a test of this metric takes: two, or enough for the neighbours."""
+    if metric != "replace_one_gap":
+        return 2
+    return max(2, math.ceil(ENOUGH_NEIGHBOURS / max(run.settings["stability.neighbours"], 1)))

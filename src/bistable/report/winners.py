@@ -34,24 +34,31 @@ def findings(sweep: Sweep) -> Iterator[Finding]:
     for tuning in sweep.tunings:
         settings, lost = by_setting(tuning), Counter(each.status for each in tuning.candidates)
         best = {name: c for name, rivals in settings.items() for c in rivals if c.winner}
-        details = ["The results are those of the winners, on fresh seeds."]
-        details += [f"{lost[s]} {s}, and lost." for s in ("diverged", "failed") if lost[s]]
+        details = ["The results are those of the chosen values, run again on fresh seeds."]
+        for status in "diverged", "failed":
+            if lost[status]:
+                details.append(f"{lost[status]} of the candidates {status}.")
         if none := [name for name in settings if name not in best]:
-            details.append(f"There is no winner for {names.listed(none, MOST)}.")
+            details.append(f"No values could be chosen for {names.listed(none, MOST)}.")
         if any(run.summary.data.shares_rows for run in sweep.runs):
-            details.append("Their held-out loss is a little too low, since its rows chose them.")
+            details.append(
+                "Their held-out loss is a little too low, since they were chosen on the same rows."
+            )
         count = len(tuning.candidates)
         yield Finding(
             "tuning",
-            f"The held-out loss chose {names.joined(tuning.keys)} among {count} candidates.",
+            f"The values of {names.joined(tuning.keys)} were chosen among {count} candidates, by "
+            "their held-out loss.",
             " ".join(details),
             numbers={"candidates": count, "diverged": lost["diverged"], "failed": lost["failed"]},
         )
-        if edges := [f"{name or 'It'} has {_edges(c)}" for name, c in best.items() if c.edges]:
-            who = f"{len(edges)} of {len(best)} winners" if len(best) > 1 else "The winner"
+        if edges := [
+            f"{name or 'The best candidate'} has {_edges(c)}" for name, c in best.items() if c.edges
+        ]:
+            where = f" for {len(edges)} of {len(best)} settings" if len(best) > 1 else ""
             yield Finding(
                 "grid_edge",
-                f"{who} {'lie' if len(edges) > 1 else 'lies'} on the grid's edge, so widen it.",
+                f"The chosen values lie on the grid's edge{where}, so a wider grid may do better.",
                 f"{names.capitalised(names.listed(edges, MOST))}.",
                 numbers={"on_edge": len(edges), "winners": len(best)},
             )

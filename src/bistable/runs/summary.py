@@ -128,6 +128,8 @@ class Summary(Description):
     single_level: bool = False
     #: False for a solver that leaves its problem's x aside, such as a baseline.
     learns_x: bool = True
+    #: Whether the solver trains the model on the validation samples directly, as PBGD does.
+    y_meets_val: bool = False
     #: The keys and sections of the config that its solver makes no use of.
     ignored: list[str] = []
     hypergradient: str | None = None

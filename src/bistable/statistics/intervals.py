@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -28,6 +28,7 @@ class Estimate:
         freedom: The degrees of freedom, if they are not n − 1.
         lacks: The noise that the interval leaves out. It is "seeds" with a single repeat, and
             "rows" if all repeats share their rows and the run has not kept the rows' scores.
+        row_fraction: The fraction of the variance that comes from rows that all repeats share.
     """
 
     mean: float
@@ -35,6 +36,7 @@ class Estimate:
     n: int
     freedom: float | None = None
     lacks: Literal["", "seeds", "rows"] = ""
+    row_fraction: float = field(default=0.0, compare=False, repr=False)
 
     @property
     def has_interval(self) -> bool:
@@ -103,7 +105,10 @@ def estimate(values: ArrayLike, rows: RowError | None = None) -> Estimate:
     if math.isnan(rows.squares):
         return replace(over_seeds, lacks="rows")
     interval, freedom = _with_rows(np.array(std**2 / n), np.array(n), rows)
-    return Estimate(mean, float(interval), n, float(freedom), "" if n > 1 else "seeds")
+    if n == 1:
+        return Estimate(mean, float(interval), n, float(freedom), "seeds")
+    of_rows = float(rows.variance / (rows.variance + std**2 / n)) if rows.variance > 0 else 0.0
+    return Estimate(mean, float(interval), n, float(freedom), row_fraction=of_rows)
 
 
 def estimates(
@@ -164,18 +169,26 @@ def holm(*families: Sequence[float]) -> list[list[bool]]:
     This is Holm's (1979) weighted procedure. The families have equal weights, which their members
     share, and with one family it is the plain procedure. NaN stands for no test.
     """
+    return [
+        [bool(p <= level) for p, level in zip(family, levels, strict=True)]
+        for family, levels in zip(families, holm_levels(*families), strict=True)
+    ]
+
+
+def holm_levels(*families: Sequence[float]) -> list[list[float]]:
+    """Return the level that `holm` holds each p-value to, or NaN where there is no test."""
     tests = []
     for family_index, family in enumerate(families):
         size = int(np.isfinite(family).sum())
         tests += [(p, 1 / size, family_index, i) for i, p in enumerate(family) if math.isfinite(p)]
-    significant = [[False] * len(family) for family in families]
-    remaining_weight = sum(weight for _, weight, *_ in tests)
+    levels = [[math.nan] * len(family) for family in families]
+    remaining_weight, has_stopped = sum(weight for _, weight, *_ in tests), False
     for p, weight, family_index, i in sorted(tests, key=lambda test: test[0] / test[1]):
-        if p > LEVEL * weight / remaining_weight:
-            break
-        significant[family_index][i] = True
-        remaining_weight -= weight
-    return significant
+        levels[family_index][i] = LEVEL * weight / remaining_weight
+        has_stopped = has_stopped or p > levels[family_index][i]
+        if not has_stopped:
+            remaining_weight -= weight
+    return levels
 
 
 def holds(measured: Estimate, bound: float) -> bool | None:

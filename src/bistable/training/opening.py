@@ -66,6 +66,7 @@ def describe_solver(summary: Summary, solver: Solver) -> None:
     summary.solver = solver.name
     summary.single_level = solver.single_level
     summary.learns_x = solver.learns_x
+    summary.y_meets_val = solver.y_meets_val
     summary.ignored = sorted({*summary.ignored, *solver.ignored()})
     summary.hypergradient = getattr(getattr(solver, "hypergradient", None), "name", None)
     summary.replicas = len(data)

@@ -60,7 +60,7 @@ def test_many_jobs_keep_their_verdicts_and_are_told_how_many_may_be_chance(tmp_p
     assert findings_of(tmp_path / "T=1", "gain")[0].numbers["verdict"] == "yes"
     [finding] = findings_of(tmp_path, "gain")
     assert finding.numbers["counts"] == {"yes": 1, "not clearly": 4}
-    assert mentions(finding.detail, "5 jobs", "0 of", " 1 ")
+    assert mentions(finding.detail, " 1 ", "5 jobs", "0 of")
     [path] = sources.write_mixture(Sweep(tmp_path), tmp_path)
     verdicts = [each["beats_control"] for each in json.loads(path.read_text()).values()]
     assert verdicts == ["yes", *["not clearly"] * 4]

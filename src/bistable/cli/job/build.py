@@ -35,6 +35,16 @@ from bistable.training.train import DEFAULT_EPOCHS, steps_for
 # The arguments that make `Replicas` hold a single replica.
 ALONE = {"repeats": 1, "swap": False, "neighbours": 0, "folds": 0, "control": False, "orders": 1}
 
+# The settings that a solver is offered, each with the reason why one that does not take it has no
+# use for it.
+IGNORED_SINCE = {
+    "T": "it has no loop of inner steps whose length could be chosen",
+    "inner": "it takes no inner steps that could be adjusted",
+    "outer": "it takes no outer steps that could be adjusted",
+    "optimizer": "it takes no steps with an optimizer of your choice",
+    "hypergradient": "it uses none of the estimators of the hypergradient",
+}
+
 
 def device_of(config: Config, process_group: ProcessGroup | None = None) -> torch.device:
     """Return this process's device, or raise `InputError` if it cannot be used here."""
@@ -105,14 +115,11 @@ class Builder:
 
     def note_ignored(self, summary: Summary) -> None:
         """Record the settings that the solver does not take, and warn of any that were typed."""
-        offered = {"T", "inner", "outer", "optimizer", "hypergradient"}
-        summary.ignored = sorted(offered - parameter_names(self.kind))
+        summary.ignored = sorted(IGNORED_SINCE.keys() - parameter_names(self.kind))
         name = getattr(self.kind, "name", "This solver")
-        summary.say(
-            Caution(f"{name} ignores {key}, since it takes no `{key.split('.')[0]}`.")
-            for key in map(key_of, summary.overrides)
-            if key.split(".")[0] in summary.ignored
-        )
+        for key in map(key_of, summary.overrides):
+            if (section := key.split(".")[0]) in summary.ignored:
+                summary.say([Caution(f"{name} ignores {key}, since {IGNORED_SINCE[section]}.")])
 
     def data(self, **changes: Any) -> Replicas:
         """Return the job's replicas, with `changes` in place of the config's own arguments."""

@@ -30,6 +30,7 @@ MOST = 12
 MOST_IN_TERMINAL = 5
 # The most characters of a suspect's cell that the page shows.
 LONGEST_CELL = 400
+TOO_CLOSE = "too close to tell"
 TONES = {"yes": "supported", "no": "contradicted", "cannot tell": "inconclusive"}
 TERMS = {
     "trusted": "Samples whose labels someone has checked.",
@@ -94,7 +95,7 @@ class CleaningReport:
         text = by_method.agg(_text).rename(columns=titles)
         if self.basis != "given":
             signs = {name: _outcome(each) for name, each in contests(self.results).items()}
-            text.insert(1, "against the first", [signs.get(name, "") for name in text.index])
+            text.insert(1, "against the first row", [signs.get(name, "") for name in text.index])
         return text.rename(index=METHODS).reset_index()
 
     def flags(self) -> pd.DataFrame:
@@ -119,7 +120,9 @@ class CleaningReport:
             for c, j in (divmod(at, len(counts)) for at in commonest)
             if mistakes[c, j] >= 1
         ]
-        return pd.DataFrame(rows, columns=["true class", "labelled", "samples", "of that class"])
+        return pd.DataFrame(
+            rows, columns=["true class", "labelled as", "samples", "of the true class"]
+        )
 
 
 def cleanings(sweep: Sweep) -> list[CleaningReport]:
@@ -168,7 +171,11 @@ def _in_terminal(report: CleaningReport) -> Section:
         "confusions": report.confusions().head(MOST_IN_TERMINAL),
         "baselines": report.comparison(),
     }
-    notes = []
+    shown = ["the flagged labels by class"] if len(tables["flags"]) else []
+    if len(tables["confusions"]):
+        shown.append("the commonest mistakes as estimated")
+    shown.append(f"each method's accuracy on {report.tested_on}")
+    notes = [f"Shown above: {names.joined(shown)}."]
     if run.diverged:
         notes.append(f"{run.diverged} of {run.repeats} repeats diverged and are left out.")
     text = f"{summary.flagged} of {summary.samples} training labels are flagged."
@@ -199,10 +206,12 @@ def _on_page(report: CleaningReport, suffix: str) -> list[Section]:
     if len(flags):
         note, classes = "", len(summary.by_class)
         if len(flags) < classes:
-            note = f"Of {classes} classes, those with the largest fraction of flags."
+            note = (
+                f"These {len(flags)} of the {classes} classes have the largest fraction of flags."
+            )
         parts.append(section("Flags by class", flags, note))
     if len(confusions):
-        note = "The commonest mistakes. noise.csv has every pair of classes."
+        note = "The commonest mistakes, as estimated. noise.csv has every pair of classes."
         parts.append(section("Estimated noise from class to class", confusions, note))
     comparison = report.comparison()
     return [*parts, section("Baselines", comparison, _about_baselines(report, comparison))]
@@ -210,26 +219,26 @@ def _on_page(report: CleaningReport, suffix: str) -> list[Section]:
 
 def _suspects(summary: CleaningEntry, heading: str) -> Section:
     """Return the most suspect samples: as pictures if they have them, and otherwise as a table."""
-    note = (
-        f"{summary.flagged} of {summary.samples} training labels are flagged; "
-        "suspects.csv lists all."
-    )
+    note = f"{summary.flagged} of {summary.samples} training labels are flagged as probably wrong."
+    if 0 < len(summary.top) < summary.flagged:
+        note += f" Shown here are the {len(summary.top)} most suspect of these {summary.flagged}."
+    note += " suspects.csv ranks all samples."
     rank = "score" if summary.scores else "weight"
     if summary.scores:
-        note += " A score is the estimated chance that the label is right."
+        note += " A score is the estimated chance that the label is right: 1e-06 is 1 in a million."
     pictures, tables = [], {}
     if summary.top and summary.top[0].get("picture"):
         for suspect in summary.top:
             labels = f"labelled {suspect['label']}, looks like {suspect['suggested_label']}"
-            caption = f"{labels}\n{rank} {suspect[rank]:.3f}\n{suspect['id']}"
+            caption = f"{labels}\n{rank} {suspect[rank]:.2g}\n{suspect['id']}"
             pictures.append((base64.b64decode(suspect["picture"]), caption))
     elif summary.top:
         rows = [
             [str(suspect[key]) for key in ("id", "label", "suggested_label")]
-            + [f"{suspect[rank]:.3f}", *map(_shortened, suspect.get("cells", {}).values())]
+            + [f"{suspect[rank]:.2g}", *map(_shortened, suspect.get("cells", {}).values())]
             for suspect in summary.top
         ]
-        columns = ["id", "label", "suggested", rank, *summary.top[0].get("cells", {})]
+        columns = ["id", "label", "suggested label", rank, *summary.top[0].get("cells", {})]
         tables["suspects"] = pd.DataFrame(rows, columns=columns)
     return Section(
         heading,
@@ -248,14 +257,16 @@ def _shortened(cell: str) -> str:
 def _about_baselines(report: CleaningReport, comparison: pd.DataFrame) -> str:
     """Say how the methods in the `comparison` were tested."""
     sentences = [
-        f"Accuracy is on {report.tested_on}, which no method trained on. A method is better or "
-        "worse than the first if a sign test on these samples says so. The tests are corrected for "
-        "their number, so that the chance of any false verdict is at most 5%."
+        f"Accuracy is on {report.tested_on}, which no method trained on. A method counts as better "
+        "or worse than that of the first row if a sign test on these samples says so. The tests "
+        "are corrected for their number, so that the chance of any false verdict is at most 5%."
     ]
     if (count := report.results["repeat"].nunique()) > 1:
         sentences.append(f"This table has means of {count} repeats, which may share their samples.")
     else:
         sentences.append("This table is from one repeat.")
+    if TOO_CLOSE in comparison.to_numpy():
+        sentences.append("Where it is too close to tell, it takes more such samples, not repeats.")
     sentences.append("Each method is defined below.")
     if "F1" in comparison:
         sentences.append(
@@ -268,7 +279,7 @@ def _about_baselines(report: CleaningReport, comparison: pd.DataFrame) -> str:
 def _outcome(contest: Contest) -> str:
     """Say how a baseline does against the first method."""
     if not contest.decided:
-        return "too close to tell"
+        return TOO_CLOSE
     return "worse" if contest.gained > contest.lost else "better"
 
 

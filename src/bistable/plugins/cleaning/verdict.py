@@ -7,9 +7,10 @@ from itertools import chain
 from typing import Literal
 
 import pandas as pd
-from scipy.special import bdtr
+from scipy.special import bdtr, ndtri
 
-from bistable.statistics.intervals import holm
+from bistable.statistics.intervals import LEVEL, holm
+from bistable.statistics.power import POWER
 
 #: Whose labels the methods were tested on. The `given` ones may be wrong themselves.
 Basis = Literal["test", "trusted", "given"]
@@ -81,6 +82,18 @@ class Contest:
         n, lead = self.tested + 2, self.gained - self.lost
         return (lead + 1.96 * math.sqrt(self.gained + self.lost + 1 - lead**2 / n)) / n
 
+    @property
+    def samples_needed(self) -> float:
+        """About how many samples would decide against no cleaning, if the rates stayed the same.
+
+        This is the normal approximation to the sign test, at half the level as in `contests`. It is
+        infinite for a draw.
+        """
+        if self.gained == self.lost:
+            return math.inf
+        margin = float(ndtri(1 - LEVEL / 4) + ndtri(POWER))
+        return self.tested * margin**2 * (self.gained + self.lost) / (self.gained - self.lost) ** 2
+
     def right_counts(self) -> tuple[str, str]:
         """Return as text how often cleaning is right, and how often the other method is."""
         counts = self.right, self.right - self.gained + self.lost
@@ -150,5 +163,8 @@ def judge(
         return Verdict("yes" if contest.gained > contest.lost else "no", facts + rival)
     if contest.greatest_gain < NEGLIGIBLE:
         return Verdict("no", f"{facts} Any gain is below one sample in a hundred.{rival}")
-    doubt = "That is too close to call. More checked samples would tell."
+    more = "More checked samples"
+    if math.isfinite(contest.samples_needed):
+        more = f"About {float(f'{contest.samples_needed:.2g}'):,.0f} checked samples"
+    doubt = f"That is too close to call. {more} would tell, but more repeats would not."
     return Verdict("cannot tell", f"{facts} {doubt}{rival}")

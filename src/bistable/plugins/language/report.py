@@ -12,6 +12,7 @@ import pandas as pd
 
 from bistable.plugins.language import SHARE
 from bistable.report import names, stops
+from bistable.report.needs import counts, would_decide
 from bistable.report.overfitting import answer_of, has_folds
 from bistable.report.overfitting_text import TONES, gain_detail, why_untested
 from bistable.report.section import Finding, Section
@@ -60,12 +61,16 @@ def sections(sweep: Sweep) -> list[Section]:
     """Return the table of shares with their verdict, if any job has learned shares."""
     if not with_shares(sweep).runs:
         return []
-    control = "The sources all get the same share. This is what the control trains with."
+    terms = {
+        "source": "One part of the training data, such as one file of text.",
+        "share": "A source's weight in the training loss. The shares are x, and add up to 1.",
+        "equal weights": "All sources get the same share. The control is trained like this.",
+    }
     section = Section(
         "Shares of the sources",
         list(findings(sweep)),
         {"shares": table(sweep)},
-        terms={"equal weights": control},
+        terms=terms,
         above_figures=True,
     )
     return [section]
@@ -94,11 +99,14 @@ def findings(sweep: Sweep) -> Iterator[Finding]:
     """
     runs = with_shares(sweep).runs
     if len(runs) > MOST:
-        counts = Counter(gain.verdict for run in runs if (gain := answer_of(run).gain))
-        text = f"The learned shares beat equal weights in {counts['yes']} of {len(runs)} jobs."
-        rest = f"They do worse in {counts['worse']}, and {counts['not clearly']} are inconclusive."
-        detail = f"{rest} {stops.among_many(sweep)}".strip()
-        yield Finding("gain", text, detail, numbers={"counts": dict(counts)})
+        gains = [gain for run in runs if (gain := answer_of(run).gain)]
+        tally = Counter(gain.verdict for gain in gains)
+        needs = [gain.need for gain in gains if gain.verdict == "not clearly"]
+        text = f"The learned shares beat equal weights in {tally['yes']} of {len(runs)} jobs."
+        rest = f"They do worse in {tally['worse']}, and the test is inconclusive in {len(needs)}."
+        detail = " ".join(filter(None, [rest, would_decide(needs), stops.among_many(sweep)]))
+        numbers = {"counts": dict(tally), "repeats_needed": counts(needs)}
+        yield Finding("gain", text, detail, numbers=numbers)
         return
     for run in runs:
         verdict, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
@@ -119,12 +127,15 @@ def _verdict(run: Run) -> Finding:
         detail += f" The gain is {gain.by}."
     if is_text:
         learned, equal = np.exp([gain.loss, gain.control_loss])
-        detail += f" The perplexity is {learned:.4g} against {equal:.4g}."
+        detail += (
+            f" The perplexity is {learned:.4g} with these shares, and {equal:.4g} with equal ones."
+        )
     if gain.verdict != "yes":
-        detail += " This run gives no reason to leave equal weights."
+        detail += " This run gives no reason to prefer the learned shares to equal weights."
     held_out = "text" if is_text else "samples"
     text = f"the learned shares {VERBS[gain.verdict]} equal weights on held-out {held_out}."
     numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by}
+    numbers["repeats_needed"] = counts([gain.need])
     return Finding("gain", text, detail, TONES[gain.verdict], numbers)
 
 
@@ -132,16 +143,26 @@ def _largest(run: Run) -> Finding:
     """Name the two largest shares, and say what their intervals cover."""
     ranked = largest_first(run)
     first, second, *_ = (f"{name} ({share})" for name, share in ranked.items())
-    text = f"The largest shares go to {first} and {second}. An equal one is {1 / len(ranked):.3g}."
+    text = (
+        f"The largest shares go to {first} and {second}. With equal weights, each of the "
+        f"{len(ranked)} sources would have {1 / len(ranked):.3g}."
+    )
     if (k := step_of_shares(run)) != run.k:
         text += f" These are the shares at the best step, k = {k}."
     folded, one = has_folds(run), run.repeats - run.diverged == 1
     detail = {
-        (True, False): "The shares' intervals cover the seeds and the draw of the validation set.",
-        (True, True): "The shares' intervals leave out the seeds, since there is one repeat.",
-        (False, False): "The shares' intervals are over repeats. With folds=5 they also cover "
-        "the draw of the validation set.",
-        (False, True): "One repeat's shares can be far from the next one's.",
+        (True, False): "The shares' intervals allow for the randomness of training, and for "
+        "which samples happen to be in the validation set.",
+        (
+            True,
+            True,
+        ): "With one repeat, the shares' intervals leave out the randomness of training.",
+        (False, False): "The shares' intervals allow for the randomness of training. With folds=5 "
+        "they also allow for which samples happen to be in the validation set.",
+        (
+            False,
+            True,
+        ): "These shares are from one repeat, and another may give quite different ones.",
     }[folded, one]
     return Finding("largest_shares", text, detail, numbers={"shares": ranked, "k": k})
 

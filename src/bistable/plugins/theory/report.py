@@ -7,27 +7,47 @@ from typing import Any
 
 from bistable.migrations.tables import migrate_bounds
 from bistable.report import names
+from bistable.report.needs import counts, would_decide
 from bistable.report.section import Finding, Marked, Outlet, Section
 from bistable.report.sweep import Sweep
-from bistable.report.verdicts import OPEN, Question, Verdicts, testable
+from bistable.report.verdicts import OPEN, Question, Verdicts, fewest_repeats
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import Estimate
 
 HOLDS, FAILS = "holds", "FAILS"
 STATEMENTS = {
-    "theorem1_I": "The size of the gap is at most L·β₁, for an L-Lipschitz loss.",
-    "theorem1_II": "The gap is bounded through β₂², for a smooth loss.",
-    "theorem1_III": "The gap is bounded through β₂², for a loss with a Hölder gradient.",
-    "tikhonov": "At the exact minimiser, replacing a sample changes its loss by at most 2ρ²/(λm).",
-    "uniform_stability": "The gap is at most the uniform stability.",
-    "sgd_stability": "The uniform stability of SGD is at most 2ρ²/m times the sum of its steps.",
-    "convex_rate": "The excess loss is at most Bρ/√K, for a convex loss.",
-    "strongly_convex_rate": "The excess loss falls like log K / K, for a strongly convex loss.",
+    "theorem1_I": (
+        "Part I of the paper's Theorem 1. The size of the generalization gap is at most L·β₁, "
+        "where L is the loss's Lipschitz constant and β₁ the measured stability."
+    ),
+    "theorem1_II": (
+        "Part II of the paper's Theorem 1. For a smooth loss, the stability β₂² bounds the "
+        "generalization gap."
+    ),
+    "theorem1_III": (
+        "Part III of the paper's Theorem 1. For a loss whose gradient is Hölder continuous, the "
+        "stability β₂² bounds the generalization gap."
+    ),
+    "tikhonov": (
+        "At the exact minimiser, replacing a sample changes its loss by at most 2ρ²/(λm). Here ρ "
+        "is the loss's Lipschitz constant, λ the regularization and m the number of samples."
+    ),
+    "uniform_stability": "The generalization gap is at most the uniform stability.",
+    "sgd_stability": (
+        "The uniform stability of SGD is at most 2ρ²/m times the sum of its step sizes. Here ρ is "
+        "the loss's Lipschitz constant, and m the number of samples."
+    ),
+    "convex_rate": (
+        "For a convex loss, the excess loss is at most Bρ/√K. Here ρ is the loss's Lipschitz "
+        "constant, and B bounds the distance from the start to the minimiser."
+    ),
+    "strongly_convex_rate": "For a strongly convex loss, the excess loss falls like log K / K.",
 }
 HOW_TO_READ = (
-    "A bound holds when the measurement lies clearly below it, and fails when it lies clearly "
-    "above: by more than the noise of both. Its constants are exact, or estimated from the trained "
-    "model. “Looser by” is the bound over the measurement."
+    "Each statement bounds a measured quantity from above. It holds if the measurement lies below "
+    "the bound by more than the noise of both, and fails if it lies as clearly above. The "
+    "constants in a bound are exact, or estimated from the trained model. “Looser by” is the bound "
+    "divided by the measurement."
 )
 
 
@@ -55,8 +75,8 @@ def questions(sweep: Sweep) -> list[Question]:
 def _question(sweep: Sweep, run: Run, row: dict[str, Any]) -> Question:
     mean, bound, result = row["measured"], row["bound"], run.results.get(row["metric"])
     freedom = row["freedom"] if math.isfinite(row["freedom"]) else None
-    lacks = result.lacks if result else ""
-    measured = Estimate(mean, row["interval"], row["repeats"], freedom, lacks)
+    lacks, of_rows = (result.lacks, result.row_fraction) if result else ("", 0.0)
+    measured = Estimate(mean, row["interval"], row["repeats"], freedom, lacks, of_rows)
     interval = max(row["interval"], row["paired_interval"])
     if row["holds"]:  # True or NaN: the run saw no failure, so rounding must not make one here
         interval = max(interval, 2 * (mean - bound))
@@ -68,11 +88,17 @@ def _question(sweep: Sweep, run: Run, row: dict[str, Any]) -> Question:
         "verdict": "",
         "measured": measured,
         "bound": f"{bound:.3g}",
-        "looser by": f"{bound / mean:,.1f}×" if has_factor else "–",
+        "looser by": _factor(bound / mean) if has_factor else "–",
         "constants": row["constants"],
     }
-    tested = testable(replace(measured, interval=interval), run, row["metric"])
-    return Question(tested, bound, (HOLDS, FAILS, OPEN), cells)
+    tested, fewest = replace(measured, interval=interval), fewest_repeats(run, row["metric"])
+    return Question(tested, bound, (HOLDS, FAILS, OPEN), cells, fewest)
+
+
+def _factor(value: float) -> str:
+    """Return a factor of 1 or more with two significant digits, as in "4.3×" or "12,000×"."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.0f}×" if rounded >= 10 else f"{rounded:.1f}×"
 
 
 def sections(sweep: Sweep, verdicts: Verdicts, bounds: list[Question]) -> list[Section]:
@@ -100,22 +126,36 @@ def sections(sweep: Sweep, verdicts: Verdicts, bounds: list[Question]) -> list[S
 
 def _finding(verdicts: Verdicts, bounds: list[Question]) -> Finding:
     """Count the bounds that hold, and name those that fail."""
-    counts, of_all = Counter(map(verdicts.of, bounds)), f"of {len(bounds)} bounds"
-    numbers = {"hold": counts[HOLDS], "fail": counts[FAILS], "inconclusive": counts[OPEN]}
-    if counts[FAILS]:
-        cases = [_failure(each.cells) for each in bounds if verdicts.of(each) == FAILS]
-        text = f"{counts[FAILS]} {of_all} {'FAILS' if counts[FAILS] == 1 else 'FAIL'}."
-        return Finding("bounds", text, f"{names.listed(cases)}.", "failed", numbers)
-    if counts[OPEN]:
-        text = f"{counts[HOLDS]} {of_all} hold, and none fails."
-        detail = f"Inconclusive at {counts[OPEN]}: the measurement cannot be told from the bound."
-        return Finding("bounds", text, detail, numbers=numbers)
-    return Finding("bounds", f"{counts[HOLDS]} {of_all} hold.", tone="supported", numbers=numbers)
+    tally, needs = Counter(map(verdicts.of, bounds)), verdicts.needs(bounds)
+    of_all = f"of {len(bounds)} bounds"
+    numbers: dict[str, Any] = {
+        "hold": tally[HOLDS],
+        "fail": tally[FAILS],
+        "inconclusive": tally[OPEN],
+    }
+    advice = ""
+    if needs:
+        # Each seed keeps its own verdict on a bound, so further seeds would not decide one.
+        numbers |= {"repeats_needed": counts(needs), "pooling_helps": False}
+        advice = f"For {len(needs)}, the measurement is too close to the bound to tell."
+        advice = f"{advice} {would_decide(needs)}".strip()
+    if tally[FAILS]:
+        failed = [each.cells for each in bounds if verdicts.of(each) == FAILS]
+        numbers["failures"] = [(row["statement"], row["job"]) for row in failed]
+        cases = list(map(_failure, failed))
+        text = f"{tally[FAILS]} {of_all} {'FAILS' if tally[FAILS] == 1 else 'FAIL'}."
+        return Finding(
+            "bounds", text, f"{names.listed(cases)}. {advice}".strip(), "failed", numbers
+        )
+    text = f"{tally[HOLDS]} {of_all} {'holds' if tally[HOLDS] == 1 else 'hold'}"
+    if needs:
+        return Finding("bounds", f"{text}, and none fails.", advice, numbers=numbers)
+    return Finding("bounds", f"{text}.", tone="supported", numbers=numbers)
 
 
 def _failure(row: dict[str, Any]) -> str:
     where = f" at {row['job']}" if row["job"] else ""
-    text = f"{row['statement']}{where}: the measured {row['measured']} is above {row['bound']}"
+    text = f"For {row['statement']}{where}, {row['measured']} is above its bound, {row['bound']}"
     return text if row["constants"] == "exact" else f"{text}, which rests on estimated constants"
 
 
