@@ -63,6 +63,11 @@ nav:
       - schedules.md
       - lightning-and-hydra.md
       - run-folders.md
+      - stored-formats.md
+      - models.md
+      - language-models.md
+      - overfitting-methods.md
+      - cleaning-methods.md
       - methods.md
       - code.md
       - CHANGELOG.md

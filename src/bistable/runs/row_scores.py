@@ -98,7 +98,7 @@ class RowScores:
         return parts
 
     def arrays(self) -> dict[str, Any]:
-        """Return the arrays of `rows.npz`, which docs/methods.md describes."""
+        """Return the arrays of `rows.npz`, which docs/stored-formats.md describes."""
         return {
             "metrics": np.array(list(self._sizes)),
             "sizes": np.array(list(self._sizes.values())),

@@ -1,4 +1,4 @@
-"""The contents of `summary.json` and `sweep.json`. docs/methods.md describes each field."""
+"""The contents of `summary.json` and `sweep.json`. docs/stored-formats.md describes each field."""
 
 import json
 import math
