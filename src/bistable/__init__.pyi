@@ -74,11 +74,13 @@ from .solvers.bilevel import BilevelSolver as BilevelSolver
 from .solvers.bome import BOME as BOME
 from .solvers.f2sa import F2SA as F2SA
 from .solvers.l2rw import L2RW as L2RW
+from .solvers.meha import MEHA as MEHA
 from .solvers.pbgd import PBGD as PBGD
 from .solvers.random_search import RandomSearch as RandomSearch
 from .solvers.saba import SABA as SABA
 from .solvers.sgd import SGD as SGD
 from .solvers.soba import SOBA as SOBA
+from .solvers.srba import SRBA as SRBA
 from .solvers.ssgd import SSGD as SSGD
 from .solvers.stocbio import StocBiO as StocBiO
 from .solvers.tsgd import TSGD as TSGD

@@ -12,7 +12,7 @@ from bistable.problems.features import Features
 from tests.support import blobs, final, mlp, replicas, solver_for
 
 SOLVERS = "TSGD SSGD UD SOBA SABA AmIGO StocBiO TTSA F2SA BOME PBGD RandomSearch".split()  # noqa: SIM905
-SOLVERS += ["L2RW", "Baseline"]
+SOLVERS += ["SRBA", "MEHA", "L2RW", "Baseline"]
 FIXED = replace(blobs(n=50), roles=np.repeat([Role.TRAIN, Role.TRUSTED], [30, 20]))
 
 

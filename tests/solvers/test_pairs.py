@@ -23,13 +23,15 @@ WEIGHTING = ("baseline", "l2rw")
 AUROC = {"reweighting": 0.53, "linear_cleaning": 0.6, "weight_net": 0.9}
 # Outer steps, fewer where they cost more, and for the pairs that need more to show their course.
 STEPS = {"ssgd": 40, "soba": 40, "saba": 20, "pbgd": 30, "ttsa": 15, "bome": 15, "sgd": 100}
+STEPS |= {"srba": 20, "meha": 30}
 FEW = 6
 LONGER = {
     "reweighting": {"ssgd": 200, "bome": 70},
     "linear_cleaning": {"ssgd": 200},
     "weight_decay": {"bome": 100},
     "weight_net": {"tsgd": 60, "ssgd": 120, "ud": 20, "soba": 130, "saba": 110, "ttsa": 90}
-    | {"amigo": 40, "stocbio": 40, "f2sa": 25, "bome": 40, "pbgd": 150},
+    | {"amigo": 40, "stocbio": 40, "f2sa": 25, "bome": 40, "pbgd": 150}
+    | {"srba": 110, "meha": 80},
 }
 # No step size was chosen on this seed. Its weight network starts out preferring wrong labels.
 SEED = 0

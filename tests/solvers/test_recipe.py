@@ -206,7 +206,7 @@ def test_compiled_steps_follow_the_recipe(inner, monkeypatch):
     ("name", "lengths"),
     [
         *((name, {6}) for name in ("AmIGO", "StocBiO", "F2SA")),
-        *((name, {3}) for name in ("SOBA", "SABA", "TTSA")),
+        *((name, {3}) for name in ("SOBA", "SABA", "SRBA", "TTSA", "MEHA")),
         ("RandomSearch", {2}),
         ("BOME", {2, 3}),
         ("PBGD", {6, 3}),

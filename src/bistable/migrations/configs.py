@@ -145,6 +145,8 @@ def _from_format_3(config: Json, overrides: list[str]) -> None:
     config["data"]["thin_after_split"] = True
     if config["problem"]["_target_"] == "bistable.problems.weight_net.WeightNet":
         config["problem"]["normalize"] = False  # a user's subclass may not take this argument
+    if config["solver"]["_target_"] == "bistable.solvers.pbgd.PBGD":
+        config["solver"]["auxiliary_lr"] = None
     if refit := (config.get("clean") or {}).get("refit"):
         if refit["epochs"] == 15:
             refit["epochs"] = None

@@ -25,7 +25,7 @@ AXES = {
     "data.n_train": "training samples m",
     "solver.tikhonov": "regularization λ",
 }
-_SOLVERS = "SSGD TSGD UD SGD SOBA SABA AmIGO stocBiO TTSA F2SA BOME PBGD L2RW"
+_SOLVERS = "SSGD TSGD UD SGD SOBA SABA SRBA AmIGO stocBiO TTSA F2SA BOME PBGD MEHA L2RW"
 #: How solvers and problems are spelled, where that differs from their option's name.
 OPTIONS = {name.lower(): name for name in _SOLVERS.split()} | {
     "random_search": "random search",

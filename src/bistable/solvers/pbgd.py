@@ -1,9 +1,11 @@
 """PBGD: Shen and Chen (2023), Algorithm 2, with the penalty on the value function."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveFloat, validate_call
 
+from bistable.core.errors import InputError
 from bistable.core.params import added, cloned, trainable
 from bistable.core.settings import STRICT
 from bistable.hypergradients.base import descend
@@ -20,11 +22,12 @@ class PBGD(BilevelSolver):
     Time: T + 2 gradients on training batches, and one on a validation batch. Memory: one graph, and
     z, which is as large as y.
 
-    It takes the arguments of `BilevelSolver`, and two more.
+    It takes the arguments of `BilevelSolver`, and three more.
 
     Args:
         penalty: The final value of γ.
         ramp: The number of outer steps in which γ rises linearly from 0 to `penalty`.
+        auxiliary_lr: The size of the steps on z, before the inner schedule. None takes `inner.lr`.
     """
 
     second_order = False
@@ -32,14 +35,25 @@ class PBGD(BilevelSolver):
 
     @validate_call(config=STRICT)
     def __init__(
-        self, *args: Any, penalty: PositiveFloat = 4.0, ramp: NonNegativeInt = 100, **kwargs: Any
+        self,
+        *args: Any,
+        penalty: PositiveFloat = 4.0,
+        ramp: NonNegativeInt = 100,
+        auxiliary_lr: PositiveFloat | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.penalty, self.ramp = penalty, ramp
+        if auxiliary_lr and not self.inner.lr:
+            raise InputError(
+                "solver.auxiliary_lr follows the inner schedule. Raise inner.lr from 0."
+            )
+        self.penalty, self.ramp, self.auxiliary_lr = penalty, ramp, auxiliary_lr
         self.z = cloned(self.y)
 
     def training_step(self, k: int) -> None:
         x, y, steps = self.x, self.y, self.inner_steps(k, taken=k * self.T, extra=1)
+        if self.auxiliary_lr:
+            steps = replace(steps, lrs=[lr * self.auxiliary_lr / self.inner.lr for lr in steps.lrs])
         self.z, zeta = descend(self.problem, x, self.z, steps[:-1]), steps[-1:].batch
         g_x_at_y, g_y = self.g.gradient(x, y, zeta)
         g_x_at_z, _ = self.g.gradient(x, self.z, zeta)
