@@ -19,10 +19,12 @@ from bistable.solvers import base
 from bistable.solvers.amigo import AmIGO
 from bistable.solvers.bome import BOME
 from bistable.solvers.f2sa import F2SA
+from bistable.solvers.meha import MEHA
 from bistable.solvers.pbgd import PBGD
 from bistable.solvers.random_search import RandomSearch
 from bistable.solvers.saba import SABA
 from bistable.solvers.soba import SOBA
+from bistable.solvers.srba import SRBA
 from bistable.solvers.stocbio import StocBiO
 from bistable.solvers.ttsa import TTSA
 from tests.support import QUIET, ROOT, final, mlp, regression_replicas, replicas, summary_of, train
@@ -30,12 +32,14 @@ from tests.support import QUIET, ROOT, final, mlp, regression_replicas, replicas
 KINDS = {
     "soba": SOBA,
     "saba": SABA,
+    "srba": partial(SRBA, period=3),
     "amigo": partial(AmIGO, N=2),
     "stocbio": partial(StocBiO, Q=2),
     "ttsa": partial(TTSA, Q=3),
     "f2sa": F2SA,
     "bome": BOME,
     "pbgd": partial(PBGD, ramp=2),
+    "meha": MEHA,
     "random_search": RandomSearch,
 }
 GRADIENT_SOLVERS = [name for name in KINDS if name != "random_search"]
@@ -57,7 +61,7 @@ def distance(kind, K, inner=1.0, outer=1.0, batch_size=None, **options):
     return float((solver.x["x"] - x["x"]).norm() / x["x"].norm())
 
 
-@pytest.mark.parametrize("kind", ["soba", "saba", "amigo"])
+@pytest.mark.parametrize("kind", ["soba", "saba", "srba", "amigo"])
 def test_unbiased_solvers_reach_the_closed_form(kind):
     assert distance(kind, 80) < 1e-8
 
@@ -186,7 +190,7 @@ def test_only_first_order_solvers_take_a_model_without_a_second_derivative(kind)
         def forward(self, inputs):
             return self.second(Once.apply(self.first(inputs)))
 
-    if kind in ("f2sa", "bome", "pbgd", "random_search"):
+    if kind in ("f2sa", "bome", "pbgd", "meha", "random_search"):
         start, end = train(build(kind, problem=Reweighting(Model)), 10)["val_loss"]
         assert end < start
     else:
@@ -252,11 +256,11 @@ def test_a_budget_of_samples_sets_K(bistable, given, batches):
 def test_a_stored_run_keeps_the_steps_that_its_budget_bought(bistable, monkeypatch):
     given = [*SMALL, "solver=ttsa", "K=null", "budget=2400", "hydra.run.dir=out"]
     with monkeypatch.context() as patch:
-        patch.setattr("bistable.solvers.ttsa.spend", lambda *_: None)
+        patch.setattr("bistable.cli.job.build.Builder._steps_in_budget", 3)
         bistable(*given)
     Path("out/summary.json").write_text(json.dumps(summary_of("out") | {"status": "interrupted"}))
     bistable(*given)
-    assert summary_of("out")["k"] == summary_of("out")["K"] == 2400 // (12 * 64)
+    assert summary_of("out")["k"] == summary_of("out")["K"] == 3
 
 
 def test_every_solver_has_its_option():

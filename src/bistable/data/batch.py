@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bistable.core.counts import spend
 from bistable.core.errors import InputError, did_you_mean
 from bistable.data.augmentation import augmented
 from bistable.data.matrices import Matrices, stretch
@@ -78,6 +79,9 @@ class Batch:
             )
         return stretch(self.shared[self.aliases.get(key, key)], len(self.seeds))
 
+    def count_as_used(self) -> None:
+        """Add the samples that were drawn for this batch to the solver's cost, unless they are."""
+
     def _part(self, samples: slice, seeds: np.ndarray) -> "Batch":
         """Return the batch of a slice of the samples."""
         parts = {name: value[:, samples] for name, value in self.shared.items()}
@@ -125,14 +129,21 @@ class Batch:
 class Drawn(Batch):
     """A batch of a pool's samples. It holds row numbers, and reads the inputs on first use.
 
-    Attributes:
+    A sample counts towards a solver's cost once, when a batch that holds it is first read. So a
+    solver that draws T batches and reads one of them pays for one.
+
+    Args:
+        pool: The samples.
         rows: Lists of rows of the pool, shaped (lists, samples). Consecutive replicas may share a
             list.
+        seeds: A seed for each replica.
         labels: The `targets` and the `positions`.
         fresh: Whether a `Dataset`'s random transforms follow the seeds, as in training. Otherwise
             each sample looks the same every time.
         crop_seeds: If the images are augmented, the seed of each one's crop and flip, shaped like
             `rows`.
+        uncounted: A mask of the samples that are yet to be counted, (samples,). The parts of a
+            batch hold views of it. None counts nothing.
     """
 
     is_drawn = True
@@ -145,10 +156,29 @@ class Drawn(Batch):
         labels: Mapping[str, Tensor] | None = None,
         fresh: bool = False,
         crop_seeds: np.ndarray | None = None,
+        uncounted: np.ndarray | None = None,
     ) -> None:
-        self.pool, self.rows, self.labels, self.fresh = pool, rows, labels or {}, fresh
+        self.pool, self._rows, self._labels, self.fresh = pool, rows, labels or {}, fresh
         self.seeds, self.aliases, self.draws = seeds, pool.aliases, None
-        self.crop_seeds = crop_seeds
+        self.crop_seeds, self._uncounted = crop_seeds, uncounted
+
+    def count_as_used(self) -> None:
+        if self._uncounted is not None:
+            spend(samples=np.count_nonzero(self._uncounted))
+            self._uncounted.fill(False)
+            self._uncounted = None
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The rows of the pool, shaped (lists, samples)."""
+        self.count_as_used()
+        return self._rows
+
+    @property
+    def labels(self) -> Mapping[str, Tensor]:
+        """The `targets` and the `positions`."""
+        self.count_as_used()
+        return self._labels
 
     @property
     def item_seeds(self) -> np.ndarray | None:
@@ -181,9 +211,11 @@ class Drawn(Batch):
         return self.labels["positions"]
 
     def __len__(self) -> int:
-        return self.rows.shape[1]
+        return self._rows.shape[1]
 
     def _part(self, samples: slice, seeds: np.ndarray) -> "Drawn":
-        labels = {name: value[:, samples] for name, value in self.labels.items()}
+        labels = {name: value[:, samples] for name, value in self._labels.items()}
         crop_seeds = None if self.crop_seeds is None else self.crop_seeds[:, samples]
-        return Drawn(self.pool, self.rows[:, samples], seeds, labels, self.fresh, crop_seeds)
+        uncounted = None if self._uncounted is None else self._uncounted[samples]
+        rows = self._rows[:, samples]
+        return Drawn(self.pool, rows, seeds, labels, self.fresh, crop_seeds, uncounted)

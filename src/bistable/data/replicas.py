@@ -14,7 +14,6 @@ from pydantic import NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor
 
 from bistable.core.constructors import RecordsArguments
-from bistable.core.counts import spend
 from bistable.core.errors import InputError
 from bistable.core.randomness import Positions, generator
 from bistable.core.settings import AS_IS, STRICT, Sampling, Seed, Split
@@ -371,7 +370,6 @@ class Replicas(RecordsArguments):
         `first` is the number of samples drawn before these, or None if they are only looked up.
         """
         pool, seeds = self.pool, self._seeds
-        spend(samples=positions.shape[1])
         self.reads[name] += 1
         if self._only_replica is not None:
             # Each array has an entry for each group or each replica. Take that of this replica.
@@ -398,7 +396,8 @@ class Replicas(RecordsArguments):
         if self.split.augment and first is not None and (name == "train" or as_training):
             crop_seeds = seeds[:: count // len(rows), None] + np.arange(rows.shape[1])
         fresh = first is not None and self._is_transformed(name, as_training)
-        return Drawn(pool, rows, seeds, labels, fresh, crop_seeds)
+        uncounted = np.ones(positions.shape[1], dtype=bool)
+        return Drawn(pool, rows, seeds, labels, fresh, crop_seeds, uncounted)
 
     def wrong_labels(self) -> np.ndarray:
         """Return a mask of the training labels that were planted wrong, (repeats, samples)."""

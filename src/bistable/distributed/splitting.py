@@ -78,6 +78,7 @@ class Splitter:
         samples = range(start, start + length)
         if not batch.is_drawn:  # a problem has made this batch, so it may depend on x
             batch = batch.holding(_copy_tracked(dict(batch.shared), sharding))
+        batch.count_as_used()  # the other processes read the rest
         part = batch.holding(batch[samples.start : samples.stop].shared)
         signature = train, *((name, value.shape[2:]) for name, value in part.shared.items())
         if signature not in self._plans:

@@ -1,5 +1,6 @@
 """The base class of bilevel solvers, which holds x and y and draws their batches."""
 
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -183,8 +184,17 @@ class BilevelSolver(Solver):
         return self.inner_length(K) if level == "inner" else K
 
     def _check_count(self, k: int, taken: int) -> None:
-        """Raise InputError if `taken` shows that the inner schedule has the wrong length."""
+        """Raise InputError if `taken` shows that the inner schedule has the wrong length.
+
+        Warn if it shows a solver with one loop that is given the batches of several steps.
+        """
         K, T = self.run_length, self.T
+        if T > 1 and taken == k:
+            warnings.warn(
+                f"{self.name} counts one step on y in each outer step, but with T={T} it is given "
+                f"{T} batches for it, and pays for all that it reads. Set T=1.",
+                stacklevel=3,
+            )
         if K is None or k >= K or not self.inner.depends_on_length:
             return
         length = self.inner_length(K)

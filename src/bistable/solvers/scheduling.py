@@ -16,6 +16,10 @@ class Scheduling(Stepping):
 
     single_level: bool
     _cautions: list[str]
+    #: Whether every step uses equally many samples, so that one trial step shows how many steps a
+    #: `budget` buys. Otherwise one replica first spends the whole budget in a trial. If it is None,
+    #: that is assumed of the built-in solvers alone.
+    draws_evenly: bool | None = None
     #: The number K of steps in the run, once training has begun. It is None if there is no limit.
     run_length: int | None = None
     #: Whether `set_run_length` has overruled the trainer's `max_steps`.

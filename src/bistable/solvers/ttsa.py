@@ -59,7 +59,7 @@ class TTSA(BilevelSolver):
         P = self.random(lambda: {"P": torch.randint(self.Q, ())})["P"]  # each repeat has its own
         longest, mean = int(P.max()), (self.Q - 1) / 2
         # Correct the counts of samples and derivatives to those of an average step.
-        spend((mean - len(curvatures)) * steps.batch_size, mean - longest, mean - longest)
+        spend((mean - longest) * steps.batch_size, mean - longest, mean - longest)
         for j, (zeta, _) in enumerate(curvatures[:longest]):
             _, Hv, _ = self.g.products(x, dict(self.y), v, zeta)  # the copy protects y's buffers
             v = added(v, Hv, -alpha * (j < P).to(self.data.pool.dtype))

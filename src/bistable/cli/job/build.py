@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict
 from functools import cached_property
@@ -9,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pytorch_lightning import Callback
 
 from bistable.cli.config.overrides import key_of
 from bistable.cli.config.schema import Config
 from bistable.cli.config.targets import factory, make
 from bistable.cli.job.source import build_source
 from bistable.core.arguments import parameter_names
-from bistable.core.counts import spent
 from bistable.core.errors import Caution, InputError
 from bistable.core.evaluation_steps import ROUNDING
 from bistable.core.randomness import globally_seeded
@@ -29,6 +30,7 @@ from bistable.models.checks.unchecked import unchecked
 from bistable.problems.base import Problem
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
+from bistable.training.callbacks.spending import Spending
 from bistable.training.fit import fit
 from bistable.training.train import DEFAULT_EPOCHS, steps_for
 
@@ -153,7 +155,7 @@ class Builder:
         if known := config.K or self.stored_K:
             return known
         if config.budget:
-            return max(int(config.budget / self._samples_per_step), 1)
+            return self._steps_in_budget
         T = config.T if "T" in parameter_names(self.kind) and not self.single_level else 1
         per_step = (config.inner.batch_size or size) * T
         if config.epochs is None:
@@ -161,17 +163,22 @@ class Builder:
         return max(math.ceil(config.epochs * size / per_step - ROUNDING), 1)
 
     @cached_property
-    def _samples_per_step(self) -> float:
-        """Return how many samples a step uses, counted in a trial step to suit any solver."""
+    def _steps_in_budget(self) -> int:
+        """Return how many steps the budget buys, counted in a trial to suit any solver."""
+        budget = self.config.budget
+        assert budget is not None
+        evenly = getattr(self.kind, "draws_evenly", None)
+        if evenly is None:
+            evenly = self.kind.__module__.startswith("bistable.")
+        longest = 1 if evenly else budget  # a step costs at least one sample
         one = copy(self)
-        one.config = self.config.model_copy(update={"K": 1})
-        solver = one.solver(one.data(**ALONE))
-        before = spent().samples
-        one.try_step(solver)
-        return max(spent().samples - before, 1)
+        one.config = self.config.model_copy(update={"K": longest})
+        spending = Spending(budget)
+        one.try_step(one.solver(one.data(**ALONE)), longest, [spending])
+        return max(int(budget / spending.samples) if evenly else spending.steps_paid, 1)
 
-    def try_step(self, solver: Solver) -> None:
-        """Take one step on this process's share of the work, without any other process."""
+    def try_step(self, solver: Solver, count: int = 1, callbacks: Sequence[Callback] = ()) -> None:
+        """Take one step, or `count`, on this process's share of the work, without the others."""
         half = self.config.trainer.get("precision") == HALF
         sharding = Sharding(
             0, self.process_group.ranks.world_size if self.process_group else 1, half, dry_run=True
@@ -179,7 +186,7 @@ class Builder:
         solver.accept(sharding)
         solver.set_run_length(self.steps(solver.data))
         with sharded(sharding):
-            fit(solver, 1)
+            fit(solver, count, callbacks)
 
     def solver(self, data: Replicas) -> Solver:
         """Return a new solver on `data`, built with the global generators seeded."""

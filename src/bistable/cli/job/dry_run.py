@@ -144,7 +144,7 @@ def _measure_peak(builder: Builder, data: Replicas, T: int) -> int:
     if "T" not in parameter_names(builder.kind):
         T = builder.config.T
     K = builder.config.K
-    if K is None and builder.config.budget:  # counting a step's samples would take that step
+    if K is None and builder.config.budget:  # what it buys is counted in a trial of its own
         K = 1
     builder.config = builder.config.model_copy(update={"T": T, "K": K})
     device = builder.device
