@@ -49,6 +49,10 @@ OPTIONS = {
             "Each step moves y, x and the solution of a linear system that gives the hypergradient."
         ),
         "saba": "SOBA with tables of past batches, which cancel their noise.",
+        "srba": (
+            "SOBA whose directions are computed on all samples now and then, and updated on "
+            "batches in between."
+        ),
         "amigo": (
             "T inner steps, steps on a linear system whose solution is kept, then an outer step."
         ),
@@ -63,6 +67,10 @@ OPTIONS = {
         "bome": (
             "A barrier method with first derivatives alone. y also trains on the validation "
             "samples."
+        ),
+        "meha": (
+            "A penalty method with one loop and first derivatives alone. y also trains on the "
+            "validation samples."
         ),
         "pbgd": (
             "A penalty method with first derivatives alone. y also trains on the validation "
