@@ -62,6 +62,8 @@ nav:
       - hypergradients.md
       - schedules.md
       - lightning-and-hydra.md
+      - sweep-reference.md
+      - device-reference.md
       - run-folders.md
       - stored-formats.md
       - models.md
