@@ -3,6 +3,8 @@
 import shlex
 import sys
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,20 @@ FOLDER_KEYS = ("hydra.run.dir=", "hydra.sweep.dir=")
 HOW_TO_CHOOSE_A_FOLDER = "hydra.run.dir= names it, or hydra.sweep.dir= for a sweep."
 
 
+@contextmanager
+def unchecked_help_texts() -> Iterator[None]:
+    """Let Hydra build its parser on Python 3.14, which refuses a help text that is no string."""
+    ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        del ArgumentParser._check_help  # type: ignore[attr-defined]  # a base class has the real one
+
+
 def parser() -> ArgumentParser:
     """Return Hydra's parser of arguments, with the flags that `bistable` adds."""
-    own = get_args_parser()
+    with unchecked_help_texts():
+        own = get_args_parser()
     own.add_argument("--resume", metavar="DIR", help="continue the run or the sweep in DIR")
     own.add_argument("--trust-code", action="store_true", help="resume whatever code DIR names")
     return own

@@ -7,7 +7,7 @@ from argparse import Namespace
 
 import hydra
 
-from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, parser
+from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, parser, unchecked_help_texts
 from bistable.cli.conclusion import fail
 from bistable.cli.config.loader import find_plugin_configs, parsed
 from bistable.cli.config.messages import plain_errors
@@ -76,4 +76,5 @@ def _print_with_hydra(overrides: list[str], multirun: bool) -> None:
     sys.argv[1:] = overrides + flags
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors arrive here
     find_plugin_configs()
-    hydra.main(str(CONF), "config", version_base="1.3")(launch)()
+    with unchecked_help_texts():
+        hydra.main(str(CONF), "config", version_base="1.3")(launch)()
