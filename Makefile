@@ -1,7 +1,11 @@
-PYTHON ?= python3
+# The first installed Python that the package supports. `make run PYTHON=...` names another.
+CANDIDATES := python3 python3.14 python3.13 python3.12 python3.11
+IS_SUPPORTED := import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))
+FOUND = $(firstword $(foreach name,$(CANDIDATES),$(shell $(name) -c '$(IS_SUPPORTED)' 2>/dev/null && echo $(name))))
+PYTHON ?= $(or $(FOUND),$(error bistable needs Python 3.11 to 3.14. Install one, or add PYTHON=/its/path))
 BIN := .venv/bin
 
-.PHONY: install run figure1 bytecode test test-slow test-oldest lint docs bench gpu-check figures
+.PHONY: install run figure1 bytecode test test-slow test-oldest lint docs keys bench gpu-check figures
 
 .venv/package: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -47,7 +51,12 @@ lint: install
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python scripts/collect_manual.py
+	$(BIN)/zensical build --clean --strict
+
+# Writes docs/keys.md from conf/. A test fails if that page is out of date.
+keys: .venv/package
+	$(BIN)/python scripts/write_keys.py
 
 bench: install
 	$(BIN)/pip install --quiet --editable '.[bench]'

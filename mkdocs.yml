@@ -1,13 +1,8 @@
+# The settings of Zensical, which `make docs` runs after scripts/collect_manual.py.
 site_name: bistable
-strict: true
+docs_dir: build/manual
 use_directory_urls: false  # so that site/index.html opens from the disk
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
-hooks: [scripts/manual.py]
 theme:
-  name: material
   font: false  # nothing is fetched from elsewhere
   features: [content.code.copy, navigation.sections, navigation.footer]
 extra_css: [site.css]

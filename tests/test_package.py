@@ -67,6 +67,11 @@ def test_links_in_the_docs_lead_somewhere():
             assert (page.parent / link).exists(), f"{page.name}: {link}"
 
 
+def test_every_page_is_in_the_sites_navigation():
+    listed = set(re.findall(r"[\w-]+\.md", (ROOT / "mkdocs.yml").read_text()))
+    assert {page.name for page in (ROOT / "docs").glob("*.md")} <= listed
+
+
 @pytest.mark.slow
 def test_the_overfitting_page_leads_to_the_better_model(bistable):
     page = (ROOT / "docs/overfitting.md").read_text()
