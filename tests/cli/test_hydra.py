@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import get_args_parser
 from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
+from bistable.cli.command import parser
 from bistable.cli.config.loader import Loader
 from bistable.cli.config.targets import _bound, factory
 from tests.support import QUIET, ROOT, SMALL, TINY, summary_of
@@ -35,7 +35,7 @@ def test_hydras_own_sweeper_reports_despite_a_failed_job(bistable):
     ],
 )
 def test_configs_are_composed_as_hydra_composes_them(overrides):
-    args = get_args_parser().parse_args(["--config-name=config"])
+    args = parser().parse_args(["--config-name=config"])
     ours = Loader(args)
     theirs = ConfigLoaderImpl(ours.get_search_path())
     for given in (overrides.split(), overrides.split()[:1], overrides.split()):

@@ -100,10 +100,15 @@ def _parts(thing: Any) -> dict[str, Any]:
         members = {
             name: as_written(member)
             for name, member in vars(thing).items()
-            if not name.startswith("__") or inspect.isfunction(member)
+            if not name.startswith("__") or _is_special_method(name, member)
         }
         return members | {"()": thing.__bases__} if members else {}
     return _instance_parts(thing) if hasattr(thing, "__dict__") else {}
+
+
+def _is_special_method(name: str, member: Any) -> bool:
+    """Return whether a member is a method such as `__call__`, and not Python's for annotations."""
+    return inspect.isfunction(member) and not name.startswith("__annotate")
 
 
 def _instance_parts(instance: Any) -> dict[str, Any]:
