@@ -81,6 +81,16 @@ def test_one_repeat_has_no_intervals_and_no_verdicts(report, tmp_path, recwarn):
     assert not [w for w in recwarn if w.category in (UserWarning, RuntimeWarning)]
 
 
+def test_a_warning_names_its_jobs_unless_all_have_it(tabulate, tmp_path):
+    write_run(tmp_path / "first", None, {"warnings": ["Of all.", "Of one."]}, T=1)
+    write_run(tmp_path / "second", None, {"warnings": ["Of all."]}, T=2)
+    tabulate(tmp_path)
+    _, of_all, of_one = (
+        text_of(tmp_path / "report.html").split("defined below")[0].split("Warning:")
+    )
+    assert of_all.strip() == "Of all." and "first" in of_one and "second" not in of_one
+
+
 def test_a_failed_bound_comes_first(tabulate, tmp_path):
     for K, holds in (10, True), (20, False):
         write_run(tmp_path / str(K), noisy(K), K=K, figure="theorem1")

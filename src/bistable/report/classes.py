@@ -25,7 +25,8 @@ def _guessing(jobs: dict[Run, str]) -> list[Section]:
     guessing = [name for run, name in jobs.items() if any(p.summary.guesses for p in run.parts)]
     if len(jobs) == 1 or not guessing:
         return []
-    text = f"These jobs do about as well as always guessing one class: {names.listed(guessing, 8)}."
+    subject = "This job does" if len(guessing) == 1 else "These jobs do"
+    text = f"{subject} about as well as always guessing one class: {names.listed(guessing, 8)}."
     return [
         Section(findings=[Finding("guessing", text, tone="warning", numbers={"jobs": guessing})])
     ]

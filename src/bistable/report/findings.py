@@ -7,7 +7,7 @@ from dataclasses import replace
 from bistable.report import names, overfitting_text, ranking, stops, winners
 from bistable.report.comparisons import Comparison, differences, one_task
 from bistable.report.needs import counts, would_decide
-from bistable.report.overfitting import has_folds, least_at
+from bistable.report.overfitting import HELDOUT, has_folds, least_at
 from bistable.report.section import Finding
 from bistable.report.series import state
 from bistable.report.sweep import Sweep
@@ -107,6 +107,8 @@ def outcome(sweep: Sweep, verdicts: Verdicts) -> Finding:
     if ties:
         which = "One other job ties" if len(ties) == 1 else f"{len(ties)} other jobs tie"
         details.append(f"{which} with it, within the noise: {names.listed(ties, 6)}.")
+    if loss == HELDOUT:
+        details.append("The held-out loss scores each sample by a run that never met it.")
     if loss == "val_loss" and not run.summary.single_level:
         details.append(
             "x was fitted to the validation samples, so their loss understates the loss on new "

@@ -39,10 +39,10 @@ def _what_is_trained(sweep: Sweep) -> str:
     if not bilevel:
         return ""
     [x, *others] = {X.get(run.settings.get("problem", "")) for run in bilevel}
-    fitted = f"x, {x}, is" if x and not others else "further variables x are"
+    fitted = f"x, {x}," if x and not others else "further variables x"
     text = (
-        f"A model y is trained on the training samples, while {fitted} fitted to the validation "
-        "samples in K outer steps."
+        f"A model y is trained on the training samples. K outer steps fit {fitted} to the "
+        "validation samples."
     )
     if any(run.settings["T"] != IGNORED for run in bilevel):
         text += " Before each of them, y takes T inner steps."
@@ -65,9 +65,9 @@ def gaps_in_table(sweep: Sweep, metrics: Sequence[str]) -> str:
     sentences = []
     estimates = ("swap_gap", "fold_gap", "replace_one_gap", "gap")
     if len(shown := [f"“{sweep.title(name)}”" for name in estimates if name in metrics]) > 1:
-        sentences.append(f"{names.joined(shown)} estimate the same thing.")
+        sentences.append(f"The columns {names.joined(shown)} estimate the same thing.")
         if "gap" in metrics:
-            sentences.append("The last is noisy, since one set is by chance harder than another.")
+            sentences.append("The last is noisier, since one set is by chance harder than another.")
     if "train_val_gap" in metrics:
         sentences.append(
             f"The “{sweep.title('train_val_gap')}” is the validation loss minus the training loss."

@@ -39,6 +39,7 @@ def sections(sweep: Sweep, findings: Sequence[Finding], elsewhere: Sequence[int]
     shared = _finding(sweep, wanted, pools, with_paths=False)
     if not told:
         note = f"{shared.text} `{shared.detail}`" if shared.detail else shared.text
+        note = f"Some tests in the tables below are inconclusive. {note}"
         return [Section("More repeats", notes=[note], shown_in=["page"])]
     return [
         Section(findings=[_finding(sweep, wanted, pools, with_paths=True)], shown_in=["terminal"]),
@@ -76,7 +77,7 @@ def _finding(sweep: Sweep, wanted: int, pools: bool, with_paths: bool) -> Findin
         return Finding("more_repeats", text, numbers=numbers | {"commands": []})
     text = f"To get {wanted} repeats, run this"
     if not with_paths:
-        text += f" with DIR for {'each' if len(folders) > 1 else 'the'} folder of the results"
+        text += f", where DIR is {'each' if len(folders) > 1 else 'the'} folder with the results"
     text += ", and then report them together again:" if len(folders) > 1 else ":"
     return Finding("more_repeats", text, " && ".join(commands), "command", numbers)
 

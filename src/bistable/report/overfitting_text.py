@@ -124,7 +124,12 @@ def _gain(run: Run) -> Finding:
         reply = "No, the control did just as well."
     else:
         reply = "Not clearly."
-    numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by, "at_end": at_end}
+    numbers: dict[str, Any] = {
+        "verdict": gain.verdict,
+        "k": gain.k,
+        "by": gain.by,
+        "at_end": at_end,
+    }
     numbers["repeats_needed"] = counts([gain.need])
     text = f"{GAIN_QUESTION} {reply}"
     return Finding("gain", text, gain_detail(run, gain), TONES[gain.verdict], numbers)

@@ -69,8 +69,10 @@ def _warnings(sweep: Sweep) -> list[str]:
     """Return the report's and the jobs' warnings, without the known faults, which open the page."""
     jobs = [job for run in sweep.runs for job in run.jobs]
     faults = {*sweep.known_faults(), *(text for job in jobs for text in job.known_faults)}
-    texts = [*sweep.cautions, *(text for job in jobs for text in job.summary.warnings)]
-    return [text for text in dict.fromkeys(texts) if text not in faults]
+    of_jobs = sweep.by_job(
+        lambda job: [text for text in job.summary.warnings if text not in faults]
+    )
+    return [*(text for text in sweep.cautions if text not in faults), *of_jobs]
 
 
 def _with_code(text: str) -> Markup:

@@ -21,7 +21,8 @@ KEYS = {
     "model": "The kind of network that is trained.",
     "hypergradient": (
         "The gradient of the validation loss with respect to x, which allows for how x changes the "
-        "trained model y. An outer step follows it. The key says how it is computed."
+        "trained model y. An outer step follows it. The setting of this name chooses how it is "
+        "computed."
     ),
     "optimizer": "The rule that turns the hypergradient into an outer step.",
     "regularizer": "A change to plain training that may reduce overfitting.",

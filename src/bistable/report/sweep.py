@@ -68,10 +68,14 @@ class Sweep:
 
     def known_faults(self) -> list[str]:
         """Return each known fault of the jobs once. It names its jobs, unless all have it."""
+        return self.by_job(lambda job: job.known_faults)
+
+    def by_job(self, texts_of: Callable[[Run], Iterable[str]]) -> list[str]:
+        """Return each text that any job has once, followed by its jobs unless all have it."""
         jobs = [job for run in self.every for job in run.jobs]
         affected = defaultdict(list)
         for job in jobs:
-            for text in job.known_faults:
+            for text in texts_of(job):
                 affected[text].append(job.name)
         return [
             text

@@ -1,6 +1,7 @@
 """The sections about a stored cleaning run."""
 
 import pandas as pd
+import pytest
 
 from bistable import Sweep
 from bistable.report.contents import Report
@@ -21,3 +22,11 @@ def test_the_verdict_replaces_the_results_and_wandb_gets_no_samples():
         for outlet in ("page", "wandb")
     )
     assert "suspects" in on_page and sent == {"results", "definitions"}
+
+
+def test_the_page_says_how_many_suspects_it_shows_and_gives_two_digits_of_each():
+    sections = Report(Sweep(FOLDER, warn=lambda _: None)).shown_in("page")
+    [section] = [each for each in sections if "suspects" in each.tables]
+    stored, shown = pd.read_csv(FOLDER / "suspects.csv"), section.tables["suspects"]
+    assert f"{len(shown)} of {stored['flagged'].sum()}" in section.title
+    assert list(map(float, shown["weight"])) == pytest.approx(list(stored["weight"][:24]), rel=0.05)

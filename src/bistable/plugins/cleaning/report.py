@@ -222,6 +222,7 @@ def _suspects(summary: CleaningEntry, heading: str) -> Section:
     note = f"{summary.flagged} of {summary.samples} training labels are flagged as probably wrong."
     if 0 < len(summary.top) < summary.flagged:
         note += f" Shown here are the {len(summary.top)} most suspect of these {summary.flagged}."
+        heading += f": {len(summary.top)} of {summary.flagged}"
     note += " suspects.csv ranks all samples."
     rank = "score" if summary.scores else "weight"
     if summary.scores:

@@ -134,7 +134,7 @@ def _verdict(run: Run) -> Finding:
         detail += " This run gives no reason to prefer the learned shares to equal weights."
     held_out = "text" if is_text else "samples"
     text = f"the learned shares {VERBS[gain.verdict]} equal weights on held-out {held_out}."
-    numbers = {"verdict": gain.verdict, "k": gain.k, "by": gain.by}
+    numbers: dict[str, Any] = {"verdict": gain.verdict, "k": gain.k, "by": gain.by}
     numbers["repeats_needed"] = counts([gain.need])
     return Finding("gain", text, detail, TONES[gain.verdict], numbers)
 
