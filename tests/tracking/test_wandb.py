@@ -1,6 +1,5 @@
 import json
 import math
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +8,10 @@ import pandas as pd
 import pytest
 import wandb
 
-from bistable import load_variables
+from bistable import Sweep, load_variables
+from bistable.report import overfitting_text
 from bistable.training.callbacks.recorder import Recorder
+from tests.stored_runs import findings_of
 from tests.support import SMALL, TINY, summary_of
 
 SHORT = [*SMALL, "T=1", "K=2", "report=false", "hydra.run.dir=out"]
@@ -35,10 +36,26 @@ def records(folder):
     return pieces
 
 
+def panels(pieces):
+    """The keys of numbers that get a panel: those that are logged, and not defined as hidden."""
+    defined = {each["metric"]["name"]: each["metric"] for each in pieces if "metric" in each}
+    numbers = {key for row in history(pieces) for key in row if key[0] != "_" and "." not in key}
+    shown = {key for key in numbers if not defined[key]["options"].get("hidden")}
+    # `wandb leet` draws whatever has an axis, hidden or not.
+    assert shown == {key for key in numbers if defined[key]["step_metric"] in numbers}
+    return shown
+
+
+def summary_in(pieces):
+    updates = [each["summary"].get("update", {}) for each in pieces if "summary" in each]
+    return {key: value for update in updates for key, value in update.items() if key[0] != "_"}
+
+
 def history(pieces):
     return [record["history"]["item"] for record in pieces if "history" in record]
 
 
+@pytest.mark.slow
 def test_a_two_by_two_sweep_leaves_four_runs_and_a_summary(bistable):
     bistable("-m", *SMALL, "T=1,2", "K=2,4", "eval_every=2", "hydra.sweep.dir=out")
     runs = []
@@ -55,12 +72,13 @@ def test_a_two_by_two_sweep_leaves_four_runs_and_a_summary(bistable):
         assert sum(rows[-1]["weights/right.values"] + rows[-1]["weights/wrong.values"]) == 2 * 60
     assert len({run["run_id"] for run in runs}) == 4
     assert len({run["run_group"] for run in runs}) == 1
-    [logged] = history(pieces := records("out"))
+    [logged] = history(records("out"))
     assert (logged["figure1._type"], logged["results.nrows"]) == ("image-file", 4)
     assert logged["comparisons.nrows"] == len(pd.read_csv("out/comparisons.csv"))
     assert (logged["repeats.nrows"], logged["learned_weights.nrows"]) == (4 * 2, 4 * 40)
     assert logged["verdicts.nrows"] > 2 and logged["verdicts_claims.nrows"] == 4
-    assert "The gap grows with T" in [r["run"].get("notes") for r in pieces if "run" in r][-1]
+    [claim, *_] = findings_of("out", "claim")
+    assert claim.text in runs_in("out")[-1]["notes"]
 
 
 @pytest.mark.slow
@@ -108,12 +126,13 @@ def test_a_resumed_run_keeps_its_id_and_logs_each_step_once(bistable, monkeypatc
 
 def test_training_outlives_wandb_with_one_warning(bistable, monkeypatch):
     monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
-    outcome = bistable("-m", *SMALL, "T=1,2", "K=2", "hydra.sweep.dir=out")
-    assert outcome.err.count("W&B failed") == 1
+    outcome = bistable("-m", *SMALL, "T=1,2", "K=2", "report=false", "hydra.sweep.dir=out")
+    assert outcome.err.count("division by zero") == 1
     assert summary_of("out/T=2")["status"] == "finished"
 
 
 @pytest.mark.parametrize("share", [False, True])
+@pytest.mark.slow
 def test_users_ids_go_to_wandb_only_on_request(bistable, share):
     rows = [f"secret{i},{i % 7},{'ab'[i % 2]}" for i in range(40)]
     Path("rows.csv").write_text("\n".join(["name,size,kind", *rows]))
@@ -136,6 +155,7 @@ def runs_in(folder):
     return [record["run"] for record in records(folder) if "run" in record]
 
 
+@pytest.mark.slow
 def test_an_offline_launch_says_so_once_with_the_command_that_uploads(bistable):
     outcome = bistable("-m", *SMALL, "T=1,2", "K=2", "report=false", "hydra.sweep.dir='a b'")
     [line] = [line for line in outcome.err.splitlines() if "W&B is offline" in line]
@@ -144,13 +164,27 @@ def test_an_offline_launch_says_so_once_with_the_command_that_uploads(bistable):
     assert listed.stdout.count("offline-run-") == 2
 
 
-@pytest.mark.parametrize("neighbours", [0, 2])
-def test_the_first_twelve_panels_show_the_losses_and_the_gaps(bistable, neighbours):
-    bistable(*SHORT, f"stability.neighbours={neighbours}")
-    names = [n for n in history(records("out"))[-1] if n[0] != "_" and "weights/" not in n]
-    first = {name.removeprefix("Main/") for name in sorted(names)[:12]}
-    assert {"train_loss", "val_loss", "test_loss", "gap", "swap_gap", "train_val_gap"} <= first
-    assert not [name for name in first if "/" in name]
+@pytest.mark.slow
+def test_the_sources_have_valid_keys_and_panels_of_their_own(bistable):
+    names = {"Web": "ab", "web": "cd", "C++": "ef", "Common Crawl": "gh"}
+    rows = [
+        {"source": name, "text": f"{i} {letters * (20 + i)}"}
+        for name, letters in names.items()
+        for i in range(20)
+    ]
+    pd.DataFrame(rows).to_json("train.jsonl", orient="records", lines=True)
+    Path("val.txt").write_text("\n".join(f"{'abba ' * 9}{i}" for i in range(40)))
+    data = "data=corpus data.train=train.jsonl data.group=source data.val=val.txt"
+    job = "problem=source_weights K=1 repeats=1 folds=0 report=false hydra.run.dir=out"
+    bistable(*data.split(), *job.split())
+    pieces, results = records("out"), summary_of("out")["results"]
+    configs = [each["config"]["update"] for each in pieces if "config" in each]
+    renamed = {k.split(".")[1]: v for each in configs for k, v in each.items() if "names." in k}
+    shares = {key for key in panels(pieces) if not key.startswith("Main/")}
+    assert {renamed.get(key, key) for key in shares} == {f"share_{name}" for name in names}
+    assert all(key.isidentifier() for key in shares) and len(set(map(str.lower, shares))) == 4
+    for key in shares:
+        assert history(pieces)[-1][key] == results[renamed.get(key, key)]["mean"]
 
 
 @pytest.mark.slow
@@ -180,12 +214,25 @@ def test_any_folder_can_be_sent_later(bistable, report):
     assert sorted(row["val_loss"] for row in rows if row["k"] == 4) == pytest.approx(sorted(means))
 
 
-def test_a_run_with_folds_says_its_answer_there_too(bistable):
-    printed = " ".join(bistable(*SHORT, "folds=2").out.split())
-    pieces = records("out")
-    notes = [record["run"].get("notes") for record in pieces if "run" in record][-1]
-    parts = re.split(r"(?<=\.) (?=Where|Did)", notes)
-    assert len(parts) == 3 and all(part in printed for part in parts)
-    updates = json.dumps([record["summary"] for record in pieces if "summary" in record])
-    assert all(f'"{key}"' in updates for key in ("best_k", "stop_k", "answer", "overfitted"))
-    assert {"heldout_loss", "within/high/fold_gap"} <= history(pieces)[-1].keys()
+def test_a_run_has_eight_panels_and_its_results_and_answer_in_its_summary(bistable):
+    bistable(*SHORT, "folds=2")
+    pieces, [run] = records("out"), Sweep("out").runs
+    first = ("train_loss", "val_loss", "heldout_loss", "test_loss", "test_error")
+    gaps = ("swap_gap", "fold_gap", "train_val_gap")
+    assert panels(pieces) == {f"Main/{name}" for name in (*first, *gaps)}
+
+    axes = {"k", "KT", "epoch", "seconds", "samples", "gradients", "products"}
+    released = {"hypergradient_norm", "inner_lr", "outer_lr", "Main/gap", "weights/wrong.values"}
+    ends = {"within/low/fold_gap", "within/high/fold_gap"}
+    assert axes | released | ends | set(run.results) <= history(pieces)[-1].keys()
+
+    summary = summary_in(pieces)
+    answer = {"overfitted", "overfitted_by", "overfitted_by_interval", "stop_k", "best_k"}
+    assert summary.keys() == {*run.results, *axes, *answer, "answer", "diverged", "status"}
+    assert summary["best_k"] == summary_of("out")["best_k"]
+    row = Sweep("out").results().iloc[0]
+    for key in ("stop_k", "overfitted", "overfitted_by", "val_loss", "status"):
+        assert summary[key] == pytest.approx(row[key])
+    notes = [each["run"].get("notes") for each in pieces if "run" in each][-1]
+    findings = list(overfitting_text.findings(run))
+    assert findings and all(each.text in notes for each in findings)

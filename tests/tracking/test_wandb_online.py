@@ -7,14 +7,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import wandb
 from wandb.sdk.lib.service import service_process
 
+from bistable import Sweep
+from bistable.runs.identity import flatten
+from bistable.runs.summary import Manifest
 from bistable.tracking.run import WandbRun
 from bistable.tracking.settings import WandbSettings, logged_in, session
+from bistable.tracking.sweep import send
+from bistable.tracking.workspace import save_workspace
 from bistable.training.callbacks.recorder import Recorder
 from tests.stand_ins import Wandb, serving
+from tests.stored_runs import noisy, write_run
 from tests.support import SMALL, TINY, summary_of
 
 KEY = "a" * 40
@@ -55,13 +62,17 @@ def test_a_login_is_found_without_a_connection(logged_out, monkeypatch, tmp_path
     assert logged_in()
 
 
-def test_without_a_login_nothing_is_sent(bistable, service, monkeypatch):
+def test_without_a_login_nothing_is_sent(service, monkeypatch, tmp_path):
     monkeypatch.delenv("WANDB_API_KEY")
-    assert "W&B is offline, as you are not logged in" in bistable(*RUN).err
+    job = WandbRun(WandbSettings(), pytest.fail)
+    job.start(tmp_path, id="job", job_type="train")
+    assert job.active and not job.online and "`wandb login`" in job.where
+    job.finish("finished")
     wandb.teardown()
     assert not service.received
 
 
+@pytest.mark.slow
 def test_a_run_prints_its_address_and_continues_there(bistable, service, monkeypatch):
     save = Recorder.save
     with monkeypatch.context() as patch:
@@ -117,6 +128,7 @@ def test_a_sweep_tries_the_service_once_and_keeps_records(bistable, service, mon
     assert f"{service.url}/me/bistable/groups/sweep-" in bistable(*sweep, "T=1,2,3,4").err
 
 
+@pytest.mark.slow
 def test_a_sweep_warns_once_when_the_service_fails_on_the_way(bistable, service, monkeypatch):
     log = wandb.Run.log
 
@@ -132,6 +144,7 @@ def test_a_sweep_warns_once_when_the_service_fails_on_the_way(bistable, service,
 
 
 @pytest.mark.parametrize("agent", [False, True])
+@pytest.mark.slow
 def test_a_failed_start_frees_its_own_id_and_no_other(service, tmp_path, agent):
     mine = wandb.init(mode="offline", id="mine", dir=tmp_path, reinit="create_new")
     service.status, said = 401, []
@@ -162,3 +175,60 @@ def test_sending_a_folder_twice_doubles_nothing(bistable, report, service):
     outcome = report("out", "--send")
     assert outcome.code == 1 and "401" in outcome.err
     assert not list(Path("out").glob("wandb*"))
+
+
+def assert_the_workspace_draws_what_the_jobs_have(service, url):
+    """Load the workspace as a user would, and return the keys that it draws and groups by."""
+    from wandb_workspaces.workspaces import Workspace
+
+    workspace = Workspace.from_url(url)
+    jobs = [name for name, run in service.runs.items() if run["jobType"] == "train"]
+    drawn = {workspace.settings.x_axis}
+    for panel in (panel for section in workspace.sections for panel in section.panels):
+        is_line = hasattr(panel, "y")
+        keys = {getattr(k, "name", k) for k in ([panel.x, *panel.y] if is_line else panel.metrics)}
+        for job in jobs:
+            assert keys <= (service.history[job][-1] if is_line else service.summaries[job]).keys()
+        drawn |= keys
+    groups = [key.name for key in workspace.runset_settings.groupby]
+    configs = [flatten(service.config(job)) for job in jobs]
+    assert all(any(key in config for config in configs) for key in groups)
+    return drawn, {tuple(map(config.get, groups)) for config in configs}
+
+
+def test_tables_arrive_whole_and_the_workspace_comes_back(service, tmp_path):
+    folder = tmp_path / "out"
+    for seed, size in enumerate((20, 40)):
+        added = dict.fromkeys(("heldout_loss", "fold_gap", "top-5 error"), noisy(9)["val_loss"])
+        write_run(folder / str(size), noisy(seed) | added, data__n_val=size)
+    Manifest(id="sweep", group="mine", command="bistable").write(folder)
+    send(folder, folder, files=[])
+    sweep = Sweep(folder)
+    sent, results = service.table("sweep", "results"), sweep.results()
+    pd.testing.assert_frame_equal(sent, results, check_dtype=False)
+    assert sent["swap_gap"][1] == pytest.approx(noisy(1)["swap_gap"][-1].mean())
+    assert len(service.table("sweep", "repeats")) == 2 * 3
+    assert "claim" in set(service.table("sweep", "verdicts")["kind"])
+
+    url = save_workspace(sweep, folder)
+    drawn, groups = assert_the_workspace_draws_what_the_jobs_have(service, url)
+    assert {"swap_gap", "KT", "stop_k", "top_5_error"} <= drawn and len(groups) == 2
+    assert "seconds" not in drawn  # these folders have no timing.csv
+
+
+@pytest.mark.slow
+def test_a_launch_sends_its_tables_and_figure_and_has_a_workspace(bistable, report, service):
+    solvers = ["solver=baseline", "solver.kind=uniform,val_only"]
+    bistable("-m", *SMALL, *solvers, "K=2", "hydra.sweep.dir=out")
+    summary = Manifest.read(Path("out")).id
+    [logged] = service.history[summary]
+    assert service.files[summary, logged["figure1"]["path"]] == Path("out/figure1.png").read_bytes()
+    tables = [key for key, v in logged.items() if isinstance(v, dict) and "artifact_path" in v]
+    assert {"results", "comparisons", "verdicts", "repeats", "definitions"} <= set(tables)
+    assert all(len(service.table(summary, key)) == logged[key]["nrows"] for key in tables)
+    stored = pd.read_csv("out/results.csv")["test_loss"].tolist()
+    assert service.table(summary, "results")["test_loss"].tolist() == pytest.approx(stored)
+
+    url = report("out", "--wandb").out.split()[-1]
+    drawn, groups = assert_the_workspace_draws_what_the_jobs_have(service, url)
+    assert {"seconds", "samples", "test_error"} <= drawn and len(groups) == 2

@@ -309,11 +309,6 @@ EXPENDABLE_IN_LATEX = (
     *("gap", "replace_one_gap", "beta_l2_sq", "train_val_gap", "val_loss", "beta_l1"),
     *("heldout_error", "heldout_loss", "test_error"),
 )
-#: The metrics that a crowded W&B dashboard shows first.
-FIRST_IN_WANDB = (
-    *("train_loss", "val_loss", "heldout_loss", "test_loss"),
-    *("gap", "swap_gap", "fold_gap", "train_val_gap"),
-)
 
 
 def metric_table(plugins: Iterable[Plugin], sweep: "Sweep | None" = None) -> dict[str, Metric]:

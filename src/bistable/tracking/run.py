@@ -13,13 +13,14 @@ from urllib.parse import quote
 import pandas as pd
 
 from bistable.core.errors import InputError
-from bistable.measurements.metrics import FIRST_IN_WANDB
-from bistable.measurements.table import RowErrors, free_name, summarise
+from bistable.measurements.table import KEYS, RowErrors, free_name
 from bistable.report import overfitting_text
 from bistable.report.overfitting import answer_of, has_folds, least_at
-from bistable.runs.files import COSTS, UNREACHABLE, finite, write_text
+from bistable.runs.files import UNREACHABLE, finite, write_text
 from bistable.runs.reading import Run
 from bistable.runs.summary import Summary
+from bistable.tracking.dashboard import Dashboard
+from bistable.tracking.keys import keys_of
 from bistable.tracking.settings import WandbSettings, logged_in, release, session
 
 OPTIONS: dict[str, Any] = {
@@ -39,20 +40,6 @@ OPTIONS: dict[str, Any] = {
 }
 # In seconds. A timeout that the user has set for W&B wins.
 TIMEOUTS: dict[str, Any] = {"init_timeout": 15, "finish_timeout": 120}
-# Dashboards sort panels by name, and `wandb leet` shows this many at first.
-FIRST_SCREEN = 12
-# What a panel can have on its x axis in place of k.
-AXES = ("KT", *COSTS)
-# The keys that this module logs itself. A user's metric with such a name gets an underscore.
-RESERVED = (
-    *AXES,
-    "hypergradient_norm",
-    "gradient_norm",
-    "inner_lr",
-    "outer_lr",
-    "answer",
-    "status",
-)
 # W&B refuses a table of more than 200,000 rows.
 MOST_ROWS = 200_000
 
@@ -80,6 +67,8 @@ class WandbRun:
         #: The last step that it holds.
         self.k = -1
         self._T = 1
+        self._config: dict[str, Any] = {}
+        self._dashboard: Dashboard | None = None
 
     @property
     def active(self) -> bool:
@@ -92,8 +81,8 @@ class WandbRun:
         `k` is the last step that earlier offline records hold. Online, the service is asked
         instead.
         """
-        config = summary.config | {"K": summary.K, "choices": summary.choices}
-        self.start(folder, id=id, name=name, job_type="train", config=config)
+        self._config = job_config(summary)
+        self.start(folder, id=id, name=name, job_type="train", config=self._config)
         self._T = 1 if "T" in summary.ignored or summary.single_level else summary.config["T"]
         with self._forgiving():
             self.k = int(self.run.summary.get("k", -1)) if self.online else k
@@ -107,9 +96,6 @@ class WandbRun:
             if self.run is None:
                 self.run = self._init(folder, "offline", identity)
                 self.where = f"W&B is offline, {why}. To upload later: {self._upload(folder)}"
-            self.run.define_metric("*", step_metric="k")
-            for axis in AXES:
-                self.run.define_metric(axis, hidden=True)
 
     def _connect(self, folder: Path, identity: dict[str, Any]) -> str:
         """Start online, or return why not. A sweep waits for the service only once."""
@@ -187,15 +173,27 @@ class WandbRun:
         """
         if not self.active:
             return
-        for k, rows in metrics[metrics["k"] > self.k].groupby("k"):
-            with self._forgiving():
+        with self._forgiving():
+            dashboard = self._dashboard_for(list(metrics.columns))
+            for k, rows in metrics[metrics["k"] > self.k].groupby("k"):
                 known = {name: v for name, v in progress(int(k)).items() if math.isfinite(v)}
-                record = _record(rows, row_error, weights if k == weights_at else None)
-                record = _with_main(known | {"KT": int(k) * self._T} | record)
+                record = dashboard.record(rows, row_error, weights if k == weights_at else None)
+                record |= known | {"KT": int(k) * self._T}
                 self.run.log(record, step=int(k), commit=True)
                 self.k = int(k)
-            if not self.active:
-                return
+
+    def _dashboard_for(self, columns: list[str]) -> Dashboard:
+        """Return the job's dashboard, and define its keys in W&B unless that has been done.
+
+        The run's config gets the name behind each key that differs from it.
+        """
+        if self._dashboard is None or not {*self._dashboard.keys, *KEYS}.issuperset(columns):
+            self._dashboard = Dashboard(columns, self._config)
+            for key, options in self._dashboard.definitions().items():
+                self.run.define_metric(key, **options)
+            if renamed := {key: name for name, key in self._dashboard.keys.items() if key != name}:
+                self.run.config.update({"metric_names": renamed}, allow_val_change=True)
+        return self._dashboard
 
     def log_files(self, pictures: list[Path], tables: Mapping[str, pd.DataFrame]) -> None:
         """Log pictures under the stems of their files, and tables under their names."""
@@ -204,12 +202,14 @@ class WandbRun:
         with self._forgiving():
             import wandb
 
-            record: dict[str, Any] = {path.stem: wandb.Image(str(path)) for path in pictures}
+            record: dict[str, Any] = {}
             for name, table in tables.items():
                 table = table.infer_objects().head(MOST_ROWS)
                 mixed = table.columns[table.dtypes == "object"]
                 record[name] = wandb.Table(dataframe=table.astype(dict.fromkeys(mixed, str)))
-            self.run.log(record)
+            for path in pictures:
+                record[free_name(path.stem, record)] = wandb.Image(str(path))
+            self.run.log({key: record[name] for name, key in keys_of(record).items()})
 
     def log_answer(self, run: Run) -> None:
         """Put the run's known faults and its answer about overfitting into its summary."""
@@ -221,7 +221,8 @@ class WandbRun:
             values["best_k"] = least_at(run)
         if sentences:
             # A user's metric keeps its place in the summary.
-            free = {free_name(name, run.courses): value for name, value in values.items()}
+            taken = {key.lower() for key in keys_of(run.courses).values()}
+            free = {free_name(name, taken): value for name, value in values.items()}
             self.say(" ".join(sentences), **finite(free))
 
     def say(self, answer: str, **values: Any) -> None:
@@ -231,6 +232,8 @@ class WandbRun:
         with self._forgiving():
             if self.run.notes in (None, "", self.run.summary.get("answer")):
                 self.run.notes = answer
+            for key in values:  # or each number would get a panel with one bar
+                self.run.define_metric(key, hidden=True)
             self.run.summary.update({"answer": answer} | values)
 
     def finish(self, status: str) -> None:
@@ -269,31 +272,6 @@ class WandbRun:
                 run.finish(exit_code=1)
 
 
-def _with_main(record: dict[str, Any]) -> dict[str, Any]:
-    """Copy the headline metrics of a crowded record under `Main/`, which W&B sorts first."""
-    if sum("/" not in name for name in record) <= FIRST_SCREEN:
-        return record
-    return record | {f"Main/{name}": record[name] for name in FIRST_IN_WANDB if name in record}
-
-
-def _record(
-    rows: pd.DataFrame, row_error: RowErrors, weights: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    """Return one evaluation's means, the ends of their intervals, and any histograms, by key."""
-    import wandb
-
-    record: dict[str, Any] = {"k": int(rows["k"].iloc[0]), "diverged": int(rows["diverged"].sum())}
-    estimates = summarise(rows, row_error)
-    # A user's metric must not take the place of an axis, or of a key of the summary.
-    taken = {*RESERVED, *estimates}
-    estimates = {free_name(n, taken) if n in RESERVED else n: v for n, v in estimates.items()}
-    record |= {name: value.mean for name, value in estimates.items()}
-    for name, value in estimates.items():
-        if math.isfinite(value.interval) and value.lacks != "rows":
-            record[f"within/low/{name}"] = value.mean - value.interval
-            record[f"within/high/{name}"] = value.mean + value.interval
-    if weights:
-        for kind in ("right", "wrong"):
-            counts = weights[kind], weights["edges"]
-            record[f"weights/{kind}"] = wandb.Histogram(np_histogram=counts)
-    return record
+def job_config(summary: Summary) -> dict[str, Any]:
+    """Return the config of a job's W&B run."""
+    return summary.config | {"K": summary.K, "choices": summary.choices}

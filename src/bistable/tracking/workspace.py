@@ -1,5 +1,6 @@
 """A W&B workspace for a sweep."""
 
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,10 @@ from bistable.core.errors import InputError
 from bistable.report.overfitting import HELDOUT
 from bistable.report.series import line_keys
 from bistable.report.sweep import Sweep
-from bistable.runs.files import STEPS
+from bistable.runs.identity import flatten
 from bistable.runs.summary import Manifest
+from bistable.tracking.dashboard import Dashboard
+from bistable.tracking.run import job_config
 from bistable.tracking.settings import WandbSettings, logged_in, session
 from bistable.tracking.sweep import id_of, settings_of
 
@@ -27,6 +30,8 @@ SECTIONS = {
     "Steps": _against("k", "hypergradient_norm", "gradient_norm", "inner_lr", "outer_lr"),
 }
 LOG: dict[str, dict[str, Any]] = {"KT": {"log_x": True, "log_y": True}}
+# The most panels for users' own metrics.
+MOST_FURTHER = 24
 
 
 def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
@@ -42,28 +47,28 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
     except ImportError:
         raise InputError("--wandb needs an extra. Install bistable with [workspace].") from None
 
-    logged = {*sweep.metrics, *(name for run in sweep.runs for name in run.table(STEPS))}
+    logged = _logged(sweep)
     panels: dict[str, list[Any]] = {
         name: [
             reports.LinePlot(
                 title=y if x == "k" else f"{y} against {x}", x=x, y=[y], **LOG.get(x, {})
             )
             for x, y in plots
-            if y in logged
+            if x in logged and y in logged
         ]
-        for name, plots in SECTIONS.items()
+        for name, plots in (SECTIONS | {"Further metrics": _further(sweep)}).items()
     }
     if "fold_gap" in logged:
         both = reports.LinePlot(title="val_loss and heldout_loss", x="k", y=["val_loss", HELDOUT])
         stop = reports.BarPlot(title="k with the least heldout_loss", metrics=["stop_k"])
         panels = {"Where to stop": [both, stop]} | panels
     sections = [
-        ws.Section(name=n, panels=plots_of_section, is_open=True)
-        for n, plots_of_section in panels.items()
-        if plots_of_section
+        ws.Section(name=name, panels=plots, is_open=True) for name, plots in panels.items() if plots
     ]
-    choices, lines = sweep.runs[0].summary.choices, line_keys(sweep, "k")
-    keys = ["T", *(f"choices.{key}" if key in choices else key for key in lines if key != "T")]
+    lines = line_keys(sweep, "k")
+    groups = [ws.Config(key) for key in _config_keys(sweep, ["T", *lines])]
+    if "folder" in lines:  # which no config has
+        groups += [ws.Metric("Group"), ws.Metric("Name")]
     filters = [ws.Metric("JobType") == "train"]
     if group:
         filters.append(ws.Metric("Group") == group)
@@ -76,10 +81,38 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
         name=group or "bistable",
         sections=sections,
         settings=ws.WorkspaceSettings(x_axis="k"),
-        runset_settings=ws.RunsetSettings(
-            filters=And(*filters), groupby=[ws.Config(key) for key in keys]
-        ),
+        runset_settings=ws.RunsetSettings(filters=And(*filters), groupby=groups),
     )
+
+
+def _dashboards(sweep: Sweep) -> list[Dashboard]:
+    jobs = (job for run in sweep.runs for job in run.jobs)
+    return [Dashboard(job.courses, job.summary.config) for job in jobs]
+
+
+def _logged(sweep: Sweep) -> set[str]:
+    """Return the keys of which any job has logged a value. Earlier releases recorded no costs."""
+    logged = {"k", "KT"}.union(*(each.keys.values() for each in _dashboards(sweep)))
+    for run in sweep.runs:
+        if len(run.steps):
+            logged.update(key for key, value in run.progress(run.k).items() if isfinite(value))
+    return logged
+
+
+def _further(sweep: Sweep) -> list[tuple[str, str]]:
+    """Return the axis and the key of a panel for each of the users' own metrics, such as shares."""
+    own = (each.keys[name] for each in _dashboards(sweep) for name in each.own)
+    return _against("k", *list(dict.fromkeys(own))[:MOST_FURTHER])
+
+
+def _config_keys(sweep: Sweep, keys: list[str]) -> list[str]:
+    """Return the keys in W&B's configs of the jobs that hold these `keys` of their report."""
+    present = {key for run in sweep.runs for key in flatten(job_config(run.summary))}
+    # A run from Python has some keys under `settings`.
+    found = [each for key in keys for each in (f"choices.{key}", key, f"settings.{key}")]
+    if "solver" in keys:  # users' classes and the kinds of baseline share one choice
+        found += ["solver._target_", "solver.kind"]
+    return [key for key in dict.fromkeys(found) if key in present]
 
 
 def save_workspace(sweep: Sweep, folder: Path) -> str:
