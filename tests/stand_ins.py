@@ -68,7 +68,6 @@ class Wandb:
         artifact, name = logged["artifact_path"].split("://")[1].split("/", 1)
         assert self.artifacts[artifact] == "COMMITTED"
         assert name in json.loads(self.files[artifact, "wandb_manifest.json"])["contents"]
-        assert self.files[artifact, name] == self.files[run, logged["path"]]
         content = json.loads(self.files[artifact, name])
         return pd.DataFrame(content["data"], columns=content["columns"])
 
@@ -100,6 +99,7 @@ class Wandb:
             "createArtifactManifest": self._create_manifest,
             "createArtifactFiles": self._create_artifact_files,
             "commitArtifact": self._commit_artifact,
+            "artifactType": lambda _: {"project": {"artifact": None}},
             "upsertView": self._upsert_view,
             "allViews": self._find_view,
             "viewer": lambda _: {"viewer": {"id": "u", "entity": "me", "username": "me"}},

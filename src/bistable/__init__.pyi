@@ -58,6 +58,7 @@ from .problems.reweighting import Reweighting as Reweighting
 from .problems.weight_decay import WeightDecay as WeightDecay
 from .problems.weight_net import WeightNet as WeightNet
 from .report.figures.panels import plot as plot
+from .report.listing import list_runs as list_runs
 from .report.section import Finding as Finding
 from .report.section import Section as Section
 from .report.sweep import Sweep as Sweep

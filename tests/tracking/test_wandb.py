@@ -167,19 +167,15 @@ def test_an_offline_launch_says_so_once_with_the_command_that_uploads(bistable):
 @pytest.mark.slow
 def test_the_sources_have_valid_keys_and_panels_of_their_own(bistable):
     names = {"Web": "ab", "web": "cd", "C++": "ef", "Common Crawl": "gh"}
-    rows = [
-        {"source": name, "text": f"{i} {letters * (20 + i)}"}
-        for name, letters in names.items()
-        for i in range(20)
-    ]
-    pd.DataFrame(rows).to_json("train.jsonl", orient="records", lines=True)
+    Path("texts").mkdir()
+    for name, letters in names.items():
+        Path(f"texts/{name}.txt").write_text("\n".join(f"{i} {letters * 20}" for i in range(20)))
     Path("val.txt").write_text("\n".join(f"{'abba ' * 9}{i}" for i in range(40)))
-    data = "data=corpus data.train=train.jsonl data.group=source data.val=val.txt"
+    data = "data=corpus data.train=texts data.val=val.txt"
     job = "problem=source_weights K=1 repeats=1 folds=0 report=false hydra.run.dir=out"
     bistable(*data.split(), *job.split())
     pieces, results = records("out"), summary_of("out")["results"]
-    configs = [each["config"]["update"] for each in pieces if "config" in each]
-    renamed = {k.split(".")[1]: v for each in configs for k, v in each.items() if "names." in k}
+    [renamed] = [each["config"]["update"]["metric_names"] for each in pieces if "config" in each]
     shares = {key for key in panels(pieces) if not key.startswith("Main/")}
     assert {renamed.get(key, key) for key in shares} == {f"share_{name}" for name in names}
     assert all(key.isidentifier() for key in shares) and len(set(map(str.lower, shares))) == 4

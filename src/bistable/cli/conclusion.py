@@ -5,10 +5,8 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
 
 from bistable.cli.command import FOLDER_KEYS, parser
-from bistable.cli.progress import console
 from bistable.cli.stored_launch import StoredLaunch
 from bistable.core.errors import InputError
 from bistable.core.imports import without_collecting
@@ -16,12 +14,6 @@ from bistable.core.signals import STOP_FILE, Interrupted
 from bistable.runs.failure import TemporaryFailure
 from bistable.runs.files import in_use
 from bistable.runs.summary import Summary
-
-
-def fail(message: str, code: int = 1) -> NoReturn:
-    """Print an error message, and exit with this code."""
-    console(stderr=True).print(f"Error: {message}", style="red")
-    sys.exit(code)
 
 
 def conclude(

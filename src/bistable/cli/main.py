@@ -8,12 +8,11 @@ from argparse import Namespace
 import hydra
 
 from bistable.cli.command import HOW_TO_CHOOSE_A_FOLDER, parser, unchecked_help_texts
-from bistable.cli.conclusion import fail
 from bistable.cli.config.loader import find_plugin_configs, parsed
 from bistable.cli.config.messages import plain_errors
 from bistable.cli.config.usage import usage
 from bistable.cli.job.launch import launch
-from bistable.cli.progress import console, warn
+from bistable.cli.progress import console, fail, warn
 from bistable.cli.resume import Resume
 from bistable.cli.start import QUESTIONS, Start
 from bistable.core.conf import CONF

@@ -1,21 +1,25 @@
 """Progress bars. They read the jobs' summaries, so they work under every launcher."""
 
+from __future__ import annotations
+
 import io
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from bistable.cli.sweep.plan import Job
 from bistable.core.errors import InputError, escape_control_characters
 from bistable.runs.files import SUMMARY
 from bistable.runs.summary import Summary
+
+if TYPE_CHECKING:  # it imports Hydra, which a list of folders can do without
+    from bistable.cli.sweep.plan import Job
 
 MOST_BARS = 8
 
@@ -42,6 +46,12 @@ def console(stderr: bool = False) -> Console:
 
 def warn(text: str) -> None:
     console(stderr=True).print(f"Warning: {text}", style="yellow")
+
+
+def fail(message: str, code: int = 1) -> NoReturn:
+    """Print an error message, and exit with this code."""
+    console(stderr=True).print(f"Error: {message}", style="red")
+    sys.exit(code)
 
 
 class Display:

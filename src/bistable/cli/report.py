@@ -3,23 +3,22 @@
 import argparse
 from pathlib import Path
 
-from bistable.cli.conclusion import fail
-from bistable.cli.job.launch import add_to_sys_path
-from bistable.cli.progress import warn
+from bistable.cli.progress import fail, warn
 from bistable.core.errors import InputError, Unwritable
 from bistable.runs.files import COSTS
 
 
 def main() -> None:
     """Run the command, and turn input errors into a message and an exit code."""
-    arguments = _parser().parse_args()
-    # Inside a folder that is being reported, keep the working directory off sys.path: the folder
-    # may come from someone else, and a library could import one of its files by accident.
-    inside = any(Path.cwd().is_relative_to(folder.resolve()) for folder in arguments.folders)
-    if arguments.figure or not inside:
-        add_to_sys_path(str(Path.cwd()))
+    parser = _parser()
+    arguments = parser.parse_args()
+    if not (arguments.folders or arguments.list):
+        parser.error("give the folder of a run or a sweep. --list shows those in outputs.")
     try:
-        _report(arguments)
+        if arguments.list:
+            _list(parser, arguments)
+        else:
+            _report(arguments)
     except Unwritable as error:
         fail(f"{error} --out DIR names it.")
     except InputError as error:
@@ -32,7 +31,8 @@ def _parser() -> argparse.ArgumentParser:
         description="Write the figure, the tables and report.html of any runs or sweeps.",
     )
     add = parser.add_argument
-    add("folders", metavar="DIR", type=Path, nargs="+", help="a run, a sweep or a folder of them")
+    add("folders", metavar="DIR", type=Path, nargs="*", help="a run, a sweep or a folder of them")
+    add("--list", action="store_true", help="only print a line for each run and sweep below DIR")
     add("--out", metavar="DIR", type=Path, help="where to write; by default into the only DIR")
     add(
         "--pool",
@@ -48,8 +48,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _list(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """Print the list of runs, by default of those in `outputs`."""
+    from bistable.cli.listing import show_list
+
+    for name, value in vars(arguments).items():
+        if name not in ("folders", "list") and value != parser.get_default(name):
+            raise InputError(f"--list writes no report, so --{name} has no effect. Remove it.")
+    show_list(arguments.folders or [Path("outputs")])
+
+
 def _report(arguments: argparse.Namespace) -> None:
     """Write and show the report that the parsed arguments ask for."""
+    from bistable.cli.job.launch import add_to_sys_path
     from bistable.cli.results import show
     from bistable.report.contents import Report
     from bistable.report.figures import Request
@@ -60,6 +71,11 @@ def _report(arguments: argparse.Namespace) -> None:
     from bistable.tracking.workspace import save_workspace
 
     folders = arguments.folders
+    # Inside a folder that is being reported, keep the working directory off sys.path: the folder
+    # may come from someone else, and a library could import one of its files by accident.
+    inside = any(Path.cwd().is_relative_to(folder.resolve()) for folder in folders)
+    if arguments.figure or not inside:
+        add_to_sys_path(str(Path.cwd()))
     out = arguments.out or folders[0]
     if len(folders) > 1 and not arguments.out:
         raise InputError("A report of several folders needs a place of its own. Add --out DIR.")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bistable.report.section import Section
     from bistable.report.sweep import Sweep
     from bistable.report.verdicts import Question, Verdicts
+    from bistable.runs.summary import Summary
     from bistable.training.job import Job
 
 
@@ -149,6 +150,13 @@ class Plugin:
 
     def report_title(self, sweep: Sweep) -> str | None:
         """Return the page's title, or None to keep the name of the experiment or the folder."""
+        return None
+
+    def headline(self, summary: Summary) -> str | None:
+        """Return a job's result in a few words for `bistable-report --list`, or None for its loss.
+
+        The list must be quick, so use the summary alone, and import nothing slow.
+        """
         return None
 
     def write_report_files(self, sweep: Sweep, folder: Path) -> Sequence[Path]:

@@ -11,7 +11,8 @@ import numpy as np
 
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
-from bistable.statistics.intervals import ROUNDING, Estimate, estimate, estimates
+from bistable.statistics.intervals import Estimate, estimate, estimates
+from bistable.statistics.rounding import ROUNDING
 
 Item = TypeVar("Item")
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from bistable.report.needs import Need, need_of
 from bistable.runs.reading import Run
-from bistable.statistics.intervals import LEVEL, ROUNDING, Estimate
+from bistable.statistics.intervals import LEVEL, Estimate
+from bistable.statistics.rounding import ROUNDING
 
 HELDOUT, CONTROL = "heldout_loss", "control_loss"
 

@@ -1,26 +1,16 @@
 """Finding the runs that lie in or below a folder."""
 
-import json
 import os
-from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from bistable.core.errors import InputError
-from bistable.runs.files import (
-    CHECKPOINT,
-    MANIFEST,
-    METRICS,
-    SUMMARY,
-)
+from bistable.runs.files import MANIFEST, SUMMARY
 from bistable.runs.identity import resume_command
 from bistable.runs.reading import Run
 from bistable.runs.summary import Manifest, Summary
-
-# The subfolders of a run or a sweep that never hold runs, and so are not searched.
-PRIVATE = ("checkpoints", "lightning", "wandb")
+from bistable.runs.walking import folders_below, is_run, planned_summaries, with_failure
 
 
 def find_runs(*folders: Path) -> list[Run]:
@@ -74,47 +64,14 @@ def _summaries(folder: Path) -> dict[str, Summary]:
     if summary := _own_summary(folder):
         return {"": summary}
     manifest = Manifest.read(folder)
-    planned = manifest.jobs if manifest else {}
-    found = {
-        name: Summary(**job.model_dump(), status="failed" if job.error else "pending")
-        for name, job in planned.items()
-    }
-    for path in sorted(_holding_a_summary(folder)):
+    found = planned_summaries(manifest) if manifest else {}
+    for path in sorted(path for path, files in folders_below(folder) if SUMMARY in files):
         name = path.relative_to(folder).as_posix()
-        summary = Summary.read(path) if name in planned else _own_summary(path)
-        if summary is None:
-            continue
-        if name in planned and planned[name].error and summary.status != "finished":
-            summary.status, summary.error = "failed", planned[name].error
-        found[name] = summary
+        if summary := Summary.read(path) if name in found else _own_summary(path):
+            found[name] = with_failure(summary, manifest, name) if manifest else summary
     if not found:
         raise InputError(f"{folder} holds no runs. Give the folder of a run or a sweep.")
     return found
-
-
-def _holding_a_summary(top: Path) -> Iterator[Path]:
-    """Yield each folder in or below `top` that has a `summary.json`.
-
-    Links are followed last, so that a folder is found under its own name. A link to a folder above
-    `top` is never followed.
-    """
-    seen, waiting = set(top.resolve().parents), deque([top])
-    while waiting:
-        folder = waiting.popleft()
-        if (real := folder.resolve()) in seen:
-            continue
-        seen.add(real)
-        _, names, files = next(os.walk(folder), ("", [], []))
-        if SUMMARY in files:
-            yield folder
-        is_run_or_sweep = SUMMARY in files or MANIFEST in files
-        for name in sorted(names):
-            if is_run_or_sweep and name in PRIVATE:
-                continue
-            if (folder / name).is_symlink():
-                waiting.append(folder / name)
-            else:
-                waiting.appendleft(folder / name)
 
 
 def _own_summary(folder: Path) -> Summary | None:
@@ -125,11 +82,6 @@ def _own_summary(folder: Path) -> Summary | None:
     try:
         return Summary.read(folder)
     except InputError:
-        try:
-            content = json.loads((folder / SUMMARY).read_bytes())
-            ours = isinstance(content, dict) and {"format", "status", "config"} <= content.keys()
-        except (OSError, ValueError):
-            ours = (folder / METRICS).exists()
-        if ours or (folder / CHECKPOINT).exists():
+        if is_run(folder):
             raise
         return None

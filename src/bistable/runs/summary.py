@@ -214,9 +214,12 @@ class Summary(Description):
         self.note_known_faults()
 
     @classmethod
-    def read(cls, folder: Path) -> Self | None:
-        """Return the folder's summary in today's format, or None if it has none."""
-        summary: Self | None = _read(cls, folder / SUMMARY, migrate_summary)
+    def read(cls, folder: Path, or_from_checkpoint: bool = True) -> Self | None:
+        """Return the folder's summary in today's format, or None if it has none.
+
+        With `or_from_checkpoint`, a lost summary is read from the checkpoint, which needs PyTorch.
+        """
+        summary: Self | None = _read(cls, folder / SUMMARY, migrate_summary, or_from_checkpoint)
         if summary is not None:
             summary.note_known_faults()
         return summary
@@ -270,24 +273,24 @@ class Manifest(Launch):
         write_json(folder / MANIFEST, content, durable=True)
 
 
-def _read(kind: Any, path: Path, migrate: Any) -> Any:
+def _read(kind: Any, path: Path, migrate: Any, or_from_checkpoint: bool = False) -> Any:
     """Read a JSON file into the pydantic model `kind`. Return None if the file is missing.
 
     `migrate` converts the content of an older format to today's.
     """
     try:
-        content = _content(path)
+        content = _content(path, or_from_checkpoint)
         check_format(content["format"], path)
         return kind.model_validate(migrate(content) | {"format": FORMAT})
     except (FileNotFoundError, NotADirectoryError):
         return None
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(path, error) from None
 
 
-def _content(path: Path) -> Any:
+def _content(path: Path, or_from_checkpoint: bool) -> Any:
     """Return a file's parsed JSON, or for a lost summary, the checkpoint's copy of it.
 
     A power loss can empty a summary, whereas the checkpoint is always flushed to the disk.
@@ -295,7 +298,7 @@ def _content(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
-        if path.name == SUMMARY and (path.parent / CHECKPOINT).is_file():
+        if or_from_checkpoint and (path.parent / CHECKPOINT).is_file():
             from bistable.runs import checkpoint  # PyTorch takes seconds to import
 
             with suppress(InputError, KeyError):

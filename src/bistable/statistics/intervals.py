@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
+from bistable.statistics.rounding import is_interval, rounded
 from bistable.statistics.row_error import RowError
 
 #: The significance level: the chance of any false positive among tests that are decided together.
 LEVEL = 0.05
-#: Values that differ by less than this fraction of their size are equal up to float32's rounding.
-ROUNDING = 5e-7
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Estimate:
         Repeats can be equal by chance, as counts often are. That does not show that there is no
         noise.
         """
-        return ROUNDING * abs(self.mean) < self.interval < math.inf
+        return is_interval(self.mean, self.interval)
 
     @property
     def can_decide(self) -> bool:
@@ -70,14 +69,7 @@ class Estimate:
 
     def __str__(self) -> str:
         """Format as "mean ± interval", rounded to the interval's second significant digit."""
-        if math.isnan(self.mean):
-            return "–"
-        if not self.has_interval:
-            return f"{self.mean:z.4g}"
-        digits = max(0, 1 - math.floor(math.log10(self.interval)))
-        if digits > 7 or abs(self.mean) > 1e5:
-            return f"{self.mean:.2e} ± {self.interval:.1e}"
-        return f"{self.mean:z.{digits}f} ± {self.interval:.{digits}f}"
+        return rounded(self.mean, self.interval)
 
 
 def t_quantile(n: int) -> float:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bistable.report.section import Section
     from bistable.report.sweep import Sweep
     from bistable.report.verdicts import Verdicts
+    from bistable.runs.summary import Summary
     from bistable.training.job import Job
 
 
@@ -66,6 +67,10 @@ class CleaningPlugin(Plugin):
         from bistable.plugins.cleaning.report import sections
 
         return sections(sweep)
+
+    def headline(self, summary: Summary) -> str | None:
+        entry = summary.entry("cleaning", dict)
+        return f"{entry['flagged']} of {entry['samples']} labels flagged" if entry else None
 
     def report_title(self, sweep: Sweep) -> str | None:
         if not all(run.summary.config.get(self.name) for run in sweep.runs):
