@@ -196,11 +196,13 @@ def assert_the_workspace_draws_what_the_jobs_have(service, url):
     return drawn, {tuple(map(config.get, groups)) for config in configs}
 
 
+@pytest.mark.slow
 def test_tables_arrive_whole_and_the_workspace_comes_back(service, tmp_path):
     folder = tmp_path / "out"
     for seed, size in enumerate((20, 40)):
         added = dict.fromkeys(("heldout_loss", "fold_gap", "top-5 error"), noisy(9)["val_loss"])
-        write_run(folder / str(size), noisy(seed) | added, data__n_val=size)
+        summary = {"wandb": {"id": f"job{size}"}}
+        write_run(folder / str(size), noisy(seed) | added, summary, data__n_val=size)
     Manifest(id="sweep", group="mine", command="bistable").write(folder)
     send(folder, folder, files=[])
     sweep = Sweep(folder)
