@@ -44,10 +44,3 @@ def panels(*columns):
 def test_all_of_the_packages_metrics_together_get_eight_panels():
     shown = panels(*METRICS, "val_perplexity") - {"weights/right", "weights/wrong"}
     assert len(shown) == 8 and all(key.startswith("Main/") for key in shown)
-
-
-def test_a_users_metric_has_a_panel_and_the_held_out_error_stands_in_for_the_test_error():
-    shown = panels("val_loss", "val_error", "heldout_error", "mine")
-    assert shown - {"weights/right", "weights/wrong"} == {
-        *("Main/val_loss", "Main/heldout_error", "mine")
-    }

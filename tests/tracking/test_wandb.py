@@ -10,8 +10,9 @@ import wandb
 
 from bistable import Sweep, load_variables
 from bistable.report import overfitting_text
+from bistable.tracking.sweep import send
 from bistable.training.callbacks.recorder import Recorder
-from tests.stored_runs import findings_of
+from tests.stored_runs import findings_of, write_run
 from tests.support import SMALL, TINY, summary_of
 
 SHORT = [*SMALL, "T=1", "K=2", "report=false", "hydra.run.dir=out"]
@@ -208,6 +209,14 @@ def test_any_folder_can_be_sent_later(bistable, report):
     assert all({"seconds", "KT", "hypergradient_norm"} <= row.keys() for row in rows if row["k"])
     means = {summary_of(f"out/T={T}")["results"]["val_loss"]["mean"] for T in (1, 2)}
     assert sorted(row["val_loss"] for row in rows if row["k"] == 4) == pytest.approx(sorted(means))
+
+
+def test_without_a_test_set_the_held_out_error_is_on_the_first_screen(tmp_path):
+    empty = dict.fromkeys(("test_loss", "test_error", "gap"), math.nan)
+    write_run(tmp_path / "run", empty | {"heldout_error": 0.2, "mine": 1})
+    send(tmp_path / "run", tmp_path, files=[])
+    [folder] = tmp_path.glob("wandb-*")
+    assert panels(records(folder)) == {"Main/val_loss", "Main/heldout_error", "mine"}
 
 
 def test_a_run_has_eight_panels_and_its_results_and_answer_in_its_summary(bistable):

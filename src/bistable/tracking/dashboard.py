@@ -29,7 +29,7 @@ class Dashboard:
     """The keys of one job in W&B.
 
     Args:
-        columns: The columns of its `metrics.csv`.
+        columns: The columns of its `metrics.csv` that have values.
         config: Its config, which tells the plugins that it uses.
 
     Attributes:

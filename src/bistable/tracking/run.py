@@ -174,7 +174,7 @@ class WandbRun:
         if not self.active:
             return
         with self._forgiving():
-            dashboard = self._dashboard_for(list(metrics.columns))
+            dashboard = self._dashboard_for(list(metrics.columns[metrics.notna().any()]))
             for k, rows in metrics[metrics["k"] > self.k].groupby("k"):
                 known = {name: v for name, v in progress(int(k)).items() if math.isfinite(v)}
                 record = dashboard.record(rows, row_error, weights if k == weights_at else None)
@@ -187,8 +187,9 @@ class WandbRun:
 
         The run's config gets the name behind each key that differs from it.
         """
-        if self._dashboard is None or not {*self._dashboard.keys, *KEYS}.issuperset(columns):
-            self._dashboard = Dashboard(columns, self._config)
+        earlier = list(self._dashboard.keys) if self._dashboard else []
+        if self._dashboard is None or not {*earlier, *KEYS}.issuperset(columns):
+            self._dashboard = Dashboard([*earlier, *columns], self._config)
             for key, options in self._dashboard.definitions().items():
                 self.run.define_metric(key, **options)
             if renamed := {key: name for name, key in self._dashboard.keys.items() if key != name}:
