@@ -104,7 +104,6 @@ def test_a_damaged_folder_has_a_line_and_hides_no_other(tmp_path, damage):
         write_job(tmp_path / name, val_loss=1)
     for name in ("job", "plan"):
         write_sweep(tmp_path / name)
-        (tmp_path / name / ".lock").touch()
     for name in ("run/summary.json", "job/T=1/summary.json", "plan/sweep.json"):
         (tmp_path / name).write_text(damage((tmp_path / name).read_text()))
     table = listed(tmp_path)
@@ -149,9 +148,12 @@ def test_the_command_imports_nothing_slow_even_for_a_lost_summary(tmp_path):
     (tmp_path / "lost/summary.json").unlink()
     (tmp_path / "empty/summary.json").write_text("")
     script = "import sys; from bistable.cli.report import main; main(); print(*sys.modules)"
-    printed = subprocess.check_output([sys.executable, "-c", script, "--list", tmp_path], text=True)
+    shutil.copytree(FIXTURES / "format1", tmp_path / "with a ±")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii:surrogateescape"}
+    command = [sys.executable, "-c", script, "--list", tmp_path]
+    printed = subprocess.check_output(command, text=True, env=ascii_only)
     _, *lines, modules = printed.splitlines()
-    assert sorted("  damaged  " in line for line in lines) == [False, True, True]
+    assert sorted("  damaged  " in line for line in lines) == [False, False, True, True]
     assert not {"torch", "numpy", "hydra"} & set(modules.split())
 
 

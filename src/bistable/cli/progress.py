@@ -39,7 +39,9 @@ def console(stderr: bool = False) -> Console:
     It interprets no markup or control characters, and does not wrap long paths and commands.
     """
     stream = sys.stderr if stderr else sys.stdout
-    if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+    if isinstance(stream, io.TextIOWrapper) and (
+        stream.errors == "strict" or stream.encoding == "ascii"
+    ):
         stream.reconfigure(errors="replace")  # a terminal without ± or accents
     return _Escaping(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 

@@ -1,5 +1,6 @@
 """The main result of a run or a sweep in a few words, from its summaries alone."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -75,7 +76,8 @@ def _pooled(jobs: Mapping[str, Summary]) -> dict[str, list[Summary]]:
 
 def _task(job: Summary) -> tuple[object, ...]:
     """Return a value that is equal for jobs whose losses can be compared."""
-    samples = repr(job.config["data"].get("source")) if job.data.generated else job.fingerprint
+    source = json.dumps(job.config["data"].get("source"), sort_keys=True)
+    samples = source if job.data.generated else job.fingerprint
     return samples, None if job.data.classes else job.config["problem"]["_target_"]
 
 

@@ -199,8 +199,8 @@ def _jobs(
                 jobs[name] = with_failure(summary, manifest, name)
         except InputError:
             unreadable += 1
-    order = {name: place for place, name in enumerate(manifest.jobs)}
-    return dict(sorted(jobs.items(), key=lambda job: order.get(job[0], len(order)))), unreadable
+    order = {name: job.number for name, job in manifest.jobs.items()}
+    return dict(sorted(jobs.items(), key=lambda job: order.get(job[0], math.inf))), unreadable
 
 
 def _key(override: str) -> str:

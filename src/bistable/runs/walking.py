@@ -42,21 +42,21 @@ def folders_below(top: Path) -> Iterator[tuple[Path, list[str]]]:
 
 def is_run(folder: Path) -> bool:
     """Return whether a folder's `summary.json` is bistable's, even if it is damaged."""
-    ours = _is_ours(folder / SUMMARY, {"format", "status", "config"}, folder / METRICS)
+    ours = _is_ours(folder / SUMMARY, {"format", "status", "config"}, METRICS)
     return ours or (folder / CHECKPOINT).exists()
 
 
 def is_sweep(folder: Path) -> bool:
     """Return whether a folder's `sweep.json` is bistable's, even if it is damaged."""
-    return _is_ours(folder / MANIFEST, {"format", "group"}, folder / ".lock")
+    return _is_ours(folder / MANIFEST, {"format", "group"}, f"*/{METRICS}")
 
 
-def _is_ours(path: Path, fields: set[str], neighbour: Path) -> bool:
-    """Return whether a JSON file has these fields, or if it is no JSON, has this `neighbour`."""
+def _is_ours(path: Path, fields: set[str], neighbour: str) -> bool:
+    """Return whether a JSON file has these fields, or if it is no JSON, has such a `neighbour`."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):
-        return neighbour.exists()
+        return any(path.parent.glob(neighbour))
     return isinstance(content, dict) and fields <= content.keys()
 
 
