@@ -66,7 +66,7 @@ def workspace(sweep: Sweep, group: str | None, entity: str) -> Any:
         ws.Section(name=name, panels=plots, is_open=True) for name, plots in panels.items() if plots
     ]
     lines = line_keys(sweep, "k")
-    groups = [ws.Config(key) for key in _config_keys(sweep, ["T", *lines])]
+    groups: list[Any] = [ws.Config(key) for key in _config_keys(sweep, ["T", *lines])]
     if "folder" in lines:  # which no config has
         groups += [ws.Metric("Group"), ws.Metric("Name")]
     filters = [ws.Metric("JobType") == "train"]
