@@ -44,7 +44,10 @@ def warnings(source):
         ("extremes", lambda i: {"x": X[i] + 99999} if i == 77 else {}),
         ("extremes", lambda i: {"label": -9999.0 if i == 77 else X[i, 0]}),
         ("restated", lambda i: {"x": np.r_[X[i], Y[i]]}),
+        ("whole_numbers", lambda i: {"label": float(i % 3)}),
+        ("whole_numbers", lambda i: {"label": float(i % 50 + 1)}),
         ("copies", lambda i: {"x": X[i % 100]}),
+        ("copies", lambda i: {"x": X[0], "label": int(Y[0])} if i == 77 else {}),
         ("grouped", lambda i: {"patient": f"p{i // 4}"}),
         ("grouped", lambda i: {"user_id": np.int64(i // 4)}),
         ("documents", lambda i: {"document": [i // 4]}),
@@ -66,6 +69,7 @@ def test_each_doubt_stops_a_dataset_until_it_is_allowed(kind, change):
     [
         lambda i: {"label": 2 * int(Y[i]) - 1},
         lambda i: {"label": i % 5 - 2},
+        lambda i: {"label": float(18 + i % 70)},  # ages
         lambda i: {"x": (X[i] > 0).astype(float)},  # equal by chance
         lambda i: {"x": X[i % 100], "document": i % 100},
         lambda i: {"patient": i // 4, "document": i // 4},
@@ -101,6 +105,16 @@ def test_samples_get_them_too(kind, samples):
     with pytest.raises(InputError, match=rf"data\.allow={kind}"):
         Replicas(samples, Split())
     assert len(warnings(as_source(replace(samples, allow=[kind])))) == 1
+
+
+def test_one_copy_stops_a_run_unless_it_stays_within_the_training_set():
+    def with_a_copy_at(place):
+        rows = np.where(np.arange(200) == place, 0, np.arange(200))
+        return Samples(X[rows], Y[rows], ["a", "b"], ROLES)
+
+    assert len(warnings(as_source(with_a_copy_at(50)))) == 1
+    with pytest.raises(InputError, match=r"data\.allow=copies"):
+        as_source(with_a_copy_at(150))
 
 
 def test_a_doubt_that_such_data_cannot_have_is_refused():

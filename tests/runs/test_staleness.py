@@ -114,9 +114,15 @@ def test_a_script_of_the_last_release_is_held_to_the_hash_of_its_file(notebook):
         assert len(edits(Summary(config={}, code={"__main__.Net": stored}), now)) == found
 
 
-def test_a_module_that_starts_unseeded_is_the_same_run(tmp_path):
-    first = launch(layers(nn.Tanh), tmp_path)
-    pd.testing.assert_frame_equal(launch(layers(nn.Tanh), tmp_path), first)
+def test_a_built_module_with_other_initial_weights_is_another_run(tmp_path):
+    def built(seed):
+        torch.manual_seed(seed)
+        return layers(nn.Tanh)
+
+    first = launch(built(0), tmp_path)
+    pd.testing.assert_frame_equal(launch(built(0), tmp_path), first)
+    with pytest.raises(InputError, match=r"other weights.*accept_edits"):
+        launch(built(1), tmp_path)
 
 
 @pytest.mark.parametrize("error", [Interrupted, ZeroDivisionError])
@@ -254,6 +260,8 @@ def test_other_ids_column_names_and_units_are_refused(bistable, clean):
 def test_the_last_releases_results_are_rebuilt(bistable, clean):
     Path("cleaning/suspects.csv").write_bytes((STORED / "cleaning/suspects.csv").read_bytes()[:99])
     Path("cleaning/model.pt").unlink()
+    with pytest.raises(InputError, match=r"model\.pt is missing.*--resume"):
+        load_model("cleaning")
     assert mentions(bistable(*clean).err, "model.pt, suspects.csv", "rebuilt")
     assert len(pd.read_csv("cleaning/suspects.csv")) == 70 and Path("cleaning/model.pt").exists()
 

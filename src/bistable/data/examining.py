@@ -33,6 +33,7 @@ CURES = {
     "restated": "Remove it from the inputs.",
     "spellings": "Spell each class alike.",
     "strays": "Fill them in, or leave those samples out.",
+    "whole_numbers": "If they are classes, return them as int.",
 }
 # PyTorch's losses skip the label -100.
 _CODES = "-(1|9+|100)"
@@ -124,10 +125,16 @@ def _check_classes(samples: Samples) -> Iterator[Finding]:
 
 
 def _check_targets(samples: Samples) -> Iterator[Finding]:
-    """Yield a finding if a regression with a single target has extreme values."""
+    """Yield findings if the single target of a regression looks like a class, or has extremes."""
     targets = samples.targets
     if targets.dtype.kind == "f" and targets.size == len(targets):
         values = targets.ravel()
+        distinct = np.unique(values)
+        like_classes = len(distinct) <= 20 or np.abs(distinct).max() <= len(distinct)
+        # Only a Dataset leaves the task to be inferred from the targets' type.
+        if isinstance(samples.inputs, Items) and like_classes and not (distinct % 1).any():
+            text = f"the targets are floats, which means a regression, but only {len(distinct)}"
+            yield Finding("whole_numbers", f"{text} whole numbers occur")
         if len(rows := np.flatnonzero(extreme(values, fit_inputs(values)))):
             listed = _listed(rows, samples)
             text = f"the targets of {listed}, such as {values[rows[0]]:g}, dwarf the others"
@@ -179,10 +186,15 @@ def _check_copies(samples: Samples, keys: pd.Series) -> Iterator[Finding]:
     table["document"] = documents if documents.shape == keys.shape else keys.index
     table = table[~common_cases(samples.inputs, keys, targets)].drop_duplicates()
     if len(rows := table.index[table.duplicated(["key", "target"])].to_numpy()):
-        text = f"{_listed(rows, samples)} repeat others. Copies can fall into two sets"
+        text = f"{_listed(rows, samples)} repeat others"
         roles = _roles(samples)
-        rare = all(few(np.sum(roles[rows] == r), np.sum(roles == r)) for r in set(roles[rows]))
-        yield Finding("copies", f"{text}, so scores look too good", rare)
+        involved = table.index[table.duplicated(["key", "target"], keep=False)]
+        if samples.roles is not None and np.all(roles[involved] == Role.TRAIN):
+            rare = few(len(rows), np.sum(roles == Role.TRAIN))
+            yield Finding("copies", f"{text} of the training set, and so count twice", rare)
+        else:
+            text += ". Copies can fall into two sets or folds, so scores look too good"
+            yield Finding("copies", text)
 
 
 def _check_groups(

@@ -123,8 +123,7 @@ def _with_targets(items: Items, fixed: Entries, names: Sequence[Any]) -> Samples
     samples = Samples(items, targets, fields=fields, aliases=items.aliases)
     if targets.dtype.kind == "f":
         note = f"{items.name} has floats as targets, so this is a regression."
-        doubt = Caution(f"{note} All are whole numbers: if they are classes, return them as int.")
-        return replace(samples, notes=[note if (targets % 1).any() else doubt])
+        return replace(samples, notes=[note])
     if targets.size != len(targets) and targets.dtype.kind in "biu":
         return samples
     if targets.size != len(targets) or targets.dtype.kind not in "biuU":

@@ -24,6 +24,7 @@ from bistable.models.checks.hidden_state import require_reproducible
 from bistable.models.restore import restore
 from bistable.runs import checkpoint
 from bistable.runs.files import CHECKPOINT, FINAL_MODEL, damaged
+from bistable.runs.identity import resume_command
 from bistable.runs.staleness import other_code_warnings
 from bistable.runs.stored_model import build_model, require_no_pretrained_within
 from bistable.runs.summary import Summary
@@ -64,7 +65,7 @@ def load_model(
     number = _repeat_number(repeat or 0, summary)
     if ckpt_path is not None:
         params = _parameters(_lightning_state(Path(ckpt_path)), summary, number)
-    elif repeat is None and at is None and not summary.best_k and (folder / FINAL_MODEL).exists():
+    elif repeat is None and at is None and not summary.best_k and _has_final_model(folder, summary):
         params = checkpoint.load(folder / FINAL_MODEL)["w"]
     else:
         params = _parameters(_state(folder, at, number), summary, number)
@@ -75,6 +76,18 @@ def load_model(
             require_reproducible(module, build)
         _warn_of_faults(summary)
         return restore(module, params)
+
+
+def _has_final_model(folder: Path, summary: Summary) -> bool:
+    """Return whether the run has a `model.pt`. Raise `InputError` if it had one that is lost."""
+    if (folder / FINAL_MODEL).exists():
+        return True
+    if summary.lines.get(FINAL_MODEL):
+        raise InputError(
+            f"{folder / FINAL_MODEL} is missing, and the checkpoint holds another model. "
+            f"`{resume_command(folder)}` writes it again."
+        )
+    return False
 
 
 def load_variables(folder: str | Path, repeat: int = 0, at: At = None) -> dict[str, Params]:

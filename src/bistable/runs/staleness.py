@@ -75,7 +75,15 @@ def _changed_losses(earlier: Summary, now: Summary) -> list[str]:
         if len(new) != len(old) or math.dist(old, new) > TOLERANCE * math.hypot(*old):
             loss = name.split(" on ")[0]  # as in "inner loss on cpu"
             phrases.append(f"your code gives another {loss} than it did")
+    if phrases and has_built_model(now):
+        cause = "as it does if the module starts from other weights, such as unseeded ones"
+        return [f"{phrase}, {cause}" for phrase in phrases]
     return phrases
+
+
+def has_built_model(summary: Summary) -> bool:
+    """Return whether the model was given as a module, which brings its own initial weights."""
+    return "_repr_" in (summary.config.get("model") or {})
 
 
 def _mends_a_crash(earlier: Summary, now: Summary) -> bool:

@@ -15,7 +15,7 @@ from bistable.measurements.classes import is_imbalanced
 from bistable.migrations.continuing import require_same_suspects
 from bistable.models.network import networks_of
 from bistable.runs.files import finite
-from bistable.runs.staleness import require_same_code, require_same_data
+from bistable.runs.staleness import has_built_model, require_same_code, require_same_data
 from bistable.runs.summary import Data, Summary
 from bistable.solvers.base import Solver
 from bistable.training.probe import probe
@@ -72,8 +72,7 @@ def describe_solver(summary: Summary, solver: Solver) -> None:
     summary.replicas = len(data)
     summary.threads = torch.get_num_threads()
     summary.versions = {"python": platform.python_version()} | {p: version(p) for p in PACKAGES}
-    # A module that is given as an instance has its own initial weights, which need not be seeded.
-    if (summary.code or summary.parts) and "_repr_" not in (summary.config["model"] or {}):
+    if summary.code or summary.parts or has_built_model(summary):
         summary.probe = probe(solver)
     summary.say([*data.samples.notes, *_use_of_samples(data), *solver.notes()])
 

@@ -44,7 +44,9 @@ def test_measurements_are_not_taken_for_classes(read):
     with pytest.raises(InputError, match=r"data\.task=regression"):
         read([0.75, 1.25, 0.5, 2])
     stars = [0.75, 1.25] * 10
-    assert any(isinstance(n, Caution) and "data.task=regression" in n for n in read(stars).notes)
+    with pytest.raises(InputError, match=r"data\.task=regression"):
+        read(stars)
+    assert read(stars, earlier_rules=True).classes == ["0.75", "1.25"]
     samples = read(stars, task="classification")
     assert samples.classes == ["0.75", "1.25"]
     assert not any(isinstance(note, Caution) for note in samples.notes)

@@ -99,7 +99,7 @@ def check_classes(
     has_decimals = all(map(NUMBER.fullmatch, classes)) and re.search("[.,]", "".join(classes))
     if has_decimals and reading.task is None:
         message = f"{subject} look like measurements. Set data.task=regression, or =classification."
-        if len(classes) > len(train) / 5:
+        if len(classes) > len(train) / 5 or not reading.earlier_rules:
             raise InputError(message)
         reading.warn(message)
     if len(classes) > MAX_CLASSES or len(present) > max(20, len(train) / 2):
