@@ -91,6 +91,7 @@ def test_a_longer_job_continues_with_the_solvers_attributes(bistable, module):
     assert metrics_by_job("out")["K=8"] == Path("alone/metrics.csv").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "said"),
     [
@@ -205,6 +206,7 @@ def test_mistakes_in_extensions_are_named(bistable, module, setting, message):
     assert message in bistable(*TINY, "K=2", "T=1", setting, fails=True).err
 
 
+@pytest.mark.slow
 def test_a_folder_cannot_have_its_own_figure_code_run(bistable, report, module, monkeypatch):
     module("my_figure", "def draw(sweep): return 1 / 0")
     run = [*TINY, "K=1", "T=1", "figure=my_figure.draw", "report=true", "hydra.run.dir=out"]

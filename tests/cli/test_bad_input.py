@@ -152,6 +152,7 @@ def test_an_error_in_the_users_model_leaves_its_traceback_in_a_file(bistable, tm
     assert "faulty.py" in (tmp_path / "out" / "error.log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("argument", ["--help", "Kk=3", "K=0"])
 def test_help_and_mistakes_import_nothing_heavy(tmp_path, argument):
     script = (

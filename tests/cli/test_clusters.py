@@ -21,6 +21,7 @@ def test_a_launcher_without_a_sweep_warns(bistable):
     assert "without -m" not in bistable(*run).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sweeper", ["grid", "basic"])
 def test_jobs_find_the_sweep_from_another_working_folder(bistable, monkeypatch, sweeper):
     from hydra._internal.core_plugins import basic_launcher

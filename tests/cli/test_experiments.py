@@ -125,6 +125,7 @@ CHOICES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choices", CHOICES)
 def test_choices_combine(bistable, monkeypatch, choices):
     builders, first_gradients = [], []

@@ -19,6 +19,7 @@ from tests.support import QUIET, ROOT, SMALL, TINY, summary_of
 SHORT = [*SMALL, "logger=none", "T=1", "K=4", "hydra.sweep.dir=out"]
 
 
+@pytest.mark.slow
 def test_hydras_own_sweeper_reports_despite_a_failed_job(bistable):
     outcome = bistable("-m", *SHORT, "hydra/sweeper=basic", "repeats=0,1,2", fails=True)
     assert "repeats=0" in outcome.err
@@ -52,6 +53,7 @@ def test_debug_keeps_the_traceback(bistable, module):
         bistable(*TINY, "K=1", "+measurements.m._target_=mine.broken", "debug=true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [["hydra.run.dir=out"], ["-m", "hydra.sweep.dir=out"]])
 def test_relative_paths_under_chdir(bistable, mode):
     shutil.copy(ROOT / "examples/train.csv", "train.csv")
@@ -60,6 +62,7 @@ def test_relative_paths_under_chdir(bistable, mode):
     assert pd.read_csv("out/results.csv")["status"].tolist() == ["finished"]
 
 
+@pytest.mark.slow
 def test_job_numbers_survive_waves_and_later_launches(bistable):
     sweep = ["-m", *TINY, "seed=${hydra:job.num}", "T=1", "hydra.sweep.dir=out"]
     bistable(*sweep, "K=2,3")

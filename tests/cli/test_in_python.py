@@ -36,6 +36,7 @@ def state_of_the_process():
     return handlers, draws, logs, system, torch.get_num_threads(), HydraConfig().cfg
 
 
+@pytest.mark.slow
 def test_it_does_what_the_command_does(bistable):
     results = sweep(GRID, "a b,é").results()
     bistable("-m", *GRID, "hydra.sweep.dir=command")

@@ -59,6 +59,7 @@ def test_freeing_older_memory_does_not_hide_an_allocation_of_the_same_size():
     assert counted.peak == 4 * 6000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", ["hypergradient=auto", "hypergradient=unrolled", "model=cnn"])
 def test_a_huge_inner_loop_is_refused_untried(bistable, monkeypatch, choice):
     tried, solver = [], Builder.solver
@@ -148,6 +149,7 @@ def test_running_out_of_memory_in_the_dry_run_is_a_refusal(bistable, monkeypatch
     assert mentions(bistable(*TINY, fails=True).err, "GB", "repeats")
 
 
+@pytest.mark.slow
 def test_a_long_loops_memory_is_extrapolated_well(bistable, monkeypatch):
     run = [*TINY, "hypergradient=unrolled", "T=100", "K=1"]
     monkeypatch.setattr(dry_run, "LONG", 100)

@@ -33,6 +33,7 @@ def test_optuna_tunes_the_objective_and_ends_in_a_report(bistable):
     assert best["best_params"]["inner.lr"] == results["inner.lr"].iloc[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "metric", "best"),
     [
@@ -48,6 +49,7 @@ def test_the_best_trial_is_the_best(bistable, module, arguments, metric, best):
     assert values.nunique() == 3 and found()["best_value"] == pytest.approx(best(values))
 
 
+@pytest.mark.slow
 def test_each_of_several_objectives_has_its_direction_and_a_stored_study_keeps_them(bistable):
     stored = ["hydra.sweeper.storage=sqlite:///x.db", "hydra.sweeper.study_name=mine"]
     bistable(*SEARCH, *stored, "objective=[val_loss,auroc]")
@@ -68,11 +70,13 @@ def test_a_key_that_no_trial_could_use_is_refused(bistable, idle):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_key_that_one_of_the_choices_uses_is_accepted(bistable):
     bistable(*SEARCH, "inner.gamma=0.5", "inner.schedule=cosine,step")
     assert len(Sweep("out").results()) == 3
 
 
+@pytest.mark.slow
 def test_a_key_that_an_interval_of_the_experiment_uses_is_accepted(bistable):
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/noisy.yaml").write_text(

@@ -16,6 +16,7 @@ from tests.support import QUIET, TINY, mentions, metrics_by_job, solver_for, sum
 POLYNOMIAL = "torch.optim.lr_scheduler.PolynomialLR"
 
 
+@pytest.mark.slow
 def test_a_job_with_a_schedule_continues_no_shorter_one(bistable):
     recipe = ["T=2", "inner.schedule=cosine", "outer.clip=1", "eval_every=1"]
     recipe += ["optimizer.momentum=0.9", "optimizer.nesterov=true"]

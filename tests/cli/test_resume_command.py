@@ -37,6 +37,7 @@ def advice(outcome):
     return shlex.split(outcome.err.split("To continue, run:\n")[1])[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [["hydra.run.dir"], ["-m", "seed=0,1", "hydra.sweep.dir"]])
 def test_an_interruption_prints_the_command_that_continues_it(bistable, interrupt, mode):
     *launch, place = *TOY, "K=3", *mode
@@ -58,6 +59,7 @@ def test_the_printed_command_trusts_what_the_user_has_asked_for(bistable, interr
     assert summary_of("out")["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_values_are_added_to_a_sweep_as_if_it_had_been_launched_with_them(bistable):
     shutil.copy(ROOT / "examples/train.csv", "train.csv")
     table = "data=table data.train=train.csv data.label=species data.id=tag folds=0 repeats=1 T=1"
@@ -73,6 +75,7 @@ def test_values_are_added_to_a_sweep_as_if_it_had_been_launched_with_them(bistab
     assert "data=table" in first and len(later) == 2
 
 
+@pytest.mark.slow
 def test_another_folder_repeats_a_sweep_or_a_run(bistable):
     bistable("-m", *TOY, "K=1,2", "hydra.sweep.dir=out")
     before = Path("out/sweep.json").read_text()
@@ -111,6 +114,7 @@ def test_it_needs_neither_the_users_config_folder_nor_a_finite_value(bistable, m
     assert metrics_by_job("b") == metrics_by_job("a")
 
 
+@pytest.mark.slow
 def test_consent_to_an_edit_is_not_stored(bistable, module):
     module("mine", "def one(solver): return {}")
     own = ["+measurements.m._target_=mine.one", "accept_edits=true"]

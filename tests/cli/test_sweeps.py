@@ -105,6 +105,7 @@ def test_a_sweep_that_waited_for_a_run_leaves_its_folder_alone(bistable, sweeper
     assert [path.name for path in Path("out").glob("[!.]*")] == ["summary.json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sweeper", ["grid", "basic"])
 def test_a_key_that_only_the_swept_options_have(bistable, sweeper):
     keys = ["hypergradient=cg,neumann", "hypergradient.damping=0.5", f"hydra/sweeper={sweeper}"]

@@ -61,6 +61,7 @@ def test_on_many_classes_the_kept_model_matches_logistic_regression(bistable):
     assert kept_error(inputs[1500:], labels[1500:]) < 1 - accuracy + 0.02
 
 
+@pytest.mark.slow
 def test_on_25_rows_of_600_columns_the_kept_model_matches_the_nearest_mean(bistable):
     """For Gaussian classes of equal spread, the nearest mean is hard to beat."""
     rng = np.random.default_rng(0)

@@ -23,6 +23,7 @@ class Mine(SOBA):
 """
 
 
+@pytest.mark.slow
 def test_each_solver_runs_at_its_least_held_out_loss_on_fresh_seeds(bistable, report, module):
     module("mine", MINE)
     solvers = ["solver=soba", "solver._target_=mine.Mine,bistable.PBGD", "swap=false"]

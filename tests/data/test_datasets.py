@@ -53,6 +53,7 @@ def test_a_dataset_and_a_memory_map_give_the_results_of_the_array(tmp_path, mode
     assert sets[2].pool.largest_norm == sets[0].pool.largest_norm
 
 
+@pytest.mark.slow
 def test_a_memory_map_is_never_copied(tmp_path):
     inputs = on_disk(tmp_path, np.ones((32000, 1000), np.float32))
     tracemalloc.start()
@@ -79,6 +80,7 @@ def test_transforms_are_new_in_each_step_and_shared_by_copies():
     assert torch.get_rng_state().equal(before)
 
 
+@pytest.mark.slow
 def test_a_job_on_a_random_dataset_continues_exactly(bistable, module):
     module(
         "mine",
@@ -128,6 +130,7 @@ class Net(nn.Module):
 """
 
 
+@pytest.mark.slow
 def test_token_ids_reach_an_embedding(bistable, module):
     module("words", WORDS)
     labels = np.arange(240) % 3

@@ -122,6 +122,7 @@ def test_a_doubt_that_such_data_cannot_have_is_refused():
         as_source(Samples(X, Y, ["a", "b"], allow="sheets"))
 
 
+@pytest.mark.slow
 def test_the_command_overrules_with_data_allow(bistable, module):
     module(
         "mine",

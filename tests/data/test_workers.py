@@ -70,6 +70,7 @@ def reads(log):
     return [tuple(line.split()) for line in log.read_text().splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [TSGD, pytest.param(SABA, marks=pytest.mark.slow)])
 def test_results_do_not_depend_on_the_workers(tmp_path, monkeypatch, kind):
     monkeypatch.setattr("bistable.data.item_cache.KEPT_BYTES", 0)  # or evaluations read nothing

@@ -215,6 +215,7 @@ def test_the_rows_survive_an_interruption_and_the_loss_of_their_file(tmp_path):
         assert (cut / "rows.npz").read_bytes() == damage  # reading writes nothing
 
 
+@pytest.mark.slow
 def test_a_longer_job_that_continues_a_shorter_one_has_the_same_rows(bistable):
     examples = ROOT / "examples"
     files = f"data.train={examples / 'train.csv'}", f"data.val={examples / 'trusted.csv'}"

@@ -115,6 +115,7 @@ def test_a_run_from_python_keeps_a_default_that_has_changed():
     assert_as_released("python_decay")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["its command", "--resume"])
 def test_a_sweep_reports_and_continues(bistable, report, by):
     table = report("sweep").out
@@ -130,6 +131,7 @@ def test_a_sweep_reports_and_continues(bistable, report, by):
         assert_as_released(f"sweep/{job.name}")
 
 
+@pytest.mark.slow
 def test_a_cleaning_run_reports_predicts_and_is_kept(bistable, report):
     [flagged] = findings_of("cleaning", "flagged", "terminal")
     stored = summary_of("cleaning")["cleaning"]
@@ -142,6 +144,7 @@ def test_a_cleaning_run_reports_predicts_and_is_kept(bistable, report):
         assert Path("cleaning", name).read_bytes() == (STORED / "cleaning" / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_f2sa_keeps_its_constant_outer_step(bistable):
     """The earlier release's folder is one of today's without `tied`."""
     sweep = ["-m", *command_of("saba/summary.json"), "solver=f2sa", "T=1"]

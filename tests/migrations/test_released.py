@@ -41,6 +41,7 @@ def assert_as_released(folder, file="metrics.csv"):
     pd.testing.assert_frame_equal(without_class_metrics(actual), expected, rtol=1e-3, atol=2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["adam", "single_level"])
 def test_an_interrupted_run_reports_and_continues(bistable, report, name):
     folder = copy(name)
@@ -56,6 +57,7 @@ def test_an_interrupted_run_reports_and_continues(bistable, report, name):
         assert_as_released(folder, "bounds.csv")
 
 
+@pytest.mark.slow
 def test_a_sweep_reports_and_continues(bistable, report):
     folder = copy("sweep")
     assert "pending" in report(folder).out
@@ -66,6 +68,7 @@ def test_a_sweep_reports_and_continues(bistable, report):
         assert_as_released(folder / job)
 
 
+@pytest.mark.slow
 def test_a_cleaning_run_reports_predicts_and_is_recognised(bistable, report):
     folder = copy("cleaning")
     shutil.copytree(ROOT / "examples", "examples")

@@ -36,6 +36,7 @@ def test_those_of_all_replicas_exist_once(tmp_path, kind):
     assert load_variables(tmp_path, 1)["y"]["buffer:0.2.weight"].equal(module[0][2].weight)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [model, lambda: model], ids=["a module", "drawn for each repeat"])
 def test_they_are_written_once_and_a_continued_run_keeps_them(tmp_path, given):
     def crash(trainer, solver, *_):

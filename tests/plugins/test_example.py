@@ -117,6 +117,7 @@ def test_a_broken_plugin_stops_only_the_jobs_that_use_it(bistable, installed):
     assert "The plugin ridge" in message and "it is broken" in message
 
 
+@pytest.mark.slow
 def test_another_job_and_its_report_never_import_it(bistable):
     bistable(*TINY, "K=1", "T=1", "report=true", "hydra.run.dir=other")
     assert Path("other/report.html").exists() and "bistable_ridge" not in sys.modules
@@ -141,6 +142,7 @@ def test_a_search_knows_the_direction_of_its_metric():
     assert _set_directions(OmegaConf.create(root)) == {"inner_distance": "minimize"}
 
 
+@pytest.mark.slow
 def test_a_sweep_sends_its_section_and_its_metric_to_wandb(bistable, monkeypatch):
     sent = {}
     monkeypatch.setattr(WandbRun, "log_files", lambda self, pictures, tables: sent.update(tables))

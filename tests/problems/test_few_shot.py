@@ -148,6 +148,7 @@ class AlongTheBatch(nn.Module):
         return self.head(self.lstm(rows)[0])
 
 
+@pytest.mark.slow
 def test_the_place_of_a_query_does_not_give_its_class_away():
     noise = replace(GLYPHS, inputs=np.random.default_rng(0).normal(size=(600, 2)))
     problem = FewShot(AlongTheBatch, "maml", ways=3)

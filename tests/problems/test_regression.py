@@ -55,6 +55,7 @@ def test_a_regression_on_arrays_predicts_each_target(tmp_path):
         predict(tmp_path, np.array([[0, 0, 0], [0, np.nan, 0]]))
 
 
+@pytest.mark.slow
 def test_a_table_with_outliers_is_reweighted_and_predicted_in_its_own_units(bistable):
     table = pd.DataFrame(INPUTS, columns=list("abc")).assign(price=1000 + 50 * LINE.targets)
     table.to_csv("t.csv", index=False)
@@ -67,6 +68,7 @@ def test_a_table_with_outliers_is_reweighted_and_predicted_in_its_own_units(bist
     assert pd.read_csv("out/metrics.csv")["auroc"].iloc[-1] > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "solver"),
     [("features", "soba"), ("weight_net", "soba"), ("weight_net", "saba"), ("weight_net", "ud")],

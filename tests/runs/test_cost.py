@@ -82,6 +82,7 @@ def test_a_run_continues_exactly_from_between_two_saves(bistable, module):
     assert Path("broken/metrics.csv").read_bytes() == Path("whole/metrics.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_sweep_without_the_list_of_finished_jobs_is_still_continued(bistable):
     bistable("-m", *TINY, "T=1", "K=1,2", "hydra.sweep.dir=out")
     shutil.rmtree("out/.finished")

@@ -26,6 +26,7 @@ def edit_summary(folder, change):
     Path(folder, "summary.json").write_text(json.dumps(summary))
 
 
+@pytest.mark.slow
 def test_a_report_writes_through_no_link(bistable, report):
     bistable(*RUN)
     edit_summary("out", lambda summary: summary.update(status="running"))
@@ -38,6 +39,7 @@ def test_a_report_writes_through_no_link(bistable, report):
     assert "val_loss" in Path("out/results.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_does_not_import_from_the_folder(bistable, report, monkeypatch):
     bistable(*RUN)
     monkeypatch.chdir("out")
@@ -60,6 +62,7 @@ def test_zeros_in_a_checkpoint_are_noticed(bistable):
         load_model("out")
 
 
+@pytest.mark.slow
 def test_a_longer_job_does_not_start_from_a_damaged_one(bistable):
     sweep = ["-m", *TINY, "T=1"]
     bistable(*sweep, "K=1,2", "hydra.sweep.dir=out")
@@ -101,6 +104,7 @@ def refusing(error):
     return acquire
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", [["hydra.run.dir=out"], ["-m", "seed=0,1", "hydra.sweep.dir=out"]])
 def test_without_locks_there_is_one_warning_and_a_run(bistable, monkeypatch, mode):
     bistable(*TINY, "T=1", "K=1")  # the compiler's cache has locks of its own

@@ -43,6 +43,7 @@ def test_a_run_keeps_its_defaults_and_refuses_another_command(bistable, release)
     assert summary_of("out")["config"]["sampling"] == "uniform"
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_users_own_config_is_still_refused(bistable, release):
     Path("mine/experiment").mkdir(parents=True)
     own, run = Path("mine/experiment/mine.yaml"), ["--config-dir", "mine", "experiment=mine", *RUN]
@@ -54,6 +55,7 @@ def test_an_edit_to_the_users_own_config_is_still_refused(bistable, release):
     assert mentions(bistable(*run, fails=True).err, "inner.lr", "0.3", "0.4")
 
 
+@pytest.mark.slow
 def test_only_resume_adds_a_job_to_an_old_sweep_and_it_has_the_sweeps_settings(bistable, release):
     sweep = ["-m", *TOY, "hydra.sweep.dir=out"]
     bistable(*sweep, "K=1,2")
@@ -68,6 +70,7 @@ def test_only_resume_adds_a_job_to_an_old_sweep_and_it_has_the_sweeps_settings(b
     assert len(list(Path("out").glob("*/summary.json"))) == 4
 
 
+@pytest.mark.slow
 def test_an_experiment_keeps_its_grid_and_needs_none_of_todays_keys(bistable, release):
     grid = "# @package _global_\nhydra: {mode: MULTIRUN, sweeper: {params: {K: '1,2'}}}"
     Path("conf/experiment/grid.yaml").write_text(grid)

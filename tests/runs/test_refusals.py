@@ -35,10 +35,8 @@ def files(times=False):
     return {path: (path.read_bytes(), times and path.stat().st_mtime_ns) for path in found}
 
 
-@pytest.mark.parametrize(
-    "kind",
-    ["run", "tuned", *(pytest.param(k, marks=pytest.mark.slow) for k in ("sweep", "search"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", LAUNCHES)
 def test_no_kind_of_refusal_changes_a_file(bistable, module, kind):
     save(0)
     module("mine", MINE)

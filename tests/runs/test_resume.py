@@ -96,6 +96,7 @@ def test_joblib_workers_stop_with_their_sweep(bistable, module, kill, number, co
     assert metrics_by_job("killed") == metrics_by_job("whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choices",
     [
@@ -144,6 +145,7 @@ def format1(tmp_path):
     return Path(shutil.copytree(ROOT / "tests/fixtures/format1", tmp_path / "old"))
 
 
+@pytest.mark.slow
 def test_format_1_opens_and_continues(bistable, report, format1):
     assert torch.load(format1 / "checkpoints/last.ckpt", weights_only=True)["k"] == 3
     assert load_run(format1)["k"].tolist() == [0, 0, 2, 2]

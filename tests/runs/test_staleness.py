@@ -200,6 +200,7 @@ def test_the_probe_changes_no_state_of_a_problem(tmp_path):
     torch.testing.assert_close(recorded.variables(), plain.variables(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_own_settings_are_columns(tmp_path):
     for width in np.array([2, 4]):
         launch(mlp(int(width)), tmp_path / str(width), settings={"width": width, "wide": width > 2})
@@ -242,6 +243,7 @@ def clean(request, bistable):
     return arguments
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clean", ["new", "released"], indirect=True)
 def test_other_ids_column_names_and_units_are_refused(bistable, clean):
     for what, change in [
@@ -285,6 +287,7 @@ def test_deleted_and_cut_results_are_rebuilt(bistable, clean):
     assert mentions(bistable(*clean, fails=True).err, "suspects.csv", "no checkpoint")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", [b"", bytes(99), b'{"format": 3, "sta', None])
 def test_a_lost_summary_comes_back_from_the_checkpoint(bistable, left):
     toy = [*QUIET, "data=logistic", "model=linear", "T=1", "K=2", "repeats=2", "hydra.run.dir=out"]

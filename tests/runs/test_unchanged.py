@@ -86,6 +86,7 @@ def test_only_inputs_that_are_all_known_have_a_hash(tmp_path, source, more, is_k
     assert (unchanged.inputs_hash(config, tmp_path) is not None) == is_known
 
 
+@pytest.mark.slow
 def test_a_report_is_drawn_again_only_if_it_would_differ(bistable, report, monkeypatch):
     drawn = []
 

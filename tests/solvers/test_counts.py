@@ -96,6 +96,7 @@ def test_a_users_own_autograd_is_counted_and_not_changed(kind, problem):
     torch.testing.assert_close(own.variables(), tsgd.variables())
 
 
+@pytest.mark.slow
 def test_the_counts_go_on_in_a_continued_job_and_are_an_axis(bistable, report):
     given = [*SMALL, *QUIET, "eval_every=2", "T=3", "hydra.sweep.dir=out"]
     bistable("-m", "K=4,8", *given)

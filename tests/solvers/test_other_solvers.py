@@ -71,6 +71,7 @@ def test_saba_reaches_it_on_small_batches_of_unequal_size_where_soba_does_not():
     assert distance(SOBA, 100, 0.4, 0.4, batch_size=16) > 1e-2
 
 
+@pytest.mark.slow
 def test_the_bias_of_stocbio_falls_as_its_series_converges():
     for Q in (1, 6, 16):
         assert 0.001 * 0.5**Q < distance(partial(StocBiO, Q=Q), 50, T=1) < (1 - 0.3) ** (Q + 1)

@@ -116,6 +116,7 @@ def test_step_sizes_belong_to_problems_and_pairs():
         assert path.parent.name in PROBLEMS and path.stem in (*SOLVERS, *models)
 
 
+@pytest.mark.slow
 def test_the_command_line_and_an_experiment_win_over_a_pair(bistable):
     small = "K=1 repeats=1 model=linear data.n_train=20 data.n_val=20 data.n_test=20"
     sweep = "-m problem=weight_net solver=soba,amigo inner.lr=0.07 hydra.sweep.dir=out"

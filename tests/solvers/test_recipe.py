@@ -255,6 +255,7 @@ class Crash(Callback):
             raise ZeroDivisionError
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_continues_exactly(tmp_path, monkeypatch):
     inner = replace(WHOLE, schedule=ONE_CYCLE)
     launch = partial(bistable.run, K=8, eval_every=1, callbacks=[Crash()])

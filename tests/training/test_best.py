@@ -74,6 +74,7 @@ def files():
     return [*QUIET, *given.split(), "repeats=2", "T=4", "inner.lr=0.3", "outer.lr=100"]
 
 
+@pytest.mark.slow
 def test_on_files_all_rows_validate_and_a_sweep_over_k_is_exact(bistable, files):
     bistable("-m", *files, "K=19,40", "hydra.sweep.dir=parts")
     bistable(*files, "K=40", "hydra.run.dir=whole")
@@ -94,6 +95,7 @@ def test_on_files_all_rows_validate_and_a_sweep_over_k_is_exact(bistable, files)
     torch.testing.assert_close(torch.load("whole/model.pt"), written)
 
 
+@pytest.mark.slow
 def test_early_stopping_and_checkpoints_watch_the_heldout_loss(bistable, files):
     bistable(*files, "K=2000", "callbacks=[early_stopping,model_checkpoint]", "hydra.run.dir=out")
     means = load_run("out").groupby("k")["heldout_loss"].mean()
@@ -102,6 +104,7 @@ def test_early_stopping_and_checkpoints_watch_the_heldout_loss(bistable, files):
     assert kept.stem == f"step={means.idxmin()}"
 
 
+@pytest.mark.slow
 def test_without_folds_files_get_a_twin_and_have_no_best_step(bistable, files):
     bistable(*files, "folds=0", "K=2", "hydra.run.dir=out")
     assert summary_of("out")["data"]["sizes"]["ghost"] == 11

@@ -45,6 +45,7 @@ def test_a_finite_difference_is_not_drowned():
     assert 0 < (half["logits"] - full["logits"]).norm() < 0.03 * full["logits"].norm()
 
 
+@pytest.mark.slow
 def test_the_precision_tells_two_jobs_apart(bistable):
     bistable("-m", *TINY, "K=2", "T=2", f"{HALF},32-true", "hydra.sweep.dir=out")
     results = Sweep("out").results()

@@ -95,6 +95,7 @@ class Movement:
         return {"movement": (self.previous - before).norm(dim=1)}
 
 
+@pytest.mark.slow
 def test_python_gets_a_run_folder_that_resumes_with_all_state(tmp_path, monkeypatch):
     def run(name, lr=0.2):
         solver = solver_for(problem=package.Reweighting(mlp(3)), inner=Level(lr=lr))
@@ -132,6 +133,7 @@ def test_stock_callbacks_on_the_command_line(bistable):
     assert load_model("out", ckpt_path=best).head.bias.equal(bias[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choice",
     ["logger=csv", "logger._target_=pytorch_lightning.loggers.CSVLogger", "logger=tensorboard"],

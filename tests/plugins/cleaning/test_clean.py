@@ -77,6 +77,7 @@ def test_finds_wrong_labels_under_the_users_names(bistable, planted):
         predict("out", new.assign(a=["many", *new["a"][1:]]))
 
 
+@pytest.mark.slow
 def test_suspects_do_not_depend_on_the_test_data(bistable, planted):
     run = [*CLEAN, *SMALL, *planted, "data.test=test.csv", "report=false", "K=10"]
     bistable(*run)
@@ -122,6 +123,7 @@ def test_by_weights_the_suspects_are_the_first_releases(bistable):
     assert mentions(bistable(*old, fails=True).err, "clean.method", "weights", "scores")
 
 
+@pytest.mark.slow
 def test_sentences_are_shown_and_an_id_stays_one_cell(bistable):
     words = [("rain", "storm", "cloud", "wind"), ("goal", "match", "team", "score")]
     rng, kinds = np.random.default_rng(0), np.arange(80) % 2
@@ -164,6 +166,7 @@ def test_data_without_classes_are_refused(bistable):
     assert "no classes" in bistable(*CLEAN, *SMALL, "data=regression", fails=True).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", ["solver=tsgd", "problem=features", "solver=sgd"])
 def test_a_loaded_model_has_the_runs_test_loss(bistable, choice):
     bistable(*TINY, choice, "K=3", "model.batch_norm=true", "data.noise=0", "hydra.run.dir=out")

@@ -40,6 +40,7 @@ def flagged(result):
     return set(result.suspects["id"][result.suspects["flagged"]])
 
 
+@pytest.mark.slow
 def test_the_readers_guesses_can_be_overruled():
     frame = pd.DataFrame(X).assign(year=1700 + ROWS, ward=ROWS % 4)
     letters = np.array(["a", "A", "NA"])
@@ -51,6 +52,7 @@ def test_the_readers_guesses_can_be_overruled():
     assert (year["mean"], ward["levels"]) == (1799.5, list("0123"))
 
 
+@pytest.mark.slow
 def test_copies_of_the_trusted_rows_are_no_further_evidence():
     trusted = np.tile(X[200:], (3, 1)), np.tile(Y[200:], 3)
     table = bistable.clean(X[:200], Y[:200], trusted).comparison
@@ -59,6 +61,7 @@ def test_copies_of_the_trusted_rows_are_no_further_evidence():
     np.testing.assert_allclose(table["gained"] - table["lost"], leads, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_arrays_with_a_mask_or_a_pair(quick):
     result = bistable.clean(X, Y, TRUSTED)
     suspects = result.suspects
@@ -96,6 +99,7 @@ def test_a_data_frame_with_nothing_trusted_keeps_its_index_and_labels():
         bistable.clean(frame, names[Y], folder="out")
 
 
+@pytest.mark.slow
 def test_a_tested_row_takes_its_near_copies_with_it(quick):
     near = X[200:] + np.random.default_rng(0).normal(0, 0.05, X[200:].shape)
     bistable.clean(np.vstack([X[:200], near]), [*Y[:200], *Y[200:]], (X[200:], Y[200:]))
@@ -145,6 +149,7 @@ def test_a_class_of_which_much_is_flagged_is_named():
     assert result.by_class["flagged"].tolist() == pytest.approx([0, 0, sum(labels != TRUTH)], abs=2)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("rows", "trusted"), [(4, 0), (12, 1), (12, 2)])
 def test_a_handful_of_rows_gets_no_verdict_in_favour(rows, trusted):

@@ -190,6 +190,7 @@ def test_softmax_regression_is_scikit_learns_on_each_fold():
         np.testing.assert_allclose(logits[fold].softmax(1), model.predict_proba(X[fold]), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [25, noise.ALL_PAIRS + 20])
 @pytest.mark.parametrize("to_next_class", [False, True])
 def test_wrong_labels_are_flagged_among_many_classes(classes, to_next_class):

@@ -28,6 +28,7 @@ class Kernel(LowRank):
 VERSIONS = pytest.mark.parametrize("version", [Kernel(), LowRank(12)], ids=["kernel", "pytorch"])
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     hidden=st.sampled_from([(), (1,), (7,), (33,), (70,)]),

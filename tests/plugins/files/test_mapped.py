@@ -31,6 +31,7 @@ def test_npy_files_equal_an_npz_file(tmp_path, X):
     np.testing.assert_array_equal(encode(lazy.encoding, tmp_path / "X_val.npy")[0], lazy.inputs[5:])
 
 
+@pytest.mark.slow
 def test_no_copy_is_held(tmp_path, monkeypatch):
     monkeypatch.setattr("bistable.data.pool.PIECE", 20_000)
     monkeypatch.setattr("bistable.plugins.files.rounded.SAMPLED_VALUES", 20_000)

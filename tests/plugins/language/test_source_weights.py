@@ -109,6 +109,7 @@ def unigram_shares(sources, mixture):
 A, B, C = [0.7, 0.1, 0.1, 0.1], [0.1, 0.6, 0.2, 0.1], [0.1, 0.1, 0.3, 0.5]
 
 
+@pytest.mark.slow
 def test_a_unigram_model_recovers_a_planted_mixture():
     assert unigram_shares([A, B, C], [0.6, 0.3, 0.1]) == pytest.approx([0.6, 0.3, 0.1], abs=0.02)
 
