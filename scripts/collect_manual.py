@@ -16,6 +16,11 @@ ADDED = {
     "CITATION.cff": "CITATION.cff",
     "src/bistable/data/datasets/mnist10k.txt": "src/bistable/data/datasets/mnist10k.txt",
 }
+#: The methods that a subclass of `Solver` calls, and that are defined in its base classes.
+INHERITED_BY_SOLVER = [
+    *("starts", "replicate", "random"),
+    *("make_optimizer", "step_along", "finish_step", "set_run_length"),
+]
 
 
 def api_reference() -> str:
@@ -23,8 +28,9 @@ def api_reference() -> str:
     stub = (ROOT / "src/bistable/__init__.pyi").read_text(encoding="utf-8")
     names = re.findall(r"^from (\S+) import (\w+)", stub, re.MULTILINE)
     ordered = sorted(names, key=lambda pair: pair[1].casefold())
-    entries = [f"::: bistable{module}.{name}" for module, name in ordered]
-    return "\n\n".join(["# API reference", *entries])
+    entries = {name: f"::: bistable{module}.{name}" for module, name in ordered}
+    entries["Solver"] += f"\n    options: {{inherited_members: {INHERITED_BY_SOLVER}}}"
+    return "\n\n".join(["# API reference", *entries.values()])
 
 
 def main() -> None:
