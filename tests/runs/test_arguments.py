@@ -60,6 +60,8 @@ VALUES = {
     "integral": (True, False),
     "normalize": (False, True),
     "iterations": (2, 3),
+    "auxiliary_lr": (None, 0.2),
+    "period": (None, 2),
     "damping": (None, 0.5),
     "samples": (8, 9),
     "steps": (1, 2),

@@ -1,5 +1,6 @@
 """Every solver on every problem, with the settings that `conf/` gives the pair."""
 
+import re
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -110,7 +111,7 @@ def test_any_other_pair_is_refused_by_name(bistable, solver, problem):
 
 def test_step_sizes_belong_to_problems_and_pairs():
     for path in (CONF / "solver").glob("*.yaml"):
-        assert path.stem == "sgd" or "lr:" not in path.read_text()
+        assert path.stem == "sgd" or not re.search("lr:(?! null)", path.read_text())
     models = [path.stem for path in (CONF / "model").glob("*.yaml")]
     for path in (CONF / "pair").glob("*/*.yaml"):
         assert path.parent.name in PROBLEMS and path.stem in (*SOLVERS, *models)
