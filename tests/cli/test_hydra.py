@@ -26,6 +26,7 @@ def test_hydras_own_sweeper_reports_despite_a_failed_job(bistable):
     assert pd.read_csv("out/results.csv")["repeats"].tolist() == [1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [

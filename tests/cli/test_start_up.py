@@ -29,6 +29,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "module"), [("main", "hydra"), ("main", "pydantic"), ("report", "pandas")]
 )

@@ -27,6 +27,7 @@ def kept_error(inputs, labels):
     return np.mean(predict("out", inputs)["prediction"].astype(int) != labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [

@@ -53,6 +53,7 @@ def reached(name, problem, change, **options):
     return moved, data.dealt.of[val.rows == row][:, None] == np.arange(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOLVERS)
 def test_a_left_out_row_cannot_reach_its_copy(name):
     for change in ("label", "input"):

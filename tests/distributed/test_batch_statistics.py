@@ -132,6 +132,7 @@ def functional():
         return Functional()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     ("model", "processes", "size"),

@@ -107,6 +107,7 @@ def test_no_key_is_missing_here():
                 assert node_of(option).keys() == known
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", OTHER)
 def test_each_key_changes_the_run(option):
     base = {"discount": 0.9} if option == "problem/reward" else {}  # its file interpolates it

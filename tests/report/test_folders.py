@@ -18,6 +18,7 @@ def test_several_folders_make_one_report(report, unrendered, tmp_path):
     assert [path.name for path in Path().rglob("*.png")] == ["curves.png"]
 
 
+@pytest.mark.slow
 def test_runs_of_one_config_go_by_their_folders(tabulate, tmp_path):
     for name in "before", "after":
         write_run(tmp_path / name, noisy(len(name)))

@@ -17,6 +17,7 @@ from tests.stored_runs import findings_of, noisy, write_run
 from tests.support import ROOT, TINY
 
 
+@pytest.mark.slow
 def test_the_logger_is_no_axis_and_the_step_size_is(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), logger="wandb")
     write_run(tmp_path / "b", noisy(1), logger="none", trainer="debug", threads=3, inner__lr=0.5)
@@ -37,6 +38,7 @@ def test_jobs_that_differ_in_nothing_that_counts_go_by_their_names(tmp_path):
     assert tables.readable_results(sweep, ["gap"])["job"].tolist() == ["csv", "none"]
 
 
+@pytest.mark.slow
 def test_every_key_that_differs_is_shown(tabulate, tmp_path):
     """Neither run asked for its keys, as when a file or a default has changed."""
     write_run(tmp_path / "a", noisy(0), {"overrides": []})
@@ -48,6 +50,7 @@ def test_every_key_that_differs_is_shown(tabulate, tmp_path):
         assert all(key in text for key in ("inner.lr", "outer.lr", "data.noise"))
 
 
+@pytest.mark.slow
 def test_a_key_that_goes_with_a_choice_is_shown_but_is_no_axis(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), {"overrides": ["solver=tsgd"]}, solver="tsgd")
     write_run(tmp_path / "b", noisy(1), {"overrides": ["solver=ud"]}, solver="ud", data__noise=0.1)

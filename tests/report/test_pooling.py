@@ -50,6 +50,7 @@ def test_seeds_of_generated_data_are_pooled(bistable):
     assert "4 repeats" in outcome.out and "Warning" not in outcome.err
 
 
+@pytest.mark.slow
 def test_pairs_follow_the_seed_and_not_the_place(tabulate, tmp_path):
     columns = {}
     for T, seed in (1, 0), (1, 1), (1, 2), (2, 1), (2, 2), (2, 3):
@@ -111,6 +112,7 @@ def test_a_seed_that_holds_out_other_samples_is_pooled_with_a_warning(tmp_path):
     assert [run.repeats for run in sweep.runs] == [6] and "not checked" in sweep.cautions[0]
 
 
+@pytest.mark.slow
 def test_pooling_does_not_hide_a_failed_bound(tabulate, tmp_path):
     for seed in 0, 1:
         write_run(tmp_path / str(seed), noisy(seed), seed=seed, pool="seed")

@@ -126,6 +126,7 @@ def test_earlier_formats_are_told_what_their_solvers_ignored(bistable, solver):
     assert set(listed) <= ignored <= {*listed, "inner.betas", "inner.eps"}
 
 
+@pytest.mark.slow
 def test_the_table_has_names_the_best_in_bold_and_seconds(tmp_path, no_figures):
     field(tmp_path)
     write_report(tmp_path)

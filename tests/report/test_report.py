@@ -59,6 +59,7 @@ def test_a_report_of_nothing_but_diverged_repeats(report, tmp_path):
     assert finding.text in (page := text_of(tmp_path / "a/report.html")) and "0 repeats" not in page
 
 
+@pytest.mark.slow
 def test_values_before_K_are_named_with_their_k(tabulate, tmp_path):
     write_run(tmp_path / "a", noisy(0), {"status": "failed", "error": "Oh"}, [0, 2, 4], K=10)
     write_run(tmp_path / "b", noisy(1), {"stopped_early": True}, [0, 2, 6], K=20)
@@ -189,6 +190,7 @@ def test_changing_the_figure_on_a_relaunch_redraws(bistable, report):
     assert "figure2.png" in report("out").out and not Path("out/figure1.png").exists()
 
 
+@pytest.mark.slow
 def test_writers_into_one_folder_take_turns(tmp_path, monkeypatch, no_figures):
     write_run(tmp_path / "a")
     written, second = [], threading.Thread(target=write_report, args=[tmp_path / "a"])
@@ -242,6 +244,7 @@ def test_the_work_grows_like_the_jobs(report, tmp_path, unrendered):
     assert len(pd.read_csv("100/results.csv")) == 200 and many < 10 * few
 
 
+@pytest.mark.slow
 def test_workspace_plots_the_gaps_against_k_by_T(tabulate, hostile):
     workspace = workspace_for(Sweep(hostile), "group", "team")
     panel, _ = workspace.sections[0].panels

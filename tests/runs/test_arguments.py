@@ -236,6 +236,7 @@ class Shifted:
         return {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("one", "other"),
     [

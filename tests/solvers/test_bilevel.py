@@ -112,6 +112,7 @@ def test_reaches_the_closed_form_solution_only_through_y(kind, estimator):
     assert error < 1e-6 if estimator.through_y else error > 1e-2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [

@@ -132,6 +132,7 @@ def with_buffers():
     return Reweighting(mlp(5, batch_norm=True, dropout=0.2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_repeats_do_not_mix_and_resuming_is_exact(kind):
     def many():
@@ -221,6 +222,7 @@ def test_linear_cleaning_standardises_by_each_training_set():
 SMALL = ["model=linear", "data.n_train=64", "data.n_val=64", "data.n_test=20", "repeats=1", *QUIET]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "named"),
     [
@@ -241,6 +243,7 @@ def ignoring(folder):
     return [text for text in summary_of(folder)["warnings"] if " ignores " in text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "batches"),
     [

@@ -125,6 +125,7 @@ def test_a_resumed_run_keeps_its_id_and_logs_each_step_once(bistable, monkeypatc
     assert all(run["resume"] for run in runs_in("out"))
 
 
+@pytest.mark.slow
 def test_training_outlives_wandb_with_one_warning(bistable, monkeypatch):
     monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
     outcome = bistable("-m", *SMALL, "T=1,2", "K=2", "report=false", "hydra.sweep.dir=out")

@@ -62,6 +62,7 @@ def test_the_features_have_the_kernels_as_their_products(width):
         np.testing.assert_allclose(found @ found.T, kernel, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [3, 6])
 def test_scores_are_chances_and_the_planted_noise_is_recovered(width):
     samples, rng = blobs(n=3000, shape=(width,), seed=1), np.random.default_rng(0)
@@ -93,6 +94,7 @@ def test_among_clear_classes_just_the_wrong_labels_are_flagged(rows, width, shar
     np.testing.assert_array_equal(flags(inputs, labels), wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("copies", "jitter"), [(2, 0), (60, 0), (4, 1.0)])
 def test_copies_do_not_vouch_for_each_other(copies, jitter):
     X, truth = (each[:300] for each in load_digits(return_X_y=True))
