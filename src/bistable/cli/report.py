@@ -41,8 +41,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--x", choices=["k", *COSTS], default="k", help="draw against steps, epochs or a cost")
     drawing = parser.add_mutually_exclusive_group().add_argument
-    drawing("--panels", metavar="A,B", help="draw these metrics, as in val_loss,swap_gap")
+    drawing(
+        "--panels",
+        metavar="A,B",
+        help="the figure's panels and the columns of results.tex, as in test_accuracy,swap_gap",
+    )
     drawing("--figure", metavar="NAME", help="draw this figure, or this mine.function")
+    add(
+        "--label",
+        metavar="NAME=TEXT",
+        action="append",
+        help="call a key, a value or a metric this in the figures and results.tex, as in tsgd=Ours",
+    )
+    add("--title", metavar="TEXT", help="the heading of the figure, results.tex and the page")
+    add("--width", metavar="WIDTH", help="of the figures and results.tex: column, text, or inches")
     add("--send", action="store_true", help="also send its runs to W&B")
     add("--wandb", action="store_true", help="also save a W&B workspace for it")
     return parser
@@ -58,12 +70,23 @@ def _list(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Non
     show_list(arguments.folders or [Path("outputs")])
 
 
+def _labels(arguments: list[str]) -> dict[str, str]:
+    """Return the text for each name, from arguments of the form NAME=TEXT."""
+    labels = {}
+    for argument in arguments:
+        name, equals, text = argument.partition("=")
+        if not equals:
+            raise InputError(f"--label {argument} has no text. Write NAME=TEXT, as in tsgd=Ours.")
+        labels[name.strip()] = text
+    return labels
+
+
 def _report(arguments: argparse.Namespace) -> None:
     """Write and show the report that the parsed arguments ask for."""
     from bistable.cli.job.launch import add_to_sys_path
     from bistable.cli.results import show
     from bistable.report.contents import Report
-    from bistable.report.figures import Request
+    from bistable.report.request import Request, inches, panel_names
     from bistable.report.sweep import Sweep
     from bistable.report.writing import write_files
     from bistable.runs.finding import find_runs
@@ -83,10 +106,16 @@ def _report(arguments: argparse.Namespace) -> None:
         raise InputError("A W&B workspace shows one sweep. With --wandb, give one folder.")
     if out.is_file():
         raise InputError(f"{out} is a file. Give a folder.")
+    request = Request(
+        arguments.figure,
+        panel_names(arguments.panels),
+        arguments.x,
+        _labels(arguments.label or []),
+        arguments.title,
+        inches(arguments.width),
+    )
     pool = arguments.pool and arguments.pool == "seed"
     sweep = Sweep(find_runs(*folders), pool, warn)
-    panels = [] if arguments.panels is None else arguments.panels.split(",")
-    request = Request(arguments.figure, list(dict.fromkeys(map(str.strip, panels))), arguments.x)
     report = Report(sweep)
     files = write_files(report, folders, out, request)
     show(report, files)

@@ -50,7 +50,7 @@ def _write_report(report: Report, folder: Path) -> list[Path]:
     """Write the report of a launch, and return the files that a user would open."""
     if console(stderr=True).is_terminal:
         console(stderr=True).print("Writing the report ...", style="dim")
-    from bistable.report.figures import Request
+    from bistable.report.request import Request
     from bistable.report.writing import write_files
 
     files = write_files(report, [folder], folder, Request(), trusted=True)

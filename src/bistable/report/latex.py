@@ -1,36 +1,26 @@
-"""`results.tex`: the table of results, at a paper's text width."""
+"""`results.tex`: the table of results, at the width of a paper's text or of one column."""
 
 import math
-import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bistable.core.errors import escape_control_characters
 from bistable.measurements.metrics import EXPENDABLE_IN_LATEX, Metric
+from bistable.measurements.table import free_name
 from bistable.report import names, stops, tables
+from bistable.report.accuracy import in_percent
 from bistable.report.comparisons import one_task
+from bistable.report.latex_text import NUMBER_EMS, ems, number, text
 from bistable.report.overfitting_text import cells
+from bistable.report.request import WIDTHS, Request
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
+from bistable.statistics.intervals import Estimate
 
-AS_TEXT = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
-    # After the \\ that ends a row, these two would be its options.
-    | {"[": "{[}", "*": "{*}"}
-    | {"–": "--", "−": "$-$", "…": r"\ldots{}", "β": r"$\beta$", "λ": r"$\lambda$"}
-    | {"₁": "$_1$", "₂": "$_2$", "²": "$^2$", "±": r"$\pm$"}
-)
-# In points: a text width of 6.75 inches, the font size, the space on each side of a cell, and the
-# most that the columns of keys may take together.
-WIDTH, TYPE, PADDING, FOR_KEYS = 487, 9, 4, 300
+POINTS_IN_AN_INCH = 72.27
 # The most characters on a line of a heading.
 HEADING = 14
-# Upper bounds on the widths of characters in Computer Modern, in ems. Others get `WIDEST_EM`.
-WIDEST_EM = 1.06
-EMS = {" .,:;'!()[]ijlft": 0.4, "0123456789abcdeghknopqrsuvxyz_-/–*": 0.58, "ABCEFIJLPSTZ": 0.78}
 
 
 @dataclass
@@ -40,58 +30,101 @@ class Column:
     Attributes:
         align: Its type in a `tabular`, such as "l".
         lines: The LaTeX of its heading, and then of each cell.
-        width: An upper bound on its width, in points.
+        ems: An upper bound on its width.
     """
 
     align: str
     lines: list[str]
-    width: float
+    ems: float
 
 
-def render(sweep: Sweep, asked: Sequence[str] = ()) -> str:
+@dataclass(frozen=True)
+class Layout:
+    """In points: the table's most width, its font size, and the space on each side of a cell."""
+
+    width: int
+    type: int
+    padding: int
+
+    @classmethod
+    def of(cls, inches: float) -> "Layout":
+        """Return the layout for a width. A narrow table has smaller type."""
+        width = int(inches * POINTS_IN_AN_INCH)
+        return cls(width, 9, 4) if inches >= 5 else cls(width, 8, 3)
+
+    def points(self, columns: Sequence[Column]) -> float:
+        """Return an upper bound on the width of these columns side by side."""
+        return sum(column.ems * self.type + 2 * self.padding for column in columns)
+
+
+def render(sweep: Sweep, request: Request) -> str:
     """Return a bare `tabular`, so that the paper gives it its place and its caption.
 
-    It has the metrics that are `asked` for, or else the main ones. Columns that do not fit the text
-    width continue in a second block below.
+    After the keys, it has the request's `panels`. Without any, it has the main metrics, the seconds
+    and the answer about overfitting. Columns that do not fit continue in a second block below.
     """
-    runs, metrics = sweep.in_order(), asked or tables.headline(sweep)
-    keys = _keys(sweep, runs)
-    values = {name: _metric(sweep, runs, name) for name in metrics}
-    last = _seconds(runs)
-    available = WIDTH - _width(keys)
-    if not asked:
-        for name in EXPENDABLE_IN_LATEX:
-            if _width([*values.values(), *last]) > available and name != stops.unseen(sweep):
-                values.pop(name, None)
+    runs, layout = sweep.in_order(), Layout.of(request.width or WIDTHS["text"])
+    keys = _keys(sweep, runs, layout)
+    available = layout.width - layout.points(keys)
+    if request.panels:
+        metrics = request.metrics(sweep)
+        columns = {
+            name: _metric(sweep, runs, name) if name in metrics else _cost(sweep, runs, name)
+            for name in request.panels
+        }
+    else:
+        columns = _main_columns(sweep, runs, layout, available)
     blocks: list[list[Column]] = [[]]
-    for column in [*values.values(), *last, *([] if asked else _answers(runs))]:
-        if blocks[-1] and _width([*blocks[-1], column]) > available:
+    for column in [*columns.values(), *([] if request.panels else _answers(runs))]:
+        if blocks[-1] and layout.points([*blocks[-1], column]) > available:
             blocks.append([])
         blocks[-1].append(column)
+    if (widest := max(layout.points(keys + block) for block in blocks)) > 1.1 * layout.width:
+        sweep.warn("results.tex is wider than asked for. Shorten its keys with --label.")
     body = "\\\\\n\\addlinespace\n".join(_tabular(keys + block) for block in blocks)
-    if len(blocks) > 1:
-        body = f"\\begin{{tabular}}{{@{{}}l@{{}}}}%\n{body}\\end{{tabular}}%\n"
+    if request.title:
+        width = min(layout.width, max(widest, ems(request.title) * layout.type))
+        title = text(escape_control_characters(request.title))
+        body = f"\\parbox{{{int(width)}pt}}{{\\centering{{}}{title}}}\\\\\n\\addlinespace\n{body}"
+    if len(blocks) > 1 or request.title:
+        align = "l" if len(blocks) > 1 else "c"
+        body = f"\\begin{{tabular}}{{@{{}}{align}@{{}}}}%\n{body}\\end{{tabular}}%\n"
     about = names.capitalised(tables.basis(sweep)) + "."
     if "mathbf" in body:
         about += " The best mean is bold."
-    if last:
+    if "seconds" in columns:
         about += " Seconds are those of training all of a job's replicas."
-    size = rf"\fontsize{{{TYPE}}}{{{TYPE + 2}}}\selectfont\setlength{{\tabcolsep}}{{{PADDING}pt}}"
     comments = [f"{about} Needs \\usepackage{{booktabs}}."]
-    comments += [f"Known fault: {escape_control_characters(text)}" for text in sweep.known_faults()]
+    comments += [f"Known fault: {escape_control_characters(each)}" for each in sweep.known_faults()]
+    size = rf"\fontsize{{{layout.type}}}{{{layout.type + 2}}}\selectfont"
+    size += rf"\setlength{{\tabcolsep}}{{{layout.padding}pt}}"
     return "".join(f"% {line}\n" for line in comments) + f"{{{size}%\n{body}}}%\n"
 
 
-def _seconds(runs: Sequence[Run]) -> list[Column]:
-    """Return the column of training times, or no column if no job has recorded its time."""
+def _main_columns(
+    sweep: Sweep, runs: Sequence[Run], layout: Layout, available: float
+) -> dict[str, Column]:
+    """Return the main metrics that fit into the `available` points, and any recorded seconds."""
+    columns = {name: _metric(sweep, runs, name) for name in tables.headline(sweep)}
+    if any(len(run.steps) and not math.isnan(run.seconds[-1]) for run in runs):
+        columns[free_name("seconds", columns)] = _cost(sweep, runs, "seconds")
+    for name in EXPENDABLE_IN_LATEX:
+        if layout.points(list(columns.values())) > available and name != stops.unseen(sweep):
+            columns.pop(name, None)
+    return columns
 
-    def text(run: Run) -> str:
-        if not len(run.steps) or math.isnan(seconds := run.seconds[-1]):
+
+def _cost(sweep: Sweep, runs: Sequence[Run], name: str) -> Column:
+    """Return a column with what each job's training has cost, such as its seconds."""
+
+    def cell(run: Run) -> str:
+        if not len(run.steps) or math.isnan(cost := run.costs[name][-1]):
             return IGNORED
-        return f"{seconds:.1f}" if seconds >= 1 else f"{seconds:.2g}"
+        if name not in ("seconds", "epoch"):
+            return f"{cost:,.0f}"
+        return f"{cost:.1f}" if cost >= 1 else f"{cost:.2g}"
 
-    texts = [text(run) for run in runs]
-    return [] if set(texts) == {IGNORED} else [_column("seconds", texts, "r")]
+    return _column(sweep.label(name, name), [cell(run) for run in runs], "r")
 
 
 def _answers(runs: Sequence[Run]) -> list[Column]:
@@ -109,71 +142,61 @@ def _tabular(columns: Sequence[Column]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _width(columns: Sequence[Column]) -> float:
-    return sum(column.width + 2 * PADDING for column in columns)
-
-
-def _points(text: str) -> float:
-    """Return an upper bound on the width of a text, in points."""
-    ems = (next((em for group, em in EMS.items() if c in group), WIDEST_EM) for c in text)
-    return TYPE * sum(ems)
-
-
 def _column(title: str, texts: Sequence[str], align: str = "l") -> Column:
     """Return a column of plain texts, under a heading that is wrapped if it is long."""
     lines = textwrap.wrap(title, HEADING, break_long_words=len(title) > 40, break_on_hyphens=False)
-    head = r"\\".join(map(_text, lines))
+    head = r"\\".join(map(text, lines))
     head = rf"\shortstack[{align}]{{{head}}}" if len(lines) > 1 else head
-    return Column(align, [head, *map(_text, texts)], max(map(_points, [*lines, *texts])))
+    return Column(align, [head, *map(text, texts)], max(map(ems, [*lines, *texts])))
 
 
-def _keys(sweep: Sweep, runs: Sequence[Run]) -> list[Column]:
+def _keys(sweep: Sweep, runs: Sequence[Run], layout: Layout) -> list[Column]:
     """Return a column for each key and one for the status, or just one if those are too wide."""
-    keys, states = sweep.table_keys, tables.states(runs)
-    columns = [_column("job", [run.name for run in runs])] if tables.needs_names(sweep) else []
-    for key in keys:
-        texts = [sweep.short(key, r.settings[key]) if key in r.settings else IGNORED for r in runs]
-        texts = [names.setting(key, t) if key in names.SELF_EXPLANATORY else t for t in texts]
-        columns.append(_column(names.KEYS.get(key, key), texts))
+
+    def cell(key: str, run: Run) -> str:
+        if (value := run.settings.get(key, IGNORED)) == IGNORED:
+            return IGNORED
+        return (
+            sweep.name([key], [value]) if key in names.SELF_EXPLANATORY else sweep.short(key, value)
+        )
+
+    job, states = sweep.label("job", "job"), tables.states(runs)
+    columns = [_column(job, [run.name for run in runs])] if tables.needs_names(sweep) else []
+    for key in sweep.table_keys:
+        title = sweep.label(key, names.KEYS.get(key, key))
+        columns.append(_column(title, [cell(key, run) for run in runs]))
     if any(states):
-        columns.append(_column("status", states))
-    if _width(columns) <= FOR_KEYS:
+        columns.append(_column(sweep.label("status", "status"), states))
+    if layout.points(columns) <= 0.62 * layout.width:
         return columns
-    wrapped = _column("job", tables.job_names(sweep))
-    return [Column(f"p{{{FOR_KEYS - 50}pt}}", wrapped.lines, FOR_KEYS - 50)]
+    width, wrapped = layout.width // 2, _column(job, tables.job_names(sweep))
+    return [Column(f"p{{{width}pt}}", wrapped.lines, width / layout.type)]
 
 
 def _metric(sweep: Sweep, runs: Sequence[Run], name: str) -> Column:
     """Return a metric's column of means and intervals, with the best mean in bold."""
-    texts = [str(run.results.get(name, IGNORED)) for run in runs]
-    column, best = _column(sweep.title(name), texts, "r"), _best(runs, sweep.metric(name))
-    column.lines[1:] = map(_number, texts, [run in best for run in runs])
-    if any(re.search(r"\de", text) for text in texts):  # a power of ten takes more space
-        column.width += 3 * TYPE
+    results = {run: result for run in runs if (result := _result(sweep, run, name))}
+    texts = [str(results.get(run, IGNORED)) for run in runs]
+    column, best = _column(sweep.title(name), [], "r"), _best(results, sweep.metric(name))
+    column.lines += map(number, texts, [run in best for run in runs])
+    column.ems = max(column.ems, *(ems(each, NUMBER_EMS) for each in texts))
     return column
 
 
-def _best(runs: Sequence[Run], metric: Metric) -> list[Run]:
+def _result(sweep: Sweep, run: Run, name: str) -> Estimate | None:
+    """Return a job's result in a metric or an accuracy, or None if it has none."""
+    if name not in sweep.accuracies:
+        return run.results.get(name)
+    error = run.results.get(sweep.accuracies[name])
+    return error and replace(error, mean=in_percent(error.mean), interval=100 * error.interval)
+
+
+def _best(results: dict[Run, Estimate], metric: Metric) -> list[Run]:
     """Return the jobs with the best mean among those with all their repeats, unless all tie."""
-    means = {run: run.results[metric.name].mean for run in runs if metric.name in run.results}
-    complete = [run for run in means if run.status == "finished" and not run.diverged]
+    complete = [run for run in results if run.status == "finished" and not run.diverged]
     if not (metric.direction and metric.ranks_jobs and complete and one_task(complete)):
         return []
     choose = min if metric.direction == "minimize" else max
-    best = choose(means[run] for run in complete)
-    winners = [run for run in complete if means[run] == best]
+    best = choose(results[run].mean for run in complete)
+    winners = [run for run in complete if results[run].mean == best]
     return winners if len(winners) < len(complete) else []
-
-
-def _text(text: str) -> str:
-    """Escape a text for LaTeX."""
-    return text.translate(AS_TEXT)
-
-
-def _number(estimate: str, bold: bool) -> str:
-    """Return a text such as "1.2e-05 ± 3e-06" as a formula, with its mean in bold if asked."""
-    if not re.search(r"\d", estimate):
-        return _text(estimate)
-    powers = re.sub(r"e([+-]\d+)", lambda power: rf"\cdot10^{{{int(power[1])}}}", estimate)
-    mean, *interval = powers.split(" ± ")
-    return "$" + r" \pm ".join([rf"\mathbf{{{mean}}}" if bold else mean, *interval]) + "$"

@@ -42,15 +42,22 @@ SELF_EXPLANATORY = ("solver", "problem", "hypergradient", "data", "regularizer",
 LONGEST = 24
 
 
-def setting(key: str, value: Any) -> str:
-    """Return the label of a key's value, as in "TSGD" or "T = 4"."""
-    if key in ("solver", "problem") and value in OPTIONS:
+def solver(value: Any) -> str:
+    """Return the one spelling of a solver in a report. A user's goes by the name of its class."""
+    return OPTIONS.get(value, escape_control_characters(str(value)))
+
+
+def setting(key: str, value: Any, symbol: str = "") -> str:
+    """Return the label of a key's value, as in "TSGD" or "T = 4". `symbol` replaces the key's."""
+    if key == "solver":
+        return solver(value)
+    if key == "solver._target_":
+        return solver(str(value).rpartition(".")[2])
+    if key == "problem" and value in OPTIONS:
         return OPTIONS[value]
-    if key in ("solver", "solver._target_"):  # a user's goes by its own name
-        return str(value) if key == "solver" else str(value).rpartition(".")[2]
     if key in SELF_EXPLANATORY:
         return str(value).replace("_", " ")
-    return f"{KEYS.get(key, key)} = {value}"
+    return f"{symbol or KEYS.get(key, key)} = {value}"
 
 
 def shortened(values: Sequence[Any]) -> dict[Any, str]:

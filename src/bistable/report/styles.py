@@ -110,5 +110,6 @@ def _shared(sweep: Sweep, keys: Sequence[str], lines: dict[At, Sweep]) -> dict[A
     shared = []
     for values, style in zip(ranges(key), _scale([v[0] for v in ranges(key)]), strict=True):
         span = " to ".join(dict.fromkeys(sweep.short(key, v) for v in (values[0], values[-1])))
-        shared.append(Style(style.colour, style.dash, style.marker, names.setting(key, span)))
+        name = span if key == "solver" else names.setting(key, span, sweep.label(key))
+        shared.append(Style(style.colour, style.dash, style.marker, name))
     return {at: shared[number] for at, number in zip(lines, numbers(key), strict=True)}

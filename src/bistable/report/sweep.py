@@ -2,7 +2,8 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -14,10 +15,11 @@ import pandas as pd
 from bistable.core.plugin import Plugin
 from bistable.core.registry import plugins
 from bistable.measurements.metrics import Metric, metric_table, undescribed
-from bistable.report import columns, names
+from bistable.report import accuracy, columns, names
 from bistable.report.columns import Column, Kind
 from bistable.report.interfaces import aligned
 from bistable.report.keys import Keys
+from bistable.report.labels import Labels, resolve_labels
 from bistable.report.overfitting import answer_of
 from bistable.report.pooling import gather
 from bistable.runs.finding import find_runs
@@ -48,6 +50,7 @@ class Sweep:
         #: The sweep that this one is a `part` of, or else itself.
         self.whole = self
         self._warn = warn
+        self._labels = Labels()
         self._short: dict[str, dict[Any, str]] = {}
         runs = find_runs(Path(source)) if isinstance(source, str | PathLike) else source
         #: Of jobs that differ only in what their solver ignores, `runs` has one, and this all.
@@ -95,6 +98,27 @@ class Sweep:
         part.whole = self.whole
         part.runs = part.every = list(runs)
         return part
+
+    def with_labels(self, labels: Mapping[str, str]) -> "Sweep":
+        """Return the same jobs, with your own texts for what figures and tables call things.
+
+        Args:
+            labels: A text for each name. A name is a key, as in "inner.lr"; a metric or an axis, as
+                in "test_loss" or "k"; or a value, as in "tsgd" or "T:4".
+        """
+        whole = copy(self.whole)
+        whole.whole, whole._labels = whole, Labels()
+        whole._labels = resolve_labels(whole, labels)
+        return whole if self.whole is self else whole.part(self.runs)
+
+    def label(self, name: str, usual: str = "") -> str:
+        """Return the user's text for a key, a metric or an axis, or else the `usual` one."""
+        return self.whole._labels.of_names.get(name, usual)
+
+    def axis(self, x: str, usual: str = "") -> str:
+        """Return the label of an x axis. That of the steps k also goes by the key K."""
+        own = self.label(x) or (x == "k" and self.label("K"))
+        return own or usual or names.AXES.get(x, x)
 
     @cached_property
     def _keys(self) -> Keys:
@@ -185,7 +209,16 @@ class Sweep:
 
     def metric(self, name: str) -> Metric:
         """Return the title, direction and definition of the column `name`."""
-        return self.known_metrics.get(name) or self._worded(undescribed(name))
+        if name.endswith("_accuracy") and name in self.accuracies:
+            metric = accuracy.described(name, self.known_metrics[self.accuracies[name]])
+        else:
+            metric = self.known_metrics.get(name) or self._worded(undescribed(name))
+        return replace(metric, title=text) if (text := self.label(name)) else metric
+
+    @cached_property
+    def accuracies(self) -> dict[str, str]:
+        """The accuracies in percent that figures and `results.tex` can show, with their errors."""
+        return accuracy.accuracies(self) if self.whole is self else self.whole.accuracies
 
     def _worded(self, metric: Metric) -> Metric:
         """Return the metric with "{seen}" in its texts replaced by the set that was fitted."""
@@ -221,8 +254,10 @@ class Sweep:
     def short(self, key: str, value: Any) -> str:
         """Return a `value` of `key` as a text that fits a legend, and that no other value has."""
         whole = self.whole
-        if key == "solver" and value in names.OPTIONS:
-            return str(value)
+        if (key, value) in whole._labels.of_values:
+            return whole._labels.of_values[key, value]
+        if key == "solver":
+            return names.solver(value)
         if key not in whole._short:
             whole._short[key] = names.shortened(whole.values(key))
         return whole._short[key][value]
@@ -230,7 +265,11 @@ class Sweep:
     def name(self, keys: Sequence[str], values: Iterable[Any]) -> str:
         """Return the label of these `values` of `keys`, as in "TSGD, T = 4"."""
         pairs = (pair for pair in zip(keys, values, strict=True) if pair[1] != IGNORED)
-        return ", ".join(names.setting(key, self.short(key, value)) for key, value in pairs)
+        return ", ".join(
+            self.whole._labels.of_values.get((key, value))
+            or names.setting(key, self.short(key, value), self.label(key))
+            for key, value in pairs
+        )
 
     def shared(self, *keys: str) -> str:
         """Return the label of those of the `keys` that have the same value in all jobs."""

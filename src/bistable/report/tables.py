@@ -77,6 +77,8 @@ def readable_results(sweep: Sweep, metrics: Sequence[str]) -> pd.DataFrame:
     for run, status in zip(runs, statuses, strict=True):
         row = {(Kind.JOB, "job"): run.name} if named else {}
         row |= {(Kind.KEY, key): _as_typed(run.settings.get(key, "–")) for key in sweep.table_keys}
+        if (Kind.KEY, "solver") in row:
+            row[Kind.KEY, "solver"] = names.solver(run.settings["solver"])
         row |= {(Kind.METRIC, name): str(run.results.get(name, "–")) for name in metrics}
         if any(statuses):
             row[Kind.JOB, "status"] = status

@@ -1,6 +1,6 @@
 """Writing all files of a report."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from bistable.report import figures, latex, page, tables
 from bistable.report.contents import Report
+from bistable.report.request import Request, inches, panel_names
 from bistable.report.sweep import Sweep
 from bistable.runs.files import REPORT_LOCK, replacing, write_table, write_text
 from bistable.runs.leftovers import remove_partial
@@ -20,27 +21,43 @@ PATIENCE = 120
 
 
 def write_report(
-    folder: str | Path, figure: str | Callable[[Sweep], Figure] | None = None
+    folder: str | Path,
+    figure: str | Callable[[Sweep], Figure] | None = None,
+    *,
+    panels: str | Sequence[str] | None = None,
+    x: str = "k",
+    labels: Mapping[str, str] | None = None,
+    title: str | None = None,
+    width: str | float | None = None,
+    out: str | Path | None = None,
 ) -> list[Path]:
     """Write the figure, the tables and `report.html` of a run or any folder of runs.
 
     Args:
-        folder: A run's folder, a sweep's, or any folder above them. The report is written there.
+        folder: A run's folder, a sweep's, or any folder above them.
         figure: A name as for the config key `figure`, or a function from a `Sweep` to a Matplotlib
             figure. It replaces the runs' own choice.
+        panels: In place of a figure, the metrics to draw. They are also the columns of
+            `results.tex`, which may include a cost such as "seconds". "test_accuracy" shows
+            `test_error` as an accuracy in percent.
+        x: The axis of figures along the steps: "k", "epoch", or a cost such as "seconds".
+        labels: Your own texts in the figures and `results.tex`, as for `Sweep.with_labels`.
+        title: The heading of the figure, of `results.tex` and of the page.
+        width: Of the figures and of `results.tex`: "column", "text", or a number of inches.
+        out: The folder to write into. By default it is `folder`.
 
     Returns:
         The files that a user would open.
     """
-    path = Path(folder)
-    return write_files(Report(Sweep(folder)), [path], path, figures.Request(figure))
+    request = Request(figure, panel_names(panels), x, labels or {}, title, inches(width))
+    return write_files(Report(Sweep(folder)), [Path(folder)], Path(out or folder), request)
 
 
 def write_files(
     report: Report,
     folders: Sequence[Path],
     out: Path,
-    request: figures.Request,
+    request: Request,
     trusted: bool = False,
 ) -> list[Path]:
     """Write all files of a report, and return those that a user would open.
@@ -49,7 +66,7 @@ def write_files(
         report: What to write.
         folders: The folders that its sweep was read from.
         out: The folder to write into.
-        request: What to draw in place of the runs' own figures.
+        request: What the figures and `results.tex` are to show, and how.
         trusted: The user has just launched these runs, so any figure that they name may be loaded.
     """
     sweep = report.sweep
@@ -57,15 +74,16 @@ def write_files(
     if len(folders) > 1 and len(wishes) > 1 and not (request.figure or request.panels):
         request = replace(request, figure="curves")  # they were given in order to be compared
     foreign = [] if trusted else [*folders, *(job.path for run in sweep.runs for job in run.jobs)]
-    drawn = figures.draw(sweep, request, out, foreign)
+    labelled = sweep.with_labels(request.labels) if request.labels else sweep
+    drawn = figures.draw(labelled, request, out, foreign)
     tabulated = {"results.csv": sweep.results()}
     if len(sweep.runs) > 1 or (out / "comparisons.csv").exists():
         tabulated["comparisons.csv"] = tables.comparisons(report.verdicts)
-    title = _title(sweep, folders)
+    title = request.title or _title(sweep, folders)
     pictures = {name: content for name, content in drawn.items() if name.endswith(".png")}
     commands = _commands(sweep, folders)
     texts = {
-        "results.tex": latex.render(sweep, request.panels),
+        "results.tex": latex.render(labelled, request),
         "report.html": page.render(report, title, commands, pictures, request.x),
     }
     with _locked(out):

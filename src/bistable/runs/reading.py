@@ -88,8 +88,8 @@ class Run:
         flat = {"trainer.precision": "32-true"} | self._choices() | identity(summary.config)
         flat = {key.removeprefix("settings."): value for key, value in flat.items()}
         flat["K"] = flat["K"] if summary.K is None else summary.K
-        if summary.solver and not flat["solver._target_"].startswith("bistable."):
-            flat["solver"] = summary.solver
+        if not (target := flat["solver._target_"]).startswith("bistable."):
+            flat["solver"] = summary.solver or target.rpartition(".")[2]  # before its start
         if flat.get("solver") == "baseline" and "solver.kind" in flat:
             # Each kind counts as a solver of its own, so that it is ranked with the other solvers.
             flat["solver"] = f"baseline ({flat.pop('solver.kind')})"

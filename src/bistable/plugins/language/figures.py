@@ -35,7 +35,8 @@ def sources(sweep: Sweep, x: str = "k") -> Figure:
     total = Counter[str]()
     for run in jobs[:MOST_JOBS]:
         total.update({name: share.mean for name, share in shares(run).items()})
-    labels = names.shortened(list(total))
+    short = names.shortened(list(total))
+    labels = {name: sweep.label(f"{SHARE}_{name}", text) for name, text in short.items()}
     styles = {name: Style.number(i) for i, (name, _) in enumerate(total.most_common(len(COLOURS)))}
     rows: list[list[Cell]] = []
     for run in jobs[:MOST_JOBS]:
@@ -77,7 +78,7 @@ def _courses(
             band(ax, line, labels[name], **style.options())
     ax.axhline(1 / len(shares(job.runs[0])), color=GREY, linewidth=0.8, zorder=1)
     ax.set(title="Shares along the way", ylabel=SHARE, ylim=(0, min(ax.get_ylim()[1], 1)))
-    _along(x, ax)
+    _along(job, x, ax)
 
 
 def _gain(job: Sweep, x: str, ax: Axes) -> None:
@@ -87,10 +88,10 @@ def _gain(job: Sweep, x: str, ax: Axes) -> None:
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=1)
     loss = job.title("test_loss" if "test_loss" in job.metrics else "heldout_loss")
     ax.set(title="Gain over equal weights at each step", ylabel=f"fall in {loss}")
-    _along(x, ax)
+    _along(job, x, ax)
 
 
-def _along(x: str, ax: Axes) -> None:
+def _along(job: Sweep, x: str, ax: Axes) -> None:
     """Mark and label the x axis."""
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "k", steps=[1, 2, 5, 10]))
-    ax.set_xlabel(names.AXES[x])
+    ax.set_xlabel(job.axis(x))

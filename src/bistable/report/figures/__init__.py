@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
@@ -14,9 +14,10 @@ from bistable.core.errors import InputError, did_you_mean
 from bistable.core.plugin import Plugin
 from bistable.core.user_code import locate
 from bistable.report import stops
-from bistable.report.figures import gaps, learned, methods, saving, stopping
+from bistable.report.figures import gaps, learned, methods, panels, saving, stopping
 from bistable.report.names import listed
 from bistable.report.overfitting import has_folds
+from bistable.report.request import Request
 from bistable.report.sweep import Sweep
 from bistable.runs.failure import explain_failure
 from bistable.runs.reading import Run
@@ -25,6 +26,8 @@ from bistable.runs.trust import users_own
 #: A function that draws a sweep. A named one may have an argument `x`, for the axis of `--x`.
 Drawing = Callable[..., Figure]
 
+# The height of the text on a page, in inches.
+PAGE_HEIGHT = 9
 STYLE = {
     "font.size": 10,
     "axes.titlesize": 10.5,
@@ -78,21 +81,6 @@ def follows_steps(name: str | Drawing, plugins: Sequence[Plugin]) -> bool:
     return "x" in inspect.signature(figure_named(name, plugins)).parameters
 
 
-@dataclass(frozen=True)
-class Request:
-    """What to draw in place of the figures that the runs ask for.
-
-    Attributes:
-        figure: A figure's name, a user's dotted path, or a function.
-        panels: Metrics to draw, a panel for each.
-        x: The axis of figures along the steps: k, or one of the costs.
-    """
-
-    figure: str | Drawing | None = None
-    panels: Sequence[str] = ()
-    x: str = "k"
-
-
 def draw(sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]) -> dict[str, bytes]:
     """Return the PNG and the PDF of each figure, by the names of their files.
 
@@ -104,14 +92,16 @@ def draw(sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]) -> 
             names must be in the user's own files: not in these folders, and not a library's.
     """
     measured, files = sweep.having("val_loss"), dict[str, bytes]()
-    _check_request(sweep, request)
+    request = replace(request, panels=request.metrics(sweep))
+    if request.x != "k":
+        _check_costs(measured, request.x)
     known = [*figure_names(sweep.plugins), "panels"]
     asked = request.figure or ("panels" if request.panels else None)
     wishes = {run: asked or _wish(run) for run in measured.runs}
     if not asked and request.x != "k":
         can_follow = (follows_steps(wish, sweep.plugins) for wish in set(wishes.values()))
         wishes = wishes if all(can_follow) else dict.fromkeys(wishes, "curves")
-    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE), panels.at_width(request.width):  # type: ignore[arg-type]
         for wanted in dict.fromkeys(wishes.values()):
             part = sweep.part(run for run in wishes if wishes[run] == wanted)
             try:
@@ -122,7 +112,9 @@ def draw(sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]) -> 
                 sweep.warn(f"{error} The report shows the plain curves instead.")
                 wanted, figure = "curves", gaps.curves(part)
             name = wanted.split(".")[-1] if isinstance(wanted, str) else wanted.__name__.strip("<>")
-            files |= saving.files(name, figure, wanted in known, sweep.warn)
+            if request.width:
+                _fit(figure, name, request.width, sweep)
+            files |= saving.files(name, figure, wanted in known, sweep.warn, request.title)
         if not asked:
             for name in _extra_figures(measured):
                 if f"{name}.png" not in files:
@@ -131,6 +123,16 @@ def draw(sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]) -> 
         if shown := learned.learned(measured):
             files |= saving.files("learned", shown, True, sweep.warn)
     return files
+
+
+def _fit(figure: Figure, name: str, width: float, sweep: Sweep) -> None:
+    """Scale a figure that is not a `sheet` to the width, and warn if any is higher than a page."""
+    figure.set_size_inches(figure.get_size_inches() * width / figure.get_figwidth())
+    if figure.get_figheight() > PAGE_HEIGHT:
+        sweep.warn(
+            f"At this width, {name} is {figure.get_figheight():.0f} inches high. "
+            "To fit a page, choose fewer panels with --panels."
+        )
 
 
 def _extra_figures(sweep: Sweep) -> list[str]:
@@ -167,18 +169,6 @@ def _figure(
     if wanted in figure_names(plugins):
         return figure_named(wanted, plugins)(sweep)
     return _users_figure(wanted, sweep, out, foreign)
-
-
-def _check_request(sweep: Sweep, request: Request) -> None:
-    """Raise `InputError` if the request names a cost or a metric that no job has."""
-    if request.x != "k":
-        _check_costs(sweep.having("val_loss"), request.x)
-    for name in request.panels:
-        if name not in sweep.metrics:
-            raise InputError(
-                f"No job has measured {name!r}.{did_you_mean(name, sweep.metrics)} "
-                f"--panels takes any of: {', '.join(sweep.metrics)}."
-            )
 
 
 def _check_costs(sweep: Sweep, x: str) -> None:

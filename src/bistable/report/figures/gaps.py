@@ -12,26 +12,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from bistable.report import names, stops, tables, verdicts
-from bistable.report.figures.panels import Panel, in_rows, sheet
+from bistable.report.figures.panels import ASKED_WIDTH, PRINT, TYPE, Panel, in_rows, sheet
+from bistable.report.request import WIDTHS
 from bistable.report.series import line_keys
 from bistable.report.styles import CROWD
 from bistable.report.sweep import Sweep
 
-# The figure's width and a row's height in inches, and the font size in points. Two-column papers
-# have a text width of 6.75 to 7 inches.
-WIDTH, ROW, TYPE = 6.75, 2.05, 8
-PRINT = {
-    "font.size": TYPE,
-    "figure.titlesize": TYPE + 1,
-    "figure.constrained_layout.wspace": 0.06,
-    "figure.constrained_layout.hspace": 0.05,
-    "axes.linewidth": 0.6,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3,
-}
+# The figure's width and a row's height in inches.
+WIDTH, ROW = WIDTHS["text"], 2.05
 # The most panels for users' own measurements.
 ADDED = 6
-# The characters that fit into the titles of one row of panels.
+# The characters that fit into the titles of one row of panels, at the text's width.
 TITLE_CHARACTERS = 96
 M1, PER = "data.n_val", "problem.per"
 
@@ -98,20 +89,33 @@ def _added(sweep: Sweep, x: str) -> list[tuple[str, str]]:
 
 
 def _for_print(sweep: Sweep, wanted: list[tuple[str, str]]) -> Figure:
-    """Return a figure at a paper's text width. `wanted` has each panel's x axis and metric."""
-    wanted = [panel for panel in dict.fromkeys(wanted) if panel[1] in sweep.metrics] or wanted[:1]
-    columns = 2 if len(wanted) == 4 else min(len(wanted), 3)
-    rows = in_rows(
-        [partial(_panel, sweep, *panel, TITLE_CHARACTERS // columns) for panel in wanted], columns
-    )
+    """Return a figure for print. `wanted` has each panel's x axis and metric."""
+    known, width = [*sweep.metrics, *sweep.accuracies], ASKED_WIDTH.get() or WIDTH
+    wanted = [panel for panel in dict.fromkeys(wanted) if panel[1] in known] or wanted[:1]
+    columns, row_height = _layout(len(wanted), width)
+    characters = int(TITLE_CHARACTERS * width / WIDTH) // columns
+    cells = [partial(_panel, sweep, *panel, characters, len(wanted) == 1) for panel in wanted]
+    rows = in_rows(cells, columns)
     basis = tables.basis(sweep, intervals=len(sweep.split(line_keys(sweep, "k"))) <= CROWD)
     title = f"{sweep.shared('solver', 'problem', 'data', 'T')}: {basis}".lstrip(": ")
     with matplotlib.rc_context(PRINT):  # type: ignore[arg-type]
-        return sheet(title, rows, WIDTH, max(ROW * len(rows), 2.4))
+        return sheet(title, rows, width, max(row_height * len(rows), min(2.4, 0.66 * width)))
 
 
-def _panel(sweep: Sweep, x: str, metric: str, characters: int, ax: Axes) -> None:
-    """Draw a metric against x for print, with a title of at most `characters` on each line."""
+def _layout(panels: int, width: float) -> tuple[int, float]:
+    """Return how many of the panels stand side by side at this width, and the height of a row."""
+    if width >= 5:
+        return 2 if panels == 4 else min(panels, 3), ROW
+    if panels > 3 and width >= 3:
+        return 2, 1.55
+    return 1, 1.7
+
+
+def _panel(sweep: Sweep, x: str, metric: str, characters: int, is_alone: bool, ax: Axes) -> None:
+    """Draw a metric against x for print, with a title of at most `characters` on each line.
+
+    A panel that `is_alone` in its figure has the title on its y axis.
+    """
     panel = Panel(sweep, x, metric)
     if x == "K·T":
         panel = replace(panel, log="xy")
@@ -121,7 +125,7 @@ def _panel(sweep: Sweep, x: str, metric: str, characters: int, ax: Axes) -> None
         panel = replace(panel, xlabel="steps K" if "training" in sweep.seen else "outer steps K")
     panel(ax)
     facts = sweep.metric(metric)
-    title = names.capitalised(facts.title) if metric in sweep.known_metrics else metric
+    title = names.capitalised(facts.title) if facts.title != metric else metric
     if metric == "gap":
         is_single_level = sweep.seen == ["training"]
         title = "Plain estimate of the gap" if is_single_level else "The paper's gap estimate"
@@ -137,8 +141,13 @@ def _panel(sweep: Sweep, x: str, metric: str, characters: int, ax: Axes) -> None
     elif x == M1:
         title = f"{title}, against m₁"
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "k", steps=[1, 2, 2.5, 5, 10]))
-    ax.set(title=textwrap.fill(title, characters), ylabel=facts.axis)
+        most = 5 if characters > 25 else 3
+        ax.xaxis.set_major_locator(MaxNLocator(most, integer=x == "k", steps=[1, 2, 2.5, 5, 10]))
+    title = sweep.label(metric, title)
+    if is_alone:
+        ax.set_ylabel(textwrap.fill(title, 32))
+    else:
+        ax.set(title=textwrap.fill(title, characters), ylabel=facts.axis)
     ax.tick_params(labelsize=TYPE - 1, length=2.5, width=0.6, pad=2)
     ax.tick_params(which="minor", length=1.2, width=0.4)
     ax.yaxis.get_offset_text().set_fontsize(TYPE - 1)

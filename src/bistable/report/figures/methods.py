@@ -145,7 +145,8 @@ def _table(sweep: Sweep, title: str, low: float, high: float, ax: Axes) -> None:
         ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, lw=2, clip_on=False))
     ax.set_yticks(range(len(inner)), list(map(_brief, inner)))
     ax.set_xticks(range(len(outer)), [_brief(lr) if len(outer) > 1 else "" for lr in outer])
-    ax.set(xlabel="outer.lr" if len(outer) > 1 else "", ylabel="inner.lr", title=title)
+    xlabel, ylabel = (sweep.label(key, key) for key in ("outer.lr", "inner.lr"))
+    ax.set(xlabel=xlabel if len(outer) > 1 else "", ylabel=ylabel, title=title)
     ax.grid(False)
 
 

@@ -4,6 +4,8 @@ import math
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +22,7 @@ from matplotlib.ticker import (
 )
 
 from bistable.core.errors import did_you_mean
-from bistable.report.names import AXES
+from bistable.report.accuracy import in_percent
 from bistable.report.series import COURSE, Series, line_keys, positions, series
 from bistable.report.styles import COLOURS, Style, styles
 from bistable.report.sweep import Sweep
@@ -34,6 +36,46 @@ LEGENDS: dict[str, dict[str, Any]] = {
     "below": {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22), "fontsize": "small"},
     "inside": {"fontsize": "small"},
 }
+# The font size in points, and the other settings of a figure that is printed at its own size.
+TYPE = 8
+PRINT = {
+    "font.size": TYPE,
+    "axes.titlesize": TYPE,
+    "figure.titlesize": TYPE + 1,
+    "figure.constrained_layout.wspace": 0.06,
+    "figure.constrained_layout.hspace": 0.05,
+    "axes.linewidth": 0.6,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3,
+}
+# In inches: the least width of a panel, and the height of a row, at a width that the user asks for.
+LEAST_WIDTH, ROW_HEIGHT = 2.1, 1.8
+#: The width in inches that the user has asked for, which every `sheet` takes in place of its own.
+ASKED_WIDTH: ContextVar[float | None] = ContextVar("asked_width", default=None)
+
+
+@contextmanager
+def at_width(width: float | None) -> Iterator[None]:
+    """Draw every `sheet` for print at this width in inches. With None, each keeps its own."""
+    token = ASKED_WIDTH.set(width)
+    try:
+        with matplotlib.rc_context(PRINT if width else {}):  # type: ignore[arg-type]
+            yield
+    finally:
+        ASKED_WIDTH.reset(token)
+
+
+class _Accuracy(Series):
+    """The line of an error, drawn as an accuracy in percent."""
+
+    def band(self) -> dict[str, np.ndarray]:
+        error = super().band()
+        return {
+            "mean": in_percent(error["mean"]),
+            "interval": 100 * error["interval"],
+            "low": in_percent(error["high"]),
+            "high": in_percent(error["low"]),
+        }
 
 
 @dataclass(frozen=True)
@@ -58,7 +100,10 @@ class Panel:
         if self.by:
             keys = [self.by, *(key for key in keys if sweep.varies(key, [self.by]))]
         style_of = styles(sweep, keys)
-        for line in series(sweep, self.x, self.metric, keys):
+        error = sweep.accuracies.get(self.metric)
+        for line in series(sweep, self.x, error or self.metric, keys):
+            if error:
+                line = _Accuracy(**vars(line))
             style = style_of[line.at]
             if self.by:
                 i = sweep.whole.values(self.by).index(line.at[0])
@@ -97,12 +142,13 @@ class Panel:
         plain_numbers(ax)
         if x in METERS[1:]:
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-        ax.set(xlabel=self.xlabel or AXES.get(x, x), ylabel=sweep.title(self.metric))
+        ax.set(xlabel=sweep.axis(x, self.xlabel), ylabel=sweep.title(self.metric))
         if self.title:
             ax.set_title(self.title)
         if self.legend and (count := len(_entries([ax]))):
-            legend = ax.legend(ncols=1 + count // 13, **LEGENDS[self.legend])
-            legend.set_in_layout(self.legend != "inside")
+            where = "inside" if ASKED_WIDTH.get() else self.legend
+            legend = ax.legend(ncols=1 + count // 13, **LEGENDS[where])
+            legend.set_in_layout(where != "inside")
 
 
 def plot(ax: Axes, sweep: Sweep, x: str, metric: str, log: bool = False) -> Axes:
@@ -112,10 +158,10 @@ def plot(ax: Axes, sweep: Sweep, x: str, metric: str, log: bool = False) -> Axes
         ax: The Matplotlib axes to draw into, which are returned.
         sweep: The jobs.
         x: "k", a cost such as "seconds", or a swept key such as "T".
-        metric: A column of `metrics.csv`.
+        metric: A column of `metrics.csv`, or an accuracy in percent such as "test_accuracy".
         log: Make the y axis logarithmic.
     """
-    if metric not in (known := sweep.whole.metrics):
+    if metric not in (known := [*sweep.whole.metrics, *sweep.accuracies]):
         sweep.warn(f"No job has measured {metric!r}.{did_you_mean(metric, known)}")
     Panel(sweep, x, metric, log="y" if log else "")(ax)
     return ax
@@ -130,6 +176,8 @@ def sheet(
 ) -> Figure:
     """Return a figure of rows of cells, with one legend below them.
 
+    If the user has asked for a width, the figure gets that, and rows that do not fit are broken.
+
     Args:
         title: The figure's heading.
         rows: Each row fills the width. A cell that is None stays empty.
@@ -137,6 +185,12 @@ def sheet(
         share: Give the cells of each row one y axis.
     """
     size = width or max(3.3 * max(map(len, rows)), 8), height or 2.7 * len(rows) + 0.6
+    asked = ASKED_WIDTH.get()
+    if asked and asked != width:
+        fitting = max(1, int(asked / LEAST_WIDTH))
+        if max(map(len, rows)) > fitting:
+            rows, share = in_rows([cell for row in rows for cell in row if cell], fitting), False
+        size = asked, max(ROW_HEIGHT * len(rows) + 0.3, size[1] * asked / size[0])
     figure = Figure(figsize=size, layout="constrained")
     figure.suptitle(title, wrap=True)
     grid = figure.add_gridspec(len(rows), math.lcm(*map(len, rows)))
@@ -148,10 +202,18 @@ def sheet(
                     grid[r, c * span : (c + 1) * span], sharey=ax if share else None
                 )
                 cell(ax)
+                if asked and asked != width:
+                    _wrap_title(ax, asked / len(row))
                 if share:
                     ax.label_outer()
     _legend(figure)
     return figure
+
+
+def _wrap_title(ax: Axes, inches: float) -> None:
+    """Break the lines of a panel's title so that they fit its width."""
+    lines = (textwrap.fill(line, int(13 * inches)) for line in ax.get_title().split("\n"))
+    ax.set_title("\n".join(lines))
 
 
 def in_rows(cells: Sequence[Cell], most: int) -> list[list[Cell]]:

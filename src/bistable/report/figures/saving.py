@@ -10,6 +10,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from bistable.core.errors import escape_control_characters
 from bistable.report.figures.panels import plain_numbers
 
 # The least width of a PNG.
@@ -17,14 +18,18 @@ PIXELS = 1600
 
 
 def files(
-    name: str, figure: Figure, is_named: bool, warn: Callable[[str], None]
+    name: str, figure: Figure, is_named: bool, warn: Callable[[str], None], title: str | None = None
 ) -> dict[str, bytes]:
     """Return the contents of NAME.png and NAME.pdf, by the names of the files.
 
     A figure that the package or a plugin names gets letters on its panels, and its PDF has no
-    title, since a paper has its own caption. A user's figure stays as it is.
+    title, since a paper has its own caption. A user's figure stays as it is. A `title` replaces
+    the figure's own, and stands in the PDF too.
     """
     png, pdf = io.BytesIO(), io.BytesIO()
+    if title is not None:
+        heading = figure.suptitle(escape_control_characters(title), wrap=True)
+        heading.set(visible=bool(title), in_layout=bool(title))
     for ax in figure.axes:
         plain_numbers(ax)
     if is_named:
@@ -37,9 +42,9 @@ def files(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(png, format="png", dpi=max(130, round(PIXELS / figure.get_figwidth())))
-        if is_named:
-            for title in figure.texts:
-                title.set(visible=False, in_layout=False)
+        if is_named and title is None:
+            for text in figure.texts:
+                text.set(visible=False, in_layout=False)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {f"{name}.png": png.getvalue(), f"{name}.pdf": pdf.getvalue()}
 

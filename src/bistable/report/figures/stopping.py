@@ -73,7 +73,7 @@ def _losses(job: Sweep, x: str, score: str, title: str, ax: Axes) -> None:
     best, end = answer.stop.k, answer.stop.end
     for on, (label, colour, dashes) in LINES.items():
         for line in series(job, x, f"{on}_{score}"):
-            band(ax, line, label, color=colour, linestyle=dashes)
+            band(ax, line, job.label(line.metric, label), color=colour, linestyle=dashes)
     place = dict(zip(run.steps, COURSE[x](run), strict=True))
     if score == "loss" and answer.gain:
         _control(job, x, answer.gain, place, ax)
@@ -91,13 +91,14 @@ def _losses(job: Sweep, x: str, score: str, title: str, ax: Axes) -> None:
     text, ha = f"k = {best}", "left" if side > 0 else "right"
     ax.annotate(text, (stop, 1), (4 * side, -2), on_axis, "offset points", ha=ha, va="top")
     ylabel = "mean absolute error" if score == "mae" else score
-    ax.set(xlabel=names.AXES[x], ylabel=ylabel, title=title or names.capitalised(ylabel))
+    ax.set(xlabel=job.axis(x), ylabel=ylabel, title=title or names.capitalised(ylabel))
 
 
 def _control(job: Sweep, x: str, gain: Gain, place: dict[int, float], ax: Axes) -> None:
     """Draw the control's loss on new data, and mark its best step."""
     for line in series(job, x, CONTROL):
-        band(ax, line, "control, without learning x", color=GREY, linestyle="-.")
+        label = job.label(CONTROL, "control, without learning x")
+        band(ax, line, label, color=GREY, linestyle="-.")
     if gain.control_k is not None:
         label = "the control's best step"
         ax.plot(place[gain.control_k], gain.control_loss, "o", color=GREY, label=label)
@@ -129,7 +130,7 @@ def _rules(sweep: Sweep, ax: Axes) -> None:
         f"{sweep.name(keys, map(run.settings.get, keys))}\n{_fraction_gained(run)}" for run in runs
     ]
     ax.set_xticks(range(len(runs)), labels)
-    ax.set(ylabel="test loss", title=sweep.shared("problem"))
+    ax.set(ylabel=sweep.title("test_loss"), title=sweep.shared("problem"))
     ax.grid(False, axis="x")
 
 
