@@ -14,6 +14,7 @@ from bistable.report.comparisons import one_task
 from bistable.report.latex_text import NUMBER_EMS, ems, number, text
 from bistable.report.overfitting_text import cells
 from bistable.report.request import WIDTHS, Request
+from bistable.report.series import telling
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
 from bistable.statistics.intervals import Estimate
@@ -60,11 +61,13 @@ class Layout:
 def render(sweep: Sweep, request: Request) -> str:
     """Return a bare `tabular`, so that the paper gives it its place and its caption.
 
-    After the keys, it has the request's `panels`. Without any, it has the main metrics, the seconds
-    and the answer about overfitting. Columns that do not fit continue in a second block below.
+    With `panels`, it has those columns after the keys that tell the jobs apart. Otherwise it has
+    all keys for reading, the main metrics, the seconds and the answer about overfitting. Columns
+    that do not fit continue in a second block below.
     """
     runs, layout = sweep.in_order(), Layout.of(request.width or WIDTHS["text"])
-    keys = _keys(sweep, runs, layout)
+    shown = telling(sweep, sweep.keys) if request.panels else sweep.table_keys
+    keys = _keys(sweep, runs, shown, layout)
     available = layout.width - layout.points(keys)
     if request.panels:
         metrics = request.metrics(sweep)
@@ -150,7 +153,7 @@ def _column(title: str, texts: Sequence[str], align: str = "l") -> Column:
     return Column(align, [head, *map(text, texts)], max(map(ems, [*lines, *texts])))
 
 
-def _keys(sweep: Sweep, runs: Sequence[Run], layout: Layout) -> list[Column]:
+def _keys(sweep: Sweep, runs: Sequence[Run], keys: Sequence[str], layout: Layout) -> list[Column]:
     """Return a column for each key and one for the status, or just one if those are too wide."""
 
     def cell(key: str, run: Run) -> str:
@@ -162,7 +165,7 @@ def _keys(sweep: Sweep, runs: Sequence[Run], layout: Layout) -> list[Column]:
 
     job, states = sweep.label("job", "job"), tables.states(runs)
     columns = [_column(job, [run.name for run in runs])] if tables.needs_names(sweep) else []
-    for key in sweep.table_keys:
+    for key in keys:
         title = sweep.label(key, names.KEYS.get(key, key))
         columns.append(_column(title, [cell(key, run) for run in runs]))
     if any(states):

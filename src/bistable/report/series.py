@@ -87,8 +87,16 @@ def line_keys(sweep: Sweep, x: str) -> list[str]:
     a long one.
     """
     if x in COURSE and any(run.summary.schedule_depends_on_K for run in sweep.runs):
-        return sweep.others()
-    return sweep.others("K" if x in COURSE else x)
+        return telling(sweep, sweep.others())
+    return telling(sweep, sweep.others("K" if x in COURSE else x))
+
+
+def telling(sweep: Sweep, keys: Sequence[str]) -> list[str]:
+    """Return the keys without those that vary only because some of the solvers ignore them."""
+    if "solver" not in keys:
+        return list(keys)
+    ignoring = [key for key in keys if sweep.values(key)[1:] == [IGNORED]]
+    return [key for key in keys if key not in ignoring or sweep.varies(key, ["solver"])]
 
 
 def series(sweep: Sweep, x: str, metric: str, keys: Sequence[str] = ()) -> Iterator[Series]:

@@ -24,6 +24,8 @@ WIDTH, ROW = WIDTHS["text"], 2.05
 ADDED = 6
 # The characters that fit into the titles of one row of panels, at the text's width.
 TITLE_CHARACTERS = 96
+# A panel with room for fewer characters than this is small.
+SMALL = 26
 M1, PER = "data.n_val", "problem.per"
 
 
@@ -106,7 +108,7 @@ def _layout(panels: int, width: float) -> tuple[int, float]:
     """Return how many of the panels stand side by side at this width, and the height of a row."""
     if width >= 5:
         return 2 if panels == 4 else min(panels, 3), ROW
-    if panels > 3 and width >= 3:
+    if width >= 3 and panels > 3:
         return 2, 1.55
     return 1, 1.7
 
@@ -116,9 +118,9 @@ def _panel(sweep: Sweep, x: str, metric: str, characters: int, is_alone: bool, a
 
     A panel that `is_alone` in its figure has the title on its y axis.
     """
-    panel = Panel(sweep, x, metric)
+    panel, is_small = Panel(sweep, x, metric), characters < SMALL
     if x == "K·T":
-        panel = replace(panel, log="xy")
+        panel = replace(panel, log="xy", xlabel="K·T" if is_small else "")
     elif x == M1:  # these lines stand for other keys than those along the steps
         panel = replace(panel, log="y" if metric == "swap_gap" else "", legend="inside")
     elif x == "k":
@@ -141,11 +143,14 @@ def _panel(sweep: Sweep, x: str, metric: str, characters: int, is_alone: bool, a
     elif x == M1:
         title = f"{title}, against m₁"
     else:
-        most = 5 if characters > 25 else 3
+        most = 3 if is_small else 5
         ax.xaxis.set_major_locator(MaxNLocator(most, integer=x == "k", steps=[1, 2, 2.5, 5, 10]))
     title = sweep.label(metric, title)
     if is_alone:
         ax.set_ylabel(textwrap.fill(title, 32))
+    elif is_small:  # the title must do without a label of the y axis, and leave room for its letter
+        lines = textwrap.fill(f"(a) {title}", characters - 4)
+        ax.set(title=lines.removeprefix("(a)").lstrip(), ylabel="")
     else:
         ax.set(title=textwrap.fill(title, characters), ylabel=facts.axis)
     ax.tick_params(labelsize=TYPE - 1, length=2.5, width=0.6, pad=2)

@@ -134,7 +134,9 @@ class Panel:
                 ax.set_xticks(list(places.values()), [sweep.short(x, value) for value in places])
         elif "x" in self.log and ax.dataLim.x1 > 0:
             ax.set_xscale("log")
-            ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+            is_tight = ASKED_WIDTH.get() and ax.dataLim.x1 > 20 * ax.dataLim.minposx
+            marked = LogLocator(subs=(1,) if is_tight else (1, 2, 5))
+            ax.xaxis.set(major_locator=marked, minor_formatter=NullFormatter())
         if "y" in self.log:
             log_y(ax)
         elif self.metric.endswith("gap"):
@@ -189,7 +191,7 @@ def sheet(
     if asked and asked != width:
         fitting = max(1, int(asked / LEAST_WIDTH))
         if max(map(len, rows)) > fitting:
-            rows, share = in_rows([cell for row in rows for cell in row if cell], fitting), False
+            rows, share = _broken(rows, fitting), False
         size = asked, max(ROW_HEIGHT * len(rows) + 0.3, size[1] * asked / size[0])
     figure = Figure(figsize=size, layout="constrained")
     figure.suptitle(title, wrap=True)
@@ -208,6 +210,17 @@ def sheet(
                     ax.label_outer()
     _legend(figure)
     return figure
+
+
+def _broken(rows: Sequence[Sequence[Cell]], most: int) -> list[list[Cell]]:
+    """Rearrange the cells in rows of at most `most`. Rows of unequal lengths stay apart."""
+    filled: list[list[Cell]] = [[cell for cell in row if cell] for row in rows]
+    if len(set(map(len, rows))) == 1:
+        filled = [[cell for row in filled for cell in row]]
+    broken = []
+    for cells in filter(None, filled):
+        broken += in_rows(cells, math.ceil(len(cells) / math.ceil(len(cells) / most)))
+    return broken
 
 
 def _wrap_title(ax: Axes, inches: float) -> None:

@@ -73,7 +73,7 @@ def _losses(job: Sweep, x: str, score: str, title: str, ax: Axes) -> None:
     best, end = answer.stop.k, answer.stop.end
     for on, (label, colour, dashes) in LINES.items():
         for line in series(job, x, f"{on}_{score}"):
-            band(ax, line, job.label(line.metric, label), color=colour, linestyle=dashes)
+            band(ax, line, job.label(f"{on}_loss", label), color=colour, linestyle=dashes)
     place = dict(zip(run.steps, COURSE[x](run), strict=True))
     if score == "loss" and answer.gain:
         _control(job, x, answer.gain, place, ax)
