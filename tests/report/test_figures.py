@@ -117,7 +117,7 @@ def test_plot_takes_any_key_as_its_axis(tmp_path):
         write_run(tmp_path / solver, {"val_loss": loss}, solver=solver)
     ax, sweep = Figure().subplots(), Sweep(tmp_path)
     plot(ax, sweep, "solver", "val_loss")
-    assert [label.get_text() for label in ax.get_xticklabels()] == ["tsgd", "ud"]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["TSGD", "UD"]
     assert list(ax.lines[0].get_ydata()) == [1, 2]
     with pytest.raises(InputError, match="Did you mean 'solver'"):
         plot(ax, sweep, "solvr", "val_loss")

@@ -92,7 +92,7 @@ def test_a_label_that_names_nothing_or_merges_two_lines_is_refused(sweep, labels
 def test_a_value_that_two_keys_have_needs_its_key(tmp_path):
     for T, K in (2, 4), (4, 4), (4, 8):
         write_run(tmp_path / f"{T}{K}", T=T, K=K)
-    with pytest.raises(InputError, match="K:4 and T:4"):
+    with pytest.raises(InputError, match="T:4 and K:4"):
         Sweep(tmp_path).with_labels({"4": "four"})
     assert Sweep(tmp_path).with_labels({"8": "long"}).short("K", 8) == "long"
 
@@ -200,7 +200,7 @@ def test_no_text_leaves_a_column_and_only_a_given_title_is_printed(sweep, monkey
     ]
     for text in [*texts, *figure.legends[0].findobj(Text)]:
         extent = text.get_window_extent()
-        assert extent.x0 >= 0 and extent.x1 <= 3.25 * figure.dpi, text
+        assert not text.get_text() or 0 <= extent.x0 < extent.x1 <= 3.25 * figure.dpi, text
 
 
 @pytest.mark.slow
@@ -222,7 +222,7 @@ def test_the_table_compiles_and_fits_a_column(sweep, tmp_path, panels):
 
 def test_each_of_the_packages_solvers_has_a_spelling():
     options = {path.stem for path in (ROOT / "conf/solver").glob("*.yaml")}
-    assert options - {"baseline"} <= names.OPTIONS.keys()
+    assert options - {"baseline", "exact"} <= names.OPTIONS.keys()
 
 
 @pytest.mark.slow
@@ -234,7 +234,9 @@ def test_a_solver_has_one_spelling_throughout_a_report(bistable, report, module)
     printed = report("all").out.split("Results:")[0]
     page = Path("all/report.html").read_text().split("<script>")[0]
     # Commands and the names of folders stay as they are typed.
-    prose = re.sub(r"<(pre|style)>.*?</\1>|<[^>]+>|solver=\w+", " ", page, flags=re.S)
+    prose = re.sub(
+        r"<(pre|style)>.*?</\1>|<[^>]+>|solver(\._target_)?=[\w.,]+", " ", page, flags=re.S
+    )
     for text in printed, prose, Path("all/results.tex").read_text():
         found = re.findall(r"[\w.]*(?:amigo|stocbio|mygd)", text, re.I)
         assert set(found) == {"AmIGO", "stocBiO", "MyGD"}

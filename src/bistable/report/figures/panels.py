@@ -205,7 +205,7 @@ def sheet(
                 )
                 cell(ax)
                 if asked and asked != width:
-                    _wrap_title(ax, asked / len(row))
+                    _wrap_texts(ax, asked / len(row))
                 if share:
                     ax.label_outer()
     _legend(figure)
@@ -223,10 +223,15 @@ def _broken(rows: Sequence[Sequence[Cell]], most: int) -> list[list[Cell]]:
     return broken
 
 
-def _wrap_title(ax: Axes, inches: float) -> None:
-    """Break the lines of a panel's title so that they fit its width."""
-    lines = (textwrap.fill(line, int(13 * inches)) for line in ax.get_title().split("\n"))
-    ax.set_title("\n".join(lines))
+def _wrap_texts(ax: Axes, inches: float) -> None:
+    """Break the lines of a panel's title and of its axes' labels, so that they fit its size."""
+
+    def wrapped(text: str, characters: float) -> str:
+        return "\n".join(textwrap.fill(line, int(characters)) for line in text.split("\n"))
+
+    ax.set_title(wrapped(ax.get_title(), 13 * inches))
+    ax.set_xlabel(wrapped(ax.get_xlabel(), 13 * inches))
+    ax.set_ylabel(wrapped(ax.get_ylabel(), 14 * ROW_HEIGHT))
 
 
 def in_rows(cells: Sequence[Cell], most: int) -> list[list[Cell]]:
@@ -345,5 +350,7 @@ def dots(ax: Axes, labels: Sequence[str], values: Sequence[Estimate], xlabel: st
         ax.errorbar(value.mean, row, xerr=value.interval, fmt="o", capsize=3, color=colour)
     if np.isfinite(values[0].mean):
         ax.axvline(values[0].mean, color=COLOURS[1], linewidth=0.8, linestyle=":")
+    if ASKED_WIDTH.get():
+        labels = [textwrap.fill(label, 20) for label in labels]
     ax.set_yticks(range(len(labels)), labels)
     ax.set(xlabel=xlabel, ylim=(len(labels) - 0.5, -0.5))
