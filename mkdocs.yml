@@ -41,6 +41,7 @@ nav:
       - plugins.md
       - problems.md
   - Results:
+      - authors-experiments.md
       - solver-results.md
       - stability.md
       - single-level.md

@@ -17,7 +17,7 @@ EXTRA = {
     "clean": "data=mnist data.n_train=5000 data.n_val=5000 data.n_test=10000",  # the full MNIST
 }
 # What a report draws beside the experiment's own figure.
-BESIDE = ("learned", "overfitting")
+BESIDE = ("learned", "overfitting", "figure2_authors")
 
 
 def main() -> None:
@@ -32,6 +32,8 @@ def main() -> None:
         pictures = (p for p in (ROOT / "outputs/docs" / name).glob("*.png") if p.stem not in BESIDE)
         figure = max(pictures, key=lambda path: path.stat().st_mtime)
         shutil.copyfile(figure, ROOT / "docs/figures" / f"{name}.png")
+        for further in figure.parent.glob(f"{name}_*.png"):  # such as figure2_authors.png
+            shutil.copy(further, ROOT / "docs/figures")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ EXPERIMENTS = {
     "figure1": f"{ONE} T=1,2 K=2 data.n_val=20",
     "figure1_ud": f"{ONE} T=1,2 K=2 data.n_val=20",
     "figure2": f"{ONE} K=2 data.n_val=10,20",
+    "learning_rates": f"{ONE} K=2 data=mnist10k data.n_val=20 inner.lr=0.01,0.1",
     "stability": f"{ONE} K=4 T=2 data.n_val=8,16 model.hidden=[4]",
     "regimes": f"{ONE} K=4 T=2 eval_every=2 data.n_val=8,16 problem=convex",
     "theorem1": f"{ONE} K=20 T=2 problem=holder,reweighting data.n_val=10 repeats=20",
@@ -44,6 +45,7 @@ STATEMENTS = {
 
 def test_no_experiment_is_left_out():
     tested = {*EXPERIMENTS, "cifar10_long_tail"}  # tests/data/test_cifar.py makes its files
+    tested.add("authors_split")  # as does tests/plugins/papers/test_authors_split.py
     assert tested == {path.stem for path in (ROOT / "conf/experiment").iterdir()}
 
 

@@ -12,6 +12,7 @@ PUBLISHED = Published(
     "From a paper.",
     {"inner.lr": 0.01, "sampling": ("uniform", "epochs")},
     [
+        Row({"T": 1}, {"val_loss": 0.9}, k=1),
         Row({"T": 1}, {"val_loss": 0.5}, k=5),
         Row({"T": 1}, {"val_loss": 0.4}, k=20),
         Row({"T": 2}, {"val_loss": 0.3, "test_error": 0.1}, setting={"K": 10}),
@@ -21,16 +22,16 @@ PUBLISHED = Published(
 
 def test_each_number_stands_beside_its_job_at_its_step(tmp_path):
     for T, K in (1, 6), (1, 10), (2, 10), (3, 10):
-        losses = {"val_loss": [[9], [10 * T + K], [100 * T + K]]}
-        write_run(tmp_path / f"{T},{K}", losses, steps=[0, 5, K], T=T, K=K)
+        losses = {"val_loss": [[9], [8], [10 * T + K], [100 * T + K]]}
+        write_run(tmp_path / f"{T},{K}", losses, steps=[0, 1, 5, K], T=T, K=K)
     section = PUBLISHED.section(Sweep(tmp_path), also=["test_loss"])
     assert section.tables["published"].to_dict("list") == {
-        "job": ["T = 1", "T = 2"],
-        "k": [5, 10],
-        "val_loss, published": [0.5, 0.3],
-        "val_loss, ours": ["20", "210"],
-        "test_loss, ours": ["1", "1"],
-        "test_error, published": ["–", 0.1],
+        "job": ["T = 1", "T = 1", "T = 2", "T = 2"],
+        "k": [5, 5, 10, 10],
+        "numbers": ["published", "ours", "published", "ours"],
+        "val_loss": [0.5, "20", 0.3, "210"],
+        "test_loss": ["–", "1", "–", "1"],
+        "test_error": ["–", "–", 0.1, "–"],
     }
     assert not section.findings
 
@@ -51,7 +52,7 @@ def test_a_job_with_another_setting_is_left_out_and_the_report_says_so(tmp_path,
     section = PUBLISHED.section(Sweep(tmp_path))
     expected = [] if changes is None else [("not_comparable", changes)]
     assert [(each.kind, each.numbers["changes"]) for each in section.findings] == expected
-    assert len(section.tables["published"]) == (changes is None)
+    assert section.tables["published"].empty == (changes is not None)
 
 
 def test_figure2_draws_the_authors_points_for_the_jobs_that_compare(tmp_path):

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 #: For each option of the config group `experiment`, the module that reports on its jobs.
 EXPERIMENTS = {
+    "authors_split": "authors_split",
     "figure2": "figure2",
+    "learning_rates": "learning_rates",
 }
 
 
@@ -27,7 +29,9 @@ class PapersPlugin(Plugin):
     """Adds what a paper has found to the report of an experiment that reproduces it."""
 
     figures: ClassVar[Mapping[str, str]] = {
+        "authors_split": f"{__name__}.authors_split.authors_split",
         "figure2_authors": f"{__name__}.figure2.figure2_authors",
+        "learning_rates": f"{__name__}.learning_rates.learning_rates",
     }
 
     def sections(self, sweep: Sweep, verdicts: Verdicts) -> list[Section]:

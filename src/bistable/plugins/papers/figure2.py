@@ -40,7 +40,7 @@ def sections(sweep: Sweep) -> list[Section]:
 def figure2_authors(sweep: Sweep) -> Figure:
     """Draw the losses and the paper's estimate of the gap, with the authors' points."""
     cells = [
-        Beside(Panel(sweep, "k", metric, xlabel="outer steps K"), PUBLISHED, "the authors")
+        Beside(Panel(sweep, "k", metric, xlabel="outer steps K"), PUBLISHED, "authors")
         for metric in ("val_loss", "test_loss", "gap")
     ]
     return sheet(f"SSGD beside the authors' numbers: {tables.basis(sweep)}", [cells])

@@ -45,7 +45,7 @@ class Published:
         source: A sentence or two on where the numbers come from, and how they differ from ours.
         setting: The value that each key must have for a job to compare, or a tuple of such values.
             Any other key must not have been typed, unless it is `HARMLESS`.
-        rows: The numbers.
+        rows: The numbers, with each job's in the order of their steps.
     """
 
     source: str
@@ -89,18 +89,18 @@ class Published:
         )
 
     def table(self, sweep: Sweep, also: Sequence[str] = ()) -> pd.DataFrame:
-        """Return a row for each of the `pairs`. The arguments are those of `section`."""
-        rows = []
-        for run, row in self.pairs(sweep):
+        """Return each job's published numbers at its last step that has any, with ours below them.
+
+        The arguments are those of `section`.
+        """
+        rows: list[dict[str, Any]] = []
+        for run, row in dict(self.pairs(sweep)).items():
             k = run.k if row.k is None else row.k
             keys = list(dict.fromkeys([*row.job, *sweep.others("K")]))
-            cells = {"job": sweep.name(keys, map(run.settings.get, keys)), "k": k}
-            for metric in [*row.values, *also]:
-                if metric in row.values:
-                    cells[f"{metric}, published"] = row.values[metric]
-                if metric in run.courses:
-                    cells[f"{metric}, ours"] = str(run.estimate(metric, k))
-            rows.append(cells)
+            job = {"job": sweep.name(keys, map(run.settings.get, keys)), "k": k}
+            measured = (metric for metric in [*row.values, *also] if metric in run.courses)
+            rows.append(job | {"numbers": "published"} | dict(row.values))
+            rows.append(job | {"numbers": "ours"} | {m: str(run.estimate(m, k)) for m in measured})
         return pd.DataFrame(rows, dtype=object).fillna("–")
 
     def _candidates(self, sweep: Sweep) -> list[tuple[Run, Row]]:
