@@ -217,7 +217,7 @@ def _compile(function: Callable[..., Any], arguments: Any, flat: list[Tensor]) -
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it looks for CUDA
     options: dict[str, Any] = {"cpp_wrapper": flat[0].is_cpu}
     # `torch.compile` would examine the inputs at each call, and a small step takes a third longer.
-    return _inductor.compile(graph, flat, options)
+    return _inductor.compile(graph, [*flat], options)
 
 
 class _Apply(torch.autograd.Function):
