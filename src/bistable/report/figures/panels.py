@@ -351,6 +351,6 @@ def dots(ax: Axes, labels: Sequence[str], values: Sequence[Estimate], xlabel: st
     if np.isfinite(values[0].mean):
         ax.axvline(values[0].mean, color=COLOURS[1], linewidth=0.8, linestyle=":")
     if ASKED_WIDTH.get():
-        labels = [textwrap.fill(label, 20) for label in labels]
+        ax.tick_params(labelsize="small")
     ax.set_yticks(range(len(labels)), labels)
     ax.set(xlabel=xlabel, ylim=(len(labels) - 0.5, -0.5))
