@@ -61,7 +61,7 @@ def list_runs(*folders: str | Path) -> "pd.DataFrame":
         - `date`: when it was last trained, in local time.
         - `asked`: the settings of its command. `swept`: the keys that vary, with their values.
         - `status`: "finished", "diverged", "running", "interrupted", "failed" or "damaged".
-          `progress` says how far it got.
+        - `progress`: how far it got.
         - `headline`: its main result as text, or else what went wrong.
         - `job`, `metric`, `mean` and `interval`: the parts of a headline that states a loss.
     """
