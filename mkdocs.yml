@@ -42,6 +42,7 @@ nav:
       - problems.md
   - Results:
       - authors-experiments.md
+      - other-papers.md
       - solver-results.md
       - stability.md
       - single-level.md

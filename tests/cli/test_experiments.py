@@ -18,6 +18,7 @@ EXPERIMENTS = {
     "figure1_ud": f"{ONE} T=1,2 K=2 data.n_val=20",
     "figure2": f"{ONE} K=2 data.n_val=10,20",
     "learning_rates": f"{ONE} K=2 data=mnist10k data.n_val=20 inner.lr=0.01,0.1",
+    "ud_overfitting": f"{ONE} K=2 eval_every=1 inner.batch_size=8",
     "stability": f"{ONE} K=4 T=2 data.n_val=8,16 model.hidden=[4]",
     "regimes": f"{ONE} K=4 T=2 eval_every=2 data.n_val=8,16 problem=convex",
     "theorem1": f"{ONE} K=20 T=2 problem=holder,reweighting data.n_val=10 repeats=20",

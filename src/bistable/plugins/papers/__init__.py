@@ -22,6 +22,7 @@ EXPERIMENTS = {
     "authors_split": "authors_split",
     "figure2": "figure2",
     "learning_rates": "learning_rates",
+    "ud_overfitting": "ud_overfitting",
 }
 
 
@@ -32,6 +33,7 @@ class PapersPlugin(Plugin):
         "authors_split": f"{__name__}.authors_split.authors_split",
         "figure2_authors": f"{__name__}.figure2.figure2_authors",
         "learning_rates": f"{__name__}.learning_rates.learning_rates",
+        "ud_overfitting": f"{__name__}.ud_overfitting.ud_overfitting",
     }
 
     def sections(self, sweep: Sweep, verdicts: Verdicts) -> list[Section]:
