@@ -22,7 +22,7 @@ install: .venv/installed
 
 # Figure 1 at a sixth of its length.
 run: .venv/package
-	$(BIN)/bistable -m experiment=figure1 K=200,400,800 eval_every=100
+	$(BIN)/bistable -m experiment=figure1 K=200,400,800 eval_every=100 repeats=5
 
 figure1: .venv/package
 	$(BIN)/bistable -m experiment=figure1

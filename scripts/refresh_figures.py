@@ -13,7 +13,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 EXTRA = {
-    "figure1": "seed=range(4) pool=seed",  # 20 repeats
     "clean": "data=mnist data.n_train=5000 data.n_val=5000 data.n_test=10000",  # the full MNIST
 }
 # What a report draws beside the experiment's own figure.

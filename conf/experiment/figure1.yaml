@@ -3,6 +3,7 @@
 defaults:
   - override /hydra/launcher: joblib
 
+repeats: 12  # enough to decide the claims about K and T with nearly every seed
 eval_every: 250
 folds: 0
 hydra:

@@ -4,6 +4,7 @@ defaults:
   - figure1
   - _self_
 
+repeats: 5
 hydra:
   sweeper:
     params:

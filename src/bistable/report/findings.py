@@ -105,8 +105,8 @@ def outcome(sweep: Sweep, verdicts: Verdicts) -> Finding:
     details = [_there(sweep, others)] if others else []
     ties = [_label(sweep, other) for other in _ties(verdicts, run, measured, loss)]
     if ties:
-        which = "One other job ties" if len(ties) == 1 else f"{len(ties)} other jobs tie"
-        details.append(f"{which} with it, within the noise: {names.listed(ties, 6)}.")
+        which = "one other job ties" if len(ties) == 1 else f"{len(ties)} other jobs tie"
+        details.append(f"Within the noise, {which} with it: {names.listed(ties, 6)}.")
     if loss == HELDOUT:
         details.append("The held-out loss scores each sample by a run that never met it.")
     if loss == "val_loss" and not run.summary.single_level:
