@@ -61,6 +61,9 @@ nav:
       - lightning-and-hydra.md
       - sweep-reference.md
       - device-reference.md
+      - solver-reference.md
+      - report-reference.md
+      - wandb-reference.md
       - run-folders.md
       - stored-formats.md
       - models.md
