@@ -45,7 +45,8 @@ class Style:
     @classmethod
     def number(cls, i: int) -> "Style":
         """Return the i-th of a sequence of styles that differ in colour, dashes and marker."""
-        return cls(COLOURS[i % len(COLOURS)], i, i)
+        rounds, colour = divmod(i, len(COLOURS))
+        return cls(COLOURS[colour], i, i + rounds)  # a repeated colour gets another marker
 
     def options(self, **changes: Any) -> dict[str, Any]:
         """Return the keyword arguments for Matplotlib's `plot`, with any `changes`."""
