@@ -227,7 +227,7 @@ def test_one_sweep_ranks_the_kinds_with_the_other_solvers(bistable):
     for name in ("TSGD", "L2RW", "uniform baseline", "oracle baseline"):
         assert name.lower() in f"{ranking.text} {ranking.detail}".lower()
         assert name in Path("out/report.html").read_text()
-    assert "baseline (oracle)" in said.out
+    assert "oracle baseline" in said.out
     for job in ("solver=l2rw", "solver=baseline,solver.kind=oracle"):
         assert load_model(f"out/{job}")(torch.zeros(1, 1, 28, 28)).shape == (1, 10)
 
