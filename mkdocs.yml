@@ -24,7 +24,7 @@ plugins:
             filters: ["!^_", "^__call__$"]
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
-  - Start: [Overview: index.md, concepts.md]
+  - Start: [Overview: index.md, tutorial.md, concepts.md]
   - Guides:
       - reproduction.md
       - overfitting.md
