@@ -164,7 +164,7 @@ class Drawn(Batch):
 
     def count_as_used(self) -> None:
         if self._uncounted is not None:
-            spend(samples=np.count_nonzero(self._uncounted))
+            spend(samples=int(np.count_nonzero(self._uncounted)))
             self._uncounted.fill(False)
             self._uncounted = None
 
