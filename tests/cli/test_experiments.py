@@ -30,6 +30,7 @@ EXPERIMENTS = {
     "solvers": f"{ONE} K=3 T=2 data.n_val=20 inner.lr=0.1 outer.lr=9 stability.neighbours=1",
     "step_sizes": f"{ONE} K=2 data.n_val=20 solver=soba,random_search inner.lr=0.1 outer.lr=1,9",
     "benchmark_bilevel": f"{ONE} K=2 data=mnist10k data.n_val=20 solver=saba,f2sa inner.lr=0.01",
+    "hyper_cleaning": f"{ONE} K=2 data=mnist10k data.n_val=20 solver=pbgd,bome inner.batch_size=4",
     "weight_decay": f"{ONE} K=2 T=2 data.n_val=10 solver=random_search problem.per=layer,model",
     "stopping": f"{ONE} K=4 T=2 eval_every=2 data.n_val=10",
     "few_shot": f"{ONE} K=2 T=1,2 data=mnist10k data.n_val=20 model.channels=[4]",

@@ -23,6 +23,7 @@ EXPERIMENTS = {
     "figure2": "figure2",
     "learning_rates": "learning_rates",
     "ud_overfitting": "ud_overfitting",
+    "hyper_cleaning": "hyper_cleaning",
 }
 
 
@@ -34,6 +35,7 @@ class PapersPlugin(Plugin):
         "figure2_authors": f"{__name__}.figure2.figure2_authors",
         "learning_rates": f"{__name__}.learning_rates.learning_rates",
         "ud_overfitting": f"{__name__}.ud_overfitting.ud_overfitting",
+        "hyper_cleaning": f"{__name__}.hyper_cleaning.hyper_cleaning",
     }
 
     def sections(self, sweep: Sweep, verdicts: Verdicts) -> list[Section]:
