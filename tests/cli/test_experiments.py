@@ -19,6 +19,7 @@ EXPERIMENTS = {
     "figure2": f"{ONE} K=2 data.n_val=10,20",
     "learning_rates": f"{ONE} K=2 data=mnist10k data.n_val=20 inner.lr=0.01,0.1",
     "ud_overfitting": f"{ONE} K=2 eval_every=1 inner.batch_size=8",
+    "imbalance": f"{ONE} K=2 data=small_digits data.imbalance=3 tuning.repeats=1 inner.lr=0.003",
     "stability": f"{ONE} K=4 T=2 data.n_val=8,16 model.hidden=[4]",
     "regimes": f"{ONE} K=4 T=2 eval_every=2 data.n_val=8,16 problem=convex",
     "theorem1": f"{ONE} K=20 T=2 problem=holder,reweighting data.n_val=10 repeats=20",

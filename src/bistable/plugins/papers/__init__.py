@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 EXPERIMENTS = {
     "authors_split": "authors_split",
     "figure2": "figure2",
+    "imbalance": "imbalance",
     "learning_rates": "learning_rates",
     "ud_overfitting": "ud_overfitting",
     "hyper_cleaning": "hyper_cleaning",
@@ -33,6 +34,7 @@ class PapersPlugin(Plugin):
     figures: ClassVar[Mapping[str, str]] = {
         "authors_split": f"{__name__}.authors_split.authors_split",
         "figure2_authors": f"{__name__}.figure2.figure2_authors",
+        "imbalance": f"{__name__}.imbalance.imbalance",
         "learning_rates": f"{__name__}.learning_rates.learning_rates",
         "ud_overfitting": f"{__name__}.ud_overfitting.ud_overfitting",
         "hyper_cleaning": f"{__name__}.hyper_cleaning.hyper_cleaning",

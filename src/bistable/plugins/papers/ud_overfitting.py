@@ -23,8 +23,9 @@ NOTE = (
 
 def sections(sweep: Sweep) -> list[Section]:
     """Return how far each job's test loss rises after its best step, and what weight decay does."""
-    measured = sweep.part(run for run in sweep.finished().runs if "swap_gap" in run.results)
-    jobs = {run: _numbers(sweep, run) for run in measured.in_order()}
+    needed = {"heldout_loss", "test_loss"}
+    measured = sweep.part(run for run in sweep.finished().runs if needed <= run.results.keys())
+    jobs = {run: _numbers(measured, run) for run in measured.in_order()}
     if not jobs:
         return []
     table = pd.DataFrame(
@@ -54,7 +55,7 @@ def _numbers(sweep: Sweep, run: Run) -> dict[str, Any]:
         "rise": run.difference(("test_loss", run.k), ("test_loss", stop)),
     }
     alike = sweep.others(*DECAYS)
-    for plain in _without(sweep.finished(), *DECAYS).runs:
+    for plain in _without(sweep, *DECAYS).runs:
         if plain is not run and all(plain.settings.get(k) == run.settings.get(k) for k in alike):
             numbers["change of the last test loss by decay"] = differences(plain, run)["test_loss"]
     return numbers
