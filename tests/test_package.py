@@ -57,7 +57,8 @@ def test_the_extension_points_have_their_signatures():
     for path, arguments in listed:
         parameters = inspect.signature(attrgetter(path)(package)).parameters
         assert re.findall(r"\w+", arguments) == [p for p in parameters if p != "self"], path
-    hooks = {f"Problem.{name}" for name, value in vars(package.Problem).items() if callable(value)}
+    methods = (name for name, value in vars(package.Problem).items() if callable(value))
+    hooks = {f"Problem.{name}" for name in methods if not name.startswith("__")}
     assert hooks <= {path for path, _ in listed}
 
 
@@ -65,6 +66,11 @@ def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_the_page_of_keys_is_current():
+    page = runpy.run_path(ROOT / "scripts/write_keys.py")["page"]()
+    assert (ROOT / "docs/keys.md").read_text(encoding="utf-8") == page, "run `make keys`"
 
 
 def test_every_page_is_in_the_sites_navigation():

@@ -69,6 +69,7 @@ def note(solver):
 
 @pytest.mark.slow
 def test_a_sweep_on_two_ray_nodes(bistable, module, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_ray_launcher")  # not on Python 3.14
     module("witness", WITNESS)
     for node in ("first", "second"):
         Path(node).mkdir()

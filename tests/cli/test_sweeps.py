@@ -140,6 +140,7 @@ def test_every_launcher_gives_the_same_metrics(bistable, tmp_path, launcher):
         os.environ,
     )
     if launcher == "ray_local":
+        pytest.importorskip("hydra_plugins.hydra_ray_launcher")  # not on Python 3.14
         command = isolated(command)
         env = env | {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)

@@ -144,6 +144,7 @@ def test_every_launcher_finds_the_same_winner(bistable, tmp_path, monkeypatch, l
     sweep = [*ONE[:-1], "inner.lr=0.1,1e9"]
     command = [BISTABLE, *sweep, f"hydra/launcher={launcher}", "hydra.sweep.dir=other"]
     if launcher == "ray_local":
+        pytest.importorskip("hydra_plugins.hydra_ray_launcher")  # not on Python 3.14
         command = isolated(command)
         monkeypatch.setenv("HOME", str(tmp_path))
     done = subprocess.run(command, capture_output=True, text=True)

@@ -134,7 +134,7 @@ def test_rows_are_dealt_by_class_and_like_rows_together():
 
     inputs, documents = FIXED.inputs.copy(), np.arange(50) // 2
     inputs[[33, 38]] = inputs[30]
-    data = fixed(replace(FIXED, inputs=inputs, fields={"document": documents}))
+    data = fixed(replace(FIXED, inputs=inputs, fields={"document": documents}, allow="copies"))
     for folds, rows in zip(data.dealt.of, data.sets["val"].rows, strict=True):
         by_row = folds[rows.argsort()]
         assert (by_row[::2] == by_row[1::2]).all() and by_row[0] == by_row[3] == by_row[8]

@@ -135,6 +135,7 @@ def solver_with(kind, arguments):
         if arguments["single_level"]:
             return package.SGD(package.Classification(mlp()), data, inner=Level(lr=0.1))
         return solver_for(data)
+    torch.manual_seed(0)  # a built module brings its initial weights
     part = kind(**arguments)
     if kind is Split:
         return solver_for(Replicas(blobs(shape=(1, 2, 3)), part))

@@ -193,7 +193,7 @@ def _check_copies(samples: Samples, keys: pd.Series) -> Iterator[Finding]:
             rare = few(len(rows), np.sum(roles == Role.TRAIN))
             yield Finding("copies", f"{text} of the training set, and so count twice", rare)
         else:
-            text += ". Copies can fall into two sets or folds, so scores look too good"
+            text += ". Copies can fall into two sets, so scores look too good"
             yield Finding("copies", text)
 
 

@@ -75,7 +75,7 @@ def expand(
     A key to which a case gives a single value keeps it, since that value defines the case. And for
     one of the config `groups` that a case lists, the command line selects among the listed options.
     """
-    jobs, remarks = [], []
+    jobs, remarks, left_out = [], [], 0
     for case in cases or [{}]:
         grid = params | case
         kept = []
@@ -87,14 +87,17 @@ def expand(
             elif case[key] != values:
                 kept.append(f"{key}={case[key][0]}")
         own = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-        if kept or not own:
+        if not own:
+            left_out += 1
+        elif kept:
             line = " ".join(f"{key}={','.join(values)}" for key, values in case.items())
-            fate = f"keeps its own {' '.join(kept)}" if own else "is left out"
-            remarks.append(f"The case `{line}` {fate}.")
+            remarks.append(f"The case `{line}` keeps its own {' '.join(kept)}.")
         jobs += own
+    chosen = " ".join(f"{key}={','.join(given[key])}" for key in given if key in groups)
     if not jobs:
-        chosen = " ".join(f"{key}={','.join(given[key])}" for key in given if key in groups)
         raise InputError(f"No case of this experiment has {chosen}. Leave that choice out.")
+    if left_out:
+        remarks.append(f"With {chosen}, {left_out} of the {len(cases)} cases do not run.")
     for remark in remarks:
         warn(remark)
     return distinct(jobs)
