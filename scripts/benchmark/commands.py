@@ -6,6 +6,7 @@ process on one thread, after a first call that imports what they need.
 
 import io
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -141,8 +142,8 @@ def threads_against_one(job: str) -> dict[str, str]:
         return float(pd.read_csv(Path(folder, "timing.csv"))["seconds"].iloc[-1])
 
     free = steps("null") / steps("1")
-    with other_programs():
-        busy = steps("null") / steps("1")
+    with other_programs():  # single times vary much under the scheduler's choices
+        busy = statistics.median(steps("null") / steps("1") for _ in range(3))
     return {"on free cores": f"{free:.2f}×", "beside two busy programs": f"{busy:.2f}×"}
 
 

@@ -43,10 +43,10 @@ def test_they_are_written_once_and_a_continued_run_keeps_them(tmp_path, given):
         if solver.k == 2 and armed:
             raise ZeroDivisionError
 
-    def launch(folder, seed):
+    def launch(folder, seed, **options):
         torch.manual_seed(seed)
         solver, hook = solver_of(given()), LambdaCallback(on_train_batch_start=crash)
-        return solver, run(solver, tmp_path / folder, K=4, eval_every=1, callbacks=[hook])
+        return solver, run(solver, tmp_path / folder, K=4, eval_every=1, callbacks=[hook], **options)
 
     armed = True
     with pytest.raises(ZeroDivisionError):
@@ -54,7 +54,8 @@ def test_they_are_written_once_and_a_continued_run_keeps_them(tmp_path, given):
     frozen, armed = tmp_path / "parts/checkpoints/frozen.ckpt", False
     written = frozen.stat().st_mtime_ns
     solver, whole = launch("whole", 0)
-    assert launch("parts", 1)[1].equals(whole)
+    # Under another seed a built module has other weights, which counts as an edit.
+    assert launch("parts", 1, accept_edits=given is model)[1].equals(whole)
     assert frozen.stat().st_mtime_ns == written
     assert frozen.with_name("last.ckpt").stat().st_size < BYTES / 10
 
