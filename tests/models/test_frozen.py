@@ -46,7 +46,9 @@ def test_they_are_written_once_and_a_continued_run_keeps_them(tmp_path, given):
     def launch(folder, seed, **options):
         torch.manual_seed(seed)
         solver, hook = solver_of(given()), LambdaCallback(on_train_batch_start=crash)
-        return solver, run(solver, tmp_path / folder, K=4, eval_every=1, callbacks=[hook], **options)
+        return solver, run(
+            solver, tmp_path / folder, K=4, eval_every=1, callbacks=[hook], **options
+        )
 
     armed = True
     with pytest.raises(ZeroDivisionError):
