@@ -24,12 +24,14 @@ def show_list(folders: Sequence[Path]) -> None:
         max(width for width in map(cell_len, column) if width <= WIDEST)
         for column in zip(*rows, strict=True)
     ]
-    padded = (
-        "  ".join(cell + " " * (w - cell_len(cell)) for cell, w in zip(row, widths, strict=True))
-        for row in rows
-    )
+    padded = ("  ".join(map(_padded, row, widths)) for row in rows)
     # Rich would take longer to lay out these lines than it takes to read the folders.
     print(*map(str.rstrip, padded), sep="\n", file=console().file)
+
+
+def _padded(cell: str, width: int) -> str:
+    """Return the cell with spaces after it, so that it fills `width` columns of the terminal."""
+    return cell + " " * (width - cell_len(cell))
 
 
 def _cells(line: Line) -> tuple[str, ...]:

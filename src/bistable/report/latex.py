@@ -41,7 +41,13 @@ class Column:
 
 @dataclass(frozen=True)
 class Layout:
-    """In points: the table's most width, its font size, and the space on each side of a cell."""
+    """The sizes of a table, in points.
+
+    Attributes:
+        width: The width that the table must not exceed.
+        type: The font size.
+        padding: The space on each side of a cell.
+    """
 
     width: int
     type: int
