@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from bistable.plugins.cleaning.report import CleaningReport, cleanings
 from bistable.plugins.cleaning.verdict import METHODS
 from bistable.report import names
-from bistable.report.figures import gaps, panels
+from bistable.report.figures import gaps, panels, sheets
 from bistable.report.styles import COLOURS
 from bistable.report.sweep import Sweep
 from bistable.statistics.intervals import estimate
@@ -30,7 +30,7 @@ def clean(sweep: Sweep) -> Figure:
         [partial(_accuracies, each, sweep.name_of(each.run)), *(partial(c, each) for c in others)]
         for each in reports
     ]
-    return panels.sheet(f"Did cleaning help?{answer}", rows, 13, 0.6 + 3.4 * len(reports))
+    return sheets.sheet(f"Did cleaning help?{answer}", rows, 13, 0.6 + 3.4 * len(reports))
 
 
 def _accuracies(report: CleaningReport, title: str, ax: Axes) -> None:

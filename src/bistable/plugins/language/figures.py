@@ -11,7 +11,8 @@ from bistable.core.errors import InputError
 from bistable.plugins.language import SHARE
 from bistable.plugins.language.report import largest_first, shares, step_of_shares, with_shares
 from bistable.report import names, tables
-from bistable.report.figures.panels import Cell, band, sheet
+from bistable.report.figures.panels import band
+from bistable.report.figures.sheets import Cell, sheet
 from bistable.report.series import line_keys, series
 from bistable.report.styles import COLOURS, Style
 from bistable.report.sweep import Sweep

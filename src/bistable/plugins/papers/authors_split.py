@@ -11,7 +11,8 @@ from bistable.plugins.papers import zhang
 from bistable.plugins.papers.drawing import Beside
 from bistable.plugins.papers.published import Published
 from bistable.report import names, tables
-from bistable.report.figures.panels import Cell, Panel, band, sheet
+from bistable.report.figures.panels import Panel, band
+from bistable.report.figures.sheets import Cell, sheet
 from bistable.report.section import Finding, Section
 from bistable.report.series import series
 from bistable.report.styles import COLOURS

@@ -12,7 +12,7 @@ from bistable.plugins.papers.drawing import POINT
 from bistable.plugins.papers.published import Published, Row
 from bistable.report import names, tables
 from bistable.report.comparisons import differences
-from bistable.report.figures.panels import sheet
+from bistable.report.figures.sheets import sheet
 from bistable.report.section import Finding, Section
 from bistable.report.series import state
 from bistable.report.styles import COLOURS

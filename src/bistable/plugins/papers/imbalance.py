@@ -4,7 +4,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bistable.report import names, tables
-from bistable.report.figures.panels import Panel, sheet
+from bistable.report.figures.panels import Panel
+from bistable.report.figures.sheets import sheet
 from bistable.report.section import Finding, Section
 from bistable.report.sweep import Sweep
 

@@ -6,7 +6,8 @@ from bistable.plugins.papers import zhang
 from bistable.plugins.papers.drawing import Beside
 from bistable.plugins.papers.published import Published
 from bistable.report import tables
-from bistable.report.figures.panels import Panel, in_rows, sheet
+from bistable.report.figures.panels import Panel
+from bistable.report.figures.sheets import in_rows, sheet
 from bistable.report.section import Section
 from bistable.report.sweep import Sweep
 

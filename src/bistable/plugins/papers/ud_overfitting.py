@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from bistable.report import tables
 from bistable.report.comparisons import differences
-from bistable.report.figures.panels import Panel, sheet
+from bistable.report.figures.panels import Panel
+from bistable.report.figures.sheets import sheet
 from bistable.report.section import Finding, Section
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run

@@ -13,7 +13,9 @@ from bistable.plugins.theory.rates import STATEMENTS, log_rate
 from bistable.plugins.theory.report import bounds_of
 from bistable.report import tables
 from bistable.report.figures.gaps import M1
-from bistable.report.figures.panels import Panel, band, in_rows, sheet, ticks
+from bistable.report.figures.panels import Panel, band
+from bistable.report.figures.scales import ticks
+from bistable.report.figures.sheets import in_rows, sheet
 from bistable.report.series import series
 from bistable.report.styles import Style
 from bistable.report.sweep import Sweep

@@ -14,7 +14,7 @@ from bistable.core.errors import InputError, did_you_mean
 from bistable.core.plugin import Plugin
 from bistable.core.user_code import locate
 from bistable.report import stops
-from bistable.report.figures import gaps, learned, methods, panels, saving, stopping
+from bistable.report.figures import gaps, learned, methods, saving, sheets, stopping
 from bistable.report.names import listed
 from bistable.report.overfitting import has_folds
 from bistable.report.request import Request
@@ -101,7 +101,7 @@ def draw(sweep: Sweep, request: Request, out: Path, foreign: Sequence[Path]) -> 
     if not asked and request.x != "k":
         can_follow = (follows_steps(wish, sweep.plugins) for wish in set(wishes.values()))
         wishes = wishes if all(can_follow) else dict.fromkeys(wishes, "curves")
-    with matplotlib.rc_context(STYLE), panels.at_width(request.width):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE), sheets.at_width(request.width):  # type: ignore[arg-type]
         for wanted in dict.fromkeys(wishes.values()):
             part = sweep.part(run for run in wishes if wishes[run] == wanted)
             try:

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from bistable.report import names, stops, tables, verdicts
-from bistable.report.figures.panels import ASKED_WIDTH, PRINT, TYPE, Panel, in_rows, sheet
+from bistable.report.figures.panels import Panel
+from bistable.report.figures.sheets import ASKED_WIDTH, PRINT, TYPE, in_rows, sheet
 from bistable.report.request import WIDTHS
 from bistable.report.series import line_keys
 from bistable.report.styles import CROWD

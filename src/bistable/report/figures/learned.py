@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bistable.report import names, stops, tables
-from bistable.report.figures import panels
+from bistable.report.figures import sheets
 from bistable.report.styles import COLOURS
 from bistable.report.sweep import Sweep
 from bistable.runs.files import LEARNED, damaged
@@ -42,7 +42,7 @@ def learned(sweep: Sweep) -> Figure | None:
         rows.append([*cells, *[None] * (columns - len(cells))])
     intervals = any(by_run[run]["row"].isna().any() for run in runs)  # pictures have none
     title = f"What was learned: {tables.basis(sweep.part(runs), intervals)}{which}"
-    return panels.sheet(title, rows, max(3.1 * columns + 2, 8))
+    return sheets.sheet(title, rows, max(3.1 * columns + 2, 8))
 
 
 def _rows_to_draw(run: Run) -> pd.DataFrame:

@@ -10,7 +10,9 @@ from matplotlib.patches import Rectangle
 
 from bistable.report import names, stops, tables
 from bistable.report.comparisons import differences
-from bistable.report.figures.panels import Cell, Panel, dots, in_rows, log_y, sheet
+from bistable.report.figures.panels import Panel, dots
+from bistable.report.figures.scales import log_y
+from bistable.report.figures.sheets import Cell, in_rows, sheet
 from bistable.report.series import state
 from bistable.report.styles import Style
 from bistable.report.sweep import Sweep

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from bistable.core.errors import escape_control_characters
-from bistable.report.figures.panels import plain_numbers
+from bistable.report.figures.scales import plain_numbers
 
 # The least width of a PNG.
 PIXELS = 1600

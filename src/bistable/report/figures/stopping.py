@@ -11,7 +11,8 @@ from matplotlib.ticker import MaxNLocator, NullLocator, SymmetricalLogLocator
 from bistable.core.errors import InputError
 from bistable.report import names, stops, tables
 from bistable.report.figures.gaps import ADDED, M1
-from bistable.report.figures.panels import Cell, Panel, band, in_rows, sheet
+from bistable.report.figures.panels import Panel, band
+from bistable.report.figures.sheets import Cell, in_rows, sheet
 from bistable.report.overfitting import CONTROL, HELDOUT, Gain, answer_of, least_at
 from bistable.report.series import COURSE, line_keys, series
 from bistable.report.styles import COLOURS, CROWD
