@@ -6,9 +6,11 @@ import torch
 from sklearn.linear_model import Ridge
 
 import bistable
+from bistable.data.pool import Pool
 from bistable.measurements.weights import auroc
 from bistable.plugins.cleaning import ridge
 from bistable.plugins.cleaning.known import Known
+from bistable.plugins.cleaning.near_duplicates import with_duplicates
 from bistable.plugins.cleaning.scores import CrossFit
 
 
@@ -28,6 +30,17 @@ def test_the_ridge_of_the_other_folds_is_scikit_learns():
         model = Ridge(ridge.PENALTIES[3]).fit(X[~fold], targets[~fold], weights[~fold])
         own, whole = (np.average(targets[m], 0, weights[m]) for m in (~fold, slice(None)))
         np.testing.assert_allclose(found[3, fold], model.predict(X[fold]) - own + whole, atol=1e-9)
+
+
+def test_a_stock_phrase_in_all_documents_does_not_keep_other_duplicates_apart():
+    rng = np.random.default_rng(0)
+    X, patient = rng.normal(size=(300, 20)), np.arange(30).repeat(10)
+    labels = rng.integers(2, size=300)
+    X[::10], labels[::10] = X[0], 0  # the first row of every patient
+    X[25], labels[25] = X[15], labels[15]  # patients 1 and 2 share a row
+    pool = Pool(X, torch.float32, torch.device("cpu"), None)
+    units = with_duplicates(known_of(labels, patient), pool, torch.tensor(X / 20**0.5)).units
+    assert units.tolist() == (10 * np.where(patient == 2, 1, patient)).tolist()
 
 
 def test_labels_that_are_chance_for_each_patient_are_not_predictable():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
@@ -40,12 +41,25 @@ def with_duplicates(known: Known, pool: Pool, inputs: Tensor) -> Known:
     known = replace(known, origin=_components(len(known), everyone, np.concatenate(firsts)))
     if known.document is None:
         return known
-    # Documents that share a duplicate are merged. But a stock phrase could merge most of them, and
-    # leave too few to hold out. So none are merged if one would get over a fifth of the samples.
-    tied = _components(len(known), everyone, np.concatenate([known.originals, known.units]))
-    if np.bincount(tied).max() > len(known) / 5:
-        return known
-    return replace(known, document=tied)
+    return replace(known, document=_merged_documents(known))
+
+
+def _merged_documents(known: Known) -> np.ndarray:
+    """Return a document number for each sample, after merging those that share a duplicate.
+
+    A stock phrase could merge most documents, and leave too few to hold out. So the rarest
+    duplicates go first, and one is passed over if its documents hold over a fifth of the samples.
+    """
+    merged = DisjointSet(range(len(known)))
+    for sample, first in enumerate(known.units.tolist()):
+        merged.merge(first, sample)
+    groups = pd.Series(known.origin).groupby(known.origin).indices.values()
+    for group in sorted((group.tolist() for group in groups if len(group) > 1), key=len):
+        documents = {merged[sample] for sample in group}
+        if sum(map(merged.subset_size, documents)) <= len(known) / 5:
+            for document in documents:
+                merged.merge(group[0], document)
+    return np.array([merged[sample] for sample in range(len(known))])
 
 
 def _first_duplicates(groups: np.ndarray, known: Known) -> np.ndarray:

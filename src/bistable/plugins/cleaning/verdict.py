@@ -166,5 +166,5 @@ def judge(
     more = "More checked samples"
     if math.isfinite(contest.samples_needed):
         more = f"About {float(f'{contest.samples_needed:.2g}'):,.0f} checked samples"
-    doubt = f"That is too close to call. {more} would tell, but more repeats would not."
+    doubt = f"That is too close to call. {more} would tell, but more runs would not."
     return Verdict("cannot tell", f"{facts} {doubt}{rival}")
