@@ -29,8 +29,8 @@ from tests.support import (
     solver_for,
 )
 
-# With batches of 2, a block of a 24 × 24 weight has 6 steps.
-WIDTH, T = 24, 8
+# With batches of 2, a block of a 24 × 24 weight has 6 steps, or 12 if its inputs are the data.
+WIDTH, T = 24, 14
 SAMPLES = blobs(shape=(WIDTH,))
 INNER = bs.Level(lr=0.1, batch_size=2, weight_decay=0.3, schedule="inverse_sqrt")
 
@@ -178,7 +178,7 @@ def test_matches_finite_differences():
     assert solver.notes() == [
         "Hypergradient: unrolled (autograd, with 2 linear layers in factors)."
     ]
-    assert solver.hypergradient._plans["linear0.weight"] == factored.Plan(2, 6, on_data=True)
+    assert solver.hypergradient._plans["linear0.weight"] == factored.Plan(2, 12, on_data=True)
     assert_matches_finite_differences(solver.hypergradient, solver)
 
 

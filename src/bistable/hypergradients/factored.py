@@ -81,7 +81,9 @@ def _plan(layer: Pass, batch: Batch) -> Plan | None:
         return None
     # Each step checks that the inputs are the data, and that would wait for a GPU.
     on_data = inputs.is_cpu and not inputs.requires_grad and _are_data(inputs, batch.inputs)
-    return Plan(rows, min(_block_rows(layer.like) // rows, MOST_STEPS), on_data)
+    # The data need no gradient, so a row of their factors costs about half as much.
+    block_rows = min(_block_rows(layer.like) * (2 if on_data else 1), MOST_ROWS)
+    return Plan(rows, min(block_rows // rows, MOST_STEPS), on_data)
 
 
 def _pays(weight: Tensor, rows: int, replicas: int) -> bool:
@@ -108,7 +110,7 @@ def hypergradient(
     inner: InnerSteps,
     outer: Batch,
 ) -> tuple[Params, Params]:
-    """Return what `Unrolled` does, for plain steps.
+    """Return what `Unrolled` does, for plain steps. This overwrites the planned weights in y.
 
     Raise `NeedsMatrix` if a weight is not used as its plan says.
     """
@@ -122,7 +124,7 @@ def hypergradient(
     [result] = gradient(loss, x)
     spend(gradients=len(inner) + 1, products=len(inner))  # as `Unrolled` would
     with torch.no_grad():
-        formed = {name: layer.formed() for name, layer in layers.items()}
+        formed = {name: layer.formed(overwrite=True) for name, layer in layers.items()}
     return detached(y | rest | formed), result
 
 

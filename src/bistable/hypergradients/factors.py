@@ -62,11 +62,12 @@ class Layer:
     def _with_inputs(self, inputs: Tensor) -> Tensor:
         return torch.cat([self.A, inputs], dim=1)
 
-    def formed(self) -> Tensor:
-        """Return the weight as a matrix, in the memory layout of W."""
+    def formed(self, overwrite: bool = False) -> Tensor:
+        """Return the weight as a matrix, in the memory layout of W, or with `overwrite` in W."""
+        add_product = Tensor.baddbmm_ if overwrite else Tensor.baddbmm
         if self.W.mT.is_contiguous():
-            return torch.baddbmm(self.W.mT, self.A.mT, self.D, beta=self.keep).mT
-        return torch.baddbmm(self.W, self.D.mT, self.A, beta=self.keep)
+            return add_product(self.W.mT, self.A.mT, self.D, beta=self.keep).mT
+        return add_product(self.W, self.D.mT, self.A, beta=self.keep)
 
 
 class LayerOnData(Layer):
