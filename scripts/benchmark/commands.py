@@ -141,9 +141,12 @@ def threads_against_one(job: str) -> dict[str, str]:
         command(f"{job} {QUIET} threads={threads} hydra.run.dir='{folder}'")
         return float(pd.read_csv(Path(folder, "timing.csv"))["seconds"].iloc[-1])
 
-    free = steps("null") / steps("1")
-    with other_programs():  # single times vary much under the scheduler's choices
-        busy = statistics.median(steps("null") / steps("1") for _ in range(3))
+    def ratio() -> float:
+        return statistics.median(steps("null") / steps("1") for _ in range(3))
+
+    free = ratio()
+    with other_programs():
+        busy = ratio()
     return {"on free cores": f"{free:.2f}×", "beside two busy programs": f"{busy:.2f}×"}
 
 
