@@ -74,6 +74,14 @@ def test_pooled_seeds_count_as_one_job_and_other_data_are_not_ranked(tmp_path):
     assert pd.isna(table.loc["unlike", "mean"]) and table.loc["unlike", "status"] == "finished"
 
 
+def test_a_diverged_repeat_counts_against_all_seeds_of_its_job(tmp_path):
+    write_job(tmp_path / "T=1,seed=0,pool=seed", val_loss=1)
+    write_job(tmp_path / "T=1,seed=1,pool=seed", {"diverged_repeats": [1]}, val_loss=1)
+    write_job(tmp_path / "T=2,seed=0,pool=seed", val_loss=2)
+    write_sweep(tmp_path)
+    assert list_runs(tmp_path)["job"].tolist() == ["T=2,pool=seed"]
+
+
 def test_each_state_is_told_and_the_oldest_folder_comes_first(tmp_path):
     states = {"live": "running", "killed": "running", "lost": "diverged", "broken": "failed"}
     for day, (name, status) in enumerate(states.items(), 1):

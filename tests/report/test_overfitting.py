@@ -65,6 +65,21 @@ def test_each_course_has_its_stop(tmp_path, heldout, noise, k, trend):
     assert ("noise" in finding.text) == ("repeats_needed" in numbers) == (trend == "unclear")
 
 
+def test_one_repeat_does_not_deny_overfitting(tmp_path):
+    columns = {"val_loss": 0.25, "heldout_loss": 5, "fold_gap": 4.75}
+    write_run(tmp_path / "a", columns, repeats=1)
+    [finding] = findings_of(tmp_path, "overfitting")
+    assert finding.numbers["verdict"] == "unknown" and "repeats=" in finding.detail
+
+
+def test_a_job_with_a_diverged_repeat_is_not_the_best(tmp_path):
+    write_run(tmp_path / "a", {"val_loss": 1, "diverged": [[0, 0, 0], [0, 1, 1], [0, 1, 1]]}, T=1)
+    write_run(tmp_path / "b", {"val_loss": 2}, T=2)
+    write_run(tmp_path / "c", {"val_loss": 3}, T=3)
+    [finding] = findings_of(tmp_path, "outcome")
+    assert finding.numbers["val_loss"].mean == 2
+
+
 def controlled(folder, heldout, control, **options):
     control = np.array(control)[:, None] + 0.01 * np.array([1, -1, 0, 1, -1])
     gain = control - np.array(heldout)[:, None] - 0.01 * NOISE

@@ -29,6 +29,7 @@ from bistable import (
     run,
 )
 from bistable.core.counts import spent
+from bistable.measurements.gaps import gaps
 from bistable.problems.features import Features
 from bistable.problems.linear_cleaning import LinearCleaning
 from tests.stored_runs import findings_of
@@ -101,6 +102,15 @@ def test_it_equals_a_plain_pytorch_loop(kind):
     expected = plain_loop(module_of(solver, repeat), inner, batches).state_dict()
     train(solver, K)
     torch.testing.assert_close(module_of(solver, repeat).state_dict(), expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_without_twins_the_validation_loss_is_held_out_unless_it_is_trained_on(kind):
+    columns = gaps(baseline(kind, replicas(swap=False)))
+    if kind == "val_only":
+        assert "heldout_loss" not in columns
+    else:
+        assert columns["heldout_loss"].value.equal(columns["val_loss"].value)
 
 
 def test_it_has_the_start_and_the_batches_of_tsgd_and_takes_no_second_derivative():

@@ -121,6 +121,7 @@ def _report(arguments: argparse.Namespace) -> None:
     show(report, files)
     if arguments.send:
         for folder in folders:
-            print(*send(folder, out, files, pool), sep="\n")
+            own_files = files if len(folders) == 1 else []  # a joint figure is no sweep's own
+            print(*send(folder, out, own_files, pool), sep="\n")
     if arguments.wandb:
         print(f"  {save_workspace(sweep, folders[0])}")

@@ -21,7 +21,6 @@ from bistable.cli.config.overrides import (
     as_list,
     changes_results,
     is_hydras,
-    key_of,
     replaced,
 )
 from bistable.cli.config.schema import compose_job
@@ -36,6 +35,7 @@ from bistable.cli.sweep.manifest import ResumedSweep
 from bistable.cli.sweep.search import search
 from bistable.core.errors import InputError
 from bistable.runs.files import CANDIDATES
+from bistable.runs.identity import key_of
 from bistable.runs.summary import Description, Manifest
 
 

@@ -8,12 +8,13 @@ from functools import cache
 from pathlib import Path
 
 from bistable.cli.command import FOLDER_KEYS, parser
-from bistable.cli.config.overrides import is_hydras, key_of
+from bistable.cli.config.overrides import is_hydras
 from bistable.core.conf import CONF
 from bistable.core.errors import InputError, first_line
 from bistable.core.registry import config_folders
 from bistable.core.user_code import targets_in
 from bistable.runs.files import CANDIDATES, MANIFEST, SUMMARY, damaged
+from bistable.runs.identity import key_of
 from bistable.runs.summary import Description, Manifest, Summary
 from bistable.runs.trust import came_with, is_known_model, pretrained_within, users_own
 

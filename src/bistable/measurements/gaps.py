@@ -28,7 +28,8 @@ def gaps(solver: Subject) -> dict[str, Mean]:
         gap      = L_test(A(D)) − L_D(A(D))
         swap_gap = ½ [L_D′(A(D)) − L_D(A(D)) + L_D(A(D′)) − L_D′(A(D′))]
 
-    Without folds, twins also give heldout_loss = ½ [L_D′(A(D)) + L_D(A(D′))].
+    Without folds, twins also give heldout_loss = ½ [L_D′(A(D)) + L_D(A(D′))]. A solver that
+    ignores the validation set needs neither: its heldout_loss is its val_loss.
 
     A control gives its test loss as control_loss, and gain = control_loss − test_loss. It also
     gives its validation loss as control_val_loss, so that its best step can be picked without
@@ -55,6 +56,8 @@ def gaps(solver: Subject) -> dict[str, Mean]:
         if not data.folds:
             for score in unseen:
                 columns[f"heldout_{score}"] = (unseen[score] + twin_unseen[score]) / 2
+    elif solver.ignores_val and not data.folds:
+        columns |= {f"heldout_{score}": mean for score, mean in means["val"][0].items()}
     if data.control and solver.has_control and data.size("test"):
         columns["control_loss"] = _means(solver, "test", ["control"])[0]["loss"]
         columns["gain"] = columns["control_loss"] - columns["test_loss"]

@@ -23,6 +23,7 @@ class Subject(Protocol):
     drawn: np.ndarray
     single_level: bool
     y_meets_val: bool
+    ignores_val: bool
     learns_x: bool
     has_control: bool
 

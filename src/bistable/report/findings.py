@@ -35,10 +35,16 @@ def findings(sweep: Sweep, verdicts: Verdicts) -> list[Finding]:
     ]
 
 
+def _competing(sweep: Sweep) -> list[Run]:
+    """Return the finished jobs in which no repeat diverged, or the nearest to that there are."""
+    runs = sweep.finished().runs or sweep.runs
+    return [run for run in runs if not run.diverged] or list(runs)
+
+
 def _overfitting(sweep: Sweep) -> Iterator[Finding]:
     """Tell the answer of the only job, or of the one with the least held-out loss at `best_k`."""
     folded = stops.with_folds(sweep)
-    runs = folded.finished().runs or folded.runs
+    runs = _competing(folded)
     if not runs:
         if len(sweep.runs) == 1:  # a control answers the third part without folds
             yield from overfitting_text.findings(sweep.runs[0])
@@ -92,7 +98,7 @@ def outcomes(sweep: Sweep, verdicts: Verdicts) -> list[Finding]:
 
 def outcome(sweep: Sweep, verdicts: Verdicts) -> Finding:
     """Tell the results of the only job, or of the best one by other data than the test set."""
-    runs = sweep.finished().runs or sweep.runs
+    runs = _competing(sweep)
     loss = stops.chosen_by(sweep) if len(runs) > 1 else stops.unseen(sweep)
     measured = [run for run in runs if loss in run.results]
     if not measured:

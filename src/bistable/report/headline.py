@@ -35,8 +35,9 @@ def headline(jobs: Mapping[str, Summary]) -> Headline:
     if not measured:
         return Headline()
     finished = {name: job for name, job in measured.items() if job.status == "finished"}
-    whole = {name: job for name, job in finished.items() if not job.diverged_repeats}
-    groups = _pooled(whole or finished or measured)
+    groups = _pooled(finished or measured)
+    whole = {n: jobs for n, jobs in groups.items() if not any(j.diverged_repeats for j in jobs)}
+    groups = whole or groups
     everyone = [job for group in groups.values() for job in group]
     if len(set(map(_task, everyone))) > 1:
         return Headline("not ranked, since the jobs differ in their problem or data")

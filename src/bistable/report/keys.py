@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from bistable.runs.identity import key_of
 from bistable.runs.reading import IGNORED, Run
 
 
@@ -32,8 +33,7 @@ class Keys:
     @cached_property
     def _asked(self) -> list[str]:
         """The keys in the jobs' overrides."""
-        overrides = (override for run in self.runs for override in run.summary.overrides)
-        asked = (override.lstrip("+~").split("=")[0] for override in overrides)
+        asked = (key_of(override) for run in self.runs for override in run.summary.overrides)
         return list(dict.fromkeys("solver" if key == "solver._target_" else key for key in asked))
 
     @cached_property

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from bistable.core.errors import InputError, first_line
 from bistable.report.headline import Headline, headline
 from bistable.runs.files import CANDIDATES, CHECKPOINT, MANIFEST, METRICS, SUMMARY, damaged, in_use
+from bistable.runs.identity import key_of
 from bistable.runs.summary import Manifest, Summary
 from bistable.runs.walking import folders_below, is_run, is_sweep, planned_summaries, with_failure
 
@@ -203,21 +204,19 @@ def _jobs(
     return dict(sorted(jobs.items(), key=lambda job: order.get(job[0], math.inf))), unreadable
 
 
-def _key(override: str) -> str:
-    return override.lstrip("+~").partition("=")[0]
-
-
 def _asked(command: str, swept: Sequence[str]) -> str:
     """Return the settings in a command, without the swept keys and those of Hydra itself."""
     words = [word for word in shlex.split(command)[1:] if word not in ("-m", "--multirun")]
-    return " ".join(w for w in words if _key(w) not in swept and not _key(w).startswith("hydra."))
+    return " ".join(
+        w for w in words if key_of(w) not in swept and not key_of(w).startswith("hydra.")
+    )
 
 
 def _swept(jobs: Sequence[Summary], tuned: Sequence[str]) -> dict[str, str]:
     """Return the values of each key that differs between the jobs' overrides, as in "1,4,16"."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for job in jobs:
-        for key, value in {_key(each): each.partition("=")[2] for each in job.overrides}.items():
+        for key, value in {key_of(each): each.partition("=")[2] for each in job.overrides}.items():
             values[key][value] = None
     swept = {}
     for key, (*texts,) in values.items():

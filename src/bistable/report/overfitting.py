@@ -32,7 +32,9 @@ class Overfitting:
     by: Estimate
 
     @property
-    def verdict(self) -> Literal["yes", "no"]:
+    def verdict(self) -> Literal["yes", "no", "unknown"]:
+        if self.by.mean > 0 and not self.by.can_decide:
+            return "unknown"
         return "yes" if self.by.mean > 0 and self.by.excludes_zero else "no"
 
 
@@ -150,7 +152,7 @@ def surviving_steps(run: Run) -> list[int]:
     return [int(k) for k in run.steps[~run.lost.all(axis=1)]]
 
 
-def _best_first(run: Run, metric: str) -> list[int]:
+def best_first(run: Run, metric: str) -> list[int]:
     """Return the steps, sorted by the metric's mean over the repeats that lasted longest."""
     steps = surviving_steps(run)
     lasted = ~run.lost[len(steps) - 1]
@@ -178,7 +180,7 @@ def _overfitting(run: Run) -> Overfitting:
 
 def _stop(run: Run) -> Stop:
     """Find the step to stop at, and test what the held-out loss does towards the end."""
-    best = _best_first(run, HELDOUT)[0]
+    best = best_first(run, HELDOUT)[0]
     end, *probes = dict.fromkeys([*_halving_steps(run), 0])
     rises = [excess(run, (HELDOUT, end), (HELDOUT, k)) for k in probes]
     # The tests are one-sided, and those of a rise share the level.
@@ -198,11 +200,11 @@ def _gain(run: Run) -> Gain:
     Both best steps are picked on the validation rows.
     """
     metric = "test_loss" if "test_loss" in run.courses else HELDOUT
-    k = _best_first(run, HELDOUT if HELDOUT in run.courses else "val_loss")[0]
+    k = best_first(run, HELDOUT if HELDOUT in run.courses else "val_loss")[0]
     on_validation_rows = CONTROL if metric == HELDOUT else "control_val_loss"
     control_k = None
     if on_validation_rows in run.courses:
-        control_k = _best_first(run, on_validation_rows)[0]
+        control_k = best_first(run, on_validation_rows)[0]
 
     best, control = (metric, k), (CONTROL, k if control_k is None else control_k)
     by = excess(run, control, best)
@@ -229,7 +231,7 @@ def _need_of_gain(run: Run, metric: str, by: Estimate) -> Need:
     if own.kind != "estimate" or not math.isfinite(own.repeats):
         return own
     winner, loser = (metric, CONTROL) if by.mean > 0 else (CONTROL, metric)
-    rival, needs = (loser, _best_first(run, loser)[0]), []
+    rival, needs = (loser, best_first(run, loser)[0]), []
     for k, weight in _weights(run).items():
         if (lead := excess(run, rival, (winner, k))).mean > 0:
             needs.append(need_of(lead, 0, 2 * LEVEL * weight))
@@ -261,7 +263,7 @@ def _p_value_of_best(run: Run, winner: str, loser: str) -> float:
     """
     weights = _weights(run)
     # With the best steps first, most tests can be skipped.
-    tried, rivals = [k for k in _best_first(run, winner) if k in weights], _best_first(run, loser)
+    tried, rivals = [k for k in best_first(run, winner) if k in weights], best_first(run, loser)
     least = 1.0
     for k in tried:
         largest = 0.0

@@ -34,7 +34,8 @@ def cells(run: Run) -> dict[str, str]:
     """Return the parts that the run can answer in a few words each, by the heading of a column."""
     answer, row = answer_of(run), {}
     if overfitting := answer.overfitting:
-        row["overfitted"] = f"yes, by {overfitting.by}" if overfitting.verdict == "yes" else "no"
+        verdict = overfitting.verdict
+        row["overfitted"] = f"yes, by {overfitting.by}" if verdict == "yes" else verdict
     if stop := answer.stop:
         row["stop at k"] = f"{stop.k or stop.end} or later" if stop.is_too_short else str(stop.k)
     if gain := answer.gain:
@@ -50,6 +51,8 @@ def _overfitting(run: Run, overfitting: Overfitting) -> Finding:
     """Tell whether the validation set is overfitted."""
     if overfitting.verdict == "yes":
         reply = f"Yes, by {overfitting.by} at k = {overfitting.k}."
+    elif overfitting.verdict == "unknown":
+        reply = "That cannot be told, since the noise of this run is unknown."
     else:
         reply = f"No, there is no clear sign of it at k = {overfitting.k}."
     seen, unseen = (run.estimate(name, overfitting.k) for name in ("val_loss", HELDOUT))
@@ -57,8 +60,10 @@ def _overfitting(run: Run, overfitting: Overfitting) -> Finding:
         f"There the validation loss is {seen}. The held-out loss, an estimate of the loss on new "
         f"data, is {unseen}."
     )
-    if overfitting.verdict == "no":
+    if overfitting.verdict != "yes":
         detail += f" They differ by {overfitting.by}."
+    if overfitting.verdict == "unknown" and overfitting.by.n == 1:
+        detail += " Set repeats=5 to test that."
     stop = answer_of(run).stop
     if stop and 0 < stop.k < overfitting.k:
         at_stop = excess(run, (HELDOUT, stop.k), ("val_loss", stop.k))

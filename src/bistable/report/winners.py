@@ -52,9 +52,12 @@ def findings(sweep: Sweep) -> Iterator[Finding]:
             " ".join(details),
             numbers={"candidates": count, "diverged": lost["diverged"], "failed": lost["failed"]},
         )
-        if edges := [
-            f"{name or 'The best candidate'} has {_edges(c)}" for name, c in best.items() if c.edges
-        ]:
+        edges = [
+            f"for {name}, the winner has {_edges(c)}" if name else f"the winner has {_edges(c)}"
+            for name, c in best.items()
+            if c.edges
+        ]
+        if edges:
             where = f" for {len(edges)} of {len(best)} settings" if len(best) > 1 else ""
             yield Finding(
                 "grid_edge",

@@ -40,6 +40,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def key_of(override: str) -> str:
+    """Return the key that an override sets, without `+` or `~`."""
+    return override.lstrip("+~").partition("=")[0]
+
+
 def is_incidental(key: str) -> bool:
     """Return whether a dotted key leaves the results as they are."""
     return f"{key}.".startswith(_INCIDENTAL_PREFIXES) and key != "trainer.precision"

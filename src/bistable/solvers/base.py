@@ -57,6 +57,8 @@ class Solver(RecordsArguments, Starting, Optimizing, Checkpointing, ABC):
     single_level = False
     #: Whether the validation set reaches the model other than through x.
     y_meets_val = False
+    #: Whether training never uses the validation set, whose loss is then a held-out loss itself.
+    ignores_val = False
     #: Whether it learns the problem's x. If not, the problem's `learned` and `measurements` are not
     #: called, and the report tests none of the paper's claims on it.
     learns_x = True

@@ -52,6 +52,7 @@ class Baseline(WeightingSolver):
     ) -> None:
         super().__init__(problem, data, T=T, inner=inner, outer=Level(lr=0, batch_size=None))
         self.kind, self.y_meets_val = kind, kind == "val_only"
+        self.ignores_val = not self.y_meets_val
         self.weights: Params = {}
         if kind == "oracle":
             self.weights = _for_each_replica(_right_labels(data), data)

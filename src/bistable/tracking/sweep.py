@@ -69,8 +69,9 @@ def log_summary(
                 tables[free_name(name, tables)] = table
         pictures = [path for path in files if path.suffix == ".png"]
         mirror.log_files(pictures, {name: table for name, table in tables.items() if len(table)})
-        # A text that ends in a colon says nothing without its detail.
-        mirror.say(" ".join(each.text for each in findings if not each.text.endswith(":")))
+        # A text that only introduces its detail says nothing without it.
+        whole = (each for each in findings if not (each.detail and each.text.endswith(":")))
+        mirror.say(" ".join(each.text for each in whole))
     mirror.finish("finished")
 
 

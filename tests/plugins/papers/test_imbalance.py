@@ -18,6 +18,13 @@ def test_the_gaps_are_told_at_the_largest_imbalance(tmp_path):
     assert gaps == pytest.approx({"TSGD": 199, "UD": 398})
 
 
+def test_a_mean_over_survivors_says_so(tmp_path):
+    columns = {"swap_gap": 1, "diverged": [[0, 0, 0], [0, 0, 1], [0, 0, 1]]}
+    write_job(tmp_path / "a", "imbalance", columns, data__imbalance=9)
+    [finding] = findings_of(tmp_path, "gaps_under_imbalance")
+    assert "1 of 3 diverged" in finding.text
+
+
 def test_each_pixel_of_small_mnist_is_the_mean_of_four(tmp_path):
     images = np.zeros((1, 28, 28))
     images[0, 2:4, 4:6] = [[10, 20], [30, 100]]

@@ -7,10 +7,9 @@ the command line and none of the jobs would use it.
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from bistable.cli.config.overrides import key_of
 from bistable.core.errors import InputError
 from bistable.core.registry import plugins
-from bistable.runs.identity import flatten
+from bistable.runs.identity import flatten, key_of
 from bistable.runs.summary import Description
 
 

@@ -2,15 +2,10 @@
 
 from collections.abc import Iterable
 
-from bistable.runs.identity import is_incidental
+from bistable.runs.identity import is_incidental, key_of
 
 #: One job's values, by their keys as they are written.
 Overrides = dict[str, str]
-
-
-def key_of(override: str) -> str:
-    """Return the key that an override sets, without `+` or `~`."""
-    return override.lstrip("+~").partition("=")[0]
 
 
 def is_hydras(override: str) -> bool:

@@ -22,7 +22,6 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from bistable.cli.config.overrides import key_of
 from bistable.cli.config.resolvers import register_resolvers
 from bistable.cli.config.usage import option
 from bistable.core.arguments import explain_validation_errors
@@ -32,7 +31,7 @@ from bistable.core.evaluation_steps import DEFAULT_EVAL_EVERY
 from bistable.core.registry import plugins
 from bistable.core.settings import STRICT, Level, Sampling, ScheduleName, Seed, Split
 from bistable.migrations.configs import complete_config
-from bistable.runs.identity import flatten
+from bistable.runs.identity import flatten, key_of
 from bistable.runs.summary import Description
 
 Node = dict[str, Any]

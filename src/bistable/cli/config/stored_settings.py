@@ -9,12 +9,12 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from bistable.cli.config.overrides import essentials, key_of
+from bistable.cli.config.overrides import essentials
 from bistable.cli.config.schema import packaged_defaults
 from bistable.cli.progress import warn
 from bistable.cli.stored_launch import require_trust, untrusted_in
 from bistable.core.errors import InputError
-from bistable.runs.identity import INCIDENTAL, differences, flatten, resume_command
+from bistable.runs.identity import INCIDENTAL, differences, flatten, key_of, resume_command
 from bistable.runs.summary import Description
 
 #: Returns what these overrides stand for under today's defaults.

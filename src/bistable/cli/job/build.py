@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback
 
-from bistable.cli.config.overrides import key_of
 from bistable.cli.config.schema import Config
 from bistable.cli.config.targets import factory, make
 from bistable.cli.job.source import build_source
@@ -28,6 +27,7 @@ from bistable.distributed.process_group import ProcessGroup
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.models.checks.unchecked import unchecked
 from bistable.problems.base import Problem
+from bistable.runs.identity import key_of
 from bistable.runs.summary import Summary
 from bistable.solvers.base import Solver
 from bistable.training.callbacks.spending import Spending

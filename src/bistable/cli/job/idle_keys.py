@@ -3,12 +3,12 @@
 `cli/config/idle_keys.py` has the keys for which the config alone tells.
 """
 
-from bistable.cli.config.overrides import key_of
 from bistable.cli.config.schema import Config
 from bistable.cli.config.targets import factory
 from bistable.core.arguments import parameter_names
 from bistable.core.errors import InputError
 from bistable.data.samples import Population, Role, Samples, Source
+from bistable.runs.identity import key_of
 
 
 def refuse_unused_model(config: Config, overrides: list[str]) -> None:

@@ -24,7 +24,7 @@ from bistable.cli.command import quoted, sweeping_into
 from bistable.cli.conclusion import conclude, failure_report, remove_if_unused
 from bistable.cli.config import stored_settings
 from bistable.cli.config.idle_keys import refuse_idle_keys
-from bistable.cli.config.overrides import Overrides, as_dict, as_list, essentials, key_of
+from bistable.cli.config.overrides import Overrides, as_dict, as_list, essentials
 from bistable.cli.config.schema import compose_job
 from bistable.cli.config.stored_settings import has_older_defaults
 from bistable.cli.job.launch import launch
@@ -37,7 +37,7 @@ from bistable.core.memory import available_bytes
 from bistable.core.signals import STOP
 from bistable.runs.continuation import index_finished
 from bistable.runs.files import CHECKPOINT, in_use
-from bistable.runs.identity import earlier_summary, signature
+from bistable.runs.identity import earlier_summary, key_of, signature
 from bistable.runs.leftovers import remove_leftovers
 from bistable.runs.summary import Description, Launch, Manifest, PlannedJob
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bistable.cli.command import reproducing_command
-from bistable.cli.config.overrides import changes_results, key_of
+from bistable.cli.config.overrides import changes_results
 from bistable.cli.stored_launch import stored_arguments
 from bistable.core.errors import InputError
 from bistable.core.signals import STOP_FILE
 from bistable.runs.files import CHECKPOINT, MANIFEST, TUNING, UNREACHABLE, replacing
-from bistable.runs.identity import resume_command
+from bistable.runs.identity import key_of, resume_command
 from bistable.runs.summary import Description, Manifest
 
 

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from bistable.cli.conclusion import conclude
 from bistable.cli.config.loader import parsed
-from bistable.cli.config.overrides import Overrides, as_dict, key_of
+from bistable.cli.config.overrides import Overrides, as_dict
 from bistable.cli.config.schema import TuningSettings
 from bistable.cli.progress import console
 from bistable.cli.sweep import plan
@@ -20,6 +20,7 @@ from bistable.core.arguments import explain_validation_errors
 from bistable.core.errors import InputError, did_you_mean
 from bistable.core.signals import STOP_FILE
 from bistable.runs.files import CANDIDATES, TUNING, write_table
+from bistable.runs.identity import key_of
 from bistable.runs.summary import Description, Summary
 from bistable.runs.tuning import Candidate, Tuning
 

@@ -63,7 +63,7 @@ def _luck(jobs: Sweep) -> Iterator[Finding]:
         for fresh in _with_twins(jobs.where("outer.lr", run.settings["outer.lr"])).runs[:1]:
             numbers["swap_gap"] = fresh.results["swap_gap"]
             detail += f" On fresh splits, the gap by twins is {numbers['swap_gap']}."
-        text = names.noted(f"{text} at k = {run.k}", where if len(jobs.whole.runs) > 3 else "")
+        text = names.noted(f"{text} at k = {run.k}", where if len(theirs.runs) > 2 else "")
         yield Finding("luck_of_the_split", f"{text}.", detail, numbers=numbers)
 
 

@@ -40,6 +40,8 @@ def sections(sweep: Sweep) -> list[Section]:
 
 def figure2_authors(sweep: Sweep) -> Figure:
     """Draw the losses and the paper's estimate of the gap, with the authors' points."""
+    if "figure2" in sweep.values("experiment"):
+        sweep = sweep.where("experiment", "figure2")
     cells = [
         Beside(Panel(sweep, "k", metric, xlabel="outer steps K"), PUBLISHED, "authors")
         for metric in ("val_loss", "test_loss", "gap")

@@ -24,7 +24,8 @@ PUBLISHED = Published(
     "The published numbers are those of MLS-Bench's rerun of the authors' code, with three seeds, "
     "from tasks/optimization-bilevel/leaderboard.csv in "
     "github.com/XinghanLi66/autoresearch_idea_harness at commit d34213c. They are taken at the "
-    "step of the best test accuracy, and ours at the last step.",
+    "step of the best test accuracy, and ours at the last step. The authors take 40,000 outer "
+    "steps of PBGD, and 100 of UD.",
     {
         "problem": "reweighting",
         "optimizer": "sgd",
@@ -43,14 +44,17 @@ PUBLISHED = Published(
         Row(
             {"solver": "pbgd"},
             {"test_error": 1 - 0.9010, "weight_f1": 0.9172},
-            setting={"T": 1, "inner.batch_size": None, "outer.lr": 0.1}
+            setting={"K": (40000, 3000), "T": 1, "inner.batch_size": None, "outer.lr": 0.1}
             | {"solver.auxiliary_lr": 0.01, "solver.penalty": 0.2, "solver.ramp": 30000},
         ),
-        Row(
-            {"solver": "ud"},
-            {"test_error": 1 - 0.8463, "weight_f1": 0.8955},
-            # The first value of each pair is the authors', and the second the experiment's.
-            setting={"T": 500, "inner.batch_size": (None, 250), "outer.lr": (0.001, 0.02)},
+        # The authors' steps, and the experiment's fewer and longer ones.
+        *(
+            Row(
+                {"solver": "ud", "outer.lr": lr},
+                {"test_error": 1 - 0.8463, "weight_f1": 0.8955},
+                setting={"K": K, "T": 500, "inner.batch_size": (None, 250)},
+            )
+            for K, lr in [(100, 0.001), (5, 0.02)]
         ),
     ],
 )
@@ -108,7 +112,8 @@ def _against_validation_alone(sweep: Sweep) -> list[Finding]:
             "validation_alone",
             f"Training on the validation set alone {verdict}.",
             f"It reaches {_ours(alone, 'test_error')}%, and PBGD {_ours(pbgd, 'test_error')}%. "
-            f"Paired by repeat, PBGD's lead is {lead} points.",
+            f"Paired by repeat, PBGD's lead is {lead} points. This one comparison was planned, so "
+            "it is not corrected for the report's other tests.",
             numbers={"lead_of_pbgd": lead, "is_real": lead.excludes_zero},
         )
     ]

@@ -8,7 +8,9 @@ import pandas as pd
 
 from bistable.report import names
 from bistable.report.section import Finding, Section
+from bistable.report.series import state
 from bistable.report.sweep import Sweep
+from bistable.runs.identity import key_of
 from bistable.runs.reading import IGNORED, Run
 
 #: The keys that a user may type without changing what a job's numbers estimate.
@@ -68,7 +70,7 @@ class Published:
             if key in run.settings and run.settings[key] not in (*allowed, IGNORED):
                 changed.append(f"{key}={run.settings[key]}")
         for override in run.summary.overrides:
-            key = override.lstrip("+~").partition("=")[0]
+            key = key_of(override)
             if key not in wanted and key.partition(".")[0] not in HARMLESS and _counts(key, run):
                 changed.append(override.lstrip("+"))
         return changed
@@ -97,7 +99,8 @@ class Published:
         for run, row in dict(self.pairs(sweep)).items():
             k = run.k if row.k is None else row.k
             keys = list(dict.fromkeys([*row.job, *sweep.others("K")]))
-            job = {"job": sweep.name(keys, map(run.settings.get, keys)), "k": k}
+            name = names.noted(sweep.name(keys, map(run.settings.get, keys)), state(run))
+            job = {"job": name, "k": k}
             measured = (metric for metric in [*row.values, *also] if metric in run.courses)
             rows.append(job | {"numbers": "published"} | dict(row.values))
             rows.append(job | {"numbers": "ours"} | {m: str(run.estimate(m, k)) for m in measured})

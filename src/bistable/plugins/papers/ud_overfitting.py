@@ -2,15 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bistable.report import tables
+from bistable.report import names, tables
 from bistable.report.comparisons import differences
 from bistable.report.figures.panels import Panel
 from bistable.report.figures.sheets import sheet
+from bistable.report.overfitting import best_first
 from bistable.report.section import Finding, Section
+from bistable.report.series import state
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
 
@@ -29,27 +30,30 @@ def sections(sweep: Sweep) -> list[Section]:
     jobs = {run: _numbers(measured, run) for run in measured.in_order()}
     if not jobs:
         return []
-    table = pd.DataFrame(
-        [{"job": sweep.name_of(run)} | numbers for run, numbers in jobs.items()], dtype=object
-    )
+    labels = {run: names.noted(sweep.name_of(run), state(run)) for run in jobs}
+    table = pd.DataFrame([{"job": labels[run]} | jobs[run] for run in jobs], dtype=object)
     findings = []
     if plain := _without(measured, *DECAYS).runs:
         run = max(plain, key=lambda run: (run.T, run.k))
         numbers = jobs[run]
+        keys = ["T", *_without(measured, *DECAYS).others("T", "K")]
+        job = names.noted(sweep.name(keys, map(run.settings.get, keys)), state(run))
         text = (
-            f"At T = {run.T} without weight decay, the test loss changes by {numbers['rise']} from "
+            f"With {job} and no weight decay, the test loss changes by {numbers['rise']} from "
             f"k = {numbers['stop']} to {run.k}."
         )
         fall = run.difference(("val_loss", run.k), ("val_loss", numbers["stop"]))
         detail = f"The validation loss changes by {fall} in those steps."
         findings.append(Finding("rise_of_test_loss", text, detail, numbers=numbers))
     named = {"overfitting": table.fillna("–").map(str)}
-    return [Section("Overfitting by UD", findings=findings, tables=named, notes=[NOTE])]
+    return [
+        Section("The test loss after the best step", findings=findings, tables=named, notes=[NOTE])
+    ]
 
 
 def _numbers(sweep: Sweep, run: Run) -> dict[str, Any]:
     """Return a job's row of the table."""
-    stop = int(run.steps[np.nanargmin([run.estimate("heldout_loss", k).mean for k in run.steps])])
+    stop = best_first(run, "heldout_loss")[0]
     numbers: dict[str, Any] = {
         "stop": stop,
         "test loss there": run.estimate("test_loss", stop),
