@@ -8,6 +8,7 @@ defaults:
   - override /hydra/launcher: joblib
 
 figure: imbalance
+repeats: 20
 tune: [inner.lr, outer.lr]
 tuning:
   repeats: 2
@@ -32,10 +33,10 @@ hydra:
   sweeper:
     params:
       data.imbalance: 9,199  # 90% and 99.5% nines
-      inner.lr: 0.001,0.003,0.01
+      inner.lr: 0.0003,0.001,0.003,0.01
     cases:
-      - solver=l2rw
-      - solver=tsgd inner.lr=0.003,0.01 outer.lr=0.5,2
+      - solver=l2rw inner.lr=0.001,0.003,0.01,0.03
+      - solver=tsgd inner.lr=0.001,0.003,0.01 outer.lr=0.5,2,8
       # These two never meet the validation set, so their gap is zero and they need no twins.
       - solver=baseline solver.kind=uniform,inverse_frequency swap=false
       - solver=baseline solver.kind=val_only inner.batch_size=null inner.lr=0.00003,0.0001,0.0003,0.001
