@@ -46,7 +46,8 @@ def _case(X: Any, truth: np.ndarray, given: np.ndarray, **columns: Any) -> Case:
 
 def _planted(labels: np.ndarray, share: float, kind: Any, rng: np.random.Generator) -> np.ndarray:
     classes, numbers = np.unique(labels, return_inverse=True)
-    return classes[corrupt(numbers, list(classes), Split(noise=share, noise_kind=kind), rng, False)]
+    planted, _ = corrupt(numbers, list(classes), Split(noise=share, noise_kind=kind), rng, False)
+    return classes[planted]
 
 
 def mnist(share: float, kind: str, trusted: int, folder: Path, rng: np.random.Generator) -> Case:
