@@ -7,7 +7,7 @@ from pathlib import Path
 from language import build
 from racing import table
 
-from bistable import TSGD, Evaluation, Hypergradient, added, dot
+from bistable import TSGD, Evaluation, Hypergradient, added, cloned, dot
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.hypergradients.finite_difference import FiniteDifference
 from bistable.statistics.intervals import estimate
@@ -31,7 +31,7 @@ def error(solver: TSGD, estimator: Hypergradient) -> str:
         y, steps = solver.inner_loop(solver.k)
         with sharded(Sharding(half=half)):
             batch = solver.outer_batch(solver.k)
-            found.append(estimator(solver.problem, solver.x, dict(y), steps, batch)[1])
+            found.append(estimator(solver.problem, solver.x, cloned(y), steps, batch)[1])
     apart = added(*found, -1)
     return f"{(dot(apart, apart) / dot(found[0], found[0])).sqrt().median():.1%}"
 

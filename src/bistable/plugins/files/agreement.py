@@ -43,8 +43,8 @@ def compare_classes(
             reading.warn(f"{names[Role.TRAIN]} cannot teach class {quoted(new)}: it has no sample.")
         if missed and role == Role.TRUSTED:
             reading.warn(
-                f"{names[role]} has no sample of class {quoted(missed)}, whose training rows may "
-                f"be flagged even where they are right.{did_you_mean(missed[0], other)}"
+                f"{names[role]} has no sample of class {quoted(missed)}, so it cannot show "
+                f"which training rows of that class are right.{did_you_mean(missed[0], other)}"
             )
 
 
