@@ -29,7 +29,7 @@ def test_the_python_page_runs(bistable):
             bistable(*shlex.split(code)[1:], *QUIET)
         elif file := re.match(r"# (\w+\.py)", code):
             Path(file[1]).write_text(code)
-        else:
+        elif kind == "python":
             exec(code, names)
     for metrics in (names["metrics"], names["evaluation"].metrics):
         losses = metrics.groupby("k")["val_loss"].mean()

@@ -180,6 +180,7 @@ def _counted(sweep: Sweep, all_races: Sequence[Race]) -> Finding:
     details = [
         f"{names.capitalised(name)} is clearly ahead of all others at {real[name]} of its {count}."
         for name, count in wins.most_common()
+        if real[name]
     ]
     if needs:
         leads = sum(len(race.leads) for race in all_races)
