@@ -1,5 +1,8 @@
 """`vmap` and compiled steps give the values of the plain loop over the replicas."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 import torch._inductor.config
@@ -52,6 +55,12 @@ def test_vmap_is_taken_where_it_gives_the_loops_values(model, maps):
     assert default.problem.classifier.network.engine.is_faster(default.outer_batch(0)) == maps
     expected = estimate_with(Unrolled(), loop)
     torch.testing.assert_close(estimate_with(Unrolled(), default), expected, rtol=0, atol=1e-12)
+
+
+def test_elu_has_pytorchs_second_derivative_at_zero():
+    """The blank border of a digit reaches the CNN's first ELU as exactly zero."""
+    data = replicas(replace(IMAGES, inputs=IMAGES.inputs * (np.arange(6) >= 4)), swap=True)
+    assert solver_for(data, Reweighting(CNN)).problem.classifier.network.engine.maps
 
 
 def test_few_replicas_large_models_and_large_batches_take_the_loop():

@@ -76,8 +76,9 @@ def elu(layer: Any, input: Tensor) -> Tensor:
     if not (_is_hidden(input) and input.is_cpu) or layer.inplace or layer.alpha != 1:
         return nn.ELU.forward(layer, input)
     values = shown(input)
-    positive = values.relu()
-    return hidden((values - positive).exp() - 1 + positive)
+    # Unlike `clamp`, this has no slope at 0, so the second derivative there is PyTorch's.
+    negative = nn.functional.hardtanh(values, -math.inf, 0.0)
+    return hidden(negative.exp() - 1 + (values - negative))
 
 
 #: What takes the place of a layer's `forward`, by its class. Outside of `vmap` each calls that.
