@@ -88,7 +88,7 @@ class Table:
     def present(self, name: str) -> pa.Array:
         """Return the cells of a column that are not missing."""
         missing = self.missing[name]
-        return self.texts[name].filter(~missing) if missing.any() else self.texts[name]
+        return self.texts[name].filter(pa.array(~missing)) if missing.any() else self.texts[name]
 
     def find(self, name: str) -> str | None:
         """Return the column `name`, or the only one that differs in case or spacing, or None."""

@@ -85,9 +85,9 @@ def read_numbers(table: Table, name: str, unit: str, decimal: str | None) -> np.
             values[rows] = texts.cast(pa.float64())
             return values
     is_simple = matching(texts, _SIMPLE[mark])
-    simple = pc.replace_substring(texts.filter(is_simple), ",", ".")
+    simple = pc.replace_substring(texts.filter(pa.array(is_simple)), ",", ".")
     values[rows[is_simple]] = simple.cast(pa.float64())
-    rest = texts.filter(~is_simple)
+    rest = texts.filter(pa.array(~is_simple))
     others = rest.unique()
     written = others.to_pylist()
     stored_as_text = set(written) if table.separator else table.as_text[name]
