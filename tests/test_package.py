@@ -136,3 +136,11 @@ def test_the_wheel_runs_a_sweep_outside_the_checkout(tmp_path):
     )
     assert done.stdout.startswith(str(tmp_path / "site/bistable/conf")), done.stderr
     assert (tmp_path / "out/figure1.png").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["benchmark", "table_benchmark"])
+def test_a_benchmark_finds_all_that_it_imports(script):
+    command = [sys.executable, ROOT / "scripts" / script, "--help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "usage" in done.stdout, done.stderr

@@ -7,7 +7,8 @@ from pathlib import Path
 from language import build
 from racing import table
 
-from bistable import TSGD, Evaluation, Hypergradient, added, cloned, dot
+from bistable import TSGD, Evaluation, Hypergradient, added, dot
+from bistable.core.params import cloned
 from bistable.distributed.sharding import Sharding, sharded
 from bistable.hypergradients.finite_difference import FiniteDifference
 from bistable.statistics.intervals import estimate
