@@ -207,9 +207,8 @@ def _jobs(
 def _asked(command: str, swept: Sequence[str]) -> str:
     """Return the settings in a command, without the swept keys and those of Hydra itself."""
     words = [word for word in shlex.split(command)[1:] if word not in ("-m", "--multirun")]
-    return " ".join(
-        w for w in words if key_of(w) not in swept and not key_of(w).startswith("hydra.")
-    )
+    unswept = (word for word in words if key_of(word) not in swept)
+    return " ".join(word for word in unswept if not key_of(word).startswith("hydra."))
 
 
 def _swept(jobs: Sequence[Summary], tuned: Sequence[str]) -> dict[str, str]:

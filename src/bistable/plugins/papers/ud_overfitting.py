@@ -46,9 +46,7 @@ def sections(sweep: Sweep) -> list[Section]:
         detail = f"The validation loss changes by {fall} in those steps."
         findings.append(Finding("rise_of_test_loss", text, detail, numbers=numbers))
     named = {"overfitting": table.fillna("–").map(str)}
-    return [
-        Section("The test loss after the best step", findings=findings, tables=named, notes=[NOTE])
-    ]
+    return [Section("After the best step", findings=findings, tables=named, notes=[NOTE])]
 
 
 def _numbers(sweep: Sweep, run: Run) -> dict[str, Any]:

@@ -173,9 +173,8 @@ def _check_numbers(
                 f"{quote(cells[row].as_py())} is not a number as the training data writes "
                 "them, nor is most of the column. Write both alike, or use data.drop."
             )
-        rare = few(
-            (~matching(cells.filter(pa.array(stray)), f"{BROKEN_CELL}|none")).sum(), len(cells)
-        )
+        is_word = ~matching(cells.filter(pa.array(stray)), f"{BROKEN_CELL}|none")
+        rare = few(is_word.sum(), len(cells))
         what = "cells that are no finite numbers count as the mean"
         remarks.add(name, what, stray, "strays", rare)
     if feature["unit"] == "%":
