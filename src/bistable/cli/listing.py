@@ -31,7 +31,8 @@ def show_list(folders: Sequence[Path]) -> None:
 
 def _padded(cell: str, width: int) -> str:
     """Return the cell with spaces after it, so that it fills `width` columns of the terminal."""
-    return cell + " " * (width - cell_len(cell))
+    columns_used = cell_len(cell)  # not `len`, since a Chinese character takes two columns
+    return cell + " " * (width - columns_used)
 
 
 def _cells(line: Line) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from bistable.report.comparisons import Comparison, differences, one_task
 from bistable.report.needs import counts, would_decide
 from bistable.report.overfitting import HELDOUT, has_folds, least_at
 from bistable.report.section import Finding
-from bistable.report.series import state
+from bistable.report.series import job_label, state
 from bistable.report.sweep import Sweep
 from bistable.report.verdicts import CLAIMS, MARGIN, OPEN, Question, Verdicts, about_the_gap
 from bistable.runs.reading import Run
@@ -36,7 +36,11 @@ def findings(sweep: Sweep, verdicts: Verdicts) -> list[Finding]:
 
 
 def _competing(sweep: Sweep) -> list[Run]:
-    """Return the finished jobs in which no repeat diverged, or the nearest to that there are."""
+    """Return the jobs that may be named the best.
+
+    An unfinished job counts only if none has finished. Among those that are left, one with a
+    diverged repeat counts only if all have one.
+    """
     runs = sweep.finished().runs or sweep.runs
     return [run for run in runs if not run.diverged] or list(runs)
 
@@ -53,7 +57,7 @@ def _overfitting(sweep: Sweep) -> Iterator[Finding]:
         return
     run = min(runs, key=lambda run: stops.kept(run).mean)
     if len(sweep.runs) > 1:
-        job, loss = names.noted(sweep.name_of(run) or run.name, state(run)), stops.kept(run)
+        job, loss = job_label(sweep, run), stops.kept(run)
         if len(runs) > 1:
             text = f"The job with {job} reaches the lowest held-out loss, {loss}. In that job:"
         else:
@@ -109,7 +113,7 @@ def outcome(sweep: Sweep, verdicts: Verdicts) -> Finding:
     run = min(measured, key=lambda run: run.results[loss].mean)
     others = {n: run.results[n] for n in _main_metrics(sweep) if n in run.results and n != loss}
     details = [_there(sweep, others)] if others else []
-    ties = [_label(sweep, other) for other in _ties(verdicts, run, measured, loss)]
+    ties = [job_label(sweep, other) for other in _ties(verdicts, run, measured, loss)]
     if ties:
         which = "one other job ties" if len(ties) == 1 else f"{len(ties)} other jobs tie"
         details.append(f"Within the noise, {which} with it: {names.listed(ties, 6)}.")
@@ -122,16 +126,12 @@ def outcome(sweep: Sweep, verdicts: Verdicts) -> Finding:
         )
     value, title = run.results[loss], sweep.title(loss)
     if len(measured) > 1:
-        text = f"The job with {_label(sweep, run)} has the lowest {title}, {value}."
+        text = f"The job with {job_label(sweep, run)} has the lowest {title}, {value}."
     else:
         where = f"in the job with {sweep.name_of(run)}" if sweep.keys else f"after {run.k} steps"
         text = f"The {title} is {value} {names.noted(where, state(run))}."
     numbers = {"job": sweep.name_of(run), "chosen_by": loss, "ties": ties, loss: value, **others}
     return Finding("outcome", text, " ".join(details), numbers=numbers)
-
-
-def _label(sweep: Sweep, run: Run) -> str:
-    return names.noted(sweep.name_of(run) or run.name, state(run))
 
 
 def _ties(verdicts: Verdicts, best: Run, runs: Sequence[Run], loss: str) -> list[Run]:

@@ -141,6 +141,16 @@ def state(run: Run) -> str:
     return ", ".join(filter(None, [remark(run), lost]))
 
 
+def job_label(sweep: Sweep, run: Run) -> str:
+    """Return a job's label with its `state`. If no key varies, its folder names it."""
+    return names.noted(sweep.name_of(run) or run.name, state(run))
+
+
+def label_by(sweep: Sweep, run: Run, keys: Sequence[str]) -> str:
+    """Return a job's label from its values of these `keys`, with its `state`."""
+    return names.noted(sweep.name(keys, map(run.settings.get, keys)), state(run))
+
+
 def _diverged(lost: int, repeats: int) -> str:
     return f"{lost} of {repeats} diverged" if lost else ""
 

@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from bistable.report import names
 from bistable.report.overfitting import HELDOUT, answer_of, has_folds, least_at
 from bistable.report.overfitting_text import cells
-from bistable.report.series import state
+from bistable.report.series import job_label
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
 from bistable.statistics.intervals import Estimate, holm
@@ -56,7 +55,7 @@ def table(sweep: Sweep, titled: bool = False) -> pd.DataFrame:
     rows = []
     for run in sweep.in_order():
         if answer := cells(run):
-            row = {"job": names.noted(sweep.name_of(run) or run.name, state(run))} | answer
+            row = {"job": job_label(sweep, run)} | answer
             if (gain := answer_of(run).gain) and gain.verdict == "not clearly":
                 row["repeats needed"] = str(gain.need)
             if has_folds(run):

@@ -16,7 +16,7 @@ from bistable.report.needs import counts, would_decide
 from bistable.report.overfitting import answer_of, has_folds
 from bistable.report.overfitting_text import TONES, gain_detail, why_untested
 from bistable.report.section import Finding, Section
-from bistable.report.series import state
+from bistable.report.series import job_label, label_by
 from bistable.report.sweep import Sweep
 from bistable.runs.files import finite, unwritable, write_text
 from bistable.runs.reading import Run
@@ -85,7 +85,7 @@ def table(sweep: Sweep) -> pd.DataFrame:
         ]
         return pd.DataFrame(rows)
     rows = [
-        {"job": names.noted(sweep.name_of(run) or run.name, state(run))}
+        {"job": job_label(sweep, run)}
         | {f"{SHARE}_{name}": str(share) for name, share in shares(run).items()}
         for run in runs
     ]
@@ -109,7 +109,7 @@ def findings(sweep: Sweep) -> Iterator[Finding]:
         yield Finding("gain", text, detail, numbers=numbers)
         return
     for run in runs:
-        verdict, where = _verdict(run), names.noted(sweep.name_of(run), state(run))
+        verdict, where = _verdict(run), label_by(sweep, run, sweep.keys)
         text = f"{where}: {verdict.text}" if where else names.capitalised(verdict.text)
         yield replace(verdict, text=text)
     if len(runs) == 1 and len(shares(runs[0])) > 1:

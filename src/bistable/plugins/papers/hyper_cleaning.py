@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 
 from bistable.plugins.papers.drawing import POINT
 from bistable.plugins.papers.published import Published, Row
-from bistable.report import names, tables
+from bistable.report import tables
 from bistable.report.comparisons import differences
 from bistable.report.figures.sheets import sheet
 from bistable.report.section import Finding, Section
-from bistable.report.series import state
+from bistable.report.series import label_by
 from bistable.report.styles import COLOURS
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
@@ -134,7 +134,7 @@ def _label(sweep: Sweep, run: Run) -> str:
     keys = ["solver"]
     if len(sweep.values("solver")) < len(sweep.runs):
         keys += sweep.others("solver")
-    return names.noted(sweep.name(keys, map(run.settings.get, keys)), state(run))
+    return label_by(sweep, run, keys)
 
 
 def _ours(run: Run, metric: str) -> Estimate:

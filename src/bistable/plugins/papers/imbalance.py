@@ -7,7 +7,7 @@ from bistable.report import names, tables
 from bistable.report.figures.panels import Panel
 from bistable.report.figures.sheets import sheet
 from bistable.report.section import Finding, Section
-from bistable.report.series import state
+from bistable.report.series import label_by
 from bistable.report.sweep import Sweep
 
 IMBALANCE = "data.imbalance"
@@ -19,7 +19,7 @@ def sections(sweep: Sweep) -> list[Section]:
     """Return each job's errors and gap, and tell the gaps at the largest imbalance."""
     finished = sweep.finished()
     rows = [
-        {"job": names.noted(sweep.name_of(run), state(run))}
+        {"job": label_by(sweep, run, sweep.keys)}
         | {name: str(run.results.get(name, "–")) for name in METRICS}
         for run in finished.in_order()
     ]
@@ -27,11 +27,11 @@ def sections(sweep: Sweep) -> list[Section]:
         return []
     hardest = finished.where(IMBALANCE, finished.values(IMBALANCE)[-1])
     keys = ["solver", *hardest.others("solver")]
-    gaps = {}
-    for run in hardest.in_order():
-        if "swap_gap" in run.results:
-            job = names.noted(hardest.name(keys, map(run.settings.get, keys)), state(run))
-            gaps[job] = run.results["swap_gap"]
+    gaps = {
+        label_by(hardest, run, keys): run.results["swap_gap"]
+        for run in hardest.in_order()
+        if "swap_gap" in run.results
+    }
     findings = []
     if gaps:
         told = names.joined([f"{gap} for {job}" for job, gap in gaps.items()])

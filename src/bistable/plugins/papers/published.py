@@ -8,7 +8,7 @@ import pandas as pd
 
 from bistable.report import names
 from bistable.report.section import Finding, Section
-from bistable.report.series import state
+from bistable.report.series import label_by
 from bistable.report.sweep import Sweep
 from bistable.runs.identity import key_of
 from bistable.runs.reading import IGNORED, Run
@@ -99,8 +99,7 @@ class Published:
         for run, row in dict(self.pairs(sweep)).items():
             k = run.k if row.k is None else row.k
             keys = list(dict.fromkeys([*row.job, *sweep.others("K")]))
-            name = names.noted(sweep.name(keys, map(run.settings.get, keys)), state(run))
-            job = {"job": name, "k": k}
+            job = {"job": label_by(sweep, run, keys), "k": k}
             measured = (metric for metric in [*row.values, *also] if metric in run.courses)
             rows.append(job | {"numbers": "published"} | dict(row.values))
             rows.append(job | {"numbers": "ours"} | {m: str(run.estimate(m, k)) for m in measured})

@@ -5,13 +5,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bistable.report import names, tables
+from bistable.report import tables
 from bistable.report.comparisons import differences
 from bistable.report.figures.panels import Panel
 from bistable.report.figures.sheets import sheet
 from bistable.report.overfitting import best_first
 from bistable.report.section import Finding, Section
-from bistable.report.series import state
+from bistable.report.series import label_by
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import IGNORED, Run
 
@@ -30,14 +30,14 @@ def sections(sweep: Sweep) -> list[Section]:
     jobs = {run: _numbers(measured, run) for run in measured.in_order()}
     if not jobs:
         return []
-    labels = {run: names.noted(sweep.name_of(run), state(run)) for run in jobs}
-    table = pd.DataFrame([{"job": labels[run]} | jobs[run] for run in jobs], dtype=object)
+    rows = [{"job": label_by(sweep, run, sweep.keys)} | numbers for run, numbers in jobs.items()]
+    table = pd.DataFrame(rows, dtype=object)
     findings = []
     if plain := _without(measured, *DECAYS).runs:
         run = max(plain, key=lambda run: (run.T, run.k))
         numbers = jobs[run]
         keys = ["T", *_without(measured, *DECAYS).others("T", "K")]
-        job = names.noted(sweep.name(keys, map(run.settings.get, keys)), state(run))
+        job = label_by(sweep, run, keys)
         text = (
             f"With {job} and no weight decay, the test loss changes by {numbers['rise']} from "
             f"k = {numbers['stop']} to {run.k}."

@@ -13,7 +13,7 @@ from bistable.report.comparisons import differences
 from bistable.report.figures.panels import Panel, dots
 from bistable.report.figures.scales import log_y
 from bistable.report.figures.sheets import Cell, in_rows, sheet
-from bistable.report.series import state
+from bistable.report.series import label_by
 from bistable.report.styles import Style
 from bistable.report.sweep import Sweep
 from bistable.runs.reading import Run
@@ -86,9 +86,7 @@ def _against_the_first(sweep: Sweep, metric: str, ax: Axes) -> None:
     """Draw a dot for each job: its paired difference in `metric` from the first job."""
     first, alone = sweep.runs[0], len(sweep.values("solver")) == len(sweep.runs)
     keys = ["solver"] if alone else sweep.keys
-    labels = [
-        names.noted(sweep.name(keys, map(r.settings.get, keys)), state(r)) for r in sweep.runs
-    ]
+    labels = [label_by(sweep, r, keys) for r in sweep.runs]
     changes = [differences(first, run).get(metric, UNKNOWN) for run in sweep.runs]
     dots(ax, labels, changes, "paired difference")
     ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())  # type: ignore[union-attr]
